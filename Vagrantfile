@@ -1,0 +1,43 @@
+# Runs the tests of `make test-vm` on a Debian 12 box. See docs/testing.md.
+Vagrant.configure("2") do |config|
+  config.vm.box = "debian/bookworm64"
+  config.vm.synced_folder ".", "/vagrant", type: "rsync", rsync__exclude: %w[.git/ /bin/ /build/]
+
+  %w[virtualbox libvirt].each do |name|
+    config.vm.provider name do |machine|
+      machine.cpus = 2
+      machine.memory = 4096
+    end
+  end
+
+  config.vm.provision "setup", type: "shell", inline: <<~'SH'
+    set -eu
+    cd /vagrant
+    export DEBIAN_FRONTEND=noninteractive PATH=/vagrant/build/go/bin:$PATH
+    apt-get -qq update
+    xargs apt-get -qq install --no-install-recommends <test/vm/packages
+    scripts/setup build
+    test/vm/provision
+    systemctl stop docker.socket docker.service containerd.service
+
+    # The toolchain moves out of root's cache, where the unprivileged tests cannot reach it.
+    [ -d /usr/local/go ] || cp -rL "$(go env GOROOT)" /usr/local/go
+    install "$(test/vm/crictl)" /usr/local/bin/crictl
+
+    [ -e /swap ] || { fallocate -l 1G /swap && chmod 600 /swap && mkswap /swap; }
+    grep -q '^/swap ' /proc/swaps || swapon /swap
+  SH
+
+  config.vm.provision "test", type: "shell", inline: <<~'SH'
+    set -eu
+    cd /vagrant
+    export PATH=/usr/local/go/bin:$PATH
+    make
+    mkdir -p build/tests build/vm
+    for suite in integration engines; do
+      [ ! -d "test/$suite" ] || go test -c -o "build/tests/$suite.test" "./test/$suite"
+    done
+    test/vm/guest >build/vm/vagrant.log
+    test/vm/report build/vm/vagrant.log
+  SH
+end
