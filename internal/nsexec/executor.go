@@ -1,0 +1,252 @@
+package nsexec
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrGone means that the executor closed its socket without a reply: it was killed, or it ran execve.
+var ErrGone = errors.New("the executor is gone")
+
+// StepError is a step's failure. The executor has exited.
+type StepError struct {
+	Doing string
+	Errno unix.Errno
+}
+
+func (e *StepError) Error() string { return e.Doing + ": " + e.Errno.Error() }
+func (e *StepError) Unwrap() error { return e.Errno }
+
+// Executor is Go's end of an executor process. The process exits when it is closed, unless it is busy.
+type Executor struct {
+	socket   int
+	nextSlot Slot
+	sent     []*Plan
+}
+
+// Spawn starts an executor, as a child of this process in a process group of its own. It gets files
+// as its descriptors 0, 1, 2 and so on, and no other.
+func Spawn(files []int) (*Executor, int, error) {
+	executor, theirs, err := newPair(firstKeptSlot)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer unix.Close(theirs)
+	control := len(files)
+	sealed, err := sealedImage(control)
+	if err != nil {
+		executor.Close()
+		return nil, 0, err
+	}
+	defer sealed.Close()
+
+	var table []uintptr
+	for _, fd := range files {
+		table = append(table, uintptr(fd))
+	}
+	pid, err := syscall.ForkExec("/proc/self/fd/"+strconv.Itoa(control+1), []string{"lockrun-init"}, &syscall.ProcAttr{
+		Files: append(table, uintptr(theirs), sealed.Fd()),
+		Sys:   &syscall.SysProcAttr{Setpgid: true},
+	})
+	if err != nil {
+		executor.Close()
+		return nil, 0, fmt.Errorf("start the executor: %w", err)
+	}
+
+	plan := executor.Plan()
+	plan.Doing("close inherited descriptors")
+	plan.Call(unix.SYS_CLOSE_RANGE, control+1, ^uint32(0), 0)
+	plan.Call(unix.SYS_FCNTL, Control, unix.F_SETFD, unix.FD_CLOEXEC)
+	plan.Call(unix.SYS_PRCTL, unix.PR_SET_NAME, "lockrun-init")
+	if err := plan.Send(); err != nil {
+		executor.Close()
+		Reap(pid, nil)
+		return nil, 0, err
+	}
+	return executor, pid, nil
+}
+
+// Reap waits for a child to end.
+func Reap(pid int, usage *unix.Rusage) (status unix.WaitStatus) {
+	for {
+		if _, err := unix.Wait4(pid, &status, 0, usage); !errors.Is(err, unix.EINTR) {
+			return status
+		}
+	}
+}
+
+// Attach takes over an executor that has accepted socket's peer as its control socket.
+func Attach(socket int) *Executor { return &Executor{socket: socket, nextSlot: firstKeptSlot} }
+
+func newPair(nextSlot Slot) (ours *Executor, theirs int, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, -1, fmt.Errorf("make the executor's socket: %w", err)
+	}
+	return &Executor{socket: pair[0], nextSlot: nextSlot}, pair[1], nil
+}
+
+// Plan returns an empty plan for this executor.
+func (e *Executor) Plan() *Plan {
+	return &Plan{executor: e}
+}
+
+func (e *Executor) newSlot() Slot {
+	e.nextSlot += 4
+	return e.nextSlot - 4
+}
+
+// Fork makes a second executor. clone adds the steps that try to fork, each passed through forks.
+// The child skips the rest of the plan, and plans can be sent to it at once.
+func (p *Plan) Fork(clone func(forks func(Step) Step)) (*Executor, error) {
+	child, theirs, err := newPair(0)
+	if err != nil {
+		return nil, err
+	}
+	socket := p.Give(theirs)
+	clone(func(step Step) Step {
+		p.steps[step.index].child_socket = u32(socket)
+		return step
+	})
+	p.Close(socket)
+	child.nextSlot = p.executor.nextSlot
+	return child, nil
+}
+
+// Send starts the steps added so far, without waiting, and empties the plan for further steps.
+func (p *Plan) Send() error {
+	e, plan := p.executor, *p
+	*p = Plan{executor: e, label: p.label}
+	defer plan.Discard()
+	message, err := plan.encode()
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if len(plan.files) > 0 {
+		rights = unix.UnixRights(plan.files...)
+	}
+	e.sent = append(e.sent, &plan)
+	for len(message) > 0 {
+		count, err := unix.SendmsgN(e.socket, message, rights, nil, unix.MSG_NOSIGNAL)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
+			return e.Wait() // an earlier plan failed, and its reply says why
+		case err != nil:
+			return fmt.Errorf("send a plan to the executor: %w", err)
+		default:
+			message, rights = message[count:], nil
+		}
+	}
+	return nil
+}
+
+// Wait waits for every plan sent so far.
+func (e *Executor) Wait() error {
+	for len(e.sent) > 0 {
+		if _, err := e.next(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Run is [Plan.Send], and waits.
+func (p *Plan) Run() error {
+	if err := p.Send(); err != nil {
+		return err
+	}
+	return p.executor.Wait()
+}
+
+// Event is news from [Plan.Supervise]: the timer fired, or the command stopped or ended.
+type Event struct {
+	Deadline bool
+	Status   unix.WaitStatus
+}
+
+// NextEvent waits for a supervising executor's next report.
+func (e *Executor) NextEvent() (Event, error) {
+	for {
+		reply, err := e.next()
+		if err != nil {
+			return Event{}, err
+		}
+		if reply.kind == replyStatus || reply.kind == replyDeadline {
+			return Event{Deadline: reply.kind == replyDeadline, Status: unix.WaitStatus(reply.value)}, nil
+		}
+	}
+}
+
+// Signal asks a supervising executor to call kill(2). Unlike the other methods, any goroutine may call it.
+func (e *Executor) Signal(pid int, signal unix.Signal) {
+	request := wireSignal{pid: i32(pid), signal: i32(signal)}
+	// An executor that is gone has nobody left to signal.
+	_ = unix.Send(e.socket, bytesOf(&request), unix.MSG_NOSIGNAL)
+}
+
+// Close ends the conversation. It may be called again.
+func (e *Executor) Close() {
+	if e.socket >= 0 {
+		unix.Close(e.socket)
+		e.socket = -1
+	}
+}
+
+// next reads one reply and does what it asks for.
+func (e *Executor) next() (wireReply, error) {
+	var reply wireReply
+	fd, err := e.read(bytesOf(&reply))
+	if err != nil {
+		return reply, err
+	}
+	if len(e.sent) == 0 {
+		return reply, errors.New("the executor replied to no plan")
+	}
+	plan := e.sent[0]
+	switch {
+	case reply.kind == replyDone:
+		e.sent = e.sent[1:]
+	case reply.kind == replyFailed && int(reply.step) < len(plan.labels):
+		return reply, &StepError{Doing: plan.labels[reply.step], Errno: unix.Errno(reply.value)}
+	case reply.kind == replyData && len(plan.handlers) > 0 && reply.value <= batchMax:
+		data := make([]byte, reply.value)
+		if _, err := e.read(data); err != nil {
+			return reply, err
+		}
+		handler := plan.handlers[0]
+		plan.handlers = plan.handlers[1:]
+		return reply, handler(data, fd)
+	case reply.kind != replyStatus && reply.kind != replyDeadline:
+		return reply, errors.New("the executor's reply is malformed")
+	}
+	return reply, nil
+}
+
+// read fills buffer, and returns the descriptor that came with it, or -1.
+func (e *Executor) read(buffer []byte) (int, error) {
+	received := -1
+	var rights [unix.SizeofCmsghdr + 8]byte
+	for len(buffer) > 0 {
+		count, rightsSize, _, _, err := unix.Recvmsg(e.socket, buffer, rights[:], unix.MSG_CMSG_CLOEXEC)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case errors.Is(err, unix.ECONNRESET), err == nil && count == 0:
+			return -1, ErrGone
+		case err != nil:
+			return -1, fmt.Errorf("read the executor's reply: %w", err)
+		}
+		if rightsSize >= unix.CmsgLen(4) {
+			received = int(*(*int32)(unsafe.Pointer(&rights[unix.CmsgLen(0)])))
+		}
+		buffer = buffer[count:]
+	}
+	return received, nil
+}
