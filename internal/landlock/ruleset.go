@@ -1,0 +1,101 @@
+package landlock
+
+import (
+	"strconv"
+	"unsafe"
+
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// The network rights.
+const (
+	BindTCP    = ll.AccessNetBindTCP
+	ConnectTCP = ll.AccessNetConnectTCP
+)
+
+const ruleNetPort = 2
+
+// Ruleset denies what it handles, except where a rule allows it. It is enforced whole or not at all,
+// so it must handle only what the kernel's ABI has.
+type Ruleset struct {
+	HandledFS  Access     `json:"handledFS,omitempty"`
+	HandledNet uint64     `json:"handledNet,omitempty"`
+	Scopes     uint64     `json:"scopes,omitempty"`
+	Paths      []PathRule `json:"paths,omitempty"`
+	Ports      []PortRule `json:"ports,omitempty"`
+}
+
+// PathRule allows access beneath a path, as the confined process sees it.
+type PathRule struct {
+	Path   string `json:"path"`
+	Access Access `json:"access"`
+	// Optional lets the path be missing.
+	Optional bool `json:"optional,omitempty"`
+}
+
+// PortRule allows access to a TCP port.
+type PortRule struct {
+	Port   uint16 `json:"port"`
+	Access uint64 `json:"access"`
+}
+
+// Enforce adds the steps that bind the executor. It must have no_new_privs or CAP_SYS_ADMIN, and its
+// final stdio. Paths are resolved inside root.
+func (r *Ruleset) Enforce(p *nsexec.Plan, root nsexec.Slot) {
+	p.Doing("create the Landlock ruleset")
+	attr := ll.RulesetAttr{HandledAccessFS: uint64(r.HandledFS), HandledAccessNet: r.HandledNet, Scoped: r.Scopes}
+	ruleset := p.Call(unix.SYS_LANDLOCK_CREATE_RULESET, nsexec.Value(p, attr), unsafe.Sizeof(attr), 0).Result()
+
+	for _, rule := range r.Paths {
+		p.Doing("add the Landlock rule for", rule.Path)
+		open := p.OpenIn(root, rule.Path, nsexec.CreateNothing, 0)
+		var missing []unix.Errno
+		if rule.Optional {
+			missing = []unix.Errno{unix.ENOENT, unix.ENOTDIR}
+		}
+		open.Branch(func() {
+			fd := open.Result()
+			p.If(p.Stat(fd).Mode, unix.S_IFMT, unix.S_IFDIR,
+				func() { r.allow(p, ruleset, fd, rule.Access) },
+				func() { r.allow(p, ruleset, fd, rule.Access&fileAccess) })
+			p.Close(fd)
+		}, nil, missing...)
+	}
+	r.allowReopeningStdio(p, ruleset)
+	for _, rule := range r.Ports {
+		p.Doing("add the Landlock rule for port", strconv.Itoa(int(rule.Port)))
+		attr := ll.NetPortAttr{AllowedAccess: rule.Access, Port: uint64(rule.Port)}
+		p.Call(unix.SYS_LANDLOCK_ADD_RULE, ruleset, ruleNetPort, nsexec.Value(p, attr), 0)
+	}
+	p.Doing("enforce the Landlock ruleset")
+	p.Call(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0)
+	p.Close(ruleset)
+}
+
+// allowReopeningStdio lets /dev/stdout and its kin open their files again, in the mode they have.
+func (r *Ruleset) allowReopeningStdio(p *nsexec.Plan, ruleset nsexec.Slot) {
+	p.Doing("add the Landlock rules for stdio")
+	for fd := range 3 {
+		mode := p.Call(unix.SYS_FCNTL, fd, unix.F_GETFL).Result()
+		allow := func(access Access) func() {
+			return func() { r.allow(p, ruleset, fd, access, unix.EBADFD, unix.EBADF) } // pipes and sockets need no rule
+		}
+		p.If(p.Stat(fd).Mode, unix.S_IFMT, unix.S_IFDIR, nil, func() {
+			p.If(mode, unix.O_ACCMODE, unix.O_RDONLY, nil, allow(WriteExisting))
+			p.If(mode, unix.O_ACCMODE, unix.O_WRONLY, nil, allow(ll.AccessFSReadFile))
+		})
+	}
+}
+
+func (r *Ruleset) allow(p *nsexec.Plan, ruleset nsexec.Slot, fd any, access Access, tolerated ...unix.Errno) {
+	if access &= r.HandledFS; access == 0 {
+		return
+	}
+	attr := unix.LandlockPathBeneathAttr{Allowed_access: uint64(access)}
+	address := nsexec.Value(p, attr)
+	p.Copy(fd, address.At(unsafe.Offsetof(attr.Parent_fd)))
+	p.Call(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, address, 0).Tolerate(tolerated...)
+}

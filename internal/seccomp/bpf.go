@@ -1,0 +1,51 @@
+package seccomp
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// code is a run of BPF instructions that either returns a verdict or falls off its end.
+type code []unix.SockFilter
+
+// Offsets into the kernel's seccomp_data.
+const (
+	offsetNumber = 0
+	offsetArch   = 4
+	offsetArgs   = 16
+)
+
+func load(offset uint32) code {
+	return code{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}}
+}
+
+// loadArg loads an argument's low half, which is all that the kernel reads of an int.
+func loadArg(index uint32) code { return load(offsetArgs + 8*index) }
+
+func answer(verdict uint32) code { return code{{Code: unix.BPF_RET | unix.BPF_K, K: verdict}} }
+
+func refuse(errno unix.Errno) code { return answer(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
+
+// when runs body if the comparison of the loaded value with k holds.
+func when(comparison uint16, k uint32, body ...code) code {
+	steps := slices.Concat(body...)
+	test := unix.SockFilter{Code: unix.BPF_JMP | comparison | unix.BPF_K, K: k}
+	if len(steps) <= 255 {
+		test.Jf = uint8(len(steps))
+		return slices.Concat(code{test}, steps)
+	}
+	test.Jt = 1
+	return slices.Concat(code{test, {Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(steps))}}, steps)
+}
+
+// whenBetween runs body if low < the loaded value < high.
+func whenBetween(low, high uint32, body code) code {
+	return when(unix.BPF_JGT, low, code{{Code: unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K, K: high, Jt: uint8(len(body))}}, body)
+}
+
+func (c code) encode() []byte {
+	program, _ := binary.Append(nil, binary.NativeEndian, []unix.SockFilter(c)) // fixed-size values cannot fail
+	return program
+}

@@ -1,0 +1,177 @@
+package seccomp
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	libseccomp "github.com/seccomp/libseccomp-golang"
+	"golang.org/x/sys/unix"
+)
+
+var actions = map[specs.LinuxSeccompAction]verdict{
+	specs.ActKill:        {libseccomp.ActKillThread, unix.SECCOMP_RET_KILL_THREAD},
+	specs.ActKillThread:  {libseccomp.ActKillThread, unix.SECCOMP_RET_KILL_THREAD},
+	specs.ActKillProcess: {libseccomp.ActKillProcess, unix.SECCOMP_RET_KILL_PROCESS},
+	specs.ActTrap:        {libseccomp.ActTrap, unix.SECCOMP_RET_TRAP},
+	specs.ActErrno:       {libseccomp.ActErrno, unix.SECCOMP_RET_ERRNO},
+	specs.ActTrace:       {libseccomp.ActTrace, unix.SECCOMP_RET_TRACE},
+	specs.ActAllow:       {libseccomp.ActAllow, unix.SECCOMP_RET_ALLOW},
+	specs.ActLog:         {libseccomp.ActLog, unix.SECCOMP_RET_LOG},
+	specs.ActNotify:      {libseccomp.ActNotify, unix.SECCOMP_RET_USER_NOTIF},
+}
+
+var operators = map[specs.LinuxSeccompOperator]libseccomp.ScmpCompareOp{
+	specs.OpNotEqual:     libseccomp.CompareNotEqual,
+	specs.OpLessThan:     libseccomp.CompareLess,
+	specs.OpLessEqual:    libseccomp.CompareLessOrEqual,
+	specs.OpEqualTo:      libseccomp.CompareEqual,
+	specs.OpGreaterEqual: libseccomp.CompareGreaterEqual,
+	specs.OpGreaterThan:  libseccomp.CompareGreater,
+	specs.OpMaskedEqual:  libseccomp.CompareMaskedEqual,
+}
+
+const (
+	maxErrno        = 4095
+	optimizeAsTree  = 2 // the kernel loads a binary tree several times faster than a chain
+	maxInstructions = 4096
+)
+
+// LibraryVersion returns the version of the libseccomp in this binary.
+func LibraryVersion() string {
+	major, minor, micro := libseccomp.GetLibraryVersion()
+	return fmt.Sprintf("%d.%d.%d", major, minor, micro)
+}
+
+// verdict is an action with its errno, in libseccomp's terms and in the kernel's.
+type verdict struct {
+	library libseccomp.ScmpAction
+	kernel  uint32
+}
+
+func newVerdict(name specs.LinuxSeccompAction, errnoRet *uint) (verdict, error) {
+	action, known := actions[name]
+	if !known {
+		return verdict{}, fmt.Errorf("unknown action %q", name)
+	}
+	if name != specs.ActErrno && name != specs.ActTrace {
+		return action, nil
+	}
+	errno := uint(unix.EPERM)
+	if errnoRet != nil {
+		errno = *errnoRet
+	}
+	if errno > maxErrno {
+		return verdict{}, fmt.Errorf("errno %d is out of range", errno)
+	}
+	return verdict{action.library.SetReturnCode(int16(errno)), action.kernel | uint32(errno)}, nil
+}
+
+// compile returns lockrun's prelude followed by libseccomp's program for the profile.
+func compile(profile *specs.LinuxSeccomp, guard bool) ([]byte, error) {
+	fallback, err := newVerdict(profile.DefaultAction, profile.DefaultErrnoRet)
+	if err != nil {
+		return nil, fmt.Errorf("default action: %w", err)
+	}
+	filter, err := libseccomp.NewFilter(fallback.library)
+	if err != nil {
+		return nil, err
+	}
+	defer filter.Release()
+	for _, name := range profile.Architectures {
+		arch, err := libseccomp.GetArchFromString(strings.TrimPrefix(string(name), "SCMP_ARCH_"))
+		if err == nil {
+			err = filter.AddArch(arch)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("architecture %q: %w", name, err)
+		}
+	}
+	for _, rule := range profile.Syscalls {
+		if err := addRule(filter, rule, fallback); err != nil {
+			return nil, fmt.Errorf("rule for %s: %w", strings.Join(rule.Names[:min(len(rule.Names), 3)], ", "), err)
+		}
+	}
+	if err := filter.SetOptimize(optimizeAsTree); err != nil {
+		return nil, err
+	}
+	body, err := export(filter)
+	if err != nil {
+		return nil, fmt.Errorf("export the program: %w", err)
+	}
+	program := append(prelude(profile, fallback, guard).encode(), body...)
+	if count := len(program) / unix.SizeofSockFilter; count > maxInstructions {
+		return nil, fmt.Errorf("the profile compiles to %d instructions; the kernel takes %d", count, maxInstructions)
+	}
+	return program, nil
+}
+
+func addRule(filter *libseccomp.ScmpFilter, rule specs.LinuxSyscall, fallback verdict) error {
+	action, err := newVerdict(rule.Action, rule.ErrnoRet)
+	if err != nil || action == fallback {
+		return err
+	}
+	alternatives, err := conditions(rule.Args)
+	if err != nil {
+		return err
+	}
+	for _, name := range rule.Names {
+		call, err := libseccomp.GetSyscallFromName(name)
+		if err != nil {
+			// The prelude serves recent calls, but reads no arguments. Any other name is no call on this machine.
+			if _, recent := recentCalls[name]; recent && len(rule.Args) > 0 && rule.Action != specs.ActAllow {
+				return fmt.Errorf("libseccomp %s cannot filter the arguments of %s", LibraryVersion(), name)
+			}
+			continue
+		}
+		for _, all := range alternatives {
+			if err := filter.AddRuleConditional(call, action.library, all); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// conditions returns alternatives, each a set of conditions that must all hold. Profiles in the
+// field mean "any of these" when they test one argument twice.
+func conditions(args []specs.LinuxSeccompArg) ([][]libseccomp.ScmpCondition, error) {
+	var all []libseccomp.ScmpCondition
+	repeated := false
+	for _, arg := range args {
+		operator, known := operators[arg.Op]
+		if !known {
+			return nil, fmt.Errorf("unknown operator %q", arg.Op)
+		}
+		condition, err := libseccomp.MakeCondition(arg.Index, operator, arg.Value, arg.ValueTwo)
+		if err != nil {
+			return nil, err
+		}
+		repeated = repeated || slices.ContainsFunc(all, func(c libseccomp.ScmpCondition) bool { return c.Argument == arg.Index })
+		all = append(all, condition)
+	}
+	if repeated {
+		return slices.Collect(slices.Chunk(all, 1)), nil
+	}
+	return [][]libseccomp.ScmpCondition{all}, nil
+}
+
+// export goes through a file because exporting to memory needs libseccomp 2.6.
+func export(filter *libseccomp.ScmpFilter) ([]byte, error) {
+	fd, err := unix.MemfdCreate("seccomp", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "seccomp")
+	defer file.Close()
+	if err := filter.ExportBPF(file); err != nil {
+		return nil, err
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(file)
+}

@@ -1,0 +1,79 @@
+// Package textfile reads configuration files as editors save them.
+package textfile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"unicode/utf16"
+)
+
+// Read returns a file's text as UTF-8 without a byte order mark. A file over limit bytes is an error.
+func Read(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, Plain(err)
+	}
+	defer file.Close()
+	buffer := bytes.NewBuffer(make([]byte, 0, 16<<10))
+	if _, err := buffer.ReadFrom(io.LimitReader(file, limit+1)); err != nil {
+		return nil, Plain(err)
+	}
+	if int64(buffer.Len()) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", path, limit>>10)
+	}
+	return decode(buffer.Bytes()), nil
+}
+
+// Plain rewords a file error as "PATH: cause", without the system call's name.
+func Plain(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("%s: %w", pathErr.Path, pathErr.Err)
+	}
+	return err
+}
+
+func decode(text []byte) []byte {
+	var order binary.ByteOrder
+	switch {
+	case bytes.HasPrefix(text, []byte{0xff, 0xfe}):
+		order = binary.LittleEndian
+	case bytes.HasPrefix(text, []byte{0xfe, 0xff}):
+		order = binary.BigEndian
+	default:
+		return bytes.TrimPrefix(text, []byte("\ufeff"))
+	}
+	var units []uint16
+	for i := 2; i+1 < len(text); i += 2 {
+		units = append(units, order.Uint16(text[i:]))
+	}
+	return []byte(string(utf16.Decode(units)))
+}
+
+// DecodeJSON is json.Unmarshal with errors that name the line.
+func DecodeJSON(text []byte, into any) error {
+	err := json.Unmarshal(text, into)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d: %w", lineAt(text, syntax.Offset), err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("line %d: %s cannot be %s", lineAt(text, mismatch.Offset), describe(mismatch.Field), mismatch.Value)
+	}
+	return err
+}
+
+func describe(field string) string {
+	if field == "" {
+		return "the document"
+	}
+	return field
+}
+
+func lineAt(text []byte, offset int64) int {
+	return 1 + bytes.Count(text[:min(int(offset), len(text))], []byte("\n"))
+}
