@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"github.com/moby/sys/userns"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/rootfs"
+)
+
+// Container is a spec, and what goes with it that a spec cannot say.
+type Container struct {
+	// Spec has absolute paths for its root and the sources of its bind mounts.
+	Spec *specs.Spec
+	// Files become the program's descriptors 0, 1, 2 and so on.
+	Files  []int
+	Rootfs rootfs.Options
+	Cgroup Cgroup
+}
+
+// Create starts a container's first process in its namespaces and cgroups, and plans its mounts.
+// The process still sees the host's files until [Process.EnterRoot].
+func Create(c Container) (*Process, error) {
+	ns, err := validate(c.Spec)
+	if err != nil {
+		return nil, err
+	}
+	process, err := launch(c, ns)
+	if err != nil {
+		return nil, err
+	}
+	if err := process.setUp(c, ns); err != nil {
+		process.Abort()
+		return nil, err
+	}
+	return process, nil
+}
+
+func launch(c Container, ns namespaces) (*Process, error) {
+	launcher, err := spawnLauncher(c.Files, c.Spec.Process)
+	if err != nil {
+		return nil, err
+	}
+	defer launcher.dismiss()
+	// An ordinary user can write a new namespace's id maps only while its process is dumpable.
+	if !ns.creates(unix.CLONE_NEWUSER) && !ns.creates(unix.CLONE_NEWTIME) {
+		forbidInspection(launcher.plan)
+	}
+	if err := join(launcher.plan, ns.paths); err != nil {
+		return nil, err
+	}
+	// A cgroup namespace is rooted where its maker is, and a time namespace is set before it is entered.
+	return launcher.fork(ns.created&^(unix.CLONE_NEWCGROUP|unix.CLONE_NEWTIME), c.Cgroup.Dirs[""])
+}
+
+func (p *Process) setUp(c Container, ns namespaces) (err error) {
+	spec, plan := c.Spec, p.plan
+	c.Rootfs.Cgroups = c.Cgroup.Dirs
+	if c.Cgroup.Attach != nil {
+		c.Rootfs.Cgroups, err = c.Cgroup.Attach(p.Pid)
+	} else {
+		err = p.joinLegacyCgroups(c.Cgroup.Dirs)
+	}
+	if err != nil {
+		return err
+	}
+	if ns.creates(unix.CLONE_NEWUSER) {
+		if err := writeMappings(p.Pid, spec.Linux.UIDMappings, spec.Linux.GIDMappings); err != nil {
+			return err
+		}
+	}
+	if ns.creates(unix.CLONE_NEWTIME) {
+		if err := p.enterNewTimeNamespace(spec.Linux.TimeOffsets); err != nil {
+			return err
+		}
+	}
+	host := newHost(p.Pid, ns)
+	defer host.close()
+	if ns.has(unix.CLONE_NEWUSER) {
+		p.inUserNamespace = true
+		p.takeMappedIDs(spec)
+	}
+	forbidInspection(plan)
+	plan.Doing("start a session")
+	plan.Call(unix.SYS_SETSID)
+	if ns.creates(unix.CLONE_NEWCGROUP) {
+		plan.Doing("create the cgroup namespace")
+		plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	}
+	if ns.creates(unix.CLONE_NEWNET) {
+		raiseLoopback(plan)
+	}
+	p.setNames(spec)
+	if err := plan.Send(); err != nil { // it can work on these while the mounts are planned
+		return err
+	}
+
+	p.builder = &rootfs.Builder{
+		Spec: spec, Options: c.Rootfs, Host: host,
+		InUserNamespace:   ns.has(unix.CLONE_NEWUSER) || userns.RunningInUserNS(),
+		OwnMountNamespace: ns.has(unix.CLONE_NEWNS),
+	}
+	if err := p.builder.Mount(plan); err != nil {
+		return err
+	}
+	p.root = p.builder.Root()
+	return plan.Send()
+}
+
+// takeMappedIDs gives the process ids that its user namespace knows, without which it can create no
+// file. It keeps its capabilities, since the id that it leaves is not that namespace's root.
+func (p *Process) takeMappedIDs(spec *specs.Spec) {
+	var uid, gid uint32
+	if linux := spec.Linux; spec.Process != nil && len(linux.UIDMappings) > 0 {
+		if !isMapped(linux.UIDMappings, 0) {
+			uid = spec.Process.User.UID
+		}
+		if !isMapped(linux.GIDMappings, 0) {
+			gid = spec.Process.User.GID
+		}
+	}
+	p.plan.Doing("take an id in the user namespace")
+	p.plan.Call(unix.SYS_SETRESGID, gid, gid, gid)
+	p.plan.Call(unix.SYS_SETRESUID, uid, uid, uid)
+}
+
+func (p *Process) setNames(spec *specs.Spec) {
+	if spec.Hostname != "" {
+		p.plan.Doing("set the hostname")
+		p.plan.Call(unix.SYS_SETHOSTNAME, spec.Hostname, len(spec.Hostname))
+	}
+	if spec.Domainname != "" {
+		p.plan.Doing("set the domainname")
+		p.plan.Call(unix.SYS_SETDOMAINNAME, spec.Domainname, len(spec.Domainname))
+	}
+}
+
+// EnterRoot plans the rest of the container's set-up, and the move into its root.
+func (p *Process) EnterRoot() {
+	spec := p.builder.Spec
+	writeKernelSettings(p.plan, spec.Linux.Sysctl, spec.Process)
+	p.builder.Enter()
+}

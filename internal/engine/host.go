@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// IdmapError means that a mount's source cannot be id-mapped, usually because of its filesystem.
+type IdmapError struct {
+	Source string
+	Err    error
+}
+
+func (e *IdmapError) Error() string {
+	return fmt.Sprintf("failed to set MOUNT_ATTR_IDMAP on %s: %v (does its filesystem support id-mapped mounts?)", e.Source, e.Err)
+}
+func (e *IdmapError) Unwrap() error { return e.Err }
+
+// host does for a container's mounts what needs lockrun's own privileges.
+type host struct {
+	pid int
+	// view is the root of the container's mount namespace, or -1 where its process can open all that lockrun can.
+	view int
+	// userNamespaces carry id mappings for mounts, by their text.
+	userNamespaces map[string]int
+}
+
+func newHost(pid int, ns namespaces) *host {
+	h := &host{pid: pid, view: -1, userNamespaces: map[string]int{}}
+	if ns.has(unix.CLONE_NEWUSER) && os.Geteuid() == 0 {
+		if fd, err := unix.Open(procPath(pid, "root"), unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+			h.view = fd
+		}
+	}
+	return h
+}
+
+func (h *host) close() {
+	if h.view >= 0 {
+		unix.Close(h.view)
+	}
+	for _, fd := range h.userNamespaces {
+		unix.Close(fd)
+	}
+}
+
+func (h *host) OpenSource(path string) int {
+	if h.view < 0 {
+		return -1
+	}
+	fd, err := unix.Openat2(h.view, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	if err != nil {
+		return -1
+	}
+	return fd
+}
+
+func (h *host) IdmappedTree(mount specs.Mount, recursive, mapSubmounts bool) (int, error) {
+	userNamespace, err := h.userNamespace(mount.UIDMappings, mount.GIDMappings)
+	if err != nil {
+		return -1, fmt.Errorf("make the user namespace for its id mapping: %w", err)
+	}
+	cloneFlags, mapFlags := uint(unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC), uint(unix.AT_EMPTY_PATH)
+	if recursive {
+		cloneFlags |= unix.AT_RECURSIVE
+	}
+	if mapSubmounts {
+		mapFlags |= unix.AT_RECURSIVE
+	}
+	tree, err := unix.OpenTree(unix.AT_FDCWD, mount.Source, cloneFlags)
+	if errors.Is(err, unix.EPERM) {
+		return -1, &IdmapError{mount.Source, err}
+	} else if err != nil {
+		return -1, fmt.Errorf("source %s: %w", mount.Source, err)
+	}
+	err = unix.MountSetattr(tree, "", mapFlags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userNamespace)})
+	if err == nil {
+		// The copy was made in the host's namespace, so it would pass the container's mounts back.
+		err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_SLAVE})
+	}
+	if err != nil {
+		unix.Close(tree)
+		return -1, &IdmapError{mount.Source, err}
+	}
+	return tree, nil
+}
+
+// userNamespace returns a user namespace with these mappings, or the container's if there are none.
+func (h *host) userNamespace(uids, gids []specs.LinuxIDMapping) (int, error) {
+	key := formatMappings(uids) + ":" + formatMappings(gids)
+	if fd, ok := h.userNamespaces[key]; ok {
+		return fd, nil
+	}
+	pid := h.pid
+	if len(uids)+len(gids) > 0 {
+		executor, holderPid, err := nsexec.Spawn(nil)
+		if err != nil {
+			return -1, err
+		}
+		holder := newProcess(executor, holderPid, nil)
+		defer holder.dismiss()
+		holder.plan.Doing("unshare")
+		holder.plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWUSER)
+		if err := holder.Sync(); err != nil {
+			return -1, err
+		}
+		if err := writeMappings(holderPid, uids, gids); err != nil {
+			return -1, err
+		}
+		pid = holderPid
+	}
+	fd, err := unix.Open(procPath(pid, "ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		h.userNamespaces[key] = fd
+	}
+	return fd, err
+}

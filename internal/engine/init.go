@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// Init is a container's first process when the command is not: it reaps orphans, passes signals on,
+// and exits when the command ends, the deadline passes or lockrun is gone. The kernel then kills
+// everything else in the pid namespace.
+type Init struct {
+	process *Process
+	// command is the command's id in the pid namespace. It leads a process group.
+	command int
+}
+
+// BecomeInit forks the process. It stays behind as the init, and the child is to run the command.
+// With a timeout above zero the init keeps the deadline itself, even while lockrun is stopped.
+func (p *Process) BecomeInit(timeout time.Duration) (*Init, *Process, error) {
+	plan := p.plan
+	plan.Doing("start the command's process")
+	var pid nsexec.Slot
+	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
+		pid = forks(plan.Call(unix.SYS_CLONE, int(unix.SIGCHLD), 0)).Keep()
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	command := newProcess(executor, 0, p.files)
+	command.root, command.inUserNamespace = p.root, p.inUserNamespace
+
+	init := &Init{process: p}
+	plan.Call(unix.SYS_SETPGID, pid, pid)
+	if p.terminal != 0 {
+		plan.Call(unix.SYS_IOCTL, p.terminal, unix.TIOCSPGRP, nsexec.Address(pid))
+	}
+	plan.FetchValue(pid, &init.command)
+	if err = p.Sync(); err == nil {
+		err = p.supervise(pid, timeout)
+	}
+	if err != nil {
+		command.Release()
+		return nil, nil, err
+	}
+	return init, command, nil
+}
+
+func (p *Process) supervise(command nsexec.Slot, timeout time.Duration) error {
+	plan := p.plan
+	p.closeOtherFiles()
+	plan.Call(unix.SYS_CLOSE_RANGE, 0, len(p.files)-1, 0)
+	capabilities{}.set(plan)
+
+	plan.Doing("supervise the command")
+	plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
+	childSignal := nsexec.Value(plan, uint64(1)<<(unix.SIGCHLD-1))
+	plan.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, childSignal, 0, 8)
+	children := plan.Call(unix.SYS_SIGNALFD4, -1, childSignal, 8, unix.SFD_NONBLOCK).Result()
+	timer := plan.Call(unix.SYS_TIMERFD_CREATE, unix.CLOCK_MONOTONIC, 0).Result()
+	plan.Call(unix.SYS_TIMERFD_SETTIME, timer, 0, nsexec.Value(plan, unix.ItimerSpec{Value: unix.NsecToTimespec(int64(timeout))}), 0)
+	plan.Supervise(command, children, timer)
+	plan.Call(unix.SYS_EXIT_GROUP, 0)
+	return plan.Send()
+}
+
+// Pid returns the init's id on the host.
+func (i *Init) Pid() int { return i.process.Pid }
+
+// NextEvent waits until the command stops or ends, or the deadline passes.
+func (i *Init) NextEvent() (nsexec.Event, error) { return i.process.executor.NextEvent() }
+
+// Signal sends a signal to the command.
+func (i *Init) Signal(signal unix.Signal) { i.process.executor.Signal(i.command, signal) }
+
+// SignalGroup sends a signal to the command's process group, as a terminal would.
+func (i *Init) SignalGroup(signal unix.Signal) { i.process.executor.Signal(-i.command, signal) }
+
+// SignalAll sends a signal to every process but the init.
+func (i *Init) SignalAll(signal unix.Signal) { i.process.executor.Signal(-1, signal) }
+
+// Kill ends every process. It must not be called after [Init.Wait].
+func (i *Init) Kill() { _ = unix.Kill(i.process.Pid, unix.SIGKILL) }
+
+// Wait returns, with what they used, once every process is gone.
+func (i *Init) Wait() (usage unix.Rusage) {
+	nsexec.Reap(i.process.Pid, &usage)
+	i.process.Pid = 0
+	i.process.Release()
+	return usage
+}

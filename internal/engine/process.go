@@ -1,0 +1,75 @@
+// Package engine turns an OCI spec into plans, and drives an executor through them until it is the
+// container's program. Direct runs and OCI containers both come this way:
+//
+//	Create or Join -> [OpenTerminal] -> [EnterRoot] -> [BecomeInit] -> Confine -> Exec
+//
+// Steps gather in one plan per process and are sent when Go needs an answer, so an error may come
+// from a later call than the one that planned the step.
+package engine
+
+import (
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/rootfs"
+)
+
+// Process is an executor on its way to becoming a container's program.
+type Process struct {
+	// Pid is the process's id on the host, and a child of this process; 0 for one that an [Init] forked.
+	Pid int
+
+	executor *nsexec.Executor
+	plan     *nsexec.Plan
+	// files are Go's descriptors that the process has as 0, 1, 2 and so on; -1 where a pty took the place.
+	files []int
+	// root holds the container's root directory.
+	root    nsexec.Slot
+	builder *rootfs.Builder
+	// inUserNamespace: its ids are not the host's.
+	inUserNamespace bool
+	// terminal holds the peer of the pty from OpenTerminal, if any.
+	terminal nsexec.Slot
+}
+
+func newProcess(executor *nsexec.Executor, pid int, files []int) *Process {
+	return &Process{Pid: pid, executor: executor, plan: executor.Plan(), files: slices.Clone(files)}
+}
+
+// Sync waits until everything planned so far is done.
+func (p *Process) Sync() error {
+	err := p.plan.Run()
+	if errors.Is(err, nsexec.ErrGone) {
+		return ErrKilled
+	}
+	return err
+}
+
+// ErrKilled means that the process died during set-up.
+var ErrKilled = errors.New("the container's process was killed during set-up (is the memory limit too low?)")
+
+// Release lets go of the process, which carries on.
+func (p *Process) Release() {
+	p.plan.Discard()
+	p.executor.Close()
+}
+
+// Abort ends and reaps the process.
+func (p *Process) Abort() {
+	p.Release()
+	if p.Pid > 0 {
+		_ = unix.Kill(p.Pid, unix.SIGKILL) // an unreaped child's id cannot have been reused
+		nsexec.Reap(p.Pid, nil)
+		p.Pid = 0
+	}
+}
+
+// forbidInspection keeps processes that share its ids away from its memory and descriptors.
+// A change of ids resets this, so it follows each one.
+func forbidInspection(p *nsexec.Plan) {
+	p.Doing("make the process non-dumpable")
+	p.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
+}

@@ -1,0 +1,68 @@
+package rootfs
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+const nullDevice = "/dev/null"
+
+func (b *Builder) bind(m mount) error {
+	p := b.plan
+	// A source inside the root may be an earlier mount, which must exist before Go opens it.
+	if b.InUserNamespace || m.idmap {
+		if b.Options.Scratch == nil && within(m.Source, b.Spec.Root.Path) {
+			if err := p.Run(); err != nil {
+				return err
+			}
+		}
+	}
+	var tree nsexec.Slot
+	if m.idmap {
+		fd, err := b.Host.IdmappedTree(m.Mount, m.has(unix.MS_REC), m.idmapAll)
+		if err != nil {
+			return mountError(m, "%w", err)
+		}
+		tree = p.Give(fd)
+	} else {
+		tree = b.cloneSource(m.Source, m.has(unix.MS_REC)).Result()
+	}
+	if m.Source == nullDevice {
+		p.RequireDevice(tree, unix.S_IFCHR, 1, 3)
+	}
+	target := p.Cell()
+	p.If(p.Stat(tree).Mode, unix.S_IFMT, unix.S_IFDIR,
+		func() { b.openTarget(m, nsexec.CreateDirectory, target) },
+		func() { b.openTarget(m, nsexec.CreateFile, target) })
+	b.attach(tree, target)
+	b.setFlags(tree, m)
+	p.Close(tree, target)
+	return nil
+}
+
+// cloneSource makes a detached copy of a path of the host.
+func (b *Builder) cloneSource(source string, recursive bool) nsexec.Step {
+	fd := b.Host.OpenSource(source)
+	if fd < 0 {
+		return b.cloneTree(unix.AT_FDCWD, source, recursive)
+	}
+	opened := b.plan.Give(fd)
+	defer b.plan.Close(opened)
+	return b.cloneTree(opened, "", recursive)
+}
+
+// bindRoot makes the spec's root path a mount of its own, as pivot_root needs.
+func (b *Builder) bindRoot() {
+	p, path := b.plan, b.Spec.Root.Path
+	p.Doing("mount the root filesystem", path)
+	var dir nsexec.Slot
+	if fd := b.Host.OpenSource(path); fd >= 0 {
+		dir = p.Give(fd)
+	} else {
+		dir = p.Open(path, unix.O_PATH|unix.O_DIRECTORY).Result()
+	}
+	b.root = b.cloneTree(dir, "", true).Keep()
+	b.attach(b.root, dir)
+	p.Close(dir)
+}

@@ -1,0 +1,104 @@
+package rootfs
+
+import (
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+var deviceKinds = map[string]int{"c": unix.S_IFCHR, "u": unix.S_IFCHR, "b": unix.S_IFBLK, "p": unix.S_IFIFO}
+
+// defaultDevices are those that the runtime specification puts in every container.
+var defaultDevices = []specs.LinuxDevice{
+	{Path: nullDevice, Type: "c", Major: 1, Minor: 3},
+	{Path: "/dev/zero", Type: "c", Major: 1, Minor: 5},
+	{Path: "/dev/full", Type: "c", Major: 1, Minor: 7},
+	{Path: "/dev/random", Type: "c", Major: 1, Minor: 8},
+	{Path: "/dev/urandom", Type: "c", Major: 1, Minor: 9},
+	{Path: "/dev/tty", Type: "c", Major: 5, Minor: 0},
+}
+
+func (b *Builder) populateDev() {
+	configured := b.Spec.Linux.Devices
+	for _, device := range defaultDevices {
+		if !slices.ContainsFunc(configured, func(d specs.LinuxDevice) bool { return cleanInside(d.Path) == device.Path }) {
+			b.addDevice(device)
+		}
+	}
+	for _, device := range configured {
+		if cleanInside(device.Path) != "/dev/ptmx" {
+			b.addDevice(device)
+		}
+	}
+
+	p := b.plan
+	p.Doing("create the links in /dev")
+	dev, _ := b.openParent("/dev/ptmx")
+	// The image's own ptmx would open the host's ptys.
+	p.Call(unix.SYS_UNLINKAT, dev, "ptmx", 0).Tolerate(unix.ENOENT)
+	for _, link := range [][2]string{
+		{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"},
+		{"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"}, {"stderr", "/proc/self/fd/2"},
+	} {
+		p.Call(unix.SYS_SYMLINKAT, link[1], dev, link[0]).Tolerate(unix.EEXIST)
+	}
+	p.Close(dev)
+}
+
+func (b *Builder) addDevice(device specs.LinuxDevice) {
+	p, kind := b.plan, deviceKinds[device.Type]
+	p.Doing("create the device", device.Path)
+	if b.InUserNamespace && kind != unix.S_IFIFO {
+		b.bindDevice(device)
+		return
+	}
+	mode := 0o666
+	if device.FileMode != nil {
+		mode = int(*device.FileMode & 0o7777)
+	}
+	dir, name := b.openParent(device.Path)
+	made := p.Call(unix.SYS_MKNODAT, dir, name, kind|mode, unix.Mkdev(uint32(device.Major), uint32(device.Minor)))
+	outcome := made.Result()
+	made.Branch(func() {
+		if device.UID != nil || device.GID != nil {
+			p.Call(unix.SYS_FCHOWNAT, dir, name, idOrKeep(device.UID), idOrKeep(device.GID), unix.AT_SYMLINK_NOFOLLOW)
+		}
+	}, func() {
+		p.If(outcome, -1, -int(unix.EPERM), func() { b.bindDevice(device) }, nil)
+	}, unix.EEXIST, unix.EPERM)
+	p.Close(dir)
+}
+
+func idOrKeep(id *uint32) uint32 {
+	if id == nil {
+		return ^uint32(0)
+	}
+	return *id
+}
+
+// bindDevice borrows the host's node. Read-only stops chmod and chown of it, not reads and writes.
+func (b *Builder) bindDevice(device specs.LinuxDevice) {
+	p := b.plan
+	tree := b.cloneTree(unix.AT_FDCWD, device.Path, false).Result()
+	p.RequireDevice(tree, deviceKinds[device.Type], int(device.Major), int(device.Minor))
+	b.setAttr(tree, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
+	b.BindFile(tree, device.Path)
+	p.Close(tree)
+}
+
+// BindFile plans a mount of a detached tree on a path in the root, never through a link in its last part.
+func (b *Builder) BindFile(tree nsexec.Slot, inside string) {
+	target := b.plan.OpenIn(b.root, inside, nsexec.CreateFile, unix.O_NOFOLLOW).Result()
+	b.attach(tree, target)
+	b.plan.Close(target)
+}
+
+func (b *Builder) symlink(target, inside string) {
+	b.plan.Doing("create the link", inside)
+	dir, name := b.openParent(inside)
+	b.plan.Call(unix.SYS_SYMLINKAT, target, dir, name).Tolerate(unix.EEXIST)
+	b.plan.Close(dir)
+}

@@ -1,0 +1,205 @@
+// Package rootfs plans a container's root filesystem: its mounts, devices and masks, and the move into it.
+//
+// The root's content is hostile. Every path in it is resolved once, by the kernel, with the root as
+// "/", and each later step acts on the descriptor that came back.
+package rootfs
+
+import (
+	"fmt"
+	"path"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// Options is what a spec cannot say about a root filesystem.
+type Options struct {
+	// Scratch, if set, is the root in place of the spec's root path.
+	Scratch *Scratch
+	// NoPivot enters the root without pivot_root, which fails on an initramfs.
+	NoPivot bool
+	// Cgroups are the container's own directories, by controller; "" is the unified hierarchy.
+	Cgroups map[string]string
+}
+
+// Host does what needs the runtime's privileges, which a process in a new user namespace has lost.
+type Host interface {
+	// OpenSource returns an O_PATH descriptor for a path in the container's mount namespace, or -1
+	// to leave the opening to the container's process.
+	OpenSource(path string) int
+	// IdmappedTree returns a detached, id-mapped copy of a bind mount's source.
+	IdmappedTree(mount specs.Mount, recursive, mapSubmounts bool) (int, error)
+}
+
+// Builder adds the steps for one root filesystem to a plan.
+type Builder struct {
+	Spec    *specs.Spec
+	Options Options
+	Host    Host
+	// InUserNamespace: the process cannot make device nodes.
+	InUserNamespace bool
+	// OwnMountNamespace: the mount table is not the host's.
+	OwnMountNamespace bool
+
+	plan *nsexec.Plan
+	root nsexec.Slot
+	// scratch is the top of the scratch filesystem.
+	scratch     nsexec.Slot
+	scratchDirs int
+	// readOnlyLater are mounts that stay writable until everything beneath them is in place.
+	readOnlyLater []string
+}
+
+// Root returns the cell that holds the root's descriptor, once [Builder.Mount] has run.
+func (b *Builder) Root() nsexec.Slot { return b.root }
+
+// Mount plans the root's mounts and devices. It may send the plan on the way.
+func (b *Builder) Mount(p *nsexec.Plan) error {
+	b.plan = p
+	p.Call(unix.SYS_UMASK, 0)
+	b.isolateMounts()
+	if b.Options.Scratch != nil {
+		b.makeScratchRoot()
+	} else {
+		b.bindRoot()
+	}
+	ownDev := true
+	for _, spec := range b.Spec.Mounts {
+		m := parseMount(spec)
+		ownDev = ownDev && (m.Destination != "/dev" || !m.has(unix.MS_BIND))
+		if err := b.mount(m); err != nil {
+			return err
+		}
+		if p.Files() > nsexec.MaxFiles/2 {
+			if err := p.Run(); err != nil {
+				return err
+			}
+		}
+	}
+	if ownDev {
+		b.populateDev()
+	}
+	if b.Options.Scratch != nil {
+		b.populateScratch()
+	}
+	return nil
+}
+
+// Enter plans the masks, makes read-only what should be, and leaves the host's tree behind.
+func (b *Builder) Enter() {
+	p := b.plan
+	if b.Spec.Process != nil {
+		p.Doing("create the working directory", b.Spec.Process.Cwd)
+		// If it cannot be made, the later chdir says why in better words.
+		create := p.OpenIn(b.root, b.Spec.Process.Cwd, nsexec.CreateDirectory, 0)
+		create.Branch(func() { p.Close(create.Result()) }, nil, unix.EROFS, unix.EACCES, unix.ENOTDIR, unix.ELOOP)
+	}
+	for _, path := range b.Spec.Linux.ReadonlyPaths {
+		b.bindReadOnly(path)
+	}
+	b.mask(b.Spec.Linux.MaskedPaths)
+	for _, path := range b.readOnlyLater {
+		p.Doing("make", path, "read-only")
+		mounted := p.OpenIn(b.root, path, nsexec.CreateNothing, 0).Result()
+		b.setAttr(mounted, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
+		p.Close(mounted)
+	}
+	if b.Spec.Root.Readonly {
+		p.Doing("make the root filesystem read-only")
+		b.setAttr(b.root, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
+	}
+	b.switchRoot()
+}
+
+func (b *Builder) mount(m mount) error {
+	b.plan.Doing("mount", m.Source, "on", m.Destination)
+	switch {
+	case m.has(unix.MS_BIND) && m.has(unix.MS_REMOUNT):
+		target := b.plan.OpenIn(b.root, m.Destination, nsexec.CreateNothing, 0).Result()
+		b.setFlags(target, m)
+		b.plan.Close(target)
+	case m.has(unix.MS_BIND):
+		return b.bind(m)
+	case m.Type == ScratchType && b.Options.Scratch != nil:
+		b.mountScratch(m)
+	case m.Type == "cgroup" || m.Type == "cgroup2":
+		return b.mountCgroups(m)
+	default:
+		return b.mountFilesystem(m)
+	}
+	return nil
+}
+
+// openTarget opens a mount's destination, creating it if need be.
+func (b *Builder) openTarget(m mount, create nsexec.Create, into nsexec.Slot) {
+	p := b.plan
+	if m.Type == "proc" || m.Type == "sysfs" {
+		// Masks and read-only paths name these by their usual place, and would miss them elsewhere.
+		p.Doing("mount", m.Type, "on", m.Destination, "(it must be mounted on ordinary directory)")
+		p.OpenIn(b.root, m.Destination, create, unix.O_NOFOLLOW|unix.O_DIRECTORY).Into(into)
+	} else {
+		p.OpenIn(b.root, m.Destination, create, 0).Into(into)
+	}
+	if !within(m.Destination, "/proc") { // Validate has judged those by name
+		p.If(p.FilesystemType(into), -1, unix.PROC_SUPER_MAGIC, func() {
+			p.Doing("mount", m.Source, "on", m.Destination, "(a link leads it inside /proc)")
+			p.Check(into, 0, 1, unix.EPERM)
+		}, nil)
+	}
+	p.Doing("mount", m.Source, "on", m.Destination)
+}
+
+// attach puts a detached tree on top of target.
+func (b *Builder) attach(tree, target nsexec.Slot) {
+	b.plan.Call(unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+// cloneTree makes a detached copy of the mount at dir and path, which may be "".
+func (b *Builder) cloneTree(dir any, path string, recursive bool) nsexec.Step {
+	flags := unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_EMPTY_PATH
+	if recursive {
+		flags |= unix.AT_RECURSIVE
+	}
+	return b.plan.Call(unix.SYS_OPEN_TREE, dir, path, flags)
+}
+
+func (b *Builder) setAttr(mounted nsexec.Slot, attr unix.MountAttr, flags int) {
+	if attr != (unix.MountAttr{}) {
+		b.plan.Call(unix.SYS_MOUNT_SETATTR, mounted, "", unix.AT_EMPTY_PATH|flags, nsexec.Value(b.plan, attr), unix.MOUNT_ATTR_SIZE_VER0)
+	}
+}
+
+// setFlags applies a mount's options to a mount that exists. Flags that it does not name stay as they are.
+func (b *Builder) setFlags(mounted nsexec.Slot, m mount) {
+	b.setAttr(mounted, m.flags.attr(), 0)
+	b.setAttr(mounted, m.recursive.attr(), unix.AT_RECURSIVE)
+	for _, propagation := range m.propagation {
+		b.setPropagation(mounted, propagation)
+	}
+}
+
+func (b *Builder) setPropagation(mounted nsexec.Slot, propagation uintptr) {
+	flags := 0
+	if propagation&unix.MS_REC != 0 {
+		flags = unix.AT_RECURSIVE
+	}
+	b.setAttr(mounted, unix.MountAttr{Propagation: uint64(propagation &^ unix.MS_REC)}, flags)
+}
+
+// openParent opens the directory of a path inside the root, creating it if need be.
+func (b *Builder) openParent(inside string) (dir nsexec.Slot, name string) {
+	parent, name := path.Split(cleanInside(inside))
+	return b.plan.OpenIn(b.root, parent, nsexec.CreateDirectory, 0).Result(), name
+}
+
+func cleanInside(inside string) string { return path.Clean("/" + inside) }
+
+func within(inner, outer string) bool {
+	return inner == outer || len(inner) > len(outer) && inner[len(outer)] == '/' && inner[:len(outer)] == outer
+}
+
+func mountError(m mount, format string, args ...any) error {
+	return fmt.Errorf("mount %s: %w", m.Destination, fmt.Errorf(format, args...))
+}
