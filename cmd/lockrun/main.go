@@ -1,0 +1,37 @@
+// Command lockrun runs untrusted code in a sandbox, directly or as an OCI runtime.
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/lockrun/lockrun/internal/stdio"
+)
+
+func main() {
+	args := os.Args[1:]
+	if isRuntimeCall(args) {
+		os.Exit(runtimeMain(args))
+	}
+	os.Exit(directMain(args))
+}
+
+// say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.
+func say(message string) {
+	fmt.Fprintln(stdio.File(2), "lockrun: "+printable(message))
+}
+
+func printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}

@@ -1,0 +1,4 @@
+package main
+
+func isRuntimeCall([]string) bool { return false }
+func runtimeMain([]string) int    { return 1 }

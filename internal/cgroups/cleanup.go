@@ -1,0 +1,101 @@
+package cgroups
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/opencontainers/cgroups"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// undo writes a value to a file, or with none removes a directory.
+type undo struct{ path, value string }
+
+// cleanup is the steps that remove a group. A janitor process holds a copy, and runs it if lockrun dies first.
+type cleanup struct {
+	steps      []undo
+	janitor    *nsexec.Executor
+	janitorPid int
+}
+
+func (c *cleanup) prepend(step undo) { c.steps = slices.Insert(c.steps, 0, step) }
+
+// makeDirs starts the janitor first, so that the directories never exist without it.
+func (g *Group) makeDirs(dirs []string) error {
+	if len(dirs) == 0 {
+		return nil
+	}
+	for _, dir := range dirs {
+		g.cleanup.prepend(undo{path: dir})
+	}
+	if err := g.cleanup.startJanitor(); err != nil {
+		return err
+	}
+	for _, dir := range dirs {
+		if err := unix.Mkdir(dir, 0o755); err != nil {
+			return fmt.Errorf("create the cgroup %s: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+func (c *cleanup) startJanitor() (err error) {
+	if c.janitor, c.janitorPid, err = nsexec.Spawn(nil); err != nil {
+		return err
+	}
+	p := c.janitor.Plan()
+	// A service manager stops lockrun by signalling all its processes, this one too.
+	p.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, nsexec.Value(p, ^uint64(0)), 0, 8)
+	p.Call(unix.SYS_READ, nsexec.Control, nsexec.Address(p.Cell()), 1).Tolerate(unix.ECONNRESET)
+	for _, step := range c.steps {
+		if step.value == "" {
+			planRemoval(p, p.String(step.path), 4*time.Millisecond)
+		} else {
+			p.Write(p.Open(step.path, unix.O_WRONLY).Result(), step.value)
+		}
+	}
+	return p.Send()
+}
+
+// planRemoval tries again, after ever longer waits, while the group's processes are still dying.
+func planRemoval(p *nsexec.Plan, dir nsexec.Address, wait time.Duration) {
+	removal := p.Call(unix.SYS_UNLINKAT, unix.AT_FDCWD, dir, unix.AT_REMOVEDIR).Tolerate(unix.ENOENT, unix.EBUSY)
+	if wait > time.Minute {
+		return
+	}
+	p.If(removal.Result(), -1, -int(unix.EBUSY), func() {
+		p.Call(unix.SYS_NANOSLEEP, nsexec.Value(p, unix.NsecToTimespec(int64(wait))), 0)
+		planRemoval(p, dir, 2*wait)
+	}, nil)
+}
+
+func (c *cleanup) run() error {
+	var errs []error
+	for i, step := range c.steps {
+		if step.value != "" {
+			errs = append(errs, write(filepath.Dir(step.path), filepath.Base(step.path), step.value))
+			continue
+		}
+		if i == len(c.steps)-1 && i > 0 && c.steps[i-1].value != "" {
+			c.stopJanitor() // it is in the leaf to which lockrun stepped aside
+		}
+		errs = append(errs, cgroups.RemovePath(step.path))
+	}
+	c.stopJanitor()
+	c.steps = nil
+	return errors.Join(errs...)
+}
+
+func (c *cleanup) stopJanitor() {
+	if c.janitor != nil {
+		_ = unix.Kill(c.janitorPid, unix.SIGKILL)
+		nsexec.Reap(c.janitorPid, nil)
+		c.janitor.Close()
+		c.janitor = nil
+	}
+}

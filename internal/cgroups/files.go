@@ -1,0 +1,73 @@
+// Package cgroups makes and reads control groups: a [Group] for a direct run, beneath or beside its
+// caller's, and a [Container] for an OCI container, where its config says.
+package cgroups
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const mountPoint = "/sys/fs/cgroup"
+
+// read returns a small file's content without the last newline, or "" if it cannot be read.
+func read(dir, name string) string {
+	fd, err := unix.Open(dir+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	var buffer [4096]byte
+	size, _ := unix.Read(fd, buffer[:])
+	return strings.TrimSpace(string(buffer[:max(size, 0)]))
+}
+
+// readNumber returns a file's number, or with a key, the number after that word.
+func readNumber(dir, name, key string) int64 {
+	for line := range strings.Lines(read(dir, name)) {
+		if text, ok := strings.CutPrefix(line, key); ok {
+			if number, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64); err == nil {
+				return number
+			}
+		}
+	}
+	return 0
+}
+
+func write(dir, name string, value any) error {
+	fd, err := unix.Open(dir+"/"+name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, fmt.Append(nil, value))
+		unix.Close(fd)
+	}
+	if err != nil {
+		return fmt.Errorf("write %v to %s/%s: %w", value, dir, name, err)
+	}
+	return nil
+}
+
+func writable(path string) bool {
+	return unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS) == nil
+}
+
+func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
+
+// ownPaths returns this process's cgroup in each hierarchy, by controller; "" is the unified one.
+func ownPaths() map[string]string {
+	paths := map[string]string{}
+	for line := range strings.SplitSeq(read("/proc/self", "cgroup"), "\n") {
+		if fields := strings.SplitN(line, ":", 3); len(fields) == 3 {
+			for controller := range strings.SplitSeq(fields[1], ",") {
+				paths[controller] = fields[2]
+			}
+		}
+	}
+	return paths
+}
+
+func hostHasSwap() bool {
+	var info unix.Sysinfo_t
+	return unix.Sysinfo(&info) != nil || info.Totalswap > 0
+}

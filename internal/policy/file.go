@@ -1,0 +1,170 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+const (
+	// FormatVersion is the policy file format's. A file without a version key is of format 1.
+	FormatVersion = 1
+	// MaxFileSize is the most text that a policy may be.
+	MaxFileSize = 1 << 20
+)
+
+// Entry is one key of a policy's text.
+type Entry struct {
+	Key  string
+	Line int
+	// Values holds a list's items, or a single value, as text.
+	Values []string
+	IsList bool
+}
+
+// Errorf words a fault in the entry.
+func (e Entry) Errorf(format string, args ...any) error {
+	return fmt.Errorf("line %d: %w", e.Line, fmt.Errorf(format, args...))
+}
+
+// Entries parses policy text into its keys, in order, and checks and leaves out the version.
+func Entries(text []byte) ([]Entry, error) {
+	var values map[string]any
+	if err := toml.Unmarshal(text, &values); err != nil {
+		message := strings.TrimPrefix(err.Error(), "toml: ")
+		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ := syntax.Position()
+			lines := strings.Split(string(text), "\n")
+			return nil, fmt.Errorf("line %d: %s, in: %.80s", line, message, strings.TrimSpace(lines[min(line, len(lines))-1]))
+		}
+		return nil, errors.New(message)
+	}
+	var entries []Entry
+	var parser unstable.Parser
+	parser.Reset(text)
+	line, counted := 1, uint32(0)
+	for parser.NextExpression() {
+		keys := parser.Expression().Key()
+		keys.Next()
+		key := keys.Node()
+		line, counted = line+strings.Count(string(text[counted:key.Raw.Offset]), "\n"), key.Raw.Offset
+		entry := Entry{Key: string(key.Data), Line: line}
+		if err := entry.fill(values[entry.Key]); err != nil {
+			return nil, err
+		}
+		if entry.Key != "version" {
+			entries = append(entries, entry)
+		} else if !slices.Equal(entry.Values, []string{strconv.Itoa(FormatVersion)}) {
+			return nil, entry.Errorf("version %s: this lockrun reads version %d", strings.Join(entry.Values, ","), FormatVersion)
+		}
+	}
+	return entries, nil
+}
+
+func (e *Entry) fill(value any) error {
+	items, isList := value.([]any)
+	if e.IsList = isList; !isList {
+		items = []any{value}
+	}
+	for _, item := range items {
+		switch item := item.(type) {
+		case string, int64, bool:
+			e.Values = append(e.Values, fmt.Sprint(item))
+		case float64:
+			e.Values = append(e.Values, strconv.FormatFloat(item, 'f', -1, 64))
+		default:
+			return e.Errorf("%s: want a string, a number or a list of them; a policy has no tables", e.Key)
+		}
+	}
+	return nil
+}
+
+func (p *Policy) readFile(path string) error {
+	text, err := textfile.Read(path, MaxFileSize)
+	if err != nil {
+		return fmt.Errorf("--policy %w", err)
+	}
+	if err := p.readText(text); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (p *Policy) readText(text []byte) error {
+	entries, err := Entries(text)
+	if err != nil {
+		return err
+	}
+	known := options()
+	for _, entry := range entries {
+		i := slices.IndexFunc(known, func(o option) bool { return o.name == entry.Key })
+		if i < 0 {
+			return entry.Errorf("unknown key %q%s", entry.Key, suggest(entry.Key, known))
+		}
+		if entry.IsList && known[i].kind != listKind {
+			return entry.Errorf("%s: want one value, not a list", entry.Key)
+		}
+		for _, value := range entry.Values {
+			if err := known[i].set(p, value); err != nil {
+				return entry.Errorf("%s %q: %w", entry.Key, value, err)
+			}
+		}
+	}
+	return nil
+}
+
+func suggest(key string, known []option) string {
+	normal := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "_", "-")
+	for _, option := range known {
+		if normal == option.name || key == option.short {
+			return fmt.Sprintf(" (did you mean %q?)", option.name)
+		}
+	}
+	return " (keys are the long flags' names)"
+}
+
+// TOML returns the policy as a policy file. It leaves out what concerns one call alone.
+func (p Policy) TOML() string {
+	p.Explain, p.Result = false, ""
+	var file strings.Builder
+	for _, option := range options() {
+		values := option.get(&p)
+		switch {
+		case len(values) == 0:
+		case option.kind == listKind:
+			file.WriteString(option.name + " = [\n")
+			for _, value := range values {
+				file.WriteString("  " + Quote(value) + ",\n")
+			}
+			file.WriteString("]\n")
+		case option.kind == textKind:
+			file.WriteString(option.name + " = " + Quote(values[0]) + "\n")
+		default:
+			file.WriteString(option.name + " = " + values[0] + "\n")
+		}
+	}
+	return file.String()
+}
+
+// Quote writes a TOML basic string, whose escapes are a subset of Go's.
+func Quote(text string) string {
+	var quoted strings.Builder
+	for _, r := range text {
+		switch {
+		case r == '"' || r == '\\':
+			quoted.WriteString(`\` + string(r))
+		case strconv.IsPrint(r):
+			quoted.WriteRune(r)
+		default:
+			fmt.Fprintf(&quoted, `\U%08X`, r)
+		}
+	}
+	return `"` + quoted.String() + `"`
+}

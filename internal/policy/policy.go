@@ -1,0 +1,55 @@
+// Package policy is what a user asks of a sandbox: one model, read from flags or from a TOML file.
+// It checks each value's form. Whether a path exists is for the sandbox to find out.
+package policy
+
+import (
+	"runtime"
+	"time"
+)
+
+// Share is a path of the host to show inside.
+type Share struct {
+	// Source is absolute.
+	Source string
+	// Dest is where it appears, or "" for the same place.
+	Dest string
+}
+
+// The values of [Policy.Net].
+const (
+	NetNone = "none"
+	NetHost = "host"
+)
+
+// Policy is the options of one run. A limit of zero is no limit.
+type Policy struct {
+	Read, Write []Share
+	Hide        []string
+	Rootfs      string
+	Workdir     string
+	User        string
+	// Env holds NAME=VALUE, or NAME to pass the caller's through.
+	Env []string
+
+	Memory    int64
+	Pids      int64
+	CPUs      float64
+	Disk      int64
+	Timeout   time.Duration
+	CPUTime   time.Duration
+	MaxOutput int64
+
+	Net     string
+	Seccomp string
+	Strict  bool
+	Result  string
+	Explain bool
+}
+
+// Default returns the policy of a run with no options.
+func Default() Policy {
+	return Policy{Pids: DefaultPids(), Disk: 1 << 30, Net: NetNone}
+}
+
+// DefaultPids stops a fork bomb and leaves room for a parallel build, whose threads count too.
+func DefaultPids() int64 { return max(1024, 64*int64(runtime.NumCPU())) }

@@ -1,0 +1,113 @@
+// Package proctree measures a tree of processes through /proc, for hosts that give lockrun no cgroup.
+// Each answer is a sample: processes come and go while it is taken.
+package proctree
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// tick is USER_HZ, which is the same on every supported machine.
+const tick = time.Second / 100
+
+// Tree is a process and its descendants.
+type Tree struct {
+	// Pids lists the descendants, parents first.
+	Pids    []int
+	root    int
+	threads int64
+}
+
+// Beneath walks the tree under a process that adopts its orphans.
+func Beneath(root int) Tree {
+	tree := Tree{root: root}
+	seen := map[int]bool{root: true}
+	for queue := []int{root}; len(queue) > 0; queue = queue[1:] {
+		tasks := "/proc/" + strconv.Itoa(queue[0]) + "/task/"
+		threads, _ := os.ReadDir(tasks)
+		if queue[0] != root {
+			tree.threads += int64(len(threads))
+		}
+		for _, thread := range threads {
+			children, _ := os.ReadFile(tasks + thread.Name() + "/children")
+			for field := range strings.FieldsSeq(string(children)) {
+				if pid, err := strconv.Atoi(field); err == nil && !seen[pid] {
+					seen[pid] = true
+					queue, tree.Pids = append(queue, pid), append(tree.Pids, pid)
+				}
+			}
+		}
+	}
+	return tree
+}
+
+// Threads counts the descendants' threads.
+func (t Tree) Threads() int64 { return t.threads }
+
+// CPUTime adds up the time of the living, and of those whom they have reaped.
+func (t Tree) CPUTime() time.Duration {
+	const utime, cstime = 11, 14 // fields after the command's name
+	var ticks int64
+	for _, pid := range append([]int{t.root}, t.Pids...) {
+		stat := read(pid, "stat")
+		if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > cstime {
+			for _, field := range fields[utime : cstime+1] {
+				count, _ := strconv.ParseInt(field, 10, 64)
+				ticks += count
+			}
+		}
+	}
+	return time.Duration(ticks) * tick
+}
+
+// Memory returns the descendants' anonymous, shared and swapped memory. The quick sum counts a page
+// once for each process that has it, so above exactAbove it is worked out again the slow way.
+func (t Tree) Memory(exactAbove int64) (total int64) {
+	quick := make([]int64, len(t.Pids))
+	for i, pid := range t.Pids {
+		quick[i] = sumKilobytes(readMemoryFile(pid, "status"), "RssAnon:", "RssShmem:", "VmSwap:")
+		total += quick[i]
+	}
+	if total <= exactAbove {
+		return total
+	}
+	for i, pid := range t.Pids {
+		if rollup := readMemoryFile(pid, "smaps_rollup"); rollup != "" {
+			total += sumKilobytes(rollup, "Pss_Anon:", "Pss_Shmem:", "SwapPss:") - quick[i]
+		}
+	}
+	return total
+}
+
+// readMemoryFile turns to another thread where the first has exited, and shows no memory.
+func readMemoryFile(pid int, name string) string {
+	text := read(pid, name)
+	if strings.Contains(text, "Rss") {
+		return text
+	}
+	threads, _ := os.ReadDir("/proc/" + strconv.Itoa(pid) + "/task")
+	for _, thread := range threads {
+		if text := read(pid, "task/"+thread.Name()+"/"+name); strings.Contains(text, "Rss") {
+			return text
+		}
+	}
+	return ""
+}
+
+func read(pid int, name string) string {
+	content, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + name)
+	return string(content)
+}
+
+func sumKilobytes(text string, keys ...string) (bytes int64) {
+	for _, key := range keys {
+		if _, rest, found := strings.Cut(text, "\n"+key); found {
+			number, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+			kilobytes, _ := strconv.ParseInt(number, 10, 64)
+			bytes += kilobytes << 10
+		}
+	}
+	return bytes
+}

@@ -1,0 +1,41 @@
+package sandbox
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/view"
+)
+
+// Explain returns a policy as a policy file, with its paths resolved and its defaults filled in.
+// What every sandbox gets, and no key sets, follows as comments.
+func Explain(p policy.Policy, command []string) (string, error) {
+	s := &sandbox{policy: p, command: command}
+	if err := s.resolve(); err != nil {
+		return "", err
+	}
+	if _, err := s.loadFilter(); err != nil {
+		return "", err
+	}
+	p.Workdir = s.view.Workdir
+	var given strings.Builder
+	headings := []string{view.System: "system, read-only", view.Toolchain: "toolchain, read-only", view.Private: "private"}
+	for kind, heading := range headings {
+		for _, m := range s.view.Mounts {
+			if m.Kind == view.Kind(kind) && heading != "" {
+				fmt.Fprintf(&given, "#   %-21s %s\n", heading, policy.Quote(m.Dest))
+			}
+		}
+	}
+	for _, m := range s.view.Mounts {
+		if m.Kind == view.Cwd {
+			p.Read = append([]policy.Share{{Source: m.Source}}, p.Read...)
+		}
+	}
+	s.policy.Env = nil
+	for _, variable := range s.environment()[1:] {
+		fmt.Fprintf(&given, "#   %-21s %s\n", "environment", policy.Quote(variable))
+	}
+	return fmt.Sprintf("# lockrun policy, version %d\n%s\n# Given by default:\n%s", policy.FormatVersion, p.TOML(), &given), nil
+}

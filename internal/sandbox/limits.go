@@ -1,0 +1,146 @@
+package sandbox
+
+import (
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/proctree"
+)
+
+const sampleInterval = 20 * time.Millisecond
+
+// limits holds a policy's limits: by a cgroup where there is one, otherwise by weaker means.
+type limits struct {
+	policy policy.Policy
+	group  *cgroups.Group
+	// rlimitWorks: RLIMIT_NPROC counts this sandbox's processes and no others.
+	rlimitWorks bool
+	// These are the most that sampling saw.
+	sampledCPUTime time.Duration
+	peakMemory     int64
+}
+
+func newLimits(p policy.Policy, user identity) (*limits, error) {
+	l := &limits{policy: p, rlimitWorks: user.hostUID != 0 && countsPerUserNamespace()}
+	group, err := cgroups.NewGroup(cgroups.Limits{
+		Memory: p.Memory, Pids: l.pidsWithInit(), CPUs: p.CPUs,
+		CPUTime: p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "",
+		Insist: p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
+	})
+	if err != nil {
+		return nil, err
+	}
+	l.group = group
+	if p.CPUs > 0 && !group.Held.CPUs {
+		return nil, errors.Join(errors.New("--cpus needs a cgroup with the cpu controller, and the caller has none to give; "+
+			"try: systemd-run --user --scope -p Delegate=yes lockrun ..."), group.Remove())
+	}
+	return l, nil
+}
+
+func countsPerUserNamespace() bool { return kernelIsAtLeast(5, 14) }
+
+func kernelIsAtLeast(major, minor int) bool {
+	var name unix.Utsname
+	_ = unix.Uname(&name)
+	var version [2]int
+	for part, i := 0, 0; part < 2; i++ {
+		if digit := name.Release[i]; digit >= '0' && digit <= '9' {
+			version[part] = 10*version[part] + int(digit-'0')
+		} else {
+			part++
+		}
+	}
+	return version[0] > major || version[0] == major && version[1] >= minor
+}
+
+func (l *limits) release() error { return l.group.Remove() }
+
+func (l *limits) pidsAsked() bool { return l.policy.Pids != policy.DefaultPids() }
+
+// pidsWithInit leaves the command all that was asked for.
+func (l *limits) pidsWithInit() int64 { return l.policy.Pids + 1 }
+
+func (l *limits) rlimits() []specs.POSIXRlimit {
+	var own unix.Rlimit
+	if l.group.Held.Pids || !l.rlimitWorks || unix.Getrlimit(unix.RLIMIT_NPROC, &own) != nil {
+		return nil
+	}
+	limit := min(uint64(l.pidsWithInit()), own.Cur)
+	return []specs.POSIXRlimit{{Type: "RLIMIT_NPROC", Soft: limit, Hard: limit}}
+}
+
+func (l *limits) samplesMemory() bool {
+	return l.policy.Memory > 0 && (!l.group.Held.Memory || l.group.Held.SwapEscapes)
+}
+func (l *limits) samplesCPUTime() bool { return l.policy.CPUTime > 0 && !l.group.Held.CPUTime }
+func (l *limits) samplesPids() bool    { return !l.group.Held.Pids && !l.rlimitWorks }
+func (l *limits) samples() bool        { return l.samplesMemory() || l.samplesCPUTime() || l.samplesPids() }
+
+// method names the weakest means in use.
+func (l *limits) method() string {
+	switch {
+	case l.samples():
+		return "sampling"
+	case !l.group.Held.Pids:
+		return "rlimit"
+	}
+	return l.group.Method()
+}
+
+func (l *limits) weaknesses() (found []string) {
+	switch {
+	case l.group.Held.SwapEscapes:
+		found = append(found, "the kernel does not account swap, so that part of --memory is held by sampling")
+	case l.samplesMemory():
+		found = append(found, "no cgroup holds --memory, so it is held by sampling and can be overshot")
+	}
+	if l.samplesCPUTime() {
+		found = append(found, "no cgroup holds --cpu-time, so it is held by sampling")
+	}
+	switch {
+	case l.samplesPids():
+		found = append(found, "no cgroup holds --pids, so it is held by sampling and can be overshot")
+	case !l.group.Held.Pids && l.pidsAsked():
+		found = append(found, "no cgroup holds --pids, so it is held by RLIMIT_NPROC")
+	}
+	return found
+}
+
+// check looks at what the sandbox has used. It returns the limit that has been passed, if any, and
+// how long to wait before the next look, or zero if none is needed.
+func (l *limits) check(initPid int, scratchBytes func() int64) (passed ending, next time.Duration) {
+	var cpuTime time.Duration
+	if l.samples() {
+		next = sampleInterval
+		tree := proctree.Beneath(initPid)
+		cpuTime = tree.CPUTime()
+		l.sampledCPUTime = max(l.sampledCPUTime, cpuTime)
+		passed.outOfPids = l.samplesPids() && tree.Threads() > l.policy.Pids
+		if l.samplesMemory() {
+			used := scratchBytes()
+			used += tree.Memory(l.policy.Memory - used)
+			l.peakMemory = max(l.peakMemory, used)
+			passed.outOfMemory = used > l.policy.Memory
+		}
+	}
+	if l.policy.CPUTime == 0 {
+		return passed, next
+	}
+	if l.group.Held.CPUTime {
+		cpuTime = l.group.CPUTime()
+	}
+	left := l.policy.CPUTime - cpuTime
+	passed.outOfCPUTime = left <= 0
+	if next == 0 {
+		// The command can widen its affinity, so this allows for more processors than lockrun has.
+		next = min(max(left/time.Duration(2*runtime.NumCPU()), sampleInterval/2), time.Second)
+	}
+	return passed, next
+}

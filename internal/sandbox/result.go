@@ -1,0 +1,106 @@
+package sandbox
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/engine"
+)
+
+// Exit statuses of lockrun's own.
+const (
+	ExitTimeout       = 124
+	ExitSetup         = 125
+	ExitNotExecutable = 126
+	ExitNotFound      = 127
+	exitSignalBase    = 128
+)
+
+// Result is how a run ended, as --result writes it.
+type Result struct {
+	Version int `json:"version"`
+	// Reason is exit, signal, timeout, cpu-time, oom or setup.
+	Reason string `json:"reason"`
+	// ExitCode is lockrun's own exit status.
+	ExitCode        int      `json:"exit_code"`
+	Signal          *int     `json:"signal"`
+	Error           *string  `json:"error"`
+	WallMillis      float64  `json:"wall_ms"`
+	CPUMillis       float64  `json:"cpu_ms"`
+	PeakMemoryBytes int64    `json:"peak_memory_bytes"`
+	OutputTruncated bool     `json:"output_truncated"`
+	Enforced        Enforced `json:"enforced"`
+	Degraded        []string `json:"degraded"`
+	Changes         []any    `json:"changes"`
+}
+
+// Enforced is what confined the command. It claims nothing for a command that never started.
+type Enforced struct {
+	Isolation   string `json:"isolation"`
+	LandlockABI int    `json:"landlock_abi"`
+	Seccomp     bool   `json:"seccomp"`
+	// Limits is cgroup2, cgroup1, rlimit or sampling.
+	Limits string `json:"limits"`
+}
+
+func newResult() Result {
+	return Result{Version: 1, Enforced: Enforced{Isolation: "none", Limits: "none"}, Degraded: []string{}, Changes: []any{}}
+}
+
+// Failure returns the result of a run that could not be set up.
+func Failure(err error) Result {
+	result := newResult()
+	result.Reason, result.ExitCode, result.Error = "setup", ExitSetup, new(err.Error())
+	return result
+}
+
+func (s *sandbox) fail(err error) {
+	s.result.Reason, s.result.ExitCode, s.result.Signal = "setup", ExitSetup, nil
+	message := err.Error()
+	if program, ok := errors.AsType[*engine.ProgramError](err); ok {
+		s.result.ExitCode, message = s.explainProgram(program)
+	}
+	s.result.Error = &message
+	s.say(message)
+}
+
+func millis(duration time.Duration) float64 { return float64(duration.Microseconds()) / 1000 }
+
+// measure takes the cgroup's figures, or else the kernel's sums over the processes that were waited for.
+func (s *sandbox) measure(usage unix.Rusage) {
+	if s.policy.Result == "" {
+		return
+	}
+	cpuTime := time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	if s.limits.group.Held.CPUTime {
+		cpuTime = s.limits.group.CPUTime()
+	}
+	s.result.CPUMillis = millis(max(cpuTime, s.limits.sampledCPUTime))
+	if s.result.PeakMemoryBytes = s.limits.group.PeakMemory(); s.result.PeakMemoryBytes == 0 {
+		s.result.PeakMemoryBytes = max(usage.Maxrss<<10, s.limits.peakMemory)
+	}
+}
+
+// conclude turns an ending into the result, and says what to change if the sandbox was the likely cause.
+func (s *sandbox) conclude(ended ending) {
+	r := &s.result
+	r.Reason, r.ExitCode = "exit", ended.status.ExitStatus()
+	if ended.status.Signaled() {
+		r.Reason, r.ExitCode, r.Signal = "signal", exitSignalBase+int(ended.status.Signal()), new(int(ended.status.Signal()))
+	}
+	switch {
+	case ended.timedOut:
+		r.Reason, r.ExitCode = "timeout", ExitTimeout
+	case ended.outOfCPUTime:
+		r.Reason, r.ExitCode = "cpu-time", ExitTimeout
+	case ended.outOfMemory && r.ExitCode == exitSignalBase+int(unix.SIGKILL): // a shell passes its child's on
+		r.Reason = "oom"
+	}
+	if r.ExitCode != 0 {
+		if hint := s.hint(ended); hint != "" {
+			s.say(hint)
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package sandbox
+
+import (
+	"os"
+	"os/signal"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/stdio"
+)
+
+// catchSignals starts catching the signals to pass on, and returns a function that waits until it does.
+func catchSignals() func() <-chan os.Signal {
+	wait := inBackground(func() (chan os.Signal, error) {
+		caught := make(chan os.Signal, 16)
+		for _, number := range []unix.Signal{
+			unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH,
+		} {
+			if !signal.Ignored(number) { // as under nohup; the command inherits that
+				signal.Notify(caught, number)
+			}
+		}
+		return caught, nil
+	})
+	return func() <-chan os.Signal {
+		caught, _ := wait()
+		return caught
+	}
+}
+
+// forward sends the terminal's signals to the command's process group, and others to the command alone.
+func forward(init *engine.Init, terminal *stdio.Terminal, number unix.Signal) {
+	switch {
+	case number == unix.SIGTSTP:
+		suspend(init, terminal, false)
+	case number == unix.SIGWINCH && terminal != nil:
+		terminal.Resize()
+	case number == unix.SIGCONT:
+		if terminal != nil {
+			terminal.Resume()
+		}
+	case number == unix.SIGINT, number == unix.SIGQUIT, number == unix.SIGHUP, number == unix.SIGWINCH:
+		init.SignalGroup(number)
+	default:
+		init.Signal(number)
+	}
+}
+
+// commandStopped stops lockrun too, but only at the user's Ctrl-Z: a command that could stop its
+// supervisor at will would escape the limits that lockrun watches.
+func commandStopped(init *engine.Init, terminal *stdio.Terminal, by unix.Signal) {
+	switch {
+	case terminal == nil:
+	case terminal.JustTyped(unix.SIGTSTP):
+		suspend(init, terminal, true)
+	case by == unix.SIGTSTP:
+		init.SignalGroup(unix.SIGCONT) // nobody else could continue it
+	}
+}
+
+// suspend stops the whole sandbox and lockrun, and returns when the shell continues the job.
+func suspend(init *engine.Init, terminal *stdio.Terminal, withGroup bool) {
+	init.SignalAll(unix.SIGSTOP)
+	if terminal == nil {
+		stopSelf(withGroup)
+	} else {
+		terminal.WhileRestored(func() { stopSelf(withGroup) })
+	}
+	init.SignalAll(unix.SIGCONT)
+}
+
+// stopSelf takes SIGTSTP's default action, which os/signal cannot put back. Unlike SIGSTOP, it does
+// nothing where no shell is there to continue the job.
+func stopSelf(withGroup bool) {
+	type sigaction struct{ handler, flags, restorer, mask uint64 }
+	const byDefault, ignore = 0, 1
+	swap := func(action sigaction) (old sigaction) {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTSTP), uintptr(unsafe.Pointer(&action)), uintptr(unsafe.Pointer(&old)), 8, 0, 0)
+		return old
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer swap(swap(sigaction{handler: ignore}))
+	if withGroup {
+		_ = unix.Kill(0, unix.SIGTSTP)
+	}
+	swap(sigaction{handler: byDefault})
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGTSTP)
+}
+
+// passOnInterrupt lets a script or make around lockrun see the Ctrl-C that the raw terminal kept from it.
+func passOnInterrupt(ended ending, terminal *stdio.Terminal) {
+	if terminal != nil && ended.status.Signal() == unix.SIGINT && terminal.JustTyped(unix.SIGINT) {
+		_ = unix.Kill(0, unix.SIGINT)
+	}
+}

@@ -1,0 +1,114 @@
+package sandbox
+
+import (
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/stdio"
+)
+
+// killed is the status of a command that lockrun, or the kernel, had to end.
+const killed = unix.WaitStatus(unix.SIGKILL)
+
+// ending is how the command ended, and which limits it met on the way.
+type ending struct {
+	status                                         unix.WaitStatus
+	timedOut, outOfCPUTime, outOfMemory, outOfPids bool
+}
+
+// supervise passes signals on and watches the limits until the command ends or must be ended.
+func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals <-chan os.Signal) ending {
+	events := watchEvents(init)
+	var deadline, nextCheck <-chan time.Time
+	if s.policy.Timeout > 0 {
+		// The init keeps the deadline too, but it competes with the command for the processor.
+		deadline = time.After(s.policy.Timeout)
+	}
+	if s.limits.samples() || s.policy.CPUTime > 0 {
+		nextCheck = time.After(sampleInterval / 2)
+	}
+	for {
+		select {
+		case event := <-events:
+			if !event.Status.Stopped() {
+				return ending{status: event.Status, timedOut: event.Deadline}
+			}
+			commandStopped(init, terminal, event.Status.StopSignal())
+		case signal := <-signals:
+			forward(init, terminal, signal.(unix.Signal))
+		case <-deadline:
+			return ending{status: killed, timedOut: true}
+		case <-nextCheck:
+			passed, wait := s.limits.check(init.Pid(), func() int64 { return s.scratchUsage().used })
+			if passed != (ending{}) {
+				passed.status = killed
+				return passed
+			}
+			nextCheck = time.After(wait)
+		}
+	}
+}
+
+// watchEvents reports each stop of the command, then its end.
+func watchEvents(init *engine.Init) <-chan nsexec.Event {
+	events := make(chan nsexec.Event, 1)
+	go func() {
+		for {
+			event, err := init.NextEvent()
+			if err != nil || event.Deadline {
+				event.Status = killed
+			}
+			events <- event
+			if !event.Status.Stopped() {
+				return
+			}
+		}
+	}()
+	return events
+}
+
+type scratchUsage struct {
+	used int64
+	full bool
+}
+
+func (s *sandbox) scratchUsage() scratchUsage {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(s.scratch, &stat) != nil {
+		return scratchUsage{}
+	}
+	return scratchUsage{used: int64(stat.Blocks-stat.Bfree) * stat.Bsize, full: stat.Bfree == 0 || stat.Ffree == 0}
+}
+
+// drain waits for the last output to be taken. A reader that never takes it must not make lockrun
+// deaf, so a signal ends the wait.
+func drain(streams *stdio.Streams, signals <-chan os.Signal) (done bool) {
+	if !streams.Relays() {
+		streams.Close()
+		return true
+	}
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		streams.Close()
+	}()
+	for {
+		select {
+		case <-closed:
+			return true
+		case signal := <-signals:
+			if signal == unix.SIGINT || signal == unix.SIGTERM || signal == unix.SIGHUP || signal == unix.SIGQUIT {
+				select {
+				case <-closed:
+					return true
+				case <-time.After(time.Second):
+					return false
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,54 @@
+package stdio
+
+import (
+	"errors"
+	"io"
+
+	"golang.org/x/sys/unix"
+)
+
+// File is a descriptor that blocks whatever its flags, which it shares with other processes and so
+// leaves alone. Unlike os.Stdout, it reports a broken pipe instead of ending the program.
+type File int
+
+func (f File) Read(buffer []byte) (int, error) {
+	for {
+		count, err := unix.Read(int(f), buffer)
+		switch {
+		case f.retry(err, unix.POLLIN):
+		case err != nil:
+			return 0, err
+		case count == 0:
+			return 0, io.EOF
+		default:
+			return count, nil
+		}
+	}
+}
+
+func (f File) Write(data []byte) (written int, err error) {
+	for written < len(data) {
+		count, err := unix.Write(int(f), data[written:])
+		if err == nil {
+			written += count
+		} else if !f.retry(err, unix.POLLOUT) {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (f File) retry(err error, event int16) bool {
+	if errors.Is(err, unix.EAGAIN) {
+		f.poll(event, -1)
+		return true
+	}
+	return errors.Is(err, unix.EINTR)
+}
+
+// poll returns the events that came within the time, in milliseconds; -1 waits for ever.
+func (f File) poll(event int16, milliseconds int) int16 {
+	fds := []unix.PollFd{{Fd: int32(f), Events: event}}
+	_, _ = unix.Poll(fds, milliseconds)
+	return fds[0].Revents
+}

@@ -1,0 +1,218 @@
+package stdio
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// IsTerminal reports whether a descriptor is a terminal.
+func IsTerminal(fd int) bool {
+	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	return err == nil
+}
+
+// Terminal relays between the caller's terminal and a pty. The command never holds the caller's, so
+// it cannot push input into it, change its modes, or read it from the background.
+//
+// Interactively the caller's terminal goes raw and the pty does the line editing. In a pipeline it
+// stays as it is, since another program may be using it, and whole lines are passed on.
+type Terminal struct {
+	// Replaces lists which of descriptors 0, 1 and 2 are the terminal.
+	Replaces []int
+
+	fd, out      int
+	raw          bool
+	master, peer int
+	drained      chan struct{}
+
+	mutex sync.Mutex
+	// saved is the modes to restore, while the terminal is raw by our doing.
+	saved  *unix.Termios
+	closed bool
+	// typed is when each signal key was last passed on.
+	typed map[unix.Signal]time.Time
+}
+
+// NewTerminal returns a relay for these descriptors, which are all one terminal.
+func NewTerminal(fds []int, canGoRaw bool) *Terminal {
+	return &Terminal{
+		Replaces: fds, fd: fds[0], out: fds[len(fds)-1], raw: canGoRaw && slices.Contains(fds, 0),
+		master: -1, typed: map[unix.Signal]time.Time{},
+	}
+}
+
+// Open takes a pty's master and starts relaying its output.
+func (t *Terminal) Open(master int) error {
+	// Holding the peer keeps the master readable while the command has closed its own.
+	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
+	if errno != 0 {
+		unix.Close(master)
+		return fmt.Errorf("open the pty: %w", errno)
+	}
+	t.master, t.peer, t.drained = master, int(peer), make(chan struct{})
+	t.copyModes()
+	t.Resize()
+	go func() {
+		defer close(t.drained)
+		if _, err := io.Copy(File(t.out), File(master)); err != nil {
+			_, _ = io.Copy(io.Discard, File(master)) // a command must not block on a terminal that is gone
+		}
+	}()
+	return nil
+}
+
+// Start starts relaying input.
+func (t *Terminal) Start() {
+	t.Resume()
+	if t.fd == 0 {
+		go t.relayInput()
+	}
+}
+
+// copyModes gives the pty the caller's modes, unless another program has made those raw.
+func (t *Terminal) copyModes() {
+	modes, err := unix.IoctlGetTermios(t.fd, unix.TCGETS)
+	if err != nil || modes.Lflag&unix.ICANON == 0 {
+		if modes, err = unix.IoctlGetTermios(t.master, unix.TCGETS); err != nil {
+			return
+		}
+	}
+	if !t.raw { // the caller's terminal goes on doing these
+		modes.Lflag &^= unix.ECHO
+		modes.Oflag &^= unix.OPOST
+	}
+	_ = unix.IoctlSetTermios(t.master, unix.TCSETS, modes)
+}
+
+// Resize gives the pty the caller's window size; the kernel tells the command.
+func (t *Terminal) Resize() {
+	if size, err := unix.IoctlGetWinsize(t.fd, unix.TIOCGWINSZ); err == nil {
+		_ = unix.IoctlSetWinsize(t.master, unix.TIOCSWINSZ, size)
+	}
+}
+
+// foreground reports whether lockrun may read the terminal, and whether it is its controlling one.
+func (t *Terminal) foreground() (may, controlling bool) {
+	group, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
+	return err != nil || group == unix.Getpgrp(), err == nil
+}
+
+// Resume makes the terminal raw, if it is to be and lockrun is in the foreground.
+func (t *Terminal) Resume() {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if may, _ := t.foreground(); !may || !t.raw || t.closed || t.saved != nil {
+		return
+	}
+	modes, err := unix.IoctlGetTermios(t.fd, unix.TCGETS)
+	if err != nil || modes.Oflag&unix.OPOST == 0 && modes.Lflag&unix.ICANON == 0 {
+		return // whoever made it raw will restore it
+	}
+	// A Ctrl-D that was typed ahead would turn into a null byte.
+	for modes.Lflag&unix.ICANON != 0 && File(t.fd).poll(unix.POLLIN, 0) == unix.POLLIN {
+		t.passInput(modes)
+	}
+	raw := *modes
+	raw.Iflag &^= unix.IGNBRK | unix.BRKINT | unix.PARMRK | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
+	raw.Oflag &^= unix.OPOST
+	raw.Lflag &^= unix.ECHO | unix.ECHONL | unix.ICANON | unix.ISIG | unix.IEXTEN
+	raw.Cc[unix.VMIN], raw.Cc[unix.VTIME] = 1, 0
+	if unix.IoctlSetTermios(t.fd, unix.TCSETS, &raw) == nil {
+		t.saved = modes
+	}
+}
+
+func (t *Terminal) restore() {
+	if t.saved != nil {
+		_ = unix.IoctlSetTermios(t.fd, unix.TCSETS, t.saved)
+		t.saved = nil
+	}
+}
+
+// WhileRestored runs pause with the terminal as the caller had it.
+func (t *Terminal) WhileRestored(pause func()) {
+	t.mutex.Lock()
+	t.restore()
+	pause()
+	t.mutex.Unlock()
+	t.Resume()
+	t.Resize()
+}
+
+func (t *Terminal) relayInput() {
+	const recheck = 50 * time.Millisecond
+	for {
+		if File(t.fd).poll(unix.POLLIN, -1)&(unix.POLLHUP|unix.POLLERR|unix.POLLNVAL) != 0 {
+			return
+		}
+		t.Resume()
+		t.mutex.Lock()
+		modes, err := unix.IoctlGetTermios(t.fd, unix.TCGETS)
+		may, _ := t.foreground()
+		// In a pipeline, a terminal that is not in line mode belongs to a pager.
+		ours := err == nil && may && !t.closed && (t.raw || modes.Lflag&unix.ICANON != 0)
+		var keys []byte
+		if ours && File(t.fd).poll(unix.POLLIN, 0) == unix.POLLIN {
+			keys = t.readKeys(modes)
+		}
+		closed := t.closed
+		t.mutex.Unlock()
+		if closed || err != nil {
+			return
+		}
+		_, _ = File(t.master).Write(keys)
+		if !ours {
+			time.Sleep(recheck)
+		}
+	}
+}
+
+func (t *Terminal) passInput(modes *unix.Termios) { _, _ = File(t.master).Write(t.readKeys(modes)) }
+
+func (t *Terminal) readKeys(modes *unix.Termios) []byte {
+	buffer := make([]byte, 4096)
+	count, err := File(t.fd).Read(buffer)
+	keys := buffer[:count]
+	if modes.Lflag&unix.ICANON != 0 && (errors.Is(err, io.EOF) || err == nil && keys[count-1] != '\n') {
+		keys = append(keys, modes.Cc[unix.VEOF])
+	}
+	for signal, key := range map[unix.Signal]int{unix.SIGINT: unix.VINTR, unix.SIGTSTP: unix.VSUSP} {
+		if modes.Cc[key] != 0 && bytes.IndexByte(keys, modes.Cc[key]) >= 0 {
+			t.typed[signal] = time.Now()
+		}
+	}
+	return keys
+}
+
+// JustTyped reports whether the user has just pressed the key for SIGINT or SIGTSTP, on lockrun's
+// controlling terminal. Had that not been raw, lockrun's whole process group would have got the signal.
+func (t *Terminal) JustTyped(signal unix.Signal) bool {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	when := t.typed[signal]
+	delete(t.typed, signal)
+	may, controlling := t.foreground()
+	return may && controlling && time.Since(when) < 2*time.Second
+}
+
+// Close waits for the pty's last output and restores the terminal.
+func (t *Terminal) Close() {
+	if t.master < 0 {
+		return
+	}
+	t.mutex.Lock()
+	t.closed = true
+	t.mutex.Unlock()
+	unix.Close(t.peer)
+	<-t.drained
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.restore()
+}

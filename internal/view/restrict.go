@@ -1,0 +1,122 @@
+package view
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// restrict narrows the mounts: --read inside --write, --hide, and what lockrun keeps for itself.
+// Each holds wherever the path shows, which may be several places.
+func (b *builder) restrict() error {
+	for _, m := range slices.Clone(b.Mounts) {
+		if m.Kind == Read {
+			b.overlay(Read, m.Source, func(outer Mount) bool { return outer.Kind == Write && m.Dest == m.Source })
+			b.pin(m.Dest)
+		}
+	}
+	for _, dir := range b.caller.Protect {
+		if err := b.protect(dir); err != nil {
+			return fmt.Errorf("protect %s from the sandbox: %w", dir, err)
+		}
+	}
+	for _, path := range b.policy.Hide {
+		if err := b.hide(path); err != nil {
+			return fmt.Errorf("--hide %s: %w", path, err)
+		}
+	}
+	if b.caller.HideSockets {
+		b.hideSocketsInCwd()
+	}
+	b.settle()
+	return nil
+}
+
+// overlay adds a mount of a kind at each place where a chosen mount shows the host path real.
+func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) (places int) {
+	for _, outer := range slices.Clone(b.Mounts) {
+		if !outer.showsHost() || !chosen(outer) || !Within(real, outer.Source) {
+			continue
+		}
+		m := Mount{Kind: kind, Source: real, Dest: rebase(real, outer.Source, outer.Dest)}
+		if cover := b.Covering(m.Dest); cover.showsHost() && rebase(m.Dest, cover.Dest, cover.Source) == real && m.stat() == nil {
+			b.Mounts = append(b.Mounts, m)
+			b.pin(m.Dest)
+			places++
+		}
+	}
+	return places
+}
+
+// pin makes a mount of each directory between a writable mount and dest. A mount cannot be renamed,
+// so the command cannot move dest aside and put its own in that place.
+func (b *builder) pin(dest string) {
+	for dir := filepath.Dir(dest); dir != "/"; dir = filepath.Dir(dir) {
+		if outer := b.Covering(dir); outer != nil && outer.Kind == Write && outer.Dest != dir {
+			pinned := *outer
+			pinned.Source, pinned.Dest = rebase(dir, outer.Dest, outer.Source), dir
+			if b.exists(pinned.Source) {
+				b.Mounts = append(b.Mounts, pinned)
+			}
+		}
+	}
+}
+
+func (b *builder) protect(dir string) error {
+	writable := func(m Mount) bool { return m.Kind == Write }
+	if !slices.ContainsFunc(b.Mounts, writable) {
+		return nil
+	}
+	// It must exist to be mounted, or the command could make it. If lockrun cannot, neither can the command.
+	if os.MkdirAll(dir, 0o700) != nil {
+		return nil //nolint:nilerr // see above
+	}
+	real, _, err := b.resolve(dir)
+	if err == nil {
+		b.overlay(Read, real, writable)
+	}
+	return err
+}
+
+// hide takes a path as the host names it, or as the sandbox does.
+func (b *builder) hide(path string) error {
+	hostPaths := []string{path}
+	if cover := b.Covering(path); cover != nil && cover.showsHost() && cover.Source != cover.Dest {
+		hostPaths = append(hostPaths, rebase(path, cover.Dest, cover.Source))
+	}
+	var missing error
+	found := false
+	for _, hostPath := range hostPaths {
+		real, _, err := b.resolve(hostPath)
+		if err != nil {
+			missing = err
+			continue
+		}
+		found = true
+		b.overlay(Hidden, real, func(Mount) bool { return true })
+		b.Mounts = slices.DeleteFunc(b.Mounts, func(m Mount) bool {
+			return m.Kind <= Cwd && m.showsHost() && Within(m.Source, real)
+		})
+	}
+	if found {
+		return nil
+	}
+	return missing
+}
+
+// hideSocketsInCwd looks at the top of the directory only: a walk would cost time in proportion to the tree.
+func (b *builder) hideSocketsInCwd() {
+	isCwd := func(m Mount) bool { return m.Kind == Cwd }
+	if !slices.ContainsFunc(b.Mounts, isCwd) {
+		return
+	}
+	for _, entry := range list(b.caller.Cwd) {
+		path := filepath.Join(b.caller.Cwd, entry.name)
+		if entry.kind == unix.DT_SOCK && isCwd(*b.Covering(path)) {
+			b.overlay(Hidden, path, isCwd)
+		}
+	}
+}

@@ -1,0 +1,165 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/policy"
+)
+
+const (
+	maxShares = 4096
+	// fallbackHome is for a caller whose HOME cannot be used inside.
+	fallbackHome = "/home/sandbox"
+)
+
+func (b *builder) addShares() error {
+	if count := len(b.policy.Read) + len(b.policy.Write) + len(b.policy.Hide); count > maxShares {
+		return fmt.Errorf("the policy names %d paths; the limit is %d", count, maxShares)
+	}
+	for _, share := range b.policy.Write {
+		if err := b.addShare(Write, share); err != nil {
+			return fmt.Errorf("--write %s: %w", share, err)
+		}
+	}
+	for _, share := range b.policy.Read {
+		if err := b.addShare(Read, share); err != nil {
+			return fmt.Errorf("--read %s: %w", share, err)
+		}
+	}
+	return nil
+}
+
+func (b *builder) addShare(kind Kind, share policy.Share) error {
+	m, err := b.add(kind, share.Source, share.Dest)
+	switch {
+	case err != nil:
+		return err
+	case m.Source == "/":
+		return errors.New("all of / cannot be shared, since a read-only mount leaves its sockets open; name the directories")
+	case m.Dest == "/":
+		return errors.New("nothing can be shared at /; use --rootfs")
+	case Within(m.Source, "/proc") || Within(m.Dest, "/proc"):
+		return errors.New("the sandbox has a /proc of its own")
+	}
+	for _, other := range b.Mounts {
+		if other.Dest == m.Dest && other.Source != m.Source {
+			return fmt.Errorf("%s is shared at %s already", other.Source, m.Dest)
+		}
+	}
+	return nil
+}
+
+func (b *builder) addPrivate(home string) {
+	callers := filepath.Clean(b.caller.Getenv("HOME"))
+	if filepath.IsAbs(callers) {
+		b.hostHome = callers
+		if real, links, err := b.resolve(callers); err == nil {
+			b.hostHome = real
+			if home == "" {
+				b.addLinks(links)
+			}
+		}
+	}
+	b.Home = home
+	if home == "" {
+		b.Home = b.hostHome
+	}
+	if b.Home == "" || b.Home == "/" || withinAny(b.Home, "/usr", "/bin", "/sbin", "/lib", "/etc", "/proc", "/sys") ||
+		Within(b.Home, "/dev") && !Within(b.Home, "/dev/shm") {
+		b.Home = fallbackHome
+	}
+	for _, dest := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
+		b.Mounts = append(b.Mounts, Mount{Kind: Private, Dest: dest, Mode: unix.S_IFDIR | 0o1777})
+	}
+	b.Mounts = append(b.Mounts, Mount{Kind: Private, Dest: b.Home, Mode: unix.S_IFDIR | 0o700})
+}
+
+// tooBroad reports whether a directory holds too much to be shared without being asked for.
+func (b *builder) tooBroad(dir string) bool {
+	switch {
+	case dir == "/" || b.hostHome != "" && Within(b.hostHome, dir):
+		return true
+	case Within(dir, "/dev/shm") || Within(dir, "/run/media"):
+		return dir == "/dev/shm" || dir == "/run/media"
+	case withinAny(dir, "/var", "/home"):
+		return strings.Count(dir, "/") <= 2
+	}
+	return dir == "/tmp" || dir == "/root" || withinAny(dir, "/etc", "/boot", "/dev", "/proc", "/run", "/sys")
+}
+
+func (b *builder) addCwd() {
+	cwd := b.caller.Cwd
+	b.Workdir = cwd
+	asked := false
+	for _, m := range b.Mounts {
+		if m.Kind >= Write && Within(cwd, m.Source) {
+			if b.Workdir = rebase(cwd, m.Source, m.Dest); m.Dest == m.Source {
+				return
+			}
+			asked = true
+		}
+	}
+	switch {
+	case asked:
+	case cwd == "":
+		b.Workdir = b.Home
+	case withinAny(cwd, systemDirs...) && strings.Count(cwd, "/") <= 2:
+	case b.tooBroad(cwd):
+		if b.policy.Workdir == "" && b.policy.Rootfs == "" &&
+			!slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Write && Within(m.Source, cwd) }) {
+			b.UnsharedCwd, b.CwdHoldsHome = cwd, Within(b.hostHome, cwd)
+		}
+		if b.policy.Rootfs != "" {
+			b.Workdir = "/"
+		}
+	default:
+		if _, err := b.add(Cwd, cwd, ""); err != nil {
+			b.Workdir, b.UnsharedCwd = b.Home, cwd
+		}
+	}
+}
+
+// chooseWorkdir applies --workdir. Only in private space may it be a directory that does not exist yet.
+func (b *builder) chooseWorkdir() error {
+	asked := b.policy.Workdir
+	if asked == "" {
+		return nil
+	}
+	if filepath.IsAbs(asked) {
+		b.Workdir = filepath.Clean(asked)
+	} else {
+		b.Workdir = filepath.Join(b.Workdir, asked)
+	}
+	dir := b.Workdir
+	for _, link := range b.Links {
+		if Within(dir, link.Path) {
+			target := link.Target
+			if !filepath.IsAbs(target) {
+				target = filepath.Join(filepath.Dir(link.Path), target)
+			}
+			dir = rebase(dir, link.Path, target)
+		}
+	}
+	cover := b.Covering(dir)
+	switch {
+	case withinAny(dir, "/proc", "/dev") || dir == b.caller.Cwd,
+		slices.ContainsFunc(b.Mounts, func(m Mount) bool { return Within(m.Dest, dir) }):
+		return nil
+	case cover != nil && cover.showsHost():
+		if _, err := b.readLink(rebase(dir, cover.Dest, cover.Source)); err != nil {
+			return fmt.Errorf("--workdir %s: %w", asked, err)
+		}
+		return nil
+	case b.policy.Rootfs == "" && b.exists(dir):
+		return fmt.Errorf("--workdir %s is outside the shared paths; share it with -r or -w", asked)
+	case cover == nil:
+		return fmt.Errorf("--workdir %s: %w", asked, unix.ENOENT)
+	}
+	return nil
+}

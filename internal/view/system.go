@@ -1,0 +1,61 @@
+package view
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/lockrun/lockrun/internal/policy"
+)
+
+var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"}
+
+// etcEntries is the configuration that programs need and that holds no secrets, by its first
+// component under /etc. An entry with parts shares only those.
+//
+// /etc/profile is left out on purpose: Debian's resets PATH, and a login shell would lose the toolchains.
+var etcEntries = map[string][]string{
+	"alternatives": nil, "ld.so.cache": nil, "ld.so.conf": nil, "ld.so.conf.d": nil,
+	"os-release": nil, "debian_version": nil, "lsb-release": nil, "redhat-release": nil,
+	"localtime": nil, "timezone": nil, "locale.alias": nil, "terminfo": nil, "inputrc": nil,
+	"services": nil, "protocols": nil, "mime.types": nil, "fonts": nil, "groff": nil, "texmf": nil,
+	"perl": nil, "php": nil, "R": nil, "mono": nil, "dotnet": nil, "crypto-policies": nil,
+	"ssl":             {"certs", "cert.pem", "openssl.cnf"},
+	"pki":             {"ca-trust", "java", "tls/certs", "tls/cert.pem", "tls/openssl.cnf"},
+	"ca-certificates": {"extracted"},
+	"maven":           {"m2.conf", "logging"},
+}
+
+// etcPrefixes are entries whose names carry a version.
+var etcPrefixes = []string{"python", "java", "ImageMagick", "ld-musl-"}
+
+func (b *builder) addSystem() {
+	for _, dir := range systemDirs {
+		b.addIfPresent(dir)
+	}
+	for _, entry := range list("/etc") {
+		parts, listed := etcEntries[entry.name]
+		if !listed && !slices.ContainsFunc(etcPrefixes, func(prefix string) bool { return strings.HasPrefix(entry.name, prefix) }) {
+			continue
+		}
+		if parts == nil {
+			b.addIfPresent("/etc/" + entry.name)
+		}
+		for _, part := range parts {
+			b.addIfPresent("/etc/" + entry.name + "/" + part)
+		}
+	}
+	b.addIfPresent("/sys/devices/system/cpu")
+}
+
+// addNetworkFiles shares the host's name resolution. Each goes at its usual place: its link may
+// lead anywhere, and a --rootfs has its own.
+func (b *builder) addNetworkFiles() {
+	if b.policy.Net != policy.NetHost {
+		return
+	}
+	for _, path := range []string{"/etc/resolv.conf", "/etc/hosts"} {
+		_, _ = b.add(System, path, path) // a host may lack either
+	}
+}
+
+func (b *builder) addIfPresent(path string) { _, _ = b.add(System, path, "") }

@@ -1,0 +1,196 @@
+// Package view decides which files a sandbox sees: the default of docs/sandbox.md, changed by a policy.
+// It only reads the host.
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/rootfs"
+)
+
+// Kind is why a path is in the view. Of two mounts at one place, the later kind wins.
+type Kind int
+
+// The kinds of mount.
+const (
+	System    Kind = iota // the host's programs and their configuration
+	Toolchain             // found through the caller's PATH
+	Base                  // part of a --rootfs
+	Private               // scratch space
+	Cwd                   // the working directory
+	Write
+	Read
+	Hidden
+)
+
+// Mount is one path in the view.
+type Mount struct {
+	Kind Kind
+	// Source is the host's path, without links; "" for private space.
+	Source string
+	Dest   string
+	// Mode, UID and GID are the source's, except for system paths.
+	Mode, UID, GID uint32
+}
+
+// IsDir reports whether the source is a directory.
+func (m Mount) IsDir() bool { return m.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// IsDevice reports whether the source is a device node.
+func (m Mount) IsDevice() bool {
+	return m.Mode&unix.S_IFMT == unix.S_IFCHR || m.Mode&unix.S_IFMT == unix.S_IFBLK
+}
+
+func (m Mount) showsHost() bool { return m.Kind != Private && m.Kind != Hidden }
+
+// View is a sandbox's files.
+type View struct {
+	// Mounts come in an order in which they can be made.
+	Mounts  []Mount
+	Links   []rootfs.Link
+	Home    string
+	Workdir string
+	// Locators are the variables that tell toolchains where they are.
+	Locators []string
+	// UnsharedCwd is the working directory, if it is too broad to share and nothing in it was asked for.
+	UnsharedCwd string
+	// CwdHoldsHome: it is the caller's HOME, or above it.
+	CwdHoldsHome bool
+}
+
+// Caller is what the view takes from whoever runs lockrun.
+type Caller struct {
+	Cwd    string
+	Getenv func(string) string
+	// Program is the command's name, whose toolchain is looked for too.
+	Program string
+	// Protect lists lockrun's own directories, which no share makes writable.
+	Protect []string
+	// HideSockets: Landlock cannot stop connections to sockets in the working directory.
+	HideSockets bool
+}
+
+type builder struct {
+	View
+	resolver
+	policy policy.Policy
+	caller Caller
+	// hostHome is the caller's HOME without links, or "".
+	hostHome string
+}
+
+// Build works out the view. home is where the private HOME goes, or "" for the caller's own path.
+func Build(p policy.Policy, caller Caller, home string) (*View, error) {
+	b := &builder{policy: p, caller: caller, resolver: resolver{targets: make(map[string]linkTarget, 128)}}
+	if err := b.addShares(); err != nil {
+		return nil, err
+	}
+	b.addPrivate(home)
+	b.addCwd()
+	if p.Rootfs == "" {
+		b.addSystem()
+		b.addToolchains()
+	}
+	b.addNetworkFiles()
+	b.settle()
+	if p.Rootfs != "" {
+		if err := b.addRootfs(); err != nil {
+			return nil, fmt.Errorf("--rootfs %s: %w", p.Rootfs, err)
+		}
+	}
+	if err := b.restrict(); err != nil {
+		return nil, err
+	}
+	b.Links = slices.DeleteFunc(b.Links, func(link rootfs.Link) bool {
+		cover := b.Covering(link.Path)
+		return cover != nil && (cover.Kind != Private || cover.Dest == link.Path)
+	})
+	return &b.View, b.chooseWorkdir()
+}
+
+// Covering returns the mount that a path inside belongs to, or nil for the bare root.
+func (v *View) Covering(inside string) *Mount {
+	var deepest *Mount
+	for i := range v.Mounts {
+		if m := &v.Mounts[i]; Within(inside, m.Dest) && (deepest == nil || len(m.Dest) >= len(deepest.Dest)) {
+			deepest = m
+		}
+	}
+	return deepest
+}
+
+// Shows reports whether a host path without links can be seen at the same place inside.
+func (v *View) Shows(real string) bool {
+	cover := v.Covering(real)
+	return cover != nil && cover.showsHost() && cover.Source == cover.Dest
+}
+
+// Accounts reports whether the view has a say about a host path without links: it shows it, hides it
+// on request, or has its own in that place.
+func (v *View) Accounts(real string) bool {
+	return withinAny(real, "/proc", "/dev", "/etc/passwd", "/etc/group", "/etc/hosts") ||
+		slices.ContainsFunc(v.Mounts, func(m Mount) bool {
+			return Within(m.Dest, real) || m.Source != "" && (Within(real, m.Source) || Within(real, m.Dest))
+		})
+}
+
+// add puts a host path in the view at dest, or with "" at its own place, where its links lead too.
+func (b *builder) add(kind Kind, path, dest string) (Mount, error) {
+	real, links, err := b.resolve(path)
+	if err != nil {
+		return Mount{}, err
+	}
+	m := Mount{Kind: kind, Source: real, Dest: dest}
+	if kind != System {
+		if err := m.stat(); err != nil {
+			return m, err
+		}
+	}
+	if dest == "" {
+		m.Dest = real
+		b.addLinks(links)
+	}
+	b.Mounts = append(b.Mounts, m)
+	return m, nil
+}
+
+func (m *Mount) stat() error {
+	var stat unix.Stat_t
+	err := unix.Stat(m.Source, &stat)
+	m.Mode, m.UID, m.GID = stat.Mode, stat.Uid, stat.Gid
+	return err
+}
+
+func (b *builder) addLinks(links []rootfs.Link) {
+	for _, link := range links {
+		if !slices.Contains(b.Links, link) {
+			b.Links = append(b.Links, link)
+		}
+	}
+}
+
+// settle orders the mounts, outer before inner, and drops those that another replaces or already shows.
+func (b *builder) settle() {
+	slices.SortStableFunc(b.Mounts, func(x, y Mount) int {
+		return cmp.Or(cmp.Compare(len(x.Dest), len(y.Dest)), strings.Compare(x.Dest, y.Dest), cmp.Compare(y.Kind, x.Kind))
+	})
+	all := slices.CompactFunc(b.Mounts, func(x, y Mount) bool { return x.Dest == y.Dest })
+	b.Mounts = make([]Mount, 0, len(all))
+	for _, m := range all {
+		if m.Kind <= Cwd && m.Kind != Base {
+			// A default gives way to whatever is shared around it, but the caller's own directory
+			// stays the caller's inside a system one.
+			if outer := b.Covering(m.Dest); outer != nil && outer.showsHost() && outer.Kind != Base &&
+				(outer.Kind >= Cwd || m.Kind < Private) {
+				continue
+			}
+		}
+		b.Mounts = append(b.Mounts, m)
+	}
+}
