@@ -55,13 +55,7 @@ func launch(c Container, ns namespaces) (*Process, error) {
 
 func (p *Process) setUp(c Container, ns namespaces) (err error) {
 	spec, plan := c.Spec, p.plan
-	c.Rootfs.Cgroups = c.Cgroup.Dirs
-	if c.Cgroup.Attach != nil {
-		c.Rootfs.Cgroups, err = c.Cgroup.Attach(p.Pid)
-	} else {
-		err = p.joinLegacyCgroups(c.Cgroup.Dirs)
-	}
-	if err != nil {
+	if c.Rootfs.Cgroups, err = p.joinCgroups(c.Cgroup); err != nil {
 		return err
 	}
 	if ns.creates(unix.CLONE_NEWUSER) {
@@ -140,4 +134,5 @@ func (p *Process) EnterRoot() {
 	spec := p.builder.Spec
 	writeKernelSettings(p.plan, spec.Linux.Sysctl, spec.Process)
 	p.builder.Enter()
+	p.builder = nil
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// CapabilityNames lists the capabilities that lockrun knows, each at its number.
-var CapabilityNames = []string{
+// capabilityNames lists the capabilities that lockrun knows, each at its number.
+var capabilityNames = []string{
 	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID",
 	"CAP_SETUID", "CAP_SETPCAP", "CAP_LINUX_IMMUTABLE", "CAP_NET_BIND_SERVICE", "CAP_NET_BROADCAST", "CAP_NET_ADMIN",
 	"CAP_NET_RAW", "CAP_IPC_LOCK", "CAP_IPC_OWNER", "CAP_SYS_MODULE", "CAP_SYS_RAWIO", "CAP_SYS_CHROOT",
@@ -33,7 +33,7 @@ func parseCapabilities(spec *specs.LinuxCapabilities) capabilities {
 	var unknown []string
 	bits := func(names []string) (set uint64) {
 		for _, name := range names {
-			if number := slices.Index(CapabilityNames, name); number >= 0 {
+			if number := slices.Index(capabilityNames, name); number >= 0 {
 				set |= 1 << number
 			} else if !slices.Contains(unknown, name) {
 				unknown = append(unknown, name)
@@ -45,7 +45,7 @@ func parseCapabilities(spec *specs.LinuxCapabilities) capabilities {
 	if len(unknown) > 0 {
 		logrus.Warnf("ignoring unknown or unavailable capabilities: %v", unknown)
 	}
-	for number, name := range CapabilityNames {
+	for number, name := range capabilityNames {
 		if bit := uint64(1) << number; caps.ambient&bit&^(caps.permitted&caps.inheritable) != 0 {
 			logrus.Warnf("can't raise ambient capability %s: it is not both permitted and inheritable", name)
 			caps.ambient &^= bit
@@ -105,7 +105,7 @@ func (c capabilities) set(p *nsexec.Plan) {
 	p.Doing("set capabilities")
 	p.Call(unix.SYS_CAPSET, nsexec.Value(p, unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), nsexec.Value(p, data))
 	p.Call(unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL)
-	for number := range CapabilityNames {
+	for number := range capabilityNames {
 		if c.ambient>>number&1 != 0 {
 			p.Call(unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, number)
 		}

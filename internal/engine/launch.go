@@ -91,7 +91,9 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 	if err == nil && cgroupDir != "" {
 		child.plan.Close(cgroup)
 		if placed == 0 {
-			err = cgroups.WriteCgroupProc(cgroupDir, child.Pid)
+			if err = cgroups.WriteCgroupProc(cgroupDir, child.Pid); err != nil {
+				err = fmt.Errorf("error adding pid %d to cgroups: %w", child.Pid, err)
+			}
 		}
 	}
 	if err != nil {
@@ -104,22 +106,26 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 // CreatingNamespaces is what the step that forks a container's process is doing, in an [nsexec.StepError].
 const CreatingNamespaces = "create the namespaces"
 
-// joinLegacyCgroups has the process move itself: for a lone thread that skips the kernel's global lock.
-func (p *Process) joinLegacyCgroups(dirs map[string]string) error {
+// joinCgroups puts the process in those cgroups that it was not born in, and returns them all.
+// In v1 it moves itself: for a lone thread that skips the kernel's global lock.
+func (p *Process) joinCgroups(cgroup Cgroup) (map[string]string, error) {
+	if cgroup.Attach != nil {
+		return cgroup.Attach(p.Pid)
+	}
 	joined := map[string]bool{}
-	for controller, dir := range dirs {
+	for controller, dir := range cgroup.Dirs {
 		if controller == "" || joined[dir] {
 			continue
 		}
 		joined[dir] = true
 		fd, err := unix.Open(filepath.Join(dir, "tasks"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return fmt.Errorf("join the cgroup %s: %w", dir, err)
+			return nil, fmt.Errorf("join the cgroup %s: %w", dir, err)
 		}
 		p.plan.Doing("join the cgroup", dir)
 		tasks := p.plan.Give(fd)
 		p.plan.Write(tasks, "0")
 		p.plan.Close(tasks)
 	}
-	return nil
+	return cgroup.Dirs, nil
 }

@@ -27,7 +27,8 @@ type Process struct {
 	// files are Go's descriptors that the process has as 0, 1, 2 and so on; -1 where a pty took the place.
 	files []int
 	// root holds the container's root directory.
-	root    nsexec.Slot
+	root nsexec.Slot
+	// builder is set until a new container has entered its root.
 	builder *rootfs.Builder
 	// inUserNamespace: its ids are not the host's.
 	inUserNamespace bool

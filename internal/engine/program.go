@@ -35,6 +35,8 @@ func (e *ProgramError) Error() string {
 	switch {
 	case e.Found && e.Errno == unix.EISDIR:
 		return fmt.Sprintf("exec: %q: is a directory: permission denied", e.Name)
+	case e.Found && e.Errno != unix.EACCES:
+		return fmt.Sprintf("exec %s: %v", e.Name, e.Errno)
 	case e.Found:
 		return fmt.Sprintf("exec: %q: %v", e.Name, e.Errno)
 	case strings.Contains(e.Name, "/"):

@@ -14,12 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
-// Validate refuses a spec that cannot be carried out whole, or whose settings would reach the host.
-func Validate(spec *specs.Spec) error {
-	_, err := validate(spec)
-	return err
-}
-
+// validate refuses a spec that cannot be carried out whole, or whose settings would reach the host.
 func validate(spec *specs.Spec) (namespaces, error) {
 	if spec.Root == nil || spec.Linux == nil {
 		return namespaces{}, errors.New("the config needs both root and linux")
@@ -28,7 +23,7 @@ func validate(spec *specs.Spec) (namespaces, error) {
 	if err != nil {
 		return ns, err
 	}
-	for _, check := range []func(*specs.Spec, namespaces) error{validateIsolation, validateMappings, validateSysctls} {
+	for _, check := range []func(*specs.Spec, namespaces) error{validateIsolation, validateMappings, validateSysctls, validateLinuxTuning} {
 		if err := check(spec, ns); err != nil {
 			return ns, err
 		}
@@ -155,7 +150,7 @@ func ValidateProcess(process *specs.Process) error {
 		}
 	}
 	_, err := parseRlimits(process.Rlimits)
-	return err
+	return errors.Join(err, validateTuning(process))
 }
 
 func appArmorEnabled() bool { return apparmor.IsEnabled() }

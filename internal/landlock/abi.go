@@ -17,6 +17,8 @@ const (
 	WriteExisting Access = ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev
 	// Connect reaches Unix sockets that were made outside the ruleset.
 	Connect Access = ll.AccessFSResolveUnix
+	// Refer moves and links files between directories.
+	Refer Access = ll.AccessFSRefer
 	// Write is everything but making devices.
 	Write Access = Read | WriteExisting | Connect | ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSMakeDir |
 		ll.AccessFSMakeReg | ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym | ll.AccessFSRefer

@@ -1,6 +1,7 @@
 package landlock
 
 import (
+	"encoding/binary"
 	"strconv"
 	"unsafe"
 
@@ -26,6 +27,9 @@ type Ruleset struct {
 	Scopes     uint64     `json:"scopes,omitempty"`
 	Paths      []PathRule `json:"paths,omitempty"`
 	Ports      []PortRule `json:"ports,omitempty"`
+	// Pin makes Enforce note which file each path led to. Enforced again, for a later process, a rule
+	// holds only for that file: the first process may have put a link in its place since.
+	Pin bool `json:"pin,omitempty"`
 }
 
 // PathRule allows access beneath a path, as the confined process sees it.
@@ -34,7 +38,12 @@ type PathRule struct {
 	Access Access `json:"access"`
 	// Optional lets the path be missing.
 	Optional bool `json:"optional,omitempty"`
+	// File is what a pinning ruleset found at Path, or all zeros if nothing.
+	File *FileID `json:"file,omitempty"`
 }
+
+// FileID is a file's inode and device numbers.
+type FileID [4]int32
 
 // PortRule allows access to a TCP port.
 type PortRule struct {
@@ -49,20 +58,8 @@ func (r *Ruleset) Enforce(p *nsexec.Plan, root nsexec.Slot) {
 	attr := ll.RulesetAttr{HandledAccessFS: uint64(r.HandledFS), HandledAccessNet: r.HandledNet, Scoped: r.Scopes}
 	ruleset := p.Call(unix.SYS_LANDLOCK_CREATE_RULESET, nsexec.Value(p, attr), unsafe.Sizeof(attr), 0).Result()
 
-	for _, rule := range r.Paths {
-		p.Doing("add the Landlock rule for", rule.Path)
-		open := p.OpenIn(root, rule.Path, nsexec.CreateNothing, 0)
-		var missing []unix.Errno
-		if rule.Optional {
-			missing = []unix.Errno{unix.ENOENT, unix.ENOTDIR}
-		}
-		open.Branch(func() {
-			fd := open.Result()
-			p.If(p.Stat(fd).Mode, unix.S_IFMT, unix.S_IFDIR,
-				func() { r.allow(p, ruleset, fd, rule.Access) },
-				func() { r.allow(p, ruleset, fd, rule.Access&fileAccess) })
-			p.Close(fd)
-		}, nil, missing...)
+	for i := range r.Paths {
+		r.addPathRule(p, ruleset, root, &r.Paths[i])
 	}
 	r.allowReopeningStdio(p, ruleset)
 	for _, rule := range r.Ports {
@@ -73,6 +70,41 @@ func (r *Ruleset) Enforce(p *nsexec.Plan, root nsexec.Slot) {
 	p.Doing("enforce the Landlock ruleset")
 	p.Call(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0)
 	p.Close(ruleset)
+}
+
+func (r *Ruleset) addPathRule(p *nsexec.Plan, ruleset, root nsexec.Slot, rule *PathRule) {
+	p.Doing("add the Landlock rule for", rule.Path)
+	var missing []unix.Errno
+	if rule.Optional || rule.File != nil {
+		missing = []unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES}
+	}
+	var found FileID
+	identity := nsexec.Value(p, found)
+	open := p.OpenIn(root, rule.Path, nsexec.CreateNothing, 0)
+	open.Branch(func() {
+		fd := open.Result()
+		stat := p.Stat(fd)
+		add := func() {
+			p.If(stat.Mode, unix.S_IFMT, unix.S_IFDIR,
+				func() { r.allow(p, ruleset, fd, rule.Access) },
+				func() { r.allow(p, ruleset, fd, rule.Access&fileAccess) })
+		}
+		for i, cell := range stat.Identity {
+			if then := add; rule.File != nil {
+				add = func() { p.If(cell, -1, int(rule.File[i]), then, nil) }
+			} else if r.Pin {
+				p.Copy(cell, identity.At(uintptr(4*i)))
+			}
+		}
+		add()
+		p.Close(fd)
+	}, nil, missing...)
+	if r.Pin && rule.File == nil {
+		p.Fetch(identity, int(unsafe.Sizeof(found)), func(data []byte) {
+			_, _ = binary.Decode(data, binary.NativeEndian, &found) // the size is the one asked for
+			rule.File = &found
+		})
+	}
 }
 
 // allowReopeningStdio lets /dev/stdout and its kin open their files again, in the mode they have.

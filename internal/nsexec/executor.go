@@ -80,8 +80,15 @@ func Reap(pid int, usage *unix.Rusage) (status unix.WaitStatus) {
 	}
 }
 
-// Attach takes over an executor that has accepted socket's peer as its control socket.
-func Attach(socket int) *Executor { return &Executor{socket: socket, nextSlot: firstKeptSlot} }
+// Attach takes over an executor whose last plan made socket's peer its control socket.
+func Attach(socket int) (*Executor, error) {
+	executor := &Executor{socket: socket, nextSlot: firstKeptSlot, sent: []*Plan{{}}}
+	if err := executor.Wait(); err != nil {
+		executor.Close()
+		return nil, err
+	}
+	return executor, nil
+}
 
 func newPair(nextSlot Slot) (ours *Executor, theirs int, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)

@@ -9,6 +9,8 @@ import (
 // Stat is the cells of a file's status, valid until the plan is sent.
 type Stat struct {
 	Mode, UID, GID, DeviceMajor, DeviceMinor Slot
+	// Identity tells the file from every other: its inode number, in two halves, and its filesystem's device.
+	Identity [4]Slot
 }
 
 // Stat adds a step that reads the status of an open descriptor.
@@ -21,13 +23,17 @@ func (p *Plan) Stat(fd any) Stat {
 func (p *Plan) StatAt(dir any, path string, flags int) (Stat, Step) {
 	var layout unix.Statx_t
 	buffer := Value(p, layout)
-	step := p.Call(unix.SYS_STATX, dir, path, flags, unix.STATX_TYPE|unix.STATX_MODE|unix.STATX_UID|unix.STATX_GID, buffer)
+	step := p.Call(unix.SYS_STATX, dir, path, flags, unix.STATX_TYPE|unix.STATX_MODE|unix.STATX_UID|unix.STATX_GID|unix.STATX_INO, buffer)
 	return Stat{
 		Mode:        buffer.At(unsafe.Offsetof(layout.Mode)),
 		UID:         buffer.At(unsafe.Offsetof(layout.Uid)),
 		GID:         buffer.At(unsafe.Offsetof(layout.Gid)),
 		DeviceMajor: buffer.At(unsafe.Offsetof(layout.Rdev_major)),
 		DeviceMinor: buffer.At(unsafe.Offsetof(layout.Rdev_minor)),
+		Identity: [4]Slot{
+			buffer.At(unsafe.Offsetof(layout.Ino)), buffer.At(unsafe.Offsetof(layout.Ino) + 4),
+			buffer.At(unsafe.Offsetof(layout.Dev_major)), buffer.At(unsafe.Offsetof(layout.Dev_minor)),
+		},
 	}, step
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 )
 
@@ -52,6 +53,8 @@ func validateMount(m mount) error {
 		return mountError(m, "tmpcopyup is supported only for tmpfs")
 	case bind && m.Source == "" && !m.has(unix.MS_REMOUNT):
 		return mountError(m, "a bind mount needs a source")
+	case bind && len(m.data) > 0:
+		logrus.Warnf("mount %s: the options %s mean nothing for a bind mount", m.Destination, strings.Join(m.data, ","))
 	}
 	return nil
 }

@@ -1,0 +1,243 @@
+package cgroups
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/cgroups"
+	_ "github.com/opencontainers/cgroups/devices" // gives the managers their device filters
+	"github.com/opencontainers/cgroups/manager"
+	"github.com/opencontainers/runc/libcontainer/specconv"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+)
+
+// Location is where an OCI container's cgroup is, and who manages it. It is part of the stored state.
+type Location struct {
+	// Dirs are by controller; "" is the unified hierarchy.
+	Dirs     map[string]string `json:"dirs"`
+	Systemd  bool              `json:"systemd,omitempty"`
+	Rootless bool              `json:"rootless,omitempty"`
+	// The parts of a systemd unit's name.
+	Slice  string `json:"slice,omitempty"`
+	Prefix string `json:"prefix,omitempty"`
+	Name   string `json:"name,omitempty"`
+}
+
+// Container is an OCI container's cgroup.
+type Container struct {
+	Location
+	manager   cgroups.Manager
+	resources *cgroups.Resources
+}
+
+// Driver says how containers' cgroups are made.
+type Driver struct {
+	Systemd bool
+	// Rootless lets a container without limits do without a cgroup, if it cannot have one.
+	Rootless bool
+}
+
+// Locate works out a new container's cgroup, and checks that it is free. It creates nothing.
+func Locate(id string, spec *specs.Spec, driver Driver) (*Container, error) {
+	config, err := convert(id, spec, driver)
+	if err != nil {
+		return nil, err
+	}
+	m, err := manager.New(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Container{manager: m, resources: config.Resources, Location: Location{
+		Dirs: maps.Clone(m.GetPaths()), Systemd: driver.Systemd, Rootless: driver.Rootless,
+		Slice: config.Parent, Prefix: config.ScopePrefix, Name: config.Name,
+	}}
+	if m.Exists() {
+		if pids, _ := m.GetAllPids(); len(pids) > 0 {
+			return nil, fmt.Errorf("container's cgroup is not empty: %d process(es) found", len(pids))
+		}
+	}
+	if c.Frozen() {
+		return nil, errors.New("container's cgroup unexpectedly frozen")
+	}
+	return c, nil
+}
+
+func convert(id string, spec *specs.Spec, driver Driver) (*cgroups.Cgroup, error) {
+	warnOfUnheld(spec.Linux.Resources)
+	options := &specconv.CreateOpts{CgroupName: id, Spec: spec, UseSystemdCgroup: driver.Systemd, RootlessCgroups: driver.Rootless}
+	config, err := specconv.CreateCgroupConfig(options, specconv.AllowedDevices)
+	if err != nil {
+		return nil, err
+	}
+	if driver.Systemd && spec.Linux.CgroupsPath == "" {
+		config.ScopePrefix = "lockrun"
+	}
+	// With no rules asked for, the filter is worth its cost only where the container can make device nodes.
+	caps := spec.Process.Capabilities
+	config.SkipDevices = (spec.Linux.Resources == nil || len(spec.Linux.Resources.Devices) == 0) &&
+		(caps == nil || !slices.Contains(slices.Concat(caps.Bounding, caps.Permitted, caps.Inheritable), "CAP_MKNOD"))
+	if driver.Systemd {
+		config.OwnerUID = delegatee(spec)
+	}
+	return config, nil
+}
+
+// delegatee returns the host's user that should own the cgroup: the container's, if it has a cgroup
+// namespace of its own and mounts cgroups writable.
+func delegatee(spec *specs.Spec) *int {
+	if !slices.Contains(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace}) ||
+		!slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool {
+			return m.Source == "cgroup" && filepath.Clean(m.Destination) == mountPoint && !slices.Contains(m.Options, "ro")
+		}) {
+		return nil
+	}
+	uid := spec.Process.User.UID
+	for _, m := range spec.Linux.UIDMappings {
+		if uid >= m.ContainerID && uid-m.ContainerID < m.Size {
+			return new(int(m.HostID + uid - m.ContainerID))
+		}
+	}
+	if slices.ContainsFunc(spec.Linux.Namespaces, func(n specs.LinuxNamespace) bool { return n.Type == specs.UserNamespace }) {
+		return nil
+	}
+	return new(int(uid))
+}
+
+// Open returns the cgroup of a container that exists.
+func Open(location Location) (*Container, error) {
+	m, err := manager.NewWithPaths(&cgroups.Cgroup{
+		Systemd: location.Systemd, Rootless: location.Rootless, Parent: location.Slice, ScopePrefix: location.Prefix,
+		Name: location.Name, Resources: &cgroups.Resources{SkipDevices: true},
+	}, maps.Clone(location.Dirs))
+	return &Container{Location: location, manager: m}, err
+}
+
+// Create makes the cgroup and sets its limits, with a process in it unless pid is -1. systemd can
+// only make one around a process. It returns the directories that exist, which for a rootless
+// container may be none.
+func (c *Container) Create(pid int) (map[string]string, error) {
+	err := c.manager.Apply(pid)
+	if err != nil && !errors.Is(err, cgroups.ErrRootless) {
+		return nil, fmt.Errorf("unable to apply cgroup configuration: %w", err)
+	}
+	if err == nil || !cgroups.IsCgroup2UnifiedMode() {
+		if err := c.manager.Set(c.resources); err != nil {
+			return nil, fmt.Errorf("set the cgroup's limits: %w", err)
+		}
+	}
+	return c.existingDirs(), nil
+}
+
+func (c *Container) existingDirs() map[string]string {
+	dirs := maps.Clone(c.Dirs)
+	maps.DeleteFunc(dirs, func(_, dir string) bool { return !exists(dir) })
+	return dirs
+}
+
+// Subgroups returns the directories for a further process. sub names a child cgroup by controller,
+// or with "" for all. initPid is the container's first process.
+func (c *Container) Subgroups(sub map[string]string, initPid int) (map[string]string, error) {
+	dirs := c.existingDirs()
+	for controller := range sub {
+		if controller != "" && dirs[controller] == "" {
+			return nil, fmt.Errorf("unknown controller %s in --cgroup", controller)
+		}
+	}
+	for controller, base := range dirs {
+		path, named := sub[controller]
+		if !named {
+			path = sub[""]
+		}
+		dirs[controller] = filepath.Join(base, path)
+		if !strings.HasPrefix(dirs[controller]+"/", base+"/") {
+			return nil, fmt.Errorf("bad sub cgroup path: %s", path)
+		}
+	}
+	// A container that gives controllers to children of its own can have no process at the top.
+	if base := dirs[""]; len(sub) == 0 && cgroups.IsCgroup2UnifiedMode() && base != "" && read(base, "cgroup.subtree_control") != "" {
+		if paths, err := cgroups.ParseCgroupFile(fmt.Sprintf("/proc/%d/cgroup", initPid)); err == nil {
+			dirs[""] = filepath.Join(mountPoint, paths[""])
+		}
+	}
+	return dirs, nil
+}
+
+// IsCrowded reports whether a directory's process limit leaves no room for two more.
+func IsCrowded(dir string) bool {
+	limit := read(dir, "pids.max")
+	return limit != "" && limit != "max" && readNumber(dir, "pids.max", "") < readNumber(dir, "pids.current", "")+2
+}
+
+// Enter moves a process into each directory.
+func Enter(dirs map[string]string, pid int) error {
+	for _, dir := range dirs {
+		if err := cgroups.WriteCgroupProc(dir, pid); err != nil {
+			return fmt.Errorf("error adding pid %d to cgroups: %w", pid, err)
+		}
+	}
+	return nil
+}
+
+// Pids lists the processes in the cgroup and beneath it.
+func (c *Container) Pids() ([]int, error) { return c.manager.GetAllPids() }
+
+// Stats returns the cgroup's counters.
+func (c *Container) Stats() (*cgroups.Stats, error) { return c.manager.GetStats() }
+
+// OOMKills counts the processes killed for memory.
+func (c *Container) OOMKills() uint64 {
+	count, _ := c.manager.OOMKillCount()
+	return count
+}
+
+// Frozen reports whether the cgroup is paused.
+func (c *Container) Frozen() bool {
+	state, _ := c.manager.GetFreezerState()
+	return state == cgroups.Frozen
+}
+
+// Freeze pauses or resumes every process.
+func (c *Container) Freeze(frozen bool) error {
+	if frozen {
+		return c.manager.Freeze(cgroups.Frozen)
+	}
+	return c.manager.Freeze(cgroups.Thawed)
+}
+
+// SignalAll signals every process. They are frozen meanwhile, so that none forks or gives up its id.
+func (c *Container) SignalAll(signal unix.Signal) error {
+	if !c.manager.Exists() {
+		return nil
+	}
+	if signal == unix.SIGKILL && cgroups.IsCgroup2UnifiedMode() && write(c.Dirs[""], "cgroup.kill", 1) == nil {
+		return nil
+	}
+	if !c.Frozen() || signal == unix.SIGKILL { // in v1 a frozen process cannot die
+		_ = c.Freeze(true) // without a freezer, this is still the best there is
+		defer func() { _ = c.Freeze(false) }()
+	}
+	pids, err := c.Pids()
+	for _, pid := range pids {
+		if pid > 0 { // one in another pid namespace reads as 0
+			_ = unix.Kill(pid, signal)
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// Remove removes the cgroup and those beneath it.
+func (c *Container) Remove() error {
+	if err := c.manager.Destroy(); err != nil && len(c.existingDirs()) > 0 {
+		return fmt.Errorf("unable to remove container's cgroup: %w", err)
+	}
+	return nil
+}

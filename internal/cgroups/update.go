@@ -1,0 +1,86 @@
+package cgroups
+
+import (
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/runc/libcontainer/specconv"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/sirupsen/logrus"
+)
+
+// Update writes the limits that are set in change, and leaves the rest alone. Some only make sense in
+// pairs, so current gives the other halves. It returns the new current.
+func (c *Container) Update(current, change specs.LinuxResources) (specs.LinuxResources, error) {
+	change = fillPairs(current, change)
+	warnOfUnheld(&change)
+	if len(change.Devices) > 0 {
+		logrus.Warn("device rules cannot be updated, and stay as they are")
+		change.Devices = nil
+	}
+	config, err := specconv.CreateCgroupConfig(&specconv.CreateOpts{Spec: &specs.Spec{Linux: &specs.Linux{Resources: &change}}}, nil)
+	if err != nil {
+		return current, err
+	}
+	config.SkipDevices = true
+	return change, c.manager.Set(config.Resources)
+}
+
+// fillPairs takes 0 as "unset", which is how Docker sends it.
+func fillPairs(current, change specs.LinuxResources) specs.LinuxResources {
+	memory, cpu := valueOf(change.Memory), valueOf(change.CPU)
+	oldMemory, oldCPU := valueOf(current.Memory), valueOf(current.CPU)
+	if valueOf(memory.Limit) != -1 { // no limit on memory is none on swap either
+		keep(&memory.Swap, oldMemory.Swap)
+	}
+	keep(&memory.Limit, oldMemory.Limit)
+	keep(&cpu.Quota, oldCPU.Quota)
+	keep(&cpu.Period, oldCPU.Period)
+	keep(&cpu.RealtimeRuntime, oldCPU.RealtimeRuntime)
+	keep(&cpu.RealtimePeriod, oldCPU.RealtimePeriod)
+	if valueOf(memory.Kernel) == 0 && valueOf(memory.KernelTCP) == 0 { //nolint:staticcheck // engines still send it
+		memory.Kernel, memory.KernelTCP = nil, nil //nolint:staticcheck // as above
+	}
+	change.Memory, change.CPU = &memory, &cpu
+	return change
+}
+
+func keep[T comparable](field **T, old *T) {
+	var unset T
+	if valueOf(*field) == unset {
+		*field = old
+	}
+}
+
+func valueOf[T any](pointer *T) (value T) {
+	if pointer != nil {
+		return *pointer
+	}
+	return value
+}
+
+// warnOfUnheld names the settings that this host's cgroups have no place for. Engines send some of
+// them whatever the host, so refusing them would refuse every container.
+func warnOfUnheld(resources *specs.LinuxResources) {
+	if resources == nil {
+		return
+	}
+	memory, cpu, network := valueOf(resources.Memory), valueOf(resources.CPU), valueOf(resources.Network)
+	if memory.UseHierarchy != nil && !*memory.UseHierarchy {
+		logrus.Warn("memory.useHierarchy cannot be turned off, and is ignored")
+	}
+	if !cgroups.IsCgroup2UnifiedMode() {
+		return
+	}
+	for name, set := range map[string]bool{
+		"memory.swappiness":       memory.Swappiness != nil,
+		"memory.disableOOMKiller": valueOf(memory.DisableOOMKiller),
+		"cpu.realtimeRuntime":     valueOf(cpu.RealtimeRuntime) != 0,
+		"cpu.realtimePeriod":      valueOf(cpu.RealtimePeriod) != 0,
+		"blockIO.leafWeight":      valueOf(valueOf(resources.BlockIO).LeafWeight) != 0,
+		"network.classID":         valueOf(network.ClassID) != 0,
+		"network.priorities":      len(network.Priorities) > 0,
+	} {
+		if set {
+			logrus.Warnf("%s does not exist in cgroup v2, and is ignored", name)
+		}
+	}
+}

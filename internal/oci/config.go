@@ -1,0 +1,136 @@
+package oci
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/sirupsen/logrus"
+
+	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+const (
+	// ConfigName is the file in a bundle that describes its container.
+	ConfigName = "config.json"
+
+	maxConfigSize = 16 << 20
+	maxMounts     = 16384
+)
+
+// Process is the specification's process, with the landlock field that it may gain.
+type Process struct {
+	specs.Process
+	Landlock *landlockField `json:"landlock,omitempty"`
+}
+
+// config is a bundle's config.json. Its Spec's Process is the one in Process.
+type config struct {
+	specs.Spec
+	Process *Process `json:"process,omitempty"`
+}
+
+// decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
+func decode(text []byte, into any) error {
+	strict := json.NewDecoder(bytes.NewReader(text))
+	strict.DisallowUnknownFields()
+	strictErr := strict.Decode(into)
+	if strictErr == nil && len(bytes.TrimSpace(text[strict.InputOffset():])) == 0 {
+		return nil
+	}
+	if err := textfile.DecodeJSON(text, into); err != nil {
+		return err
+	}
+	logrus.Warnf("ignoring the %s", strings.TrimPrefix(strictErr.Error(), "json: "))
+	return nil
+}
+
+// ReadProcess reads exec's --process file.
+func ReadProcess(path string) (*Process, error) {
+	var process Process
+	return &process, readJSON(path, &process)
+}
+
+// ReadResources reads update's --resources file, or with "-" stdin.
+func ReadResources(path string) (resources specs.LinuxResources, err error) {
+	err = readJSON(path, &resources)
+	// Docker sends 0 for each limit that it leaves alone.
+	if pids := resources.Pids; pids != nil && pids.Limit != nil && *pids.Limit == 0 {
+		resources.Pids = nil
+	}
+	return resources, err
+}
+
+func readJSON(path string, into any) (err error) {
+	var text []byte
+	if path == "-" {
+		text, err = io.ReadAll(io.LimitReader(os.Stdin, maxConfigSize))
+	} else {
+		text, err = textfile.Read(path, maxConfigSize)
+	}
+	if err != nil {
+		return err
+	}
+	if err := decode(text, into); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// parseConfig reads a config and makes its paths absolute.
+func parseConfig(text []byte, bundle string) (*config, error) {
+	var c config
+	if err := decode(text, &c); err != nil {
+		return nil, err
+	}
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	c.Spec.Process = &c.Process.Process
+	if c.Hooks == nil {
+		c.Hooks = &specs.Hooks{}
+	}
+	absolute := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		return filepath.Join(bundle, path)
+	}
+	c.Root.Path = filepath.Clean(absolute(c.Root.Path))
+	for i, mount := range c.Mounts {
+		if rootfs.IsBind(mount) && mount.Source != "" {
+			c.Mounts[i].Source = absolute(mount.Source)
+		}
+	}
+	return &c, nil
+}
+
+func (c *config) check() error {
+	switch {
+	case c.Version != "" && !strings.HasPrefix(c.Version, "1."):
+		return fmt.Errorf("ociVersion %q is not supported; lockrun implements %s", c.Version, specs.Version)
+	case c.Process == nil:
+		return errors.New("process property must not be empty")
+	case c.Root == nil || c.Root.Path == "":
+		return errors.New("root.path must be specified")
+	case c.Windows != nil || c.Solaris != nil || c.VM != nil || c.ZOS != nil || c.FreeBSD != nil:
+		return errors.New("the windows, solaris, vm, zos and freebsd sections are not supported")
+	case c.Linux == nil:
+		return errors.New("the linux section must be specified")
+	case c.Linux.IntelRdt != nil:
+		return errors.New("linux.intelRdt: Intel RDT is not supported")
+	case len(c.Mounts) > maxMounts:
+		return fmt.Errorf("there are %d mounts; the limit is %d", len(c.Mounts), maxMounts)
+	}
+	if c.Process.User.Username != "" || c.Process.CommandLine != "" {
+		logrus.Warn("process.user.username and process.commandLine are for Windows, and are ignored")
+	}
+	return checkHooks(c.Hooks)
+}

@@ -1,0 +1,196 @@
+// Package oci is lockrun as an OCI runtime: containers' lifecycle and stored state, on top of the engine.
+package oci
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/cgroups"
+)
+
+// statePaused is runc's addition to the specification's states.
+const statePaused specs.ContainerState = "paused"
+
+// Runtime is the settings that every command shares.
+type Runtime struct {
+	// Root is the directory of containers' state.
+	Root string
+	// RootIsDefault: nobody named it, so it is no mistake if it is missing.
+	RootIsDefault bool
+	Driver        cgroups.Driver
+	// Profile names a Landlock profile for every container that is created.
+	Profile string
+}
+
+// record is what is known of a container before anything is made for it.
+type record struct {
+	Version     int               `json:"version"`
+	OCIVersion  string            `json:"ociVersion"`
+	ID          string            `json:"id"`
+	Bundle      string            `json:"bundle"`
+	Rootfs      string            `json:"rootfs"`
+	Created     time.Time         `json:"created"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Cgroup      cgroups.Location  `json:"cgroup"`
+	// SharesPids: the death of its first process does not end the others.
+	SharesPids   bool         `json:"sharesPids,omitempty"`
+	NoNewKeyring bool         `json:"noNewKeyring,omitempty"`
+	Poststop     []specs.Hook `json:"poststop,omitempty"`
+	// HostMount, for a container without a mount namespace, is the id of the mount that its root covers.
+	HostMount uint64 `json:"hostMount,omitempty"`
+}
+
+// Container is a container that exists.
+type Container struct {
+	dir     *stateDir
+	record  record
+	process processID
+	cgroup  *cgroups.Container
+}
+
+// Load finds a container.
+func (r Runtime) Load(id string) (*Container, error) {
+	dir, err := openStateDir(r.Root, id)
+	if err != nil {
+		return nil, err
+	}
+	c := &Container{dir: dir}
+	if err := c.load(id); err != nil {
+		unix.Close(dir.fd)
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Container) load(id string) error {
+	found, err := c.dir.load(recordFile, &c.record)
+	switch {
+	case err != nil:
+		return err
+	case !found:
+		return fmt.Errorf("%w: %s", ErrNotExist, id)
+	case c.record.Version != stateVersion:
+		return fmt.Errorf("%s has state of version %d; this lockrun reads version %d", c.dir.path, c.record.Version, stateVersion)
+	}
+	if _, err := c.dir.load(processFile, &c.process); err != nil {
+		return err
+	}
+	c.cgroup, err = cgroups.Open(c.record.Cgroup)
+	return err
+}
+
+// change locks the container and reads its state again. The caller must unlock it.
+func (c *Container) change() error {
+	if err := c.dir.lock(); err != nil {
+		return err
+	}
+	err := c.load(c.record.ID)
+	if err != nil {
+		c.dir.unlock()
+	}
+	return err
+}
+
+// config returns the config that the container was created with.
+func (c *Container) config() (*config, error) {
+	text, err := c.dir.read(configFile)
+	if err != nil {
+		return nil, err
+	}
+	// Its warnings were given at create.
+	defer logrus.SetLevel(logrus.GetLevel())
+	logrus.SetLevel(logrus.ErrorLevel)
+	return parseConfig(text, c.record.Bundle)
+}
+
+// status is worked out from the kernel and from which files exist, so it is right after any crash.
+func (c *Container) status() specs.ContainerState {
+	pidfd, err := c.process.open()
+	if err != nil {
+		if c.process.Pid == 0 && c.dir.busy() {
+			return specs.StateCreating
+		}
+		return specs.StateStopped
+	}
+	unix.Close(pidfd)
+	switch {
+	case c.cgroup.Frozen():
+		return statePaused
+	case c.dir.has(createdFile):
+		return specs.StateCreated
+	case c.dir.has(startedFile):
+		return specs.StateRunning
+	}
+	return specs.StateCreating
+}
+
+func (c *Container) ociState(status specs.ContainerState, pid int) specs.State {
+	return specs.State{Version: specs.Version, ID: c.record.ID, Status: status, Pid: pid, Bundle: c.record.Bundle, Annotations: c.record.Annotations}
+}
+
+// State is a container as `state` and `list` print it, in runc's shape.
+type State struct {
+	Version     string               `json:"ociVersion"`
+	ID          string               `json:"id"`
+	Pid         int                  `json:"pid"`
+	Status      specs.ContainerState `json:"status"`
+	Bundle      string               `json:"bundle"`
+	Rootfs      string               `json:"rootfs"`
+	Created     time.Time            `json:"created"`
+	Annotations map[string]string    `json:"annotations,omitempty"`
+	Owner       string               `json:"owner"`
+}
+
+// State returns the container's state.
+func (c *Container) State() State {
+	r := c.record
+	state := State{Version: r.OCIVersion, ID: r.ID, Status: c.status(), Bundle: r.Bundle, Rootfs: r.Rootfs, Created: r.Created, Annotations: r.Annotations}
+	if state.Status != specs.StateStopped {
+		state.Pid = c.process.Pid
+	}
+	return state
+}
+
+// List returns every container's state, by id.
+func (r Runtime) List() ([]State, error) {
+	entries, err := os.ReadDir(r.Root)
+	if err != nil {
+		return nil, err
+	}
+	var states []State
+	for _, entry := range entries {
+		if !entry.IsDir() {
+			continue
+		}
+		c, err := r.Load(entry.Name())
+		if err != nil {
+			if !errors.Is(err, ErrNotExist) {
+				logrus.Warn(err)
+			}
+			continue
+		}
+		state := c.State()
+		state.Owner = c.owner()
+		unix.Close(c.dir.fd)
+		states = append(states, state)
+	}
+	return states, nil
+}
+
+func (c *Container) owner() string {
+	var stat unix.Stat_t
+	_ = unix.Fstat(c.dir.fd, &stat)
+	uid := strconv.Itoa(int(stat.Uid))
+	if owner, err := user.LookupId(uid); err == nil {
+		return owner.Username
+	}
+	return "#" + uid
+}

@@ -1,0 +1,233 @@
+package oci
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/background"
+	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/datadir"
+	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/seccomp"
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+// CreateOptions are the flags of `create` and `run`.
+type CreateOptions struct {
+	ID, Bundle            string
+	NoPivot, NoNewKeyring bool
+	Attachment
+}
+
+// creation is a container on its way to being created.
+type creation struct {
+	*Container
+	options  CreateOptions
+	config   *config
+	rulesets []*landlock.Ruleset
+	filter   func() (*seccomp.Filter, error)
+	attached *attached
+
+	first   *engine.Process
+	program engine.Program
+}
+
+// Create sets a container up and leaves its process waiting for [Container.Start].
+func (r Runtime) Create(options CreateOptions) error {
+	options.Detach = true
+	c, err := r.create(options)
+	if err != nil {
+		return err
+	}
+	if err := c.park(); err != nil {
+		return c.abandon(err)
+	}
+	return nil
+}
+
+// create returns with the container's process confined, and its directory locked.
+func (r Runtime) create(options CreateOptions) (*creation, error) {
+	c := &creation{options: options}
+	text, err := c.readBundle(r)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := claim(r.Root, options.ID)
+	if err != nil {
+		return nil, err
+	}
+	c.Container = &Container{dir: dir}
+	if err := c.describe(r, text); err != nil {
+		return nil, errors.Join(err, dir.remove())
+	}
+	if err := c.setUp(); err != nil {
+		return nil, c.abandon(err)
+	}
+	return c, nil
+}
+
+// readBundle does what can fail before anything is made. It returns the config's text.
+func (c *creation) readBundle(r Runtime) (text []byte, err error) {
+	if c.options.Bundle, err = filepath.Abs(c.options.Bundle); err != nil {
+		return nil, err
+	}
+	path := filepath.Join(c.options.Bundle, ConfigName)
+	if text, err = textfile.Read(path, maxConfigSize); err != nil {
+		return nil, err
+	}
+	if c.config, err = parseConfig(text, c.options.Bundle); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	c.filter = loadFilter(c.config.Linux.Seccomp)
+	if c.config.Root.Path, err = filepath.EvalSymlinks(c.config.Root.Path); err != nil {
+		return nil, fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
+	}
+	if c.rulesets, err = containerRulesets(r.Profile, c.config); err != nil {
+		return nil, err
+	}
+	c.attached, err = c.options.attach(c.config.Spec.Process, true)
+	return text, err
+}
+
+// loadFilter starts loading a profile, which may be nil, and returns a function that waits for it.
+func loadFilter(profile *specs.LinuxSeccomp) func() (*seccomp.Filter, error) {
+	if profile == nil || profile.DefaultAction == "" && len(profile.Syscalls) == 0 {
+		return func() (*seccomp.Filter, error) { return nil, nil }
+	}
+	return background.Start(func() (*seccomp.Filter, error) {
+		return seccomp.Load(profile, seccomp.Options{CacheDir: datadir.Cache()})
+	})
+}
+
+// describe stores what `delete` needs, before any of it exists.
+func (c *creation) describe(r Runtime, configText []byte) (err error) {
+	spec := &c.config.Spec
+	if c.cgroup, err = cgroups.Locate(c.options.ID, spec, r.Driver); err != nil {
+		return err
+	}
+	c.record = record{
+		Version: stateVersion, OCIVersion: cmp.Or(spec.Version, specs.Version), ID: c.options.ID, Bundle: c.options.Bundle,
+		Rootfs: spec.Root.Path, Created: time.Now().UTC(), Annotations: spec.Annotations, Cgroup: c.cgroup.Location,
+		SharesPids:   !slices.Contains(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace}),
+		NoNewKeyring: c.options.NoNewKeyring, Poststop: spec.Hooks.Poststop,
+	}
+	if !engine.HasOwnNamespace(spec, specs.MountNamespace) {
+		c.record.HostMount = mountID(spec.Root.Path)
+	}
+	if err := c.dir.write(configFile, configText); err != nil {
+		return err
+	}
+	return c.dir.save(recordFile, c.record)
+}
+
+func (c *creation) setUp() (err error) {
+	spec := &c.config.Spec
+	if err := c.offerNotifySocket(spec); err != nil {
+		return err
+	}
+	container := engine.Container{Spec: spec, Files: c.attached.files, Rootfs: rootfs.Options{NoPivot: c.options.NoPivot}}
+	if c.cgroup.Systemd {
+		container.Cgroup.Attach = c.cgroup.Create
+	} else if container.Cgroup.Dirs, err = c.cgroup.Create(-1); err != nil {
+		return err
+	} else if c.record.SharesPids && len(container.Cgroup.Dirs) == 0 {
+		return errors.New("a container with neither a pid namespace nor a cgroup of its own could not be stopped")
+	}
+	if c.first, err = engine.Create(container); err != nil {
+		return err
+	}
+	c.process = identify(c.first.Pid)
+	if err := c.dir.save(processFile, c.process); err != nil {
+		return err
+	}
+	if err := c.first.MoveNetDevices(spec.Linux.NetDevices); err != nil {
+		return err
+	}
+	if err := c.runCreateHooks(); err != nil {
+		return err
+	}
+	if !c.record.NoNewKeyring {
+		c.first.JoinKeyring(keyringName(c.record.ID))
+	}
+	c.attached.openTerminal(c.first, spec.Process, true)
+	c.first.EnterRoot()
+	c.first.Tune(spec.Process, spec.Linux, nil)
+	if c.program, err = c.first.Confine(spec.Process, c.rulesets); err != nil {
+		return fmt.Errorf("unable to start container process: %w", err)
+	}
+	if _, err := c.filter(); err != nil {
+		return err
+	}
+	if len(c.rulesets) > 0 {
+		warnOfMissingPaths(c.rulesets)
+		if err := c.dir.save(rulesetsFile, c.rulesets); err != nil {
+			return err
+		}
+	}
+	return c.attached.announce(c.first.Pid)
+}
+
+func keyringName(id string) string { return "_ses." + id }
+
+func (c *creation) runCreateHooks() error {
+	hooks := c.config.Hooks
+	if len(prestartHooks(hooks))+len(hooks.CreateRuntime)+len(hooks.CreateContainer) == 0 {
+		return nil
+	}
+	if err := c.first.Sync(); err != nil {
+		return err
+	}
+	if err := c.runHostHooks("prestart", prestartHooks(hooks), specs.StateCreating, c.first.Pid); err != nil {
+		return err
+	}
+	if err := c.runHostHooks("createRuntime", hooks.CreateRuntime, specs.StateCreating, c.first.Pid); err != nil {
+		return err
+	}
+	return c.runContainerHooks("createContainer", hooks.CreateContainer, specs.StateCreating, c.first, os.Environ(), nil, nil)
+}
+
+// park leaves the process listening for `start`.
+func (c *creation) park() error {
+	listener, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(listener)
+	if err = unix.Bind(listener, &unix.SockaddrUnix{Name: c.dir.short(startSocket)}); err == nil {
+		err = unix.Listen(listener, 1)
+	}
+	if err != nil {
+		return fmt.Errorf("listen on %s/%s: %w", c.dir.path, startSocket, err)
+	}
+	if err := c.dir.save(createdFile, c.program); err != nil {
+		return err
+	}
+	return c.first.Park(listener)
+}
+
+// abandon undoes a creation that failed, and returns its error.
+func (c *creation) abandon(cause error) error {
+	if errors.Is(cause, engine.ErrKilled) && c.cgroup.OOMKills() > 0 {
+		cause = errors.New("container init was OOM-killed (memory limit too low?)")
+	}
+	if c.first != nil {
+		_ = c.cgroup.Freeze(false) // in v1 a frozen process cannot die
+		c.first.Abort()
+	}
+	c.attached.close()
+	if err := c.destroy(); err != nil {
+		logrus.Warn(err)
+	}
+	return cause
+}

@@ -1,0 +1,71 @@
+package oci
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrNotRunning is in the words by which engines know it.
+var ErrNotRunning = errors.New("container not running")
+
+// processID names one process for good: a pid alone is used again.
+type processID struct {
+	Pid       int    `json:"pid"`
+	StartTime string `json:"startTime"`
+	Boot      string `json:"boot"`
+}
+
+func identify(pid int) processID {
+	const startTime = 19 // its place among the fields after the command's name
+	id := processID{Pid: pid, Boot: readProc("/proc/sys/kernel/random/boot_id")}
+	stat := readProc("/proc/" + strconv.Itoa(pid) + "/stat")
+	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > startTime {
+		id.StartTime = fields[startTime]
+	}
+	return id
+}
+
+func readProc(path string) string {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	var buffer [1024]byte
+	size, _ := unix.Read(fd, buffer[:])
+	return strings.TrimSpace(string(buffer[:max(size, 0)]))
+}
+
+// open returns a pidfd for the process, or ErrNotRunning. The identity is checked after the pidfd is
+// taken, so nothing done through it can reach another process.
+func (id processID) open() (int, error) {
+	if id.Pid <= 0 {
+		return -1, ErrNotRunning
+	}
+	pidfd, err := unix.PidfdOpen(id.Pid, 0)
+	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) { // the last two: it is a thread's id now
+		return -1, ErrNotRunning
+	} else if err != nil {
+		return -1, fmt.Errorf("open process %d: %w", id.Pid, err)
+	}
+	if identify(id.Pid) != id || waitForExit(pidfd, 0) {
+		unix.Close(pidfd)
+		return -1, ErrNotRunning
+	}
+	return pidfd, nil
+}
+
+// waitForExit reports whether the process ends within the time.
+func waitForExit(pidfd int, limit time.Duration) bool {
+	for deadline := time.Now().Add(limit); ; {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(max(time.Until(deadline), 0).Milliseconds()))
+		if !errors.Is(err, unix.EINTR) {
+			return ready > 0
+		}
+	}
+}

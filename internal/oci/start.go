@@ -1,0 +1,124 @@
+package oci
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/seccomp"
+)
+
+// Start runs the program of a created container.
+func (c *Container) Start() error {
+	if err := c.change(); err != nil {
+		return err
+	}
+	defer c.dir.unlock()
+	switch status := c.status(); status {
+	case specs.StateCreated:
+	case specs.StateStopped:
+		return errors.New("cannot start a container that has stopped")
+	case specs.StateRunning:
+		return errors.New("cannot start an already running container")
+	default:
+		return fmt.Errorf("cannot start a container in the %s state", status)
+	}
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	filter, err := loadFilter(config.Linux.Seccomp)()
+	if err != nil {
+		return err
+	}
+	var program engine.Program
+	if _, err := c.dir.load(createdFile, &program); err != nil {
+		return err
+	}
+	notifications, err := c.listenForReadiness()
+	if err != nil {
+		return err
+	}
+	socket, err := dial(c.dir.short(startSocket))
+	if err != nil {
+		return fmt.Errorf("reach the container's process: %w", err)
+	}
+	process, err := engine.Resume(socket)
+	if err == nil {
+		err = c.launch(process, program, config, filter)
+	}
+	if err != nil {
+		return errors.Join(err, c.stop())
+	}
+	notifications.forward(c.process, c.process.Pid)
+	return nil
+}
+
+// launch takes a confined process through execve, with the hooks on either side. It unlocks the
+// container before the last, which may well call lockrun.
+func (c *Container) launch(process *engine.Process, program engine.Program, config *config, filter *seccomp.Filter) error {
+	defer process.Release()
+	listen := c.seccompAgent(config.Linux.Seccomp, specs.StateCreating, c.process.Pid)
+	if err := c.runContainerHooks("startContainer", config.Hooks.StartContainer, specs.StateCreated, process, program.Env, filter, listen); err != nil {
+		return err
+	}
+	// Marked first: the program may ask for its own state at once.
+	if err := unix.Renameat(c.dir.fd, createdFile, c.dir.fd, startedFile); err != nil {
+		if err := unix.Mknodat(c.dir.fd, startedFile, unix.S_IFREG|0o600, 0); err != nil {
+			return fmt.Errorf("write %s/%s: %w", c.dir.path, startedFile, err)
+		}
+	}
+	if err := process.Exec(program, filter, listen); err != nil {
+		return fmt.Errorf("unable to start container process: %w", err)
+	}
+	c.dir.unlock()
+	return c.runHostHooks("poststart", config.Hooks.Poststart, specs.StateRunning, c.process.Pid)
+}
+
+// RunOptions are the flags of `run`.
+type RunOptions struct {
+	CreateOptions
+	Keep, NoSubreaper bool
+}
+
+// Run creates and starts a container. Unless it detaches, it then waits, deletes the container and
+// returns the program's exit status.
+func (r Runtime) Run(options RunOptions) (int, error) {
+	var signals *signalRelay
+	if !options.Detach {
+		signals = catchSignals(!options.NoSubreaper)
+	}
+	c, err := r.create(options.CreateOptions)
+	if err != nil {
+		return 0, err
+	}
+	filter, _ := c.filter() // create has checked it
+	notifications, err := c.listenForReadiness()
+	if err == nil {
+		signals.ready()
+		err = c.launch(c.first, c.program, c.config, filter)
+	}
+	if err != nil {
+		if lockErr := c.dir.lock(); lockErr != nil {
+			return 0, err
+		}
+		return 0, c.abandon(err)
+	}
+	if options.Detach {
+		notifications.forward(c.process, c.process.Pid)
+		return 0, nil
+	}
+	go notifications.forward(c.process, os.Getpid())
+	status := c.attached.wait(c.process.Pid, signals, func() { c.endOthers() })
+	if !options.Keep && c.dir.lock() == nil { // otherwise someone has deleted it already
+		if err := c.destroy(); err != nil {
+			logrus.Warn(err)
+		}
+	}
+	return status, nil
+}
