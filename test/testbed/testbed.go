@@ -1,0 +1,87 @@
+// Package testbed is what the black-box tests share: the lockrun binary, ways to run it, and fixtures.
+package testbed
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Patience is how long any one thing may take. It allows for a busy, emulated guest.
+const Patience = 2 * time.Minute
+
+// shared holds what is built once for all the tests.
+var shared string
+
+// Main runs a package's tests, and removes what they shared. Call it from TestMain.
+func Main(m *testing.M) {
+	var err error
+	if shared, err = makeOpenDir(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	defer os.RemoveAll(shared)
+	m.Run()
+}
+
+// SharedDir returns a directory that lasts until the last test ends.
+func SharedDir(t testing.TB) string {
+	t.Helper()
+	if shared == "" {
+		t.Fatal("TestMain must call testbed.Main")
+	}
+	return shared
+}
+
+// Binary returns the path of lockrun: LOCKRUN_BIN, or else a build of this source tree.
+func Binary(t testing.TB) string {
+	t.Helper()
+	SharedDir(t)
+	path, err := findBinary()
+	Must(t, err)
+	return path
+}
+
+var findBinary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("LOCKRUN_BIN"); path != "" {
+		return filepath.Abs(path)
+	}
+	path := filepath.Join(shared, "lockrun")
+	build := exec.Command("go", "build", "-trimpath", "-tags", "netgo,osusergo", "-ldflags", "-linkmode external -extldflags -static",
+		"-o", path, "github.com/lockrun/lockrun/cmd/lockrun")
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build lockrun: %w\n%s", err, output)
+	}
+	return path, nil
+})
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// WaitFor polls until a condition holds, and ends the test if it never does.
+func WaitFor(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	if !eventually(holds) {
+		t.Fatalf("waited %v for %s", Patience, what)
+	}
+}
+
+func eventually(holds func() bool) bool {
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
