@@ -20,7 +20,7 @@
 #include "executor.h"
 #include "freestanding.h"
 
-enum { EXIT_BROKEN = 125, LINKS_MAX = 40, RACES_MAX = 128 };
+enum { EXIT_BROKEN = 125, RACES_MAX = 128 };
 
 #define CELL(address) (*(volatile int32_t *)(uintptr_t)(address))
 #define CONTROL CELL(ARENA_BASE)
@@ -109,58 +109,48 @@ EXECUTOR static long resolve(int root, const char *path, uint64_t flags)
 	return fd;
 }
 
-// Replaces the component path[start..end), a link in parent, with the link's target.
-EXECUTOR static long expand_link(int parent, char *path, size_t start, size_t end, size_t size)
+// Replaces path's component from start to end, a link in parent, with the link's target.
+EXECUTOR static long expand_link(int parent, const char *name, char *path, size_t start, size_t end)
 {
 	char target[PATH_LIMIT];
-	long count = SYS(readlinkat, parent, path + start, target, sizeof target);
+	long count = SYS(readlinkat, parent, name, target, sizeof target);
 	if (count <= 0)
-		return count;
+		return count == -EINVAL ? 0 : count; // no link, so another process has just made it
 	if (target[0] == '/')
 		start = 0;
-	size_t rest = size - end;
-	if (start + count + rest >= PATH_LIMIT)
+	size_t rest = length(path + end, PATH_LIMIT) + 1;
+	if (start + count + rest > PATH_LIMIT)
 		return -ENAMETOOLONG;
 	copy(target + count, path + end, rest);
-	target[count] = '/';
-	target[count + rest] = 0;
-	copy(path + start, target, count + rest + 1);
+	copy(path + start, target, count + rest);
 	return 0;
 }
 
 // Makes the first missing component of path, or rewrites path if that is a dangling link.
 EXECUTOR static long make_first_missing(int root, char *path, int create)
 {
-	size_t size = length(path, PATH_LIMIT);
-	long parent = SYS(fcntl, root, F_DUPFD_CLOEXEC, 0), outcome = parent;
-	for (size_t start = 0, end; parent >= 0 && start < size; start = end + 1) {
-		for (end = start; end < size && path[end] != '/';)
-			end++;
-		if (end == start)
-			continue;
-		path[end] = 0;
-		outcome = resolve(root, path, 0);
-		if (outcome == -ENOENT) {
-			bool file = create == CREATE_FILE && end == size;
-			outcome = file ? SYS(mknodat, parent, path + start, S_IFREG | 0644, 0) : SYS(mkdirat, parent, path + start, 0755);
-			if (outcome == -EEXIST) {
-				outcome = expand_link(parent, path, start, end, size);
-				if (outcome == 0) {
-					SYS(close, parent);
-					return 0;
-				}
-			}
-			// EINVAL: it exists and is no link, so another process has just made it.
-			if (outcome == 0 || outcome == -EINVAL)
-				outcome = resolve(root, path, 0);
-		}
-		if (end < size)
-			path[end] = '/';
-		SYS(close, parent);
-		parent = outcome;
+	char prefix[PATH_LIMIT];
+	size_t size = length(path, PATH_LIMIT), start = size, end;
+	copy(prefix, path, size + 1);
+	long parent = -ENOENT;
+	while (parent == -ENOENT) {
+		for (end = start; end > 0 && path[end - 1] == '/';)
+			end--;
+		if (end == 0)
+			return -ENOENT;
+		for (start = end; start > 0 && path[start - 1] != '/';)
+			start--;
+		prefix[end] = prefix[start] = 0;
+		parent = start ? resolve(root, prefix, 0) : SYS(fcntl, root, F_DUPFD_CLOEXEC, 0);
+		prefix[start] = path[start];
 	}
-	if (parent >= 0)
-		SYS(close, parent);
+	if (parent < 0)
+		return parent;
+	const char *name = prefix + start;
+	long outcome = create == CREATE_FILE && end == size ? SYS(mknodat, parent, name, S_IFREG | 0644, 0) : SYS(mkdirat, parent, name, 0755);
+	if (outcome == -EEXIST)
+		outcome = expand_link(parent, name, path, start, end);
+	SYS(close, parent);
 	return outcome;
 }
 
@@ -173,7 +163,7 @@ EXECUTOR static long open_in_root(int root, uint64_t address, int create, uint64
 		return -ENAMETOOLONG;
 	char path[PATH_LIMIT];
 	copy(path, (char *)address, size + 1);
-	for (int i = 0; i < LINKS_MAX; i++) {
+	for (int i = 0; i < PATH_LIMIT; i++) {
 		long outcome = resolve(root, path, flags);
 		if (outcome != -ENOENT || create == CREATE_NOTHING)
 			return outcome;
@@ -242,7 +232,7 @@ EXECUTOR static void run(const struct step *steps, uint32_t count)
 		const struct step *step = &steps[i];
 		long args[6];
 		for (int n = 0; n < 6; n++)
-			args[n] = step->slot_args >> n & 1 ? CELL(checked_cell(step->args[n])) : (long)step->args[n];
+			args[n] = step->slot_args >> n & 1 ? CELL(checked_cell(step->args[n])) : step->args[n];
 		long result = perform(step->op, args);
 		if (step->child_socket && result == 0) {
 			SYS(close, CONTROL);

@@ -26,7 +26,24 @@ func (e *StepError) Unwrap() error { return e.Errno }
 type Executor struct {
 	socket   int
 	nextSlot Slot
-	sent     []*Plan
+	sent     []sentPlan
+}
+
+const maxUnanswered = 32
+
+// sentPlan is what it takes to understand the replies to a plan.
+type sentPlan struct {
+	labels   []label
+	handlers []func(data []byte, fd int) error
+}
+
+func (s *sentPlan) doing(step int) (doing string) {
+	for _, label := range s.labels {
+		if label.firstStep <= step {
+			doing = label.doing
+		}
+	}
+	return doing
 }
 
 // Spawn starts an executor, as a child of this process in a process group of its own. It gets files
@@ -82,7 +99,7 @@ func Reap(pid int, usage *unix.Rusage) (status unix.WaitStatus) {
 
 // Attach takes over an executor whose last plan made socket's peer its control socket.
 func Attach(socket int) (*Executor, error) {
-	executor := &Executor{socket: socket, nextSlot: firstKeptSlot, sent: []*Plan{{}}}
+	executor := &Executor{socket: socket, nextSlot: firstKeptSlot, sent: []sentPlan{{}}}
 	if err := executor.Wait(); err != nil {
 		executor.Close()
 		return nil, err
@@ -128,9 +145,10 @@ func (p *Plan) Fork(clone func(forks func(Step) Step)) (*Executor, error) {
 // Send starts the steps added so far, without waiting, and empties the plan for further steps.
 func (p *Plan) Send() error {
 	e, plan := p.executor, *p
-	*p = Plan{executor: e, label: p.label}
+	// The buffers are used again: fresh memory costs a page fault, which is more than most steps.
+	*p = Plan{executor: e, label: p.label, data: p.data[:0], steps: p.steps[:0]}
 	defer plan.Discard()
-	message, err := plan.encode()
+	parts, err := plan.encode()
 	if err != nil {
 		return err
 	}
@@ -138,18 +156,27 @@ func (p *Plan) Send() error {
 	if len(plan.files) > 0 {
 		rights = unix.UnixRights(plan.files...)
 	}
-	e.sent = append(e.sent, &plan)
-	for len(message) > 0 {
-		count, err := unix.SendmsgN(e.socket, message, rights, nil, unix.MSG_NOSIGNAL)
+	e.sent = append(e.sent, sentPlan{plan.labels, plan.handlers})
+	for len(parts) > 0 {
+		count, err := unix.SendmsgBuffers(e.socket, parts, rights, nil, unix.MSG_NOSIGNAL)
 		switch {
 		case errors.Is(err, unix.EINTR):
+			continue
 		case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
 			return e.Wait() // an earlier plan failed, and its reply says why
 		case err != nil:
 			return fmt.Errorf("send a plan to the executor: %w", err)
-		default:
-			message, rights = message[count:], nil
 		}
+		for rights = nil; len(parts) > 0 && count >= len(parts[0]); parts = parts[1:] {
+			count -= len(parts[0])
+		}
+		if len(parts) > 0 {
+			parts[0] = parts[0][count:]
+		}
+	}
+	// The executor blocks once too many of its replies are unread.
+	if len(e.sent) > maxUnanswered {
+		return e.Wait()
 	}
 	return nil
 }
@@ -216,12 +243,12 @@ func (e *Executor) next() (wireReply, error) {
 	if len(e.sent) == 0 {
 		return reply, errors.New("the executor replied to no plan")
 	}
-	plan := e.sent[0]
+	plan := &e.sent[0]
 	switch {
 	case reply.kind == replyDone:
 		e.sent = e.sent[1:]
-	case reply.kind == replyFailed && int(reply.step) < len(plan.labels):
-		return reply, &StepError{Doing: plan.labels[reply.step], Errno: unix.Errno(reply.value)}
+	case reply.kind == replyFailed:
+		return reply, &StepError{Doing: plan.doing(int(reply.step)), Errno: unix.Errno(reply.value)}
 	case reply.kind == replyData && len(plan.handlers) > 0 && reply.value <= batchMax:
 		data := make([]byte, reply.value)
 		if _, err := e.read(data); err != nil {

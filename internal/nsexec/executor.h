@@ -28,13 +28,13 @@ enum { CREATE_NOTHING, CREATE_DIRECTORY, CREATE_FILE };
 
 struct step {
 	int32_t op;
-	uint32_t slot_args;    // bit n set: args[n] is the address of a 32-bit cell to read
+	uint32_t slot_args;    // bit n set: args[n] is the address of a cell to read
 	uint32_t result;       // address of the cell for the result or -errno, or 0
 	uint32_t child_socket; // for a fork: address of the cell with the child's control socket
 	uint32_t skip_if_ok;   // how many steps to jump over; plans only ever run forwards
 	uint32_t skip_if_tolerated;
 	uint64_t tolerated[2]; // bit n set: errno n does not stop the batch
-	uint64_t args[6];
+	int32_t args[6];       // every address in the arena fits
 };
 
 // A batch is this header, then size bytes: data first, the steps last.

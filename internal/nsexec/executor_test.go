@@ -71,6 +71,7 @@ func TestBranchTakesOneSide(t *testing.T) {
 func TestOpenInCreatesOnlyInsideTheRoot(t *testing.T) {
 	for _, test := range []struct{ link, path, made string }{
 		{"", "a/b/file", "a/b/file"},
+		{"", "/a//b/../c/file", "a/c/file"},
 		{"OUTSIDE", "link/file", "OUTSIDE/file"},
 		{"../../../../x", "link/y/file", "x/y/file"},
 		{"run/resolve/stub", "/link", "run/resolve/stub"},
@@ -115,7 +116,7 @@ func TestExecutorChecksEveryLength(t *testing.T) {
 		"missing files":    bytesOf(&wireBatch{files: 1}),
 		"result outside":   oneStep(wireStep{op: unix.SYS_GETPID, result: arenaEnd}),
 		"argument outside": oneStep(wireStep{op: unix.SYS_GETPID, slot_args: 1}),
-		"data outside":     oneStep(wireStep{op: opSend, args: [6]u64{arenaEnd - 4, 8}}),
+		"data outside":     oneStep(wireStep{op: opSend, args: [6]i32{arenaEnd - 4, 8}}),
 		"unknown op":       oneStep(wireStep{op: -99}),
 	} {
 		executor, pid := spawn(t)

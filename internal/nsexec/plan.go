@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"unsafe"
 
@@ -29,13 +30,19 @@ type Plan struct {
 	executor *Executor
 	data     []byte
 	steps    []wireStep
-	labels   []string
-	label    string
-	files    []int
-	owned    []int
+	// labels name runs of steps; label is for those to come.
+	labels []label
+	label  string
+	files  []int
+	owned  []int
 	// handlers take, in order, what the plan's send steps hand back.
 	handlers []func(data []byte, fd int) error
 	err      error
+}
+
+type label struct {
+	firstStep int
+	doing     string
 }
 
 // Step is a step of a plan, to be adjusted before the plan is sent.
@@ -60,28 +67,40 @@ func (p *Plan) Call(number int, args ...any) Step {
 	for i, arg := range args {
 		switch value := arg.(type) {
 		case int:
-			step.args[i] = u64(value)
+			step.args[i] = p.narrow(int64(value))
 		case uint32:
-			step.args[i] = u64(value)
+			step.args[i] = i32(value) // the kernel reads only these bits of an id or a flag
 		case uint64:
-			step.args[i] = u64(value)
+			step.args[i] = p.narrow(int64(value))
 		case uintptr:
-			step.args[i] = u64(value)
+			step.args[i] = p.narrow(int64(value))
 		case string:
-			step.args[i] = u64(p.String(value))
+			step.args[i] = i32(p.String(value))
 		case Address:
-			step.args[i] = u64(value)
+			step.args[i] = i32(value)
 		case Slot:
-			step.args[i] = u64(value)
+			step.args[i] = i32(value)
 			step.slot_args |= 1 << i
 		default:
-			p.Fail(fmt.Errorf("argument %d has the unsupported type %T", i, arg))
+			p.Fail(fmt.Errorf("argument %d has an unsupported type", i))
 		}
 	}
+	if len(p.labels) == 0 || p.labels[len(p.labels)-1].doing != p.label {
+		p.labels = append(p.labels, label{len(p.steps), p.label})
+	}
 	p.steps = append(p.steps, step)
-	p.labels = append(p.labels, p.label)
 	return Step{p, len(p.steps) - 1}
 }
+
+func (p *Plan) narrow(value int64) i32 {
+	if value < math.MinInt32 || value > math.MaxUint32 {
+		p.Fail(fmt.Errorf("%d is out of range", value))
+	}
+	return i32(value)
+}
+
+// Steps returns how many steps are waiting to be sent.
+func (p *Plan) Steps() int { return len(p.steps) }
 
 // Close adds a step that closes each descriptor.
 func (p *Plan) Close(fds ...Slot) {
@@ -182,16 +201,22 @@ func (p *Plan) Discard() {
 func (p *Plan) Bytes(data []byte) Address {
 	address := Address(batchBase + len(p.data))
 	p.data = append(p.data, data...)
-	p.data = append(p.data, make([]byte, -len(p.data)&7)...)
+	p.pad(0)
 	return address
 }
+
+// pad adds at least count zeros, and aligns what comes next.
+func (p *Plan) pad(count int) { p.data = append(p.data, make([]byte, count+(-len(p.data)-count)&7)...) }
 
 // String copies a C string into the plan.
 func (p *Plan) String(text string) Address {
 	if strings.IndexByte(text, 0) >= 0 {
 		p.Fail(fmt.Errorf("%q contains a null byte", text))
 	}
-	return p.Bytes(append([]byte(text), 0))
+	address := Address(batchBase + len(p.data))
+	p.data = append(p.data, text...)
+	p.pad(1)
+	return address
 }
 
 // Strings copies a null-terminated array of C strings into the plan.
@@ -259,20 +284,16 @@ func (s Step) Branch(succeeded, failed func(), errnos ...unix.Errno) {
 	p.label = label
 }
 
-// encode returns the plan as the executor reads it.
-func (p *Plan) encode() ([]byte, error) {
+// encode returns the parts of the plan as the executor reads it.
+func (p *Plan) encode() ([][]byte, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	size := len(p.data) + len(p.steps)*int(unsafe.Sizeof(wireStep{}))
+	steps := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(p.steps))), len(p.steps)*int(unsafe.Sizeof(wireStep{})))
+	size := len(p.data) + len(steps)
 	if size > batchMax {
 		return nil, fmt.Errorf("the configuration needs a plan of %d bytes; the limit is %d", size, batchMax)
 	}
 	header := wireBatch{size: u32(size), steps: u32(len(p.steps)), files: u32(len(p.files))}
-	message := make([]byte, 0, int(unsafe.Sizeof(header))+size)
-	message = append(append(message, bytesOf(&header)...), p.data...)
-	for i := range p.steps {
-		message = append(message, bytesOf(&p.steps[i])...)
-	}
-	return message, nil
+	return [][]byte{bytesOf(&header), p.data, steps}, nil
 }

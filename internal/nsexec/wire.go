@@ -53,7 +53,6 @@ type (
 	wireSignal = C.struct_signal_request
 	u32        = C.uint32_t
 	i32        = C.int32_t
-	u64        = C.uint64_t
 )
 
 // machineCode returns the executor's section of this binary, and its entry point.

@@ -18,13 +18,13 @@ const (
 )
 
 func load(offset uint32) code {
-	return code{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}}
+	return code{{Code: opLoad, K: offset}}
 }
 
 // loadArg loads an argument's low half, which is all that the kernel reads of an int.
 func loadArg(index uint32) code { return load(offsetArgs + 8*index) }
 
-func answer(verdict uint32) code { return code{{Code: unix.BPF_RET | unix.BPF_K, K: verdict}} }
+func answer(verdict uint32) code { return code{{Code: opReturn, K: verdict}} }
 
 func refuse(errno unix.Errno) code { return answer(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
 
@@ -37,15 +37,21 @@ func when(comparison uint16, k uint32, body ...code) code {
 		return slices.Concat(code{test}, steps)
 	}
 	test.Jt = 1
-	return slices.Concat(code{test, {Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(steps))}}, steps)
+	return slices.Concat(code{test, {Code: opJump, K: uint32(len(steps))}}, steps)
 }
 
 // whenBetween runs body if low < the loaded value < high.
 func whenBetween(low, high uint32, body code) code {
-	return when(unix.BPF_JGT, low, code{{Code: unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K, K: high, Jt: uint8(len(body))}}, body)
+	return when(unix.BPF_JGT, low, code{{Code: opAtMin, K: high, Jt: uint8(len(body))}}, body)
 }
 
 func (c code) encode() []byte {
 	program, _ := binary.Append(nil, binary.NativeEndian, []unix.SockFilter(c)) // fixed-size values cannot fail
 	return program
+}
+
+func decode(program []byte) code {
+	decoded := make([]unix.SockFilter, len(program)/unix.SizeofSockFilter)
+	_, _ = binary.Decode(program, binary.NativeEndian, decoded) // it is sized to fit
+	return decoded
 }

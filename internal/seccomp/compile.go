@@ -36,7 +36,6 @@ var operators = map[specs.LinuxSeccompOperator]libseccomp.ScmpCompareOp{
 
 const (
 	maxErrno        = 4095
-	optimizeAsTree  = 2 // the kernel loads a binary tree several times faster than a chain
 	maxInstructions = 4096
 )
 
@@ -70,8 +69,19 @@ func newVerdict(name specs.LinuxSeccompAction, errnoRet *uint) (verdict, error) 
 	return verdict{action.library.SetReturnCode(int16(errno)), action.kernel | uint32(errno)}, nil
 }
 
-// compile returns lockrun's prelude followed by libseccomp's program for the profile.
 func compile(profile *specs.LinuxSeccomp, guard bool) ([]byte, error) {
+	program, err := translate(profile, guard)
+	if err != nil {
+		return nil, err
+	}
+	if program = shrink(program); len(program) > maxInstructions {
+		return nil, fmt.Errorf("the profile compiles to %d instructions; the kernel takes %d", len(program), maxInstructions)
+	}
+	return program.encode(), nil
+}
+
+// translate returns lockrun's prelude followed by libseccomp's program for the profile.
+func translate(profile *specs.LinuxSeccomp, guard bool) (code, error) {
 	fallback, err := newVerdict(profile.DefaultAction, profile.DefaultErrnoRet)
 	if err != nil {
 		return nil, fmt.Errorf("default action: %w", err)
@@ -95,18 +105,11 @@ func compile(profile *specs.LinuxSeccomp, guard bool) ([]byte, error) {
 			return nil, fmt.Errorf("rule for %s: %w", strings.Join(rule.Names[:min(len(rule.Names), 3)], ", "), err)
 		}
 	}
-	if err := filter.SetOptimize(optimizeAsTree); err != nil {
-		return nil, err
-	}
 	body, err := export(filter)
 	if err != nil {
 		return nil, fmt.Errorf("export the program: %w", err)
 	}
-	program := append(prelude(profile, fallback, guard).encode(), body...)
-	if count := len(program) / unix.SizeofSockFilter; count > maxInstructions {
-		return nil, fmt.Errorf("the profile compiles to %d instructions; the kernel takes %d", count, maxInstructions)
-	}
-	return program, nil
+	return append(prelude(profile, fallback, guard), decode(body)...), nil
 }
 
 func addRule(filter *libseccomp.ScmpFilter, rule specs.LinuxSyscall, fallback verdict) error {

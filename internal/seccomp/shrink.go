@@ -1,0 +1,154 @@
+package seccomp
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// The instructions that libseccomp and the prelude use.
+const (
+	opLoad   = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+	opAnd    = unix.BPF_ALU | unix.BPF_AND | unix.BPF_K
+	opReturn = unix.BPF_RET | unix.BPF_K
+	opJump   = unix.BPF_JMP | unix.BPF_JA
+	opEqual  = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+	opAbove  = unix.BPF_JMP | unix.BPF_JGT | unix.BPF_K
+	opAtMin  = unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K
+	opAnyBit = unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K
+)
+
+// operand is what the accumulator holds: a word of seccomp_data, masked.
+type operand struct{ offset, mask uint32 }
+
+func whole(offset uint32) operand { return operand{offset, ^uint32(0)} }
+
+// node is a decision: a verdict, or a test that leads to one of two others. Equal nodes are one pointer.
+type node struct {
+	op      uint16
+	k       uint32
+	operand operand
+	yes, no *node
+}
+
+// shrink returns a program that gives the same verdicts in far fewer instructions, since the kernel's
+// time to load one grows with its length. It runs the program for each architecture and each range
+// of call numbers that the program cannot tell apart, keeps only the tests of arguments, and finds
+// the range by binary search. A program with anything else in it comes back as it is.
+func shrink(program code) code {
+	s := shrinker{program: program, nodes: map[node]*node{}, followed: map[position]*node{}, understood: true}
+	starts := s.rangeStarts()
+	// A call of no architecture fails every test of it, and so meets them all.
+	root := s.forArch(0, starts)
+	for _, arch := range slices.Backward(slices.Clone(s.arches)) {
+		root = s.test(opEqual, arch, whole(offsetArch), s.forArch(arch, starts), root)
+	}
+	if !s.understood {
+		return program
+	}
+	return emit(root)
+}
+
+type shrinker struct {
+	program    code
+	nodes      map[node]*node
+	arches     []uint32
+	understood bool
+
+	// The call being followed, and what is known of it so far.
+	arch, number uint32
+	followed     map[position]*node
+}
+
+type position struct {
+	pc      int
+	operand operand
+}
+
+// rangeStarts returns the first call number of each range. It takes every constant that is compared
+// for a call number, which can only add ranges that merge again.
+func (s *shrinker) rangeStarts() []uint32 {
+	starts := []uint32{0}
+	for _, instruction := range s.program {
+		if op := instruction.Code; op == opEqual || op == opAbove || op == opAtMin {
+			starts = append(starts, instruction.K, instruction.K+1)
+		}
+	}
+	slices.Sort(starts)
+	return slices.Compact(starts)
+}
+
+func (s *shrinker) forArch(arch uint32, starts []uint32) *node {
+	var firsts []uint32
+	var outcomes []*node
+	for _, number := range starts {
+		s.arch, s.number = arch, number
+		clear(s.followed)
+		if outcome := s.follow(0, operand{}); len(outcomes) == 0 || outcome != outcomes[len(outcomes)-1] {
+			firsts, outcomes = append(firsts, number), append(outcomes, outcome)
+		}
+	}
+	return s.search(firsts, outcomes)
+}
+
+func (s *shrinker) search(firsts []uint32, outcomes []*node) *node {
+	if len(outcomes) == 1 {
+		return outcomes[0]
+	}
+	middle := len(outcomes) / 2
+	return s.test(opAtMin, firsts[middle], whole(offsetNumber), s.search(firsts[middle:], outcomes[middle:]), s.search(firsts[:middle], outcomes[:middle]))
+}
+
+// follow runs the program from pc for the current call, as far as that is known.
+func (s *shrinker) follow(pc int, held operand) *node {
+	for ; ; pc++ {
+		instruction := s.program[pc]
+		switch op, k := instruction.Code, instruction.K; {
+		case op == opReturn:
+			return s.intern(node{op: op, k: k})
+		case op == opLoad:
+			held = whole(k)
+		case op == opAnd:
+			held.mask &= k
+		case op == opJump:
+			pc += int(k)
+		case held.offset > offsetArch && (op == opEqual || op == opAbove || op == opAtMin || op == opAnyBit):
+			here := position{pc, held}
+			if s.followed[here] == nil {
+				s.followed[here] = s.test(op, k, held, s.follow(pc+1+int(instruction.Jt), held), s.follow(pc+1+int(instruction.Jf), held))
+			}
+			return s.followed[here]
+		case held == whole(offsetArch) && op == opEqual:
+			if !slices.Contains(s.arches, k) {
+				s.arches = append(s.arches, k)
+			}
+			pc += branch(instruction, s.arch == k)
+		case held == whole(offsetNumber) && (op == opEqual || op == opAbove || op == opAtMin):
+			pc += branch(instruction, s.number == k && op != opAbove || s.number > k && op != opEqual)
+		default:
+			s.understood = false
+			return nil
+		}
+	}
+}
+
+func branch(instruction unix.SockFilter, holds bool) int {
+	if holds {
+		return int(instruction.Jt)
+	}
+	return int(instruction.Jf)
+}
+
+func (s *shrinker) test(op uint16, k uint32, on operand, yes, no *node) *node {
+	if yes == no {
+		return yes
+	}
+	return s.intern(node{op, k, on, yes, no})
+}
+
+func (s *shrinker) intern(n node) *node {
+	if s.nodes[n] == nil {
+		s.nodes[n] = &n
+	}
+	return s.nodes[n]
+}
