@@ -6,14 +6,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/proctree"
 )
 
 // Init is a container's first process when the command is not: it reaps orphans, passes signals on,
-// and exits when the command ends, the deadline passes or lockrun is gone. The kernel then kills
-// everything else in the pid namespace.
+// and exits when the command ends, the deadline passes or lockrun is gone. Everything else dies with
+// it: by the kernel's hand in a pid namespace, and by its own on the host.
 type Init struct {
 	process *Process
-	// command is the command's id in the pid namespace. It leads a process group.
+	// command is the command's id as the init knows it. It leads a process group.
 	command int
 }
 
@@ -56,12 +57,19 @@ func (p *Process) supervise(command nsexec.Slot, timeout time.Duration) error {
 
 	plan.Doing("supervise the command")
 	plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
+	var descendants nsexec.Slot
+	if p.onHost {
+		descendants = plan.Open("/proc/thread-self/children", unix.O_RDONLY).Result()
+	}
 	childSignal := nsexec.Value(plan, uint64(1)<<(unix.SIGCHLD-1))
-	plan.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, childSignal, 0, 8)
+	plan.BlockSignals()
 	children := plan.Call(unix.SYS_SIGNALFD4, -1, childSignal, 8, unix.SFD_NONBLOCK).Result()
 	timer := plan.Call(unix.SYS_TIMERFD_CREATE, unix.CLOCK_MONOTONIC, 0).Result()
 	plan.Call(unix.SYS_TIMERFD_SETTIME, timer, 0, nsexec.Value(plan, unix.ItimerSpec{Value: unix.NsecToTimespec(int64(timeout))}), 0)
 	plan.Supervise(command, children, timer)
+	if p.onHost {
+		plan.Sweep(descendants)
+	}
 	plan.Call(unix.SYS_EXIT_GROUP, 0)
 	return plan.Send()
 }
@@ -79,10 +87,24 @@ func (i *Init) Signal(signal unix.Signal) { i.process.executor.Signal(i.command,
 func (i *Init) SignalGroup(signal unix.Signal) { i.process.executor.Signal(-i.command, signal) }
 
 // SignalAll sends a signal to every process but the init.
-func (i *Init) SignalAll(signal unix.Signal) { i.process.executor.Signal(-1, signal) }
+func (i *Init) SignalAll(signal unix.Signal) {
+	if !i.process.onHost {
+		i.process.executor.Signal(-1, signal)
+		return
+	}
+	for _, pid := range proctree.Beneath(i.Pid()).Pids {
+		_ = unix.Kill(pid, signal) // it may have just ended
+	}
+}
 
 // Kill ends every process. It must not be called after [Init.Wait].
-func (i *Init) Kill() { _ = unix.Kill(i.process.Pid, unix.SIGKILL) }
+func (i *Init) Kill() {
+	if i.process.onHost {
+		i.process.executor.StopSupervising()
+	} else {
+		_ = unix.Kill(i.process.Pid, unix.SIGKILL)
+	}
+}
 
 // Wait returns, with what they used, once every process is gone.
 func (i *Init) Wait() (usage unix.Rusage) {

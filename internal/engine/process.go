@@ -32,6 +32,8 @@ type Process struct {
 	builder *rootfs.Builder
 	// inUserNamespace: its ids are not the host's.
 	inUserNamespace bool
+	// onHost: it has no namespace of its own.
+	onHost bool
 	// terminal holds the peer of the pty from OpenTerminal, if any.
 	terminal nsexec.Slot
 }

@@ -79,10 +79,11 @@ EXECUTOR static void describe(volatile struct msghdr *message, struct iovec *par
 	message->msg_flags = 0;
 }
 
-EXECUTOR static long reply(uint32_t kind, uint32_t step, uint32_t value)
+// If Go is gone there is nobody to tell, but the plan may still have cleaning up to do.
+EXECUTOR static void reply(uint32_t kind, uint32_t step, uint32_t value)
 {
 	struct reply header = {kind, step, value};
-	return SYS(write, CONTROL, &header, sizeof header);
+	SYS(sendto, CONTROL, &header, sizeof header, MSG_NOSIGNAL);
 }
 
 EXECUTOR static long send_data(uint64_t address, uint64_t size, int fd)
@@ -199,8 +200,10 @@ EXECUTOR static long supervise(int command, int children, int timer)
 		struct signalfd_siginfo info;
 		if (watched[0].revents)
 			SYS(read, children, &info, sizeof info);
-		if (watched[1].revents)
-			return reply(REPLY_DEADLINE, 0, 0);
+		if (watched[1].revents) {
+			reply(REPLY_DEADLINE, 0, 0);
+			return 0;
+		}
 		struct signal_request request;
 		if (watched[2].revents) {
 			if (SYS(read, CONTROL, &request, sizeof request) != sizeof request)
@@ -209,6 +212,37 @@ EXECUTOR static long supervise(int command, int children, int timer)
 		}
 	}
 	return 0;
+}
+
+// Kills every descendant of a subreaper. Killing whole process groups outruns any fork, as long as
+// no new group can be made.
+EXECUTOR static long sweep(int children)
+{
+	long own_group = SYS(getpgid, 0);
+	for (;;) {
+		char list[PATH_LIMIT];
+		long size = SYS(pread64, children, list, sizeof list, 0), pid = 0;
+		if (size < 0)
+			return size;
+		for (long i = 0; i < size; i++) {
+			if (list[i] != ' ') {
+				pid = 10 * pid + list[i] - '0';
+				continue;
+			}
+			long group = SYS(getpgid, pid);
+			require(pid > 1);
+			if (group > 1 && group != own_group)
+				SYS(kill, -group, SIGKILL);
+			SYS(kill, pid, SIGKILL);
+			pid = 0;
+		}
+		if (size > 0)
+			SYS(wait4, -1, NULL, __WALL, 0);
+		while ((pid = SYS(wait4, -1, NULL, __WALL | WNOHANG, 0)) > 0)
+			;
+		if (pid == -ECHILD)
+			return 0;
+	}
 }
 
 EXECUTOR static long check(long value, long mask, long want, long error)
@@ -222,8 +256,10 @@ EXECUTOR static long perform(int op, const long *a)
 		return sys6(op, a[0], a[1], a[2], a[3], a[4], a[5]);
 	if (op >= OP_SEND)
 		return op == OP_SEND ? send_data(a[0], a[1], a[2]) : check(a[0], a[1], a[2], a[3]);
-	require(op >= OP_SUPERVISE);
-	return op == OP_OPEN_IN ? open_in_root(a[0], a[1], a[2], a[3]) : supervise(a[0], a[1], a[2]);
+	if (op >= OP_SUPERVISE)
+		return op == OP_OPEN_IN ? open_in_root(a[0], a[1], a[2], a[3]) : supervise(a[0], a[1], a[2]);
+	require(op == OP_SWEEP);
+	return sweep(a[0]);
 }
 
 EXECUTOR static void run(const struct step *steps, uint32_t count)

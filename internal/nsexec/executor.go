@@ -225,6 +225,9 @@ func (e *Executor) Signal(pid int, signal unix.Signal) {
 	_ = unix.Send(e.socket, bytesOf(&request), unix.MSG_NOSIGNAL)
 }
 
+// StopSupervising makes a supervising executor go on with its plan. Any goroutine may call it.
+func (e *Executor) StopSupervising() { _ = unix.Shutdown(e.socket, unix.SHUT_WR) }
+
 // Close ends the conversation. It may be called again.
 func (e *Executor) Close() {
 	if e.socket >= 0 {

@@ -22,6 +22,7 @@ enum {
 	OP_SEND = -2,      // (address, size, fd or -1): send data and a descriptor to Go
 	OP_OPEN_IN = -3,   // (root, path, create, flags): O_PATH descriptor for a path inside root
 	OP_SUPERVISE = -4, // (pid, signalfd, timerfd): be the command's init until it ends
+	OP_SWEEP = -5,     // (fd of this task's children file): kill and reap every descendant
 };
 
 enum { CREATE_NOTHING, CREATE_DIRECTORY, CREATE_FILE };

@@ -169,6 +169,10 @@ func (p *Plan) Supervise(command, children, timer Slot) {
 	p.Call(opSupervise, command, children, timer)
 }
 
+// Sweep adds a step in which a subreaper kills and reaps every descendant. children is its open
+// /proc/thread-self/children.
+func (p *Plan) Sweep(children Slot) { p.Call(opSweep, children) }
+
 // Lend gives the executor a copy of a descriptor, which must stay open until the plan is sent.
 // The cell is for use until the plan is sent.
 func (p *Plan) Lend(fd int) Slot {

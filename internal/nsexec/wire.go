@@ -28,6 +28,7 @@ const (
 	opSend      = C.OP_SEND
 	opOpenIn    = C.OP_OPEN_IN
 	opSupervise = C.OP_SUPERVISE
+	opSweep     = C.OP_SWEEP
 
 	replyDone     = C.REPLY_DONE
 	replyFailed   = C.REPLY_FAILED

@@ -5,7 +5,6 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/opencontainers/runtime-spec/specs-go/features"
-	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/keys"
 )
@@ -17,9 +16,7 @@ func Features() *features.Seccomp {
 		known.Archs = append(known.Archs, string(abi.name))
 	}
 	for _, name := range known.KnownFlags {
-		// Given no program, a kernel that knows the flags gets as far as EFAULT.
-		flags := flagBits[specs.LinuxSeccompFlag(name)] | unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-		if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, uintptr(flags), 0); errno == unix.EFAULT {
+		if kernelTakes(flagBits[specs.LinuxSeccompFlag(name)]) {
 			known.SupportedFlags = append(known.SupportedFlags, name)
 		}
 	}

@@ -23,6 +23,8 @@ var flagBits = map[specs.LinuxSeccompFlag]int{
 type Filter struct {
 	program []byte
 	flags   int
+	// next is loaded after this one.
+	next *Filter
 }
 
 // Options are the inputs, besides the profile, that shape a filter.
@@ -95,5 +97,8 @@ func (f *Filter) Install(p *nsexec.Plan, listen func(fd int) error) {
 	if f.flags&unix.SECCOMP_FILTER_FLAG_NEW_LISTENER != 0 {
 		p.Doing("hand over the seccomp listener")
 		p.FetchFile(listener, listen)
+	}
+	if f.next != nil {
+		f.next.Install(p, listen)
 	}
 }

@@ -1,0 +1,147 @@
+// Package broker closes, for a sandbox without namespaces, what Landlock leaves open. A seccomp filter
+// refuses some calls outright and holds others for the broker, which runs in lockrun.
+//
+// A command can change its memory and descriptors while a call waits. So the broker lets a call go on
+// only if numbers in registers decide it, or Landlock will judge it anyway. Any other it makes itself,
+// on a file that it has opened and checked.
+package broker
+
+import (
+	"errors"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/seccomp"
+)
+
+// Config is what the broker must know of its sandbox.
+type Config struct {
+	// InitPid is the process beneath which the sandbox lives.
+	InitPid int
+	// Writable are the paths, without links, that the sandbox may change.
+	Writable []string
+	// SharedMemory is the directory that stands in for /dev/shm. The sandbox has no other way into it.
+	SharedMemory string
+}
+
+// Broker answers one sandbox's held calls.
+type Broker struct {
+	Config
+	listener, stop int
+	stopped        chan struct{}
+	handlers       map[uint32]handler
+}
+
+// handler returns a call's result, or errContinue, or the errno that it fails with.
+type handler func(b *Broker, c *call) (int, error)
+
+// errContinue has the kernel carry the call out as it was made.
+var errContinue = errors.New("continue")
+
+// Start serves a filter's listener, which it then owns, until [Broker.Stop].
+func Start(listener int, config Config) (*Broker, error) {
+	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		unix.Close(listener)
+		return nil, err
+	}
+	b := &Broker{Config: config, listener: listener, stop: stop, stopped: make(chan struct{}), handlers: map[uint32]handler{}}
+	for name, handle := range handlers() {
+		if number, exists := seccomp.Number(name); exists {
+			b.handlers[number] = handle
+		}
+	}
+	// From Linux 6.6 this hands the processor straight over, which cuts the wait.
+	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	go b.serve()
+	return b, nil
+}
+
+// Stop makes every held call fail from now on. It does nothing to a nil broker.
+func (b *Broker) Stop() {
+	if b != nil {
+		_, _ = unix.Write(b.stop, []byte{1, 0, 0, 0, 0, 0, 0, 1})
+		<-b.stopped
+		unix.Close(b.stop)
+	}
+}
+
+// call is the kernel's seccomp_notif.
+type call struct {
+	id     uint64
+	tid    uint32
+	_      uint32
+	number uint32
+	_      uint32
+	_      uint64
+	args   [6]uint64
+}
+
+// int returns an argument as the kernel reads an int.
+func (c *call) int(index int) int { return int(int32(c.args[index])) }
+
+func (b *Broker) serve() {
+	defer close(b.stopped)
+	defer unix.Close(b.listener)
+	watched := []unix.PollFd{{Fd: int32(b.listener), Events: unix.POLLIN}, {Fd: int32(b.stop), Events: unix.POLLIN}}
+	for {
+		if _, err := unix.Poll(watched, -1); errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if watched[0].Revents&unix.POLLIN == 0 || watched[1].Revents != 0 {
+			return
+		}
+		var c call
+		if _, err := ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &c); err == nil { // otherwise its caller has died
+			b.answer(&c)
+		}
+	}
+}
+
+func (b *Broker) answer(c *call) {
+	response := struct {
+		id    uint64
+		value int64
+		errno int32
+		flags uint32
+	}{id: c.id}
+	value, err := b.handlers[c.number](b, c)
+	switch errno, isErrno := errors.AsType[unix.Errno](err); {
+	case err == nil:
+		response.value = int64(value)
+	case errors.Is(err, errContinue):
+		response.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+	case isErrno:
+		response.errno = -int32(errno)
+	default:
+		response.errno = -int32(unix.EPERM)
+	}
+	_, _ = ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &response)
+}
+
+// stillWaiting shows that what was read through the caller's id was the caller's.
+func (b *Broker) stillWaiting(c *call) error {
+	_, err := ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id)
+	return err
+}
+
+// give moves a descriptor to the caller, and returns its number there.
+func (b *Broker) give(c *call, fd, openFlags int) (int, error) {
+	defer unix.Close(fd)
+	return ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &struct {
+		id                       uint64
+		_, source, _, closeFlags uint32
+	}{id: c.id, source: uint32(fd), closeFlags: uint32(openFlags & unix.O_CLOEXEC)})
+}
+
+func ioctl[T any](fd int, request uint, argument *T) (int, error) {
+	for {
+		result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), uintptr(request), uintptr(unsafe.Pointer(argument)))
+		if errno == 0 {
+			return int(result), nil
+		} else if errno != unix.EINTR {
+			return -1, errno
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package broker
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.tid)) + "/" + name }
+
+// read fills buffer from the caller's memory.
+func (c *call) read(address uint64, buffer []byte) error {
+	local := []unix.Iovec{{Base: &buffer[0], Len: uint64(len(buffer))}}
+	count, err := unix.ProcessVMReadv(int(c.tid), local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(buffer)}}, 0)
+	if err == nil && count < len(buffer) {
+		return unix.EFAULT
+	}
+	return err
+}
+
+// path reads the string that an argument points to, never past its end into a page that may not exist.
+func (c *call) path(index int) (string, error) {
+	const smallestPage = 4096
+	var text []byte
+	for address := c.args[index]; len(text) < unix.PathMax; {
+		chunk := make([]byte, min(smallestPage-address%smallestPage, 512))
+		if err := c.read(address, chunk); err != nil {
+			return "", err
+		}
+		if before, _, ended := bytes.Cut(chunk, []byte{0}); ended {
+			return string(append(text, before...)), nil
+		}
+		text, address = append(text, chunk...), address+uint64(len(chunk))
+	}
+	return "", unix.ENAMETOOLONG
+}
+
+// descriptor opens, as O_PATH, the file that the caller has as fd, or with AT_FDCWD its working directory.
+func (c *call) descriptor(fd int) (int, error) {
+	if fd == unix.AT_FDCWD {
+		return unix.Open(c.proc("cwd"), unix.O_PATH|unix.O_CLOEXEC, 0)
+	}
+	opened, err := unix.Open(c.proc("fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if os.IsNotExist(err) {
+		err = unix.EBADF
+	}
+	return opened, err
+}
+
+// open finds a path as the caller would, as O_PATH. flags are the AT_ ones.
+func (c *call) open(dir int, path string, flags int) (int, error) {
+	if path == "" && flags&unix.AT_EMPTY_PATH != 0 {
+		return c.descriptor(dir)
+	}
+	for alias, own := range map[string]string{"/proc/self/": "", "/proc/thread-self/": "", "/dev/fd/": "fd/"} {
+		if rest, ok := strings.CutPrefix(path, alias); ok {
+			path = c.proc(own + rest)
+		}
+	}
+	openFlags := unix.O_PATH | unix.O_CLOEXEC
+	if flags&unix.AT_SYMLINK_NOFOLLOW != 0 {
+		openFlags |= unix.O_NOFOLLOW
+	}
+	if strings.HasPrefix(path, "/") {
+		return unix.Open(path, openFlags, 0)
+	}
+	start, err := c.descriptor(dir)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(start)
+	return unix.Openat(start, path, openFlags, 0)
+}

@@ -1,0 +1,80 @@
+package broker
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// sharedPath returns the private place for an argument that names a file in /dev/shm, or "". Anything
+// else goes on to Landlock, which knows no /dev/shm.
+func (b *Broker) sharedPath(c *call, index int) string {
+	path, _ := c.path(index)
+	name, ok := strings.CutPrefix(path, "/dev/shm/")
+	if !ok || name == "" || name == "." || name == ".." || strings.Contains(name, "/") || b.stillWaiting(c) != nil {
+		return ""
+	}
+	return b.SharedMemory + "/" + name
+}
+
+func openingShared(pathIndex int) handler {
+	return func(b *Broker, c *call) (int, error) {
+		path, flags := b.sharedPath(c, pathIndex), c.int(pathIndex+1)
+		if path == "" {
+			return 0, errContinue
+		}
+		const passed = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC
+		fd, err := unix.Open(path, flags&passed|unix.O_NOFOLLOW|unix.O_CLOEXEC, uint32(c.args[pathIndex+2])&0o777)
+		if err != nil {
+			return 0, err
+		}
+		return b.give(c, fd, flags)
+	}
+}
+
+func linkingShared(oldIndex, newIndex int) handler {
+	return func(b *Broker, c *call) (int, error) {
+		from, to := b.sharedPath(c, oldIndex), b.sharedPath(c, newIndex)
+		if from == "" || to == "" {
+			return 0, errContinue
+		}
+		return 0, unix.Link(from, to)
+	}
+}
+
+func unlinkingShared(index int) handler {
+	return func(b *Broker, c *call) (int, error) {
+		if path := b.sharedPath(c, index); path != "" {
+			return 0, unix.Unlink(path)
+		}
+		return 0, errContinue
+	}
+}
+
+// openingPeer opens the other end of a pty whose master the caller holds. Landlock could allow that
+// only for all of /dev/pts, where the user's own terminals are.
+func openingPeer(b *Broker, c *call) (int, error) {
+	index := ptyIndex(c)
+	if index == "" {
+		return 0, unix.ENOTTY
+	}
+	flags := c.int(2)
+	fd, err := unix.Open("/dev/pts/"+index, flags&(unix.O_ACCMODE|unix.O_NONBLOCK)|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	if ptyIndex(c) != index { // it let go of the master, and the number may be another's
+		unix.Close(fd)
+		return 0, unix.EIO
+	}
+	return b.give(c, fd, flags)
+}
+
+func ptyIndex(c *call) string {
+	info, _ := os.ReadFile(c.proc("fdinfo/" + strconv.Itoa(c.int(0))))
+	_, rest, _ := strings.Cut(string(info), "\ntty-index:")
+	index, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(index)
+}

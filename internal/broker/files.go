@@ -1,0 +1,157 @@
+package broker
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/view"
+)
+
+// finder opens the file that a call is about.
+type finder func(c *call) (int, error)
+
+// noFlags is the index of an argument that a call lacks.
+const noFlags = -1
+
+func byDescriptor(index int) finder {
+	return func(c *call) (int, error) {
+		if c.int(index) < 0 {
+			return -1, unix.EBADF
+		}
+		return c.descriptor(c.int(index))
+	}
+}
+
+func byPath(flags int) finder {
+	return func(c *call) (int, error) {
+		path, err := c.path(0)
+		if err != nil {
+			return -1, err
+		}
+		return c.open(unix.AT_FDCWD, path, flags)
+	}
+}
+
+// at reads a directory, the path after it, and AT_ flags.
+func at(dirIndex, flagsIndex int) finder {
+	return func(c *call) (int, error) {
+		path, err := c.path(dirIndex + 1)
+		if err != nil {
+			return -1, err
+		}
+		flags := 0
+		if flagsIndex != noFlags {
+			flags = c.int(flagsIndex)
+		}
+		return c.open(c.int(dirIndex), path, flags)
+	}
+}
+
+// atOrDescriptor is utimensat's way: with no path, the descriptor is the file.
+func atOrDescriptor(c *call) (int, error) {
+	if c.args[1] == 0 {
+		return byDescriptor(0)(c)
+	}
+	return at(0, 3)(c)
+}
+
+// file is one that the broker holds open, and that the sandbox may change.
+type file struct {
+	fd   int
+	stat unix.Stat_t
+}
+
+// path leads to this very file, whatever has happened to its name.
+func (f file) path() string { return "/proc/self/fd/" + strconv.Itoa(f.fd) }
+
+// owned is the kernel's own test, made here because lockrun may have capabilities that the command has not.
+func (f file) owned() bool { return int(f.stat.Uid) == os.Geteuid() }
+
+// changing makes a change for the caller, if the file lies where the sandbox may write.
+func changing(find finder, change func(c *call, f file) error) handler {
+	return func(b *Broker, c *call) (int, error) {
+		fd, err := find(c)
+		if err != nil {
+			return 0, err
+		}
+		defer unix.Close(fd)
+		f := file{fd: fd}
+		if err := unix.Fstat(fd, &f.stat); err != nil {
+			return 0, err
+		}
+		// A file without a name, such as a memfd, is nobody else's concern.
+		if f.stat.Nlink > 0 && !b.mayWrite(f) {
+			return 0, unix.EPERM
+		}
+		if err := b.stillWaiting(c); err != nil {
+			return 0, err
+		}
+		return 0, change(c, f)
+	}
+}
+
+// mayWrite checks that the file's name is in a writable path, and still leads to it: a name read from
+// /proc may be one from another mount namespace.
+func (b *Broker) mayWrite(f file) bool {
+	name, err := os.Readlink(f.path())
+	within := func(dir string) bool { return view.Within(name, dir) }
+	if err != nil || !within(b.SharedMemory) && !slices.ContainsFunc(b.Writable, within) {
+		return false
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var named unix.Stat_t
+	kind := f.stat.Mode & unix.S_IFMT
+	return unix.Fstat(fd, &named) == nil && named.Dev == f.stat.Dev && named.Ino == f.stat.Ino && kind != unix.S_IFCHR && kind != unix.S_IFBLK
+}
+
+func changeMode(index int) func(*call, file) error {
+	return func(c *call, f file) error {
+		switch mode := uint32(c.args[index]); {
+		case f.stat.Mode&unix.S_IFMT == unix.S_IFLNK:
+			return unix.EOPNOTSUPP
+		case !f.owned() || mode&(unix.S_ISUID|unix.S_ISGID) != 0:
+			return unix.EPERM
+		default:
+			return unix.Chmod(f.path(), mode&0o1777)
+		}
+	}
+}
+
+func changeOwner(index int) func(*call, file) error {
+	return func(c *call, f file) error {
+		uid, gid := c.int(index), c.int(index+1)
+		groups, _ := os.Getgroups()
+		if !f.owned() || uid != -1 && uid != os.Geteuid() || !slices.Contains(append(groups, -1, os.Getegid(), int(f.stat.Gid)), gid) {
+			return unix.EPERM
+		}
+		return unix.Fchownat(f.fd, "", uid, gid, unix.AT_EMPTY_PATH)
+	}
+}
+
+func changeTimes(c *call, f file) error {
+	times := [2]unix.Timespec{{Nsec: unix.UTIME_NOW}, {Nsec: unix.UTIME_NOW}}
+	if c.args[2] != 0 {
+		if err := c.read(c.args[2], unsafe.Slice((*byte)(unsafe.Pointer(&times)), unsafe.Sizeof(times))); err != nil {
+			return err
+		}
+	}
+	if !f.owned() && os.Geteuid() == 0 {
+		return unix.EPERM
+	}
+	return unix.UtimesNanoAt(f.fd, "", times[:], unix.AT_EMPTY_PATH)
+}
+
+func changeSize(c *call, f file) error {
+	if os.Geteuid() == 0 && (!f.owned() || f.stat.Mode&unix.S_IWUSR == 0) || f.stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		return unix.EACCES
+	}
+	return unix.Truncate(f.path(), int64(c.args[1]))
+}

@@ -1,0 +1,131 @@
+package broker
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/seccomp"
+)
+
+// ioctls that x/sys/unix lacks, the same on every supported machine.
+const (
+	fioSetOwner    = 0x8901
+	fsSetXattr     = 0x401c5820
+	fsSetVersion   = 0x40087602
+	fsEnableVerity = 0x40806685
+)
+
+func names(list ...string) []string { return list }
+
+func when(tests ...seccomp.ArgTest) []seccomp.ArgTest { return tests }
+
+// Rules returns the filter's rules for a kernel with this Landlock ABI.
+func Rules(abi int, hostNetwork bool) []seccomp.Rule {
+	rules := []seccomp.Rule{
+		// The host's System V objects and message queues have no path that Landlock could judge.
+		{Errno: unix.ENOSYS, Calls: names("shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl",
+			"msgget", "msgsnd", "msgrcv", "msgctl", "mq_open", "mq_unlink")},
+
+		// Landlock does not cover a file's mode, owner, times or attributes.
+		{Calls: names("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "lchown", "fchown", "fchownat", "utimensat")},
+		{Errno: unix.ENOSYS, Calls: names("utime", "utimes", "futimesat", "file_setattr")},
+		{Errno: unix.EOPNOTSUPP, Calls: names("setxattr", "lsetxattr", "fsetxattr", "setxattrat",
+			"removexattr", "lremovexattr", "fremovexattr", "removexattrat")},
+
+		// Nor another process's limits and priorities. 0 is the caller itself.
+		{Calls: names("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr"), When: when(seccomp.IsNot(0, 0))},
+		{Calls: names("setpriority", "ioprio_set")},
+		// Once the broker is gone these fail, so that no process can outrun the init's killing of groups.
+		{Calls: names("setsid", "setpgid")},
+
+		{Calls: names("ioctl"), When: when(seccomp.Is(1, unix.TIOCGPTPEER))},
+		{Calls: names("link", "linkat", "unlink")},
+		{Calls: names("unlinkat"), When: when(seccomp.Is(0, atCwd), seccomp.Is(2, 0))},
+	}
+	for _, request := range []uint32{unix.FS_IOC_SETFLAGS, fsSetXattr, fsSetVersion, fsEnableVerity} {
+		rules = append(rules, seccomp.Rule{Errno: unix.EOPNOTSUPP, Calls: names("ioctl"), When: when(seccomp.Is(1, request))})
+	}
+	for call, flags := range map[string]uint32{"open": 1, "openat": 2} {
+		rules = append(rules, openRules(call, flags, abi)...)
+	}
+	if abi < landlock.ABITruncate {
+		rules = append(rules, seccomp.Rule{Calls: names("truncate")})
+	}
+	if abi < landlock.ABIScopes {
+		rules = append(rules, signalRules()...)
+	}
+	return append(rules, socketRules(abi, hostNetwork)...)
+}
+
+const atCwd = uint32(unix.AT_FDCWD & 0xffffffff)
+
+func openRules(call string, flags uint32, abi int) (rules []seccomp.Rule) {
+	masked := func(mask, value uint32) []seccomp.ArgTest {
+		return when(seccomp.ArgTest{Index: flags, Mask: mask, Value: value})
+	}
+	if abi < landlock.ABITruncate { // it would empty a file that may only be read
+		for _, mode := range []uint32{unix.O_RDONLY, unix.O_ACCMODE} {
+			rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_TRUNC, mode|unix.O_TRUNC)})
+		}
+	}
+	// These are the flags of sem_open and shm_open, and of little else.
+	const exclusive = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL
+	return append(rules,
+		seccomp.Rule{Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_CREAT|unix.O_EXCL, exclusive)},
+		seccomp.Rule{Calls: names(call), When: masked(unix.O_NOFOLLOW|unix.O_DIRECTORY|unix.O_PATH|unix.O_NOCTTY, unix.O_NOFOLLOW)})
+}
+
+func signalRules() []seccomp.Rule {
+	return []seccomp.Rule{
+		{Calls: names("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")},
+		{Calls: names("fcntl"), When: when(seccomp.Is(1, unix.F_SETOWN))},
+		// These name their target through a descriptor or through memory, which could change once checked.
+		{Errno: unix.ENOSYS, Calls: names("pidfd_send_signal")},
+		{Errno: unix.EPERM, Calls: names("fcntl"), When: when(seccomp.Is(1, unix.F_SETOWN_EX))},
+		{Errno: unix.EPERM, Calls: names("ioctl"), When: when(seccomp.Is(1, fioSetOwner))},
+		{Errno: unix.EPERM, Calls: names("ioctl"), When: when(seccomp.Is(1, unix.SIOCSPGRP))},
+	}
+}
+
+func socketRules(abi int, hostNetwork bool) (rules []seccomp.Rule) {
+	if !hostNetwork {
+		rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names("socket", "socketpair"), When: when(seccomp.IsNot(0, unix.AF_UNIX))})
+	}
+	if abi >= landlock.ABIUnixSocket {
+		return rules
+	}
+	// Any Unix socket could connect to the host's, but for a connected pair of streams.
+	const typeMask = 0xf
+	isNot := func(kind uint32) seccomp.ArgTest {
+		return seccomp.ArgTest{Index: 1, Mask: typeMask, Value: kind, Not: true}
+	}
+	return append(rules,
+		seccomp.Rule{Errno: unix.EACCES, Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX))},
+		seccomp.Rule{Errno: unix.EACCES, Calls: names("socketpair"), When: when(isNot(unix.SOCK_STREAM), isNot(unix.SOCK_SEQPACKET))})
+}
+
+// handlers has one for each call that the rules hold.
+func handlers() map[string]handler {
+	return map[string]handler{
+		"chmod":     changing(byPath(0), changeMode(1)),
+		"fchmod":    changing(byDescriptor(0), changeMode(1)),
+		"fchmodat":  changing(at(0, noFlags), changeMode(2)),
+		"fchmodat2": changing(at(0, 3), changeMode(2)),
+		"chown":     changing(byPath(0), changeOwner(1)),
+		"lchown":    changing(byPath(unix.AT_SYMLINK_NOFOLLOW), changeOwner(1)),
+		"fchown":    changing(byDescriptor(0), changeOwner(1)),
+		"fchownat":  changing(at(0, 4), changeOwner(2)),
+		"utimensat": changing(atOrDescriptor, changeTimes),
+		"truncate":  changing(byPath(0), changeSize),
+
+		"kill": signalling(0), "fcntl": settingOwner,
+		"tkill": onProcess(0), "tgkill": onProcess(0), "rt_sigqueueinfo": onProcess(0), "rt_tgsigqueueinfo": onProcess(0),
+		"prlimit64": onProcess(0), "sched_setaffinity": onProcess(0), "sched_setscheduler": onProcess(0),
+		"sched_setparam": onProcess(0), "sched_setattr": onProcess(0),
+		"setpriority": prioritising(unix.PRIO_PROCESS), "ioprio_set": prioritising(1),
+		"setsid": func(*Broker, *call) (int, error) { return 0, errContinue }, "setpgid": joiningGroup,
+
+		"open": openingShared(0), "openat": openingShared(1), "link": linkingShared(0, 1), "linkat": linkingShared(1, 3),
+		"unlink": unlinkingShared(0), "unlinkat": unlinkingShared(1), "ioctl": openingPeer,
+	}
+}

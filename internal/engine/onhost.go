@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"golang.org/x/sys/unix"
+)
+
+// StartOnHost starts a process in a session and cgroups of its own, but in no namespace. It is to
+// become an [Init], which then adopts every orphan. With a terminal of 0, 1 or 2, that one of files
+// is its controlling terminal; -1 is none.
+func StartOnHost(files []int, terminal int, cgroup Cgroup) (*Process, error) {
+	launcher, err := spawnLauncher(files, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer launcher.dismiss()
+	forbidInspection(launcher.plan)
+	process, err := launcher.fork(0, cgroup.Dirs[""])
+	if err != nil {
+		return nil, err
+	}
+	if _, err := process.joinCgroups(cgroup); err != nil {
+		process.Abort()
+		return nil, err
+	}
+	plan := process.plan
+	plan.Doing("start a session")
+	plan.Call(unix.SYS_SETSID)
+	plan.Call(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1)
+	if terminal >= 0 {
+		process.terminal = plan.Call(unix.SYS_FCNTL, terminal, unix.F_DUPFD_CLOEXEC, 0).Keep()
+		plan.Call(unix.SYS_IOCTL, terminal, unix.TIOCSCTTY, 0)
+	}
+	// Without this list the init could not find what to kill, so its lack must show before anything runs.
+	plan.Doing("open /proc/thread-self/children (it needs CONFIG_PROC_CHILDREN)")
+	plan.Close(plan.Open("/proc/thread-self/children", unix.O_RDONLY).Result())
+	process.root, process.onHost = plan.Open("/", unix.O_PATH).Keep(), true
+	return process, nil
+}

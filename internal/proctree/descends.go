@@ -1,0 +1,35 @@
+package proctree
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Descends reports whether a process or thread exists, and whether it is a descendant of root.
+func Descends(pid, root int) (exists, descends bool) {
+	// An ancestor may end during the walk, and its children then have a new parent.
+	const attempts = 8
+	for range attempts {
+		parent, found := parentOf(pid)
+		if !found {
+			return false, false
+		}
+		for found && parent != root && parent > 1 {
+			parent, found = parentOf(parent)
+		}
+		if found {
+			return true, parent == root
+		}
+	}
+	return true, false
+}
+
+func parentOf(pid int) (int, bool) {
+	stat := read(pid, "stat")
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	if len(fields) < 2 {
+		return 0, false
+	}
+	parent, err := strconv.Atoi(fields[1])
+	return parent, err == nil
+}

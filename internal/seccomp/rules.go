@@ -1,0 +1,78 @@
+package seccomp
+
+import (
+	"runtime"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Rule is a rule of a filter that lockrun writes itself.
+type Rule struct {
+	Calls []string
+	// When lists tests that must all hold.
+	When []ArgTest
+	// Errno refuses the call. With none, the call waits for the filter's listener.
+	Errno unix.Errno
+}
+
+// ArgTest holds if an argument's low half, masked, is a value, or with Not, is any other.
+type ArgTest struct {
+	Index       uint32
+	Mask, Value uint32
+	Not         bool
+}
+
+// Is tests an argument for a value.
+func Is(index, value uint32) ArgTest { return ArgTest{Index: index, Mask: ^uint32(0), Value: value} }
+
+// IsNot tests an argument for any other value.
+func IsNot(index, value uint32) ArgTest {
+	return ArgTest{Index: index, Mask: ^uint32(0), Value: value, Not: true}
+}
+
+// Number returns a call's number on this machine's native ABI, if it has one.
+func Number(name string) (uint32, bool) { return machineABIs[runtime.GOARCH][0].number(name) }
+
+// Beneath returns a filter that loads rules, with a listener, and then f. The kernel takes the stricter
+// verdict of the two. The first rule that matches decides; calls by another ABI get ENOSYS.
+func (f *Filter) Beneath(rules []Rule) *Filter {
+	native := machineABIs[runtime.GOARCH][0]
+	var body code
+	for _, rule := range rules {
+		verdict := answer(unix.SECCOMP_RET_USER_NOTIF)
+		if rule.Errno != 0 {
+			verdict = refuse(rule.Errno)
+		}
+		for _, test := range rule.When {
+			compare := when(unix.BPF_JEQ, test.Value, verdict)
+			if test.Not {
+				compare[0].Jt, compare[0].Jf = compare[0].Jf, compare[0].Jt
+			}
+			verdict = slices.Concat(loadArg(test.Index), code{{Code: opAnd, K: test.Mask}}, compare)
+		}
+		if len(rule.When) > 0 {
+			verdict = append(verdict, load(offsetNumber)...)
+		}
+		for _, name := range rule.Calls {
+			if number, exists := native.number(name); exists {
+				body = append(body, when(unix.BPF_JEQ, number, verdict)...)
+			}
+		}
+	}
+	program := slices.Concat(
+		load(offsetArch),
+		when(unix.BPF_JEQ, native.audit, load(offsetNumber), when(unix.BPF_JGE, native.end, refuse(unix.ENOSYS)), body, answer(unix.SECCOMP_RET_ALLOW)),
+		refuse(unix.ENOSYS))
+	flags := unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	if kernelTakes(unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) { // or a signal could make a call run twice
+		flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	}
+	return &Filter{program: program.encode(), flags: flags, next: f}
+}
+
+// kernelTakes reports whether the kernel knows a flag: given no program, it then gets as far as EFAULT.
+func kernelTakes(flag int) bool {
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, uintptr(flag|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER), 0)
+	return errno == unix.EFAULT
+}
