@@ -25,7 +25,11 @@ func (s *sandbox) rulesets() []*landlock.Ruleset {
 	}
 	for _, m := range s.view.Mounts {
 		switch {
-		case m.Kind == view.Private || m.Kind == view.Write:
+		case m.Kind == view.Private:
+			// A rule reaches the mounts beneath it, as HOME's does the working directory. The
+			// command's own sockets need no right.
+			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write &^ landlock.Connect})
+		case m.Kind == view.Write:
 			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write})
 		case m.Kind == view.Read && m.Mode&unix.S_IFMT == unix.S_IFSOCK:
 			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Connect})
