@@ -14,7 +14,10 @@ import (
 func (b *builder) restrict() error {
 	for _, m := range slices.Clone(b.Mounts) {
 		if m.Kind == Read {
-			b.overlay(Read, m.Source, func(outer Mount) bool { return outer.Kind == Write && m.Dest == m.Source })
+			// A read-only alias of a whole writable path is only a second view of it.
+			b.overlay(Read, m.Source, func(outer Mount) bool {
+				return outer.Kind == Write && (m.Dest == m.Source || m.Source != outer.Source)
+			})
 			b.pin(m.Dest)
 		}
 	}
@@ -75,10 +78,16 @@ func (b *builder) protect(dir string) error {
 		return nil //nolint:nilerr // see above
 	}
 	real, _, err := b.resolve(dir)
-	if err == nil {
-		b.overlay(Read, real, writable)
+	if err != nil {
+		return err
 	}
-	return err
+	b.overlay(Read, real, writable)
+	for i, m := range b.Mounts {
+		if writable(m) && Within(m.Source, real) {
+			b.Mounts[i].Kind = Read
+		}
+	}
+	return nil
 }
 
 // hide takes a path as the host names it, or as the sandbox does.
