@@ -4,8 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +22,7 @@ type ResultFile struct {
 	file *os.File
 	// dir has no links; it is "" for a stream, such as /dev/fd/3, which is only written to.
 	dir, name string
+	mode      os.FileMode
 }
 
 // OpenResultFile creates the file before the run, so that a bad path costs no work.
@@ -43,7 +47,14 @@ func openResultFile(path string) (*ResultFile, error) {
 	if errors.Is(err, unix.ELOOP) {
 		return nil, fmt.Errorf("%s is a symbolic link; name the file itself", path)
 	}
-	return &ResultFile{file: file, dir: dir, name: filepath.Base(path)}, err
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &ResultFile{file: file, dir: dir, name: filepath.Base(path), mode: info.Mode()}, nil
 }
 
 // Write writes the result and closes the file.
@@ -63,25 +74,63 @@ func (r *ResultFile) Write(result Result) error {
 
 // reclaim empties the file, or makes it anew if the command has put something else at its path.
 func (r *ResultFile) reclaim() error {
-	path := filepath.Join(r.dir, r.name)
 	opened, err := r.file.Stat()
 	if err != nil || !opened.Mode().IsRegular() {
 		return err
 	}
-	if current, err := os.Lstat(path); err == nil && os.SameFile(opened, current) {
+	path := filepath.Join(r.dir, r.name)
+	if current, err := os.Lstat(path); err == nil && os.SameFile(opened, current) && opened.Mode() == r.mode {
 		return r.file.Truncate(0)
 	}
-	dir, err := unix.Openat2(unix.AT_FDCWD, r.dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if err != nil {
-		return fmt.Errorf("the command removed or replaced %s: %w", r.dir, err)
-	}
-	defer unix.Close(dir)
-	_ = unix.Unlinkat(dir, r.name, 0) // the exclusive create reports whatever stays
-	fd, err := unix.Openat(dir, r.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o666)
+	fd, err := recreate(r.dir, r.name, uint32(r.mode.Perm()))
 	if err != nil {
 		return fmt.Errorf("the command replaced %s: %w", path, err)
 	}
 	r.file.Close()
 	r.file = os.NewFile(uintptr(fd), path)
 	return nil
+}
+
+// recreate makes a file and the directories that led to it, without following a link.
+func recreate(dirPath, name string, mode uint32) (int, error) {
+	const dirFlags = unix.O_PATH | unix.O_DIRECTORY
+	dir, err := unix.Open("/", dirFlags|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer func() { unix.Close(dir) }()
+	for part := range strings.FieldsFuncSeq(dirPath, func(r rune) bool { return r == '/' }) {
+		next, err := openAt(dir, part, dirFlags, 0)
+		if err != nil {
+			unlock(dir)
+			if next, err = openAt(dir, part, dirFlags, 0); err != nil {
+				_ = unix.Unlinkat(dir, part, 0)
+				_ = unix.Mkdirat(dir, part, 0o777)
+				next, err = openAt(dir, part, dirFlags, 0)
+			}
+		}
+		if err != nil {
+			return -1, err
+		}
+		unix.Close(dir)
+		dir = next
+	}
+	unlock(dir)
+	// The exclusive create reports whatever stays.
+	if errors.Is(unix.Unlinkat(dir, name, 0), unix.EISDIR) {
+		_ = unix.Renameat(dir, name, dir, fmt.Sprintf("displaced-%016x", rand.Uint64()))
+	}
+	return openAt(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
+}
+
+func openAt(dir int, name string, flags int, mode uint32) (int, error) {
+	return unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
+}
+
+// unlock gives a directory's owner back the rights that the command may have taken away.
+func unlock(dir int) {
+	var stat unix.Stat_t
+	if unix.Fstat(dir, &stat) == nil && stat.Mode&unix.S_IRWXU != unix.S_IRWXU {
+		_ = unix.Chmod("/proc/self/fd/"+strconv.Itoa(dir), stat.Mode|unix.S_IRWXU)
+	}
 }
