@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -130,12 +131,21 @@ func suggest(key string, known []option) string {
 	return " (keys are the long flags' names)"
 }
 
-// TOML returns the policy as a policy file. It leaves out what concerns one call alone.
-func (p Policy) TOML() string {
+// TOML returns the policy as a policy file. It leaves out what concerns one call alone. A value that
+// would be read back as another is an error.
+func (p Policy) TOML() (string, error) {
 	p.Explain, p.Result = false, ""
+	for _, share := range slices.Concat(p.Read, p.Write) {
+		if again, _ := parseShare(share.String()); again != share {
+			return "", fmt.Errorf("a policy file cannot name %s, which reads as PATH:DEST", share)
+		}
+	}
 	var file strings.Builder
 	for _, option := range options() {
 		values := option.get(&p)
+		if i := slices.IndexFunc(values, func(value string) bool { return !utf8.ValidString(value) }); i >= 0 {
+			return "", fmt.Errorf("a policy file cannot hold --%s %q, which is not UTF-8", option.name, values[i])
+		}
 		switch {
 		case len(values) == 0:
 		case option.kind == listKind:
@@ -150,7 +160,7 @@ func (p Policy) TOML() string {
 			file.WriteString(option.name + " = " + values[0] + "\n")
 		}
 	}
-	return file.String()
+	return file.String(), nil
 }
 
 // Quote writes a TOML basic string, whose escapes are a subset of Go's.

@@ -49,7 +49,13 @@ func FormatSize(size int64) string {
 
 // ParseDuration reads a duration such as 1m30s or 2d. A bare number is seconds.
 func ParseDuration(text string) (time.Duration, error) {
-	normal := strings.ToLower(strings.ReplaceAll(text, " ", ""))
+	var normal string
+	for word := range strings.FieldsSeq(strings.ToLower(text)) {
+		if normal != "" && normal[len(normal)-1] <= '9' && word[0] <= '9' {
+			normal += " " // "1 30" is not 130
+		}
+		normal += word
+	}
 	unit := time.Second
 	if days, ok := strings.CutSuffix(normal, "d"); ok {
 		normal, unit = days, 24*time.Hour

@@ -33,9 +33,13 @@ func Explain(p policy.Policy, command []string) (string, error) {
 			p.Read = append([]policy.Share{{Source: m.Source}}, p.Read...)
 		}
 	}
+	text, err := p.TOML()
+	if err != nil {
+		return "", err
+	}
 	s.policy.Env = nil
 	for _, variable := range s.environment()[1:] {
 		fmt.Fprintf(&given, "#   %-21s %s\n", "environment", policy.Quote(variable))
 	}
-	return fmt.Sprintf("# lockrun policy, version %d\n%s\n# Given by default:\n%s", policy.FormatVersion, p.TOML(), &given), nil
+	return fmt.Sprintf("# lockrun policy, version %d\n%s\n# Given by default:\n%s", policy.FormatVersion, text, &given), nil
 }
