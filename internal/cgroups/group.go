@@ -92,6 +92,15 @@ func (g *Group) RanOutOfMemory() bool {
 	return g.legacyNumber("memory", "memory.oom_control", "oom_kill ") > 0
 }
 
+// ReachedMemoryLimit reports whether the group met its own limit, rather than one above it.
+func (g *Group) ReachedMemoryLimit() bool {
+	if dir := g.Dirs[""]; dir != "" {
+		return readNumber(dir, "memory.events", "oom ") > 0
+	}
+	const largestCharge = 2 << 20 // a huge page
+	return g.PeakMemory() >= g.legacyNumber("memory", "memory.limit_in_bytes", "")-largestCharge
+}
+
 // RanOutOfPids reports whether a fork failed at a limit.
 func (g *Group) RanOutOfPids() bool {
 	if dir := g.Dirs[""]; dir != "" {

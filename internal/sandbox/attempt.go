@@ -29,15 +29,17 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 		init.Kill()
 		s.measure(init.Wait())
 	}
-	ended.outOfMemory = ended.outOfMemory || s.limits.group.RanOutOfMemory()
-	ended.outOfPids = ended.outOfPids || s.limits.group.RanOutOfPids()
+	if !ended.outOfMemory && s.limits.group.RanOutOfMemory() {
+		ended.outOfMemory, ended.byOuterLimit = true, !s.limits.group.ReachedMemoryLimit()
+	}
+	ended.outOfPids = ended.outOfPids || s.limits.sawPidsCap || s.limits.group.RanOutOfPids()
 	if releaseErr := s.limits.release(); releaseErr != nil {
 		s.say(releaseErr.Error())
 	}
 	if err != nil {
 		streams.Close()
 		if ended.outOfMemory && s.policy.Memory > 0 {
-			s.conclude(ending{outOfMemory: true, status: killed})
+			s.conclude(ending{outOfMemory: true, byOuterLimit: ended.byOuterLimit, status: killed})
 			return nil
 		}
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/view"
 )
 
 // hint says which option to change when a failure was likely the sandbox's doing, or returns "".
@@ -26,7 +27,7 @@ func (s *sandbox) hint(ended ending) string {
 		return fmt.Sprintf("timed out after %v; allow more with -t (--timeout)", p.Timeout)
 	case ended.outOfCPUTime:
 		return fmt.Sprintf("used up %v of CPU time; allow more with --cpu-time", p.CPUTime)
-	case ended.outOfMemory && p.Memory > 0:
+	case ended.outOfMemory && p.Memory > 0 && !ended.byOuterLimit:
 		return fmt.Sprintf("out of memory under a limit of %s; allow more with -m (--memory)", policy.FormatSize(p.Memory))
 	case ended.outOfMemory:
 		return "out of memory: the host, or a limit on lockrun's caller, had no more"
@@ -40,7 +41,8 @@ func (s *sandbox) hint(ended ending) string {
 		return ""
 	}
 	for _, arg := range s.command[1:] {
-		if path := s.unshared(arg); path != "" {
+		// A working directory that holds HOME has had its line already.
+		if path := s.unshared(arg); path != "" && (!s.view.CwdHoldsHome || !view.Within(path, s.view.UnsharedCwd)) {
 			return outsideHint(path)
 		}
 	}

@@ -13,7 +13,10 @@ import (
 	"github.com/lockrun/lockrun/internal/proctree"
 )
 
-const sampleInterval = 20 * time.Millisecond
+const (
+	sampleInterval = 20 * time.Millisecond
+	hintInterval   = 100 * time.Millisecond
+)
 
 // limits holds a policy's limits: by a cgroup where there is one, otherwise by weaker means.
 type limits struct {
@@ -24,6 +27,7 @@ type limits struct {
 	// These are the most that sampling saw.
 	sampledCPUTime time.Duration
 	peakMemory     int64
+	sawPidsCap     bool
 }
 
 func newLimits(p policy.Policy, user identity) (*limits, error) {
@@ -83,6 +87,9 @@ func (l *limits) samplesCPUTime() bool { return l.policy.CPUTime > 0 && !l.group
 func (l *limits) samplesPids() bool    { return !l.group.Held.Pids && !l.rlimitWorks }
 func (l *limits) samples() bool        { return l.samplesMemory() || l.samplesCPUTime() || l.samplesPids() }
 
+// watchesRlimit: a fork that RLIMIT_NPROC refuses leaves no trace, so only a look can tell the user why.
+func (l *limits) watchesRlimit() bool { return !l.group.Held.Pids && l.rlimitWorks }
+
 // method names the weakest means in use.
 func (l *limits) method() string {
 	switch {
@@ -117,9 +124,15 @@ func (l *limits) weaknesses() (found []string) {
 // how long to wait before the next look, or zero if none is needed.
 func (l *limits) check(initPid int, scratchBytes func() int64) (passed ending, next time.Duration) {
 	var cpuTime time.Duration
+	var tree proctree.Tree
+	if l.samples() || l.watchesRlimit() {
+		tree = proctree.Beneath(initPid)
+		l.sawPidsCap = l.sawPidsCap || l.watchesRlimit() && tree.Threads() >= l.policy.Pids
+		// A look that serves only a hint must cost little, however large the tree.
+		next = hintInterval + time.Duration(tree.Threads())*time.Millisecond
+	}
 	if l.samples() {
 		next = sampleInterval
-		tree := proctree.Beneath(initPid)
 		cpuTime = tree.CPUTime()
 		l.sampledCPUTime = max(l.sampledCPUTime, cpuTime)
 		passed.outOfPids = l.samplesPids() && tree.Threads() > l.policy.Pids
@@ -138,7 +151,7 @@ func (l *limits) check(initPid int, scratchBytes func() int64) (passed ending, n
 	}
 	left := l.policy.CPUTime - cpuTime
 	passed.outOfCPUTime = left <= 0
-	if next == 0 {
+	if !l.samples() {
 		// The command can widen its affinity, so this allows for more processors than lockrun has.
 		next = min(max(left/time.Duration(2*runtime.NumCPU()), sampleInterval/2), time.Second)
 	}

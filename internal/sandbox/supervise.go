@@ -18,6 +18,8 @@ const killed = unix.WaitStatus(unix.SIGKILL)
 type ending struct {
 	status                                         unix.WaitStatus
 	timedOut, outOfCPUTime, outOfMemory, outOfPids bool
+	// byOuterLimit: the memory that ran out was the caller's or the host's.
+	byOuterLimit bool
 }
 
 // supervise passes signals on and watches the limits until the command ends or must be ended.
@@ -28,7 +30,7 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 		// The init keeps the deadline too, but it competes with the command for the processor.
 		deadline = time.After(s.policy.Timeout)
 	}
-	if s.limits.samples() || s.policy.CPUTime > 0 {
+	if s.limits.samples() || s.limits.watchesRlimit() || s.policy.CPUTime > 0 {
 		nextCheck = time.After(sampleInterval / 2)
 	}
 	for {
