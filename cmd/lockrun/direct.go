@@ -72,5 +72,6 @@ func directMain(args []string) int {
 			return sandbox.ExitSetup
 		}
 	}
+	result.PassOnInterrupt()
 	return result.ExitCode
 }

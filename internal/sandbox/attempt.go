@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -49,7 +51,7 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 	}
 	s.reportOutput(streams)
 	s.conclude(ended)
-	passOnInterrupt(ended, streams.Terminal)
+	s.result.interrupted = ended.status.Signal() == unix.SIGINT && streams.Terminal != nil && streams.Terminal.JustTyped(unix.SIGINT)
 	return streams.Err()
 }
 

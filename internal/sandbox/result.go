@@ -34,6 +34,9 @@ type Result struct {
 	Enforced        Enforced `json:"enforced"`
 	Degraded        []string `json:"degraded"`
 	Changes         []any    `json:"changes"`
+
+	// interrupted: the command died of a Ctrl-C typed on lockrun's terminal.
+	interrupted bool
 }
 
 // Enforced is what confined the command. It claims nothing for a command that never started.

@@ -91,9 +91,17 @@ func stopSelf(withGroup bool) {
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGTSTP)
 }
 
-// passOnInterrupt lets a script or make around lockrun see the Ctrl-C that the raw terminal kept from it.
-func passOnInterrupt(ended ending, terminal *stdio.Terminal) {
-	if terminal != nil && ended.status.Signal() == unix.SIGINT && terminal.JustTyped(unix.SIGINT) {
-		_ = unix.Kill(0, unix.SIGINT)
+// PassOnInterrupt lets a script or make around lockrun see the Ctrl-C that the raw terminal kept from
+// it. A shell goes on with its script unless the command dies of the signal too, so this may not return.
+func (r Result) PassOnInterrupt() {
+	if !r.interrupted {
+		return
 	}
+	if session, _ := unix.Getsid(0); session == unix.Getpid() {
+		return // no shell is there
+	}
+	signal.Reset(unix.SIGINT)
+	_ = unix.Kill(0, unix.SIGINT)
+	runtime.LockOSThread()
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGINT)
 }
