@@ -17,7 +17,9 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 	if s.limits, err = newLimits(s.policy, s.user); err != nil {
 		return err
 	}
-	streams, err := stdio.Open(stdio.Options{MaxOutput: s.policy.MaxOutput, OtherUser: s.user.hostUID != s.user.callerUID})
+	streams, err := stdio.Open(stdio.Options{
+		MaxOutput: s.policy.MaxOutput, OtherUser: s.user.hostUID != s.user.callerUID, CanTruncate: landlock.KernelABI() < landlock.ABITruncate,
+	})
 	if err != nil {
 		return errors.Join(err, s.limits.release())
 	}

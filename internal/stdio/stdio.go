@@ -18,6 +18,8 @@ type Options struct {
 	// OtherUser: the command runs as another user on the host, so it could not reopen the caller's
 	// files as /dev/stdin or /dev/stdout.
 	OtherUser bool
+	// CanTruncate: nothing stops the command from truncating a file that it is given to read.
+	CanTruncate bool
 }
 
 // Streams is a command's stdio.
@@ -63,7 +65,7 @@ func Open(options Options) (*Streams, error) {
 		case tty && (fd == 0 || options.MaxOutput == 0) && (len(onTerminal) == 0 || sameFile(stat, stats[onTerminal[0]])):
 			onTerminal = append(onTerminal, fd)
 		case fd == 0:
-			if foreign && stat.Mode&unix.S_IROTH == 0 {
+			if foreign && stat.Mode&unix.S_IROTH == 0 || options.CanTruncate && isWritableFile(stat, options.OtherUser) {
 				err = s.relayInput()
 			}
 		case fd == 2 && s.Files[1] != 1 && options.MaxOutput == 0 && sameFile(stat, stats[1]):
@@ -81,6 +83,13 @@ func Open(options Options) (*Streams, error) {
 		s.Terminal = NewTerminal(onTerminal, canGoRaw)
 	}
 	return s, nil
+}
+
+func isWritableFile(stat unix.Stat_t, byOtherUser bool) bool {
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return false
+	}
+	return stat.Mode&unix.S_IWOTH != 0 || !byOtherUser && (int(stat.Uid) == unix.Geteuid() || stat.Mode&unix.S_IWGRP != 0)
 }
 
 func sameFile(a, b unix.Stat_t) bool { return a.Dev == b.Dev && a.Ino == b.Ino }
