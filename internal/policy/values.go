@@ -157,6 +157,9 @@ func parsePath(text string) (string, error) {
 func parseShare(text string) (Share, error) {
 	var share Share
 	if i := strings.LastIndex(text, ":/"); i >= 0 {
+		if _, err := parseText(text); err != nil {
+			return share, err
+		}
 		text, share.Dest = text[:i], filepath.Clean(text[i+1:])
 		if strings.HasSuffix(share.Dest, ":ro") || strings.HasSuffix(share.Dest, ":rw") {
 			return share, errors.New("want PATH[:DEST]; the choice of --read or --write sets the mode")
