@@ -43,7 +43,7 @@ func newLimits(p policy.Policy, user identity) (*limits, error) {
 	l.group = group
 	if p.CPUs > 0 && !group.Held.CPUs {
 		return nil, errors.Join(errors.New("--cpus needs a cgroup with the cpu controller, and the caller has none to give; "+
-			"try: systemd-run --user --scope -p Delegate=yes lockrun ..."), group.Remove())
+			"try it under: systemd-run --user --scope -p Delegate=yes"), group.Remove())
 	}
 	return l, nil
 }

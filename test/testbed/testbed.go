@@ -24,7 +24,7 @@ func Main(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	defer os.RemoveAll(shared)
+	defer func() { _ = os.RemoveAll(shared) }()
 	m.Run()
 }
 
