@@ -49,7 +49,13 @@ func FormatSize(size int64) string {
 
 // ParseDuration reads a duration such as 1m30s or 2d. A bare number is seconds.
 func ParseDuration(text string) (time.Duration, error) {
-	normal := strings.ToLower(strings.ReplaceAll(text, " ", ""))
+	var normal string
+	for word := range strings.FieldsSeq(strings.ToLower(text)) {
+		if normal != "" && normal[len(normal)-1] <= '9' && word[0] <= '9' {
+			normal += " " // "1 30" is not 130
+		}
+		normal += word
+	}
 	unit := time.Second
 	if days, ok := strings.CutSuffix(normal, "d"); ok {
 		normal, unit = days, 24*time.Hour
@@ -151,6 +157,9 @@ func parsePath(text string) (string, error) {
 func parseShare(text string) (Share, error) {
 	var share Share
 	if i := strings.LastIndex(text, ":/"); i >= 0 {
+		if _, err := parseText(text); err != nil {
+			return share, err
+		}
 		text, share.Dest = text[:i], filepath.Clean(text[i+1:])
 		if strings.HasSuffix(share.Dest, ":ro") || strings.HasSuffix(share.Dest, ":rw") {
 			return share, errors.New("want PATH[:DEST]; the choice of --read or --write sets the mode")

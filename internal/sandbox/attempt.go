@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -15,7 +17,9 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 	if s.limits, err = newLimits(s.policy, s.user); err != nil {
 		return err
 	}
-	streams, err := stdio.Open(stdio.Options{MaxOutput: s.policy.MaxOutput, OtherUser: s.user.hostUID != s.user.callerUID})
+	streams, err := stdio.Open(stdio.Options{
+		MaxOutput: s.policy.MaxOutput, OtherUser: s.user.hostUID != s.user.callerUID, CanTruncate: landlock.KernelABI() < landlock.ABITruncate,
+	})
 	if err != nil {
 		return errors.Join(err, s.limits.release())
 	}
@@ -29,15 +33,17 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 		init.Kill()
 		s.measure(init.Wait())
 	}
-	ended.outOfMemory = ended.outOfMemory || s.limits.group.RanOutOfMemory()
-	ended.outOfPids = ended.outOfPids || s.limits.group.RanOutOfPids()
+	if !ended.outOfMemory && s.limits.group.RanOutOfMemory() {
+		ended.outOfMemory, ended.byOuterLimit = true, !s.limits.group.ReachedMemoryLimit()
+	}
+	ended.outOfPids = ended.outOfPids || s.limits.sawPidsCap || s.limits.group.RanOutOfPids()
 	if releaseErr := s.limits.release(); releaseErr != nil {
 		s.say(releaseErr.Error())
 	}
 	if err != nil {
 		streams.Close()
 		if ended.outOfMemory && s.policy.Memory > 0 {
-			s.conclude(ending{outOfMemory: true, status: killed})
+			s.conclude(ending{outOfMemory: true, byOuterLimit: ended.byOuterLimit, status: killed})
 			return nil
 		}
 		return err
@@ -47,7 +53,7 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 	}
 	s.reportOutput(streams)
 	s.conclude(ended)
-	passOnInterrupt(ended, streams.Terminal)
+	s.result.interrupted = ended.status.Signal() == unix.SIGINT && streams.Terminal != nil && streams.Terminal.JustTyped(unix.SIGINT)
 	return streams.Err()
 }
 
