@@ -27,10 +27,11 @@ and has a private HOME and /tmp, an almost empty environment and no network.
       --net none|host      network               --seccomp FILE   Docker format
       --policy FILE        options from TOML     --result FILE    write JSON
       --explain            print the policy      --strict         never degrade
+      --isolation auto|namespaces|landlock   landlock needs no namespaces
 
 Exit status: CMD's own; 128+N signal N; 124 time limit; 125 lockrun failed;
 126 not executable; 127 not found.
-As an OCI runtime (create, run, exec, spec, ...): lockrun help
+What this host can enforce: lockrun check. As an OCI runtime: lockrun help
 `
 
 // directMain is `lockrun [OPTIONS] -- CMD`.

@@ -8,15 +8,25 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/lockrun/lockrun/internal/privatedir"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
 func main() {
 	args := os.Args[1:]
-	if isRuntimeCall(args) {
+	switch {
+	case isRuntimeCall(args):
 		os.Exit(runtimeMain(args))
+	case len(args) > 0 && args[0] == "check":
+		os.Exit(checkMain(args[1:]))
+	case len(args) == 2 && args[0] == privatedir.RemoveFlag:
+		if err := privatedir.RemoveAbandoned(args[1]); err != nil {
+			say(err.Error())
+			os.Exit(1)
+		}
+	default:
+		os.Exit(directMain(args))
 	}
-	os.Exit(directMain(args))
 }
 
 // say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.

@@ -18,9 +18,8 @@ type undo struct{ path, value string }
 
 // cleanup is the steps that remove a group. A janitor process holds a copy, and runs it if lockrun dies first.
 type cleanup struct {
-	steps      []undo
-	janitor    *nsexec.Executor
-	janitorPid int
+	steps   []undo
+	janitor *nsexec.Janitor
 }
 
 func (c *cleanup) prepend(step undo) { c.steps = slices.Insert(c.steps, 0, step) }
@@ -45,21 +44,16 @@ func (g *Group) makeDirs(dirs []string) error {
 }
 
 func (c *cleanup) startJanitor() (err error) {
-	if c.janitor, c.janitorPid, err = nsexec.Spawn(nil); err != nil {
-		return err
-	}
-	p := c.janitor.Plan()
-	// A service manager stops lockrun by signalling all its processes, this one too.
-	p.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, nsexec.Value(p, ^uint64(0)), 0, 8)
-	p.Call(unix.SYS_READ, nsexec.Control, nsexec.Address(p.Cell()), 1).Tolerate(unix.ECONNRESET)
-	for _, step := range c.steps {
-		if step.value == "" {
-			planRemoval(p, p.String(step.path), 4*time.Millisecond)
-		} else {
-			p.Write(p.Open(step.path, unix.O_WRONLY).Result(), step.value)
+	c.janitor, err = nsexec.StartJanitor(func(p *nsexec.Plan) {
+		for _, step := range c.steps {
+			if step.value == "" {
+				planRemoval(p, p.String(step.path), 4*time.Millisecond)
+			} else {
+				p.Write(p.Open(step.path, unix.O_WRONLY).Result(), step.value)
+			}
 		}
-	}
-	return p.Send()
+	})
+	return err
 }
 
 // planRemoval tries again, after ever longer waits, while the group's processes are still dying.
@@ -82,20 +76,11 @@ func (c *cleanup) run() error {
 			continue
 		}
 		if i == len(c.steps)-1 && i > 0 && c.steps[i-1].value != "" {
-			c.stopJanitor() // it is in the leaf to which lockrun stepped aside
+			c.janitor.Dismiss() // it is in the leaf to which lockrun stepped aside
 		}
 		errs = append(errs, cgroups.RemovePath(step.path))
 	}
-	c.stopJanitor()
+	c.janitor.Dismiss()
 	c.steps = nil
 	return errors.Join(errs...)
-}
-
-func (c *cleanup) stopJanitor() {
-	if c.janitor != nil {
-		_ = unix.Kill(c.janitorPid, unix.SIGKILL)
-		nsexec.Reap(c.janitorPid, nil)
-		c.janitor.Close()
-		c.janitor = nil
-	}
 }

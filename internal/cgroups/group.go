@@ -54,6 +54,9 @@ func NewGroup(limits Limits) (*Group, error) {
 	return g, nil
 }
 
+// IsUnified reports whether the host has cgroup v2 alone.
+func IsUnified() bool { return cgroups.IsCgroup2UnifiedMode() }
+
 // Remove removes the group, whose processes must be gone.
 func (g *Group) Remove() error { return g.cleanup.run() }
 

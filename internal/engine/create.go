@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"cmp"
+	"os"
+
 	"github.com/moby/sys/userns"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -29,11 +32,29 @@ func Create(c Container) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := process.setUp(c, ns); err != nil {
+	return process.build(c, ns)
+}
+
+// CreateEarly is [Create] for a caller that is still working the container out. The kernel takes long
+// to make namespaces, so it starts on them from c, which needs only the namespaces, id mappings,
+// files and unified cgroup. complete then returns the whole container.
+func CreateEarly(c Container, complete func() (Container, error)) (*Process, error) {
+	ns, err := parseNamespaces(c.Spec.Linux.Namespaces)
+	if err != nil {
+		return nil, err
+	}
+	process, launchErr := launch(c, ns)
+	if c, err = complete(); err == nil {
+		_, err = validate(c.Spec)
+	}
+	if launchErr != nil {
+		return nil, cmp.Or(err, launchErr)
+	}
+	if err != nil {
 		process.Abort()
 		return nil, err
 	}
-	return process, nil
+	return process.build(c, ns)
 }
 
 func launch(c Container, ns namespaces) (*Process, error) {
@@ -41,16 +62,31 @@ func launch(c Container, ns namespaces) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer launcher.dismiss()
 	// An ordinary user can write a new namespace's id maps only while its process is dumpable.
 	if !ns.creates(unix.CLONE_NEWUSER) && !ns.creates(unix.CLONE_NEWTIME) {
 		forbidInspection(launcher.plan)
 	}
-	if err := join(launcher.plan, ns.paths); err != nil {
+	var process *Process
+	if err = join(launcher.plan, ns.paths); err == nil {
+		// A cgroup namespace is rooted where its maker is, and a time namespace is set before it is entered.
+		process, err = launcher.fork(ns.created&^(unix.CLONE_NEWCGROUP|unix.CLONE_NEWTIME), c.Cgroup.Dirs[""])
+	}
+	if err != nil {
+		launcher.dismiss()
 		return nil, err
 	}
-	// A cgroup namespace is rooted where its maker is, and a time namespace is set before it is entered.
-	return launcher.fork(ns.created&^(unix.CLONE_NEWCGROUP|unix.CLONE_NEWTIME), c.Cgroup.Dirs[""])
+	process.launcher = launcher
+	return process, nil
+}
+
+// build ends the process if it fails.
+func (p *Process) build(c Container, ns namespaces) (*Process, error) {
+	if err := p.setUp(c, ns); err != nil {
+		p.Abort()
+		return nil, err
+	}
+	p.dismissLauncher()
+	return p, nil
 }
 
 func (p *Process) setUp(c Container, ns namespaces) (err error) {
@@ -68,7 +104,7 @@ func (p *Process) setUp(c Container, ns namespaces) (err error) {
 			return err
 		}
 	}
-	host := newHost(p.Pid, ns)
+	host := newHost(p, ns)
 	defer host.close()
 	if ns.has(unix.CLONE_NEWUSER) {
 		p.inUserNamespace = true
@@ -104,8 +140,12 @@ func (p *Process) setUp(c Container, ns namespaces) (err error) {
 // takeMappedIDs gives the process ids that its user namespace knows, without which it can create no
 // file. It keeps its capabilities, since the id that it leaves is not that namespace's root.
 func (p *Process) takeMappedIDs(spec *specs.Spec) {
+	linux := spec.Linux
+	if os.Geteuid() != 0 && mapsHostID(linux.UIDMappings, os.Geteuid()) && mapsHostID(linux.GIDMappings, os.Getegid()) {
+		return // an ordinary user's own ids can reach the user's files
+	}
 	var uid, gid uint32
-	if linux := spec.Linux; spec.Process != nil && len(linux.UIDMappings) > 0 {
+	if spec.Process != nil && len(linux.UIDMappings) > 0 {
 		if !isMapped(linux.UIDMappings, 0) {
 			uid = spec.Process.User.UID
 		}

@@ -60,7 +60,10 @@ func takeCredentials(p *nsexec.Plan, process *specs.Process) {
 	p.Doing("drop bounding capabilities")
 	for number := range 64 {
 		if caps.bounding>>number&1 == 0 {
-			p.Call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, number).Tolerate(unix.EINVAL) // past the kernel's last
+			drop := p.Call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, number).Tolerate(unix.EINVAL) // past the kernel's last
+			if process.NoNewPrivileges && caps == (capabilities{}) {
+				drop.Tolerate(unix.EPERM) // an ordinary user cannot, and need not: execve can then grant nothing
+			}
 		}
 	}
 	p.Call(unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)

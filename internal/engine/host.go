@@ -7,8 +7,6 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
-
-	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
 // IdmapError means that a mount's source cannot be id-mapped, usually because of its filesystem.
@@ -25,14 +23,20 @@ func (e *IdmapError) Unwrap() error { return e.Err }
 // host does for a container's mounts what needs lockrun's own privileges.
 type host struct {
 	pid int
+	// launcher, if set, is an executor that is still in lockrun's namespaces.
+	launcher *Process
 	// view is the root of the container's mount namespace, or -1 where its process can open all that lockrun can.
 	view int
 	// userNamespaces carry id mappings for mounts, by their text.
 	userNamespaces map[string]int
 }
 
-func newHost(pid int, ns namespaces) *host {
+func newHost(process *Process, ns namespaces) *host {
+	pid := process.Pid
 	h := &host{pid: pid, view: -1, userNamespaces: map[string]int{}}
+	if ns.joined == 0 {
+		h.launcher = process.launcher
+	}
 	if ns.has(unix.CLONE_NEWUSER) && os.Geteuid() == 0 {
 		if fd, err := unix.Open(procPath(pid, "root"), unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
 			h.view = fd
@@ -99,25 +103,31 @@ func (h *host) userNamespace(uids, gids []specs.LinuxIDMapping) (int, error) {
 	}
 	pid := h.pid
 	if len(uids)+len(gids) > 0 {
-		executor, holderPid, err := nsexec.Spawn(nil)
+		holder, err := h.forkHolder()
 		if err != nil {
 			return -1, err
 		}
-		holder := newProcess(executor, holderPid, nil)
 		defer holder.dismiss()
-		holder.plan.Doing("unshare")
-		holder.plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWUSER)
-		if err := holder.Sync(); err != nil {
+		if err := writeMappings(holder.Pid, uids, gids); err != nil {
 			return -1, err
 		}
-		if err := writeMappings(holderPid, uids, gids); err != nil {
-			return -1, err
-		}
-		pid = holderPid
+		pid = holder.Pid
 	}
 	fd, err := unix.Open(procPath(pid, "ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		h.userNamespaces[key] = fd
 	}
 	return fd, err
+}
+
+// forkHolder starts an idle process in a new user namespace.
+func (h *host) forkHolder() (holder *Process, err error) {
+	launcher := h.launcher
+	if launcher == nil {
+		if launcher, err = spawnLauncher(nil, nil); err != nil {
+			return nil, err
+		}
+		defer launcher.dismiss()
+	}
+	return launcher.fork(unix.CLONE_NEWUSER, "")
 }

@@ -25,6 +25,12 @@ func mapsOnly(mappings []specs.LinuxIDMapping, hostID int) bool {
 	return len(mappings) == 1 && mappings[0].Size == 1 && int(mappings[0].HostID) == hostID
 }
 
+func mapsHostID(mappings []specs.LinuxIDMapping, id int) bool {
+	return slices.ContainsFunc(mappings, func(m specs.LinuxIDMapping) bool {
+		return uint32(id) >= m.HostID && uint32(id)-m.HostID < m.Size
+	})
+}
+
 func isMapped(mappings []specs.LinuxIDMapping, id uint32) bool {
 	return slices.ContainsFunc(mappings, func(m specs.LinuxIDMapping) bool {
 		return id >= m.ContainerID && id-m.ContainerID < m.Size

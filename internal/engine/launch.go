@@ -50,6 +50,13 @@ func (p *Process) dismiss() {
 	go nsexec.Reap(p.Pid, nil)
 }
 
+func (p *Process) dismissLauncher() {
+	if p.launcher != nil {
+		p.launcher.dismiss()
+		p.launcher = nil
+	}
+}
+
 type cloneArgs struct {
 	flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
 }
@@ -65,7 +72,10 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 		}
 		cgroup = plan.Keep(plan.Give(fd))
 	}
-	plan.Doing(CreatingNamespaces)
+	plan.Doing("start the container's process")
+	if newNamespaces != 0 {
+		plan.Doing("create the namespaces")
+	}
 	pidCell, placedCell := plan.Cell(), plan.Cell()
 	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
 		plain := func() { forks(plan.Call(unix.SYS_CLONE, flags|int(unix.SIGCHLD), 0)).Into(pidCell) }
@@ -102,9 +112,6 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 	}
 	return child, nil
 }
-
-// CreatingNamespaces is what the step that forks a container's process is doing, in an [nsexec.StepError].
-const CreatingNamespaces = "create the namespaces"
 
 // joinCgroups puts the process in those cgroups that it was not born in, and returns them all.
 // In v1 it moves itself: for a lone thread that skips the kernel's global lock.

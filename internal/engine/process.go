@@ -22,6 +22,8 @@ type Process struct {
 	// Pid is the process's id on the host, and a child of this process; 0 for one that an [Init] forked.
 	Pid int
 
+	// launcher is the executor that forked it, until its mounts are planned.
+	launcher *Process
 	executor *nsexec.Executor
 	plan     *nsexec.Plan
 	// files are Go's descriptors that the process has as 0, 1, 2 and so on; -1 where a pty took the place.
@@ -56,6 +58,7 @@ var ErrKilled = errors.New("the container's process was killed during set-up (is
 
 // Release lets go of the process, which carries on.
 func (p *Process) Release() {
+	p.dismissLauncher()
 	p.plan.Discard()
 	p.executor.Close()
 }

@@ -105,6 +105,7 @@ func options() []option {
 		size("max-output", "", func(p *Policy) *int64 { return &p.MaxOutput }),
 		text("net", "", func(p *Policy) *string { return &p.Net }, oneOf(NetNone, NetHost)),
 		text("seccomp", "", func(p *Policy) *string { return &p.Seccomp }, parsePath),
+		text("isolation", "", func(p *Policy) *string { return &p.Isolation }, oneOf(IsolationAuto, IsolationNamespaces, IsolationLandlock)),
 		toggle("strict", func(p *Policy) *bool { return &p.Strict }),
 		text("result", "", func(p *Policy) *string { return &p.Result }, parsePath),
 		toggle("explain", func(p *Policy) *bool { return &p.Explain }),

@@ -21,6 +21,13 @@ const (
 	NetHost = "host"
 )
 
+// The values of [Policy.Isolation].
+const (
+	IsolationAuto       = "auto"
+	IsolationNamespaces = "namespaces"
+	IsolationLandlock   = "landlock"
+)
+
 // Policy is the options of one run. A limit of zero is no limit.
 type Policy struct {
 	Read, Write []Share
@@ -39,17 +46,21 @@ type Policy struct {
 	CPUTime   time.Duration
 	MaxOutput int64
 
-	Net     string
-	Seccomp string
-	Strict  bool
-	Result  string
-	Explain bool
+	Net       string
+	Seccomp   string
+	Isolation string
+	Strict    bool
+	Result    string
+	Explain   bool
 }
 
 // Default returns the policy of a run with no options.
 func Default() Policy {
-	return Policy{Pids: DefaultPids(), Disk: 1 << 30, Net: NetNone}
+	return Policy{Pids: DefaultPids(), Disk: DefaultDisk, Net: NetNone, Isolation: IsolationAuto}
 }
+
+// DefaultDisk is room for a toolchain's build cache.
+const DefaultDisk = 1 << 30
 
 // DefaultPids stops a fork bomb and leaves room for a parallel build, whose threads count too.
 func DefaultPids() int64 { return max(1024, 64*int64(runtime.NumCPU())) }

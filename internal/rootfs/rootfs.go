@@ -14,6 +14,8 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
+const stepsAtOnce = 100
+
 // Options is what a spec cannot say about a root filesystem.
 type Options struct {
 	// Scratch, if set, is the root in place of the spec's root path.
@@ -72,8 +74,9 @@ func (b *Builder) Mount(p *nsexec.Plan) error {
 		if err := b.mount(m); err != nil {
 			return err
 		}
-		if p.Files() > nsexec.MaxFiles/2 {
-			if err := p.Run(); err != nil {
+		// The executor works on these while the next are planned.
+		if p.Steps() > stepsAtOnce {
+			if err := p.Send(); err != nil {
 				return err
 			}
 		}

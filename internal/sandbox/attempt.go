@@ -1,43 +1,74 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
-	"os"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
+// isolation is one way to confine the command.
+type isolation interface {
+	name() string
+	// launch returns a process that is to become the init, and the command's.
+	launch(streams *stdio.Streams) (*engine.Process, *specs.Process, error)
+	rulesets() []*landlock.Ruleset
+	// filter returns the filter to load for a profile, and what takes its listener.
+	filter(profile *seccomp.Filter, init *engine.Init) (*seccomp.Filter, func(listener int) error)
+	weaknesses() []string
+	usage() scratchUsage
+	// ending comes before the processes are killed, and release after they are gone.
+	ending()
+	release() error
+}
+
+// scratchUsage is the state of the sandbox's private space.
+type scratchUsage struct {
+	// memory is how much of it counts against the memory limit.
+	memory int64
+	full   bool
+}
+
+// setUpError is a failure of the kernel's part in setting the sandbox up.
+type setUpError struct{ error }
+
+func (e setUpError) Error() string { return explainSetup(e.error).Error() }
+func (e setUpError) Unwrap() error { return e.error }
+
 // attempt sets the sandbox up, runs the command, and takes it all down again.
-func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func() <-chan os.Signal) (err error) {
-	if s.limits, err = newLimits(s.policy, s.user); err != nil {
-		return err
-	}
+func (s *sandbox) attempt(isolation isolation) error {
 	streams, err := stdio.Open(stdio.Options{
 		MaxOutput: s.policy.MaxOutput, OtherUser: s.user.hostUID != s.user.callerUID, CanTruncate: landlock.KernelABI() < landlock.ABITruncate,
 	})
 	if err != nil {
-		return errors.Join(err, s.limits.release())
+		return err
 	}
+	s.isolation, s.limits = isolation, newLimits(s.policy, s.user, isolation.name() == policy.IsolationLandlock)
 
 	var ended ending
-	init, err := s.start(streams, filter, signals)
+	init, err := s.start(streams)
 	if err == nil {
-		ended = s.supervise(init, streams.Terminal, signals())
+		ended = s.supervise(init, streams.Terminal, s.signals())
 	}
+	isolation.ending()
 	if init != nil {
 		init.Kill()
 		s.measure(init.Wait())
 	}
+	_ = s.limits.await() // start has reported its failure, or an earlier one
+	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && isolation.usage().full
 	if !ended.outOfMemory && s.limits.group.RanOutOfMemory() {
 		ended.outOfMemory, ended.byOuterLimit = true, !s.limits.group.ReachedMemoryLimit()
 	}
 	ended.outOfPids = ended.outOfPids || s.limits.sawPidsCap || s.limits.group.RanOutOfPids()
-	if releaseErr := s.limits.release(); releaseErr != nil {
+	if releaseErr := errors.Join(s.limits.release(), isolation.release()); releaseErr != nil {
 		s.say(releaseErr.Error())
 	}
 	if err != nil {
@@ -48,7 +79,7 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 		}
 		return err
 	}
-	if !drain(streams, signals()) {
+	if !drain(streams, s.signals()) {
 		return errors.New("interrupted while the command's output was waiting to be read")
 	}
 	s.reportOutput(streams)
@@ -58,40 +89,34 @@ func (s *sandbox) attempt(filter func() (*seccomp.Filter, error), signals func()
 }
 
 // start takes the command as far as execve. Even with an error it may return an init, to be ended.
-func (s *sandbox) start(streams *stdio.Streams, loadFilter func() (*seccomp.Filter, error), signals func() <-chan os.Signal,
-) (*engine.Init, error) {
-	container := s.container(streams.Files[:])
-	process, err := engine.Create(container)
+func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
+	process, spec, err := s.isolation.launch(streams)
 	if err != nil {
-		return nil, explainSetup(err)
+		return nil, err
 	}
-	if terminal := streams.Terminal; terminal != nil {
-		signals() // from here on, a signal must not leave the terminal raw
-		process.OpenTerminal(engine.Terminal{Replaces: terminal.Replaces, Owner: s.user.uid, Opened: terminal.Open})
-	}
-	process.EnterRoot()
 	init, command, err := process.BecomeInit(s.policy.Timeout)
 	if err != nil {
 		process.Abort()
-		return nil, explainSetup(err)
+		return nil, setUpError{err}
 	}
 	defer command.Release()
 
-	program, programErr := command.Confine(container.Spec.Process, s.rulesets())
-	filter, err := loadFilter()
-	if err != nil {
+	program, programErr := command.Confine(spec, s.isolation.rulesets())
+	profile, err := s.filter()
+	if err := cmp.Or(err, programErr); err != nil {
 		return init, err
-	}
-	if programErr != nil {
-		return init, programErr
 	}
 	if err := s.admit(); err != nil {
 		return init, err
 	}
-	signals()
+	s.signals() // from here on, a signal must not leave the terminal raw
 	if streams.Terminal != nil {
 		streams.Terminal.Start()
 	}
-	s.result.Enforced = Enforced{Isolation: "namespaces", LandlockABI: landlock.KernelABI(), Seccomp: true, Limits: s.limits.method()}
-	return init, command.Exec(program, filter, nil)
+	filter, listen := s.isolation.filter(profile, init)
+	if err := command.Exec(program, filter, listen); err != nil {
+		return init, err
+	}
+	s.result.Enforced = Enforced{Isolation: s.isolation.name(), LandlockABI: landlock.KernelABI(), Seccomp: true, Limits: s.limits.method()}
+	return init, nil
 }

@@ -12,7 +12,11 @@ import (
 // What every sandbox gets, and no key sets, follows as comments.
 func Explain(p policy.Policy, command []string) (string, error) {
 	s := &sandbox{policy: p, command: command}
-	if err := s.resolve(); err != nil {
+	var err error
+	if s.user, err = resolveUser(p); err != nil {
+		return "", err
+	}
+	if s.view, err = s.buildView(); err != nil {
 		return "", err
 	}
 	if _, err := s.loadFilter(); err != nil {

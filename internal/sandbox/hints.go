@@ -33,7 +33,7 @@ func (s *sandbox) hint(ended ending) string {
 		return "out of memory: the host, or a limit on lockrun's caller, had no more"
 	case ended.outOfPids:
 		return fmt.Sprintf("reached the cap of %d processes and threads; allow more with --pids", p.Pids)
-	case s.scratchUsage().full:
+	case ended.outOfDisk:
 		return fmt.Sprintf("filled the %s of private space; allow more with --disk", policy.FormatSize(p.Disk))
 	case ended.status.Signal() == unix.SIGSYS && p.Seccomp != "":
 		return "killed for a system call; allow it in the --seccomp profile"
@@ -121,8 +121,6 @@ func explainSetup(err error) error {
 	switch {
 	case !ok:
 		return err
-	case step.Doing == engine.CreatingNamespaces:
-		return fmt.Errorf("%w (does this host allow user namespaces?)", err)
 	case step.Errno == unix.EROFS:
 		return fmt.Errorf("%w (inside a read-only path, the place to share at must exist)", err)
 	}

@@ -11,7 +11,6 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/sys/user"
 	"github.com/moby/sys/userns"
-	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/view"
@@ -33,6 +32,8 @@ type identity struct {
 	name, group          string
 	hostUID, hostGID     uint32
 	callerUID, callerGID uint32
+	// subordinateUIDs and subordinateGIDs are further ids that the caller may map, if the run has use for them.
+	subordinateUIDs, subordinateGIDs user.SubID
 	// home is the user's own, or "" to use the path of the caller's.
 	home string
 	// staysRootBecause says why a root caller's sandbox has no host id of its own.
@@ -54,6 +55,9 @@ func resolveUser(p policy.Policy) (identity, error) {
 			return id, fmt.Errorf("--user %s: %w", p.User, err)
 		}
 	}
+	if uid != 0 && (p.User != "" || p.Rootfs != "") { // mapping them takes two more programs
+		id.subordinateUIDs, id.subordinateGIDs = subordinateIDs(uid)
+	}
 	if id.uid != 0 || p.Rootfs != "" {
 		entry, found := accounts.user(func(u user.User) bool { return u.Uid == int(id.uid) })
 		id.name = "user"
@@ -71,8 +75,11 @@ func resolveUser(p policy.Policy) (identity, error) {
 }
 
 func (id *identity) stayRoot(because string) {
-	id.hostUID, id.hostGID, id.staysRootBecause = id.callerUID, id.callerGID, because
+	id.stayCaller()
+	id.staysRootBecause = because
 }
+
+func (id *identity) stayCaller() { id.hostUID, id.hostGID = id.callerUID, id.callerGID }
 
 // choose reads USER[:GROUP] as docker run does, except that an unlisted user's group is its own
 // number, never root's.
@@ -150,16 +157,4 @@ func (id identity) groups() string {
 		text += fmt.Sprintf("%s:x:%d:\n", name, id.gid)
 	}
 	return text
-}
-
-// mappingFor makes the files of one owner the sandbox's own, and leaves every other id as it is.
-func mappingFor(owner, hostID uint32) []specs.LinuxIDMapping {
-	mappings := []specs.LinuxIDMapping{{ContainerID: owner, HostID: hostID, Size: 1}}
-	if below := min(owner, spareIDs); below > 0 {
-		mappings = append(mappings, specs.LinuxIDMapping{Size: below})
-	}
-	if owner < spareIDs-1 {
-		mappings = append(mappings, specs.LinuxIDMapping{ContainerID: owner + 1, HostID: owner + 1, Size: spareIDs - owner - 1})
-	}
-	return mappings
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"runtime"
 	"time"
@@ -8,20 +9,27 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/background"
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/proctree"
 )
 
 const (
-	sampleInterval = 20 * time.Millisecond
-	hintInterval   = 100 * time.Millisecond
+	sampleInterval   = 20 * time.Millisecond
+	backstopInterval = 50 * time.Millisecond
+	diskInterval     = 50 * time.Millisecond
+	hintInterval     = 100 * time.Millisecond
 )
 
 // limits holds a policy's limits: by a cgroup where there is one, otherwise by weaker means.
 type limits struct {
 	policy policy.Policy
 	group  *cgroups.Group
+	await  func() error
+	// onHost: the sandbox has no namespaces, so nothing but a look bounds its private space.
+	onHost        bool
+	nextDiskCheck time.Time
 	// rlimitWorks: RLIMIT_NPROC counts this sandbox's processes and no others.
 	rlimitWorks bool
 	// These are the most that sampling saw.
@@ -30,22 +38,32 @@ type limits struct {
 	sawPidsCap     bool
 }
 
-func newLimits(p policy.Policy, user identity) (*limits, error) {
-	l := &limits{policy: p, rlimitWorks: user.hostUID != 0 && countsPerUserNamespace()}
+// newLimits starts making the cgroup. Nothing else of it may be used before await.
+func newLimits(p policy.Policy, user identity, onHost bool) *limits {
+	l := &limits{policy: p, onHost: onHost, rlimitWorks: !onHost && user.hostUID != 0 && countsPerUserNamespace()}
+	made := background.Start(l.makeGroup)
+	l.await = func() (err error) {
+		l.group, err = made()
+		return err
+	}
+	return l
+}
+
+// makeGroup returns a group, if only an empty one, even with an error.
+func (l *limits) makeGroup() (*cgroups.Group, error) {
+	p := l.policy
 	group, err := cgroups.NewGroup(cgroups.Limits{
 		Memory: p.Memory, Pids: l.pidsWithInit(), CPUs: p.CPUs,
 		CPUTime: p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "",
 		Insist: p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
 	})
 	if err != nil {
-		return nil, err
+		return &cgroups.Group{}, err
 	}
-	l.group = group
 	if p.CPUs > 0 && !group.Held.CPUs {
-		return nil, errors.Join(errors.New("--cpus needs a cgroup with the cpu controller, and the caller has none to give; "+
-			"try it under: systemd-run --user --scope -p Delegate=yes"), group.Remove())
+		return group, errors.New("--cpus needs a cgroup with the cpu controller, and the caller has none to give; see lockrun check")
 	}
-	return l, nil
+	return group, nil
 }
 
 func countsPerUserNamespace() bool { return kernelIsAtLeast(5, 14) }
@@ -111,7 +129,11 @@ func (l *limits) weaknesses() (found []string) {
 	if l.samplesCPUTime() {
 		found = append(found, "no cgroup holds --cpu-time, so it is held by sampling")
 	}
+	if l.onHost && l.policy.Disk != policy.DefaultDisk {
+		found = append(found, "without namespaces --disk is held by sampling, and can be overshot")
+	}
 	switch {
+	case l.onHost && !l.pidsAsked(): // the default cap is a backstop, and the result's limits names its method
 	case l.samplesPids():
 		found = append(found, "no cgroup holds --pids, so it is held by sampling and can be overshot")
 	case !l.group.Held.Pids && l.pidsAsked():
@@ -122,7 +144,7 @@ func (l *limits) weaknesses() (found []string) {
 
 // check looks at what the sandbox has used. It returns the limit that has been passed, if any, and
 // how long to wait before the next look, or zero if none is needed.
-func (l *limits) check(initPid int, scratchBytes func() int64) (passed ending, next time.Duration) {
+func (l *limits) check(initPid int, scratch func() scratchUsage) (passed ending, next time.Duration) {
 	var cpuTime time.Duration
 	var tree proctree.Tree
 	if l.samples() || l.watchesRlimit() {
@@ -133,15 +155,25 @@ func (l *limits) check(initPid int, scratchBytes func() int64) (passed ending, n
 	}
 	if l.samples() {
 		next = sampleInterval
+		if !l.samplesMemory() && !l.samplesCPUTime() && !l.pidsAsked() {
+			next = backstopInterval
+		}
 		cpuTime = tree.CPUTime()
 		l.sampledCPUTime = max(l.sampledCPUTime, cpuTime)
 		passed.outOfPids = l.samplesPids() && tree.Threads() > l.policy.Pids
 		if l.samplesMemory() {
-			used := scratchBytes()
+			var used int64
+			if !l.onHost {
+				used = scratch().memory
+			}
 			used += tree.Memory(l.policy.Memory - used)
 			l.peakMemory = max(l.peakMemory, used)
 			passed.outOfMemory = used > l.policy.Memory
 		}
+	}
+	if l.onHost {
+		passed.outOfDisk = l.checkDisk(scratch)
+		next = cmp.Or(next, diskInterval)
 	}
 	if l.policy.CPUTime == 0 {
 		return passed, next
@@ -153,7 +185,18 @@ func (l *limits) check(initPid int, scratchBytes func() int64) (passed ending, n
 	passed.outOfCPUTime = left <= 0
 	if !l.samples() {
 		// The command can widen its affinity, so this allows for more processors than lockrun has.
-		next = min(max(left/time.Duration(2*runtime.NumCPU()), sampleInterval/2), time.Second)
+		next = min(max(left/time.Duration(2*runtime.NumCPU()), sampleInterval/2), cmp.Or(next, time.Second))
 	}
 	return passed, next
+}
+
+// checkDisk walks the private directory, but spends at most a tenth of the time doing so.
+func (l *limits) checkDisk(scratch func() scratchUsage) (full bool) {
+	start := time.Now()
+	if start.Before(l.nextDiskCheck) {
+		return false
+	}
+	full = scratch().full
+	l.nextDiskCheck = start.Add(10 * time.Since(start))
+	return full
 }

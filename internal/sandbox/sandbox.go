@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/background"
 	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
@@ -25,18 +26,26 @@ type sandbox struct {
 	// say gives the user one line.
 	say func(message string)
 
-	user   identity
-	view   *view.View
-	limits *limits
-	// scratch is a descriptor of the private filesystem, or -1.
-	scratch int
-	result  Result
+	user identity
+	// view is set once awaitView has returned.
+	view      *view.View
+	awaitView func() error
+	filter    func() (*seccomp.Filter, error)
+	signals   func() <-chan os.Signal
+
+	// These belong to one attempt.
+	isolation isolation
+	limits    *limits
+	// noNamespaces is why lockrun fell back from them, if it did.
+	noNamespaces error
+
+	result Result
 }
 
 // Run runs a command under a policy and returns how it ended. Every process, mount and cgroup of the
 // run is gone by then. say is given each line for the user.
 func Run(p policy.Policy, command []string, say func(string)) Result {
-	s := &sandbox{policy: p, command: command, say: say, scratch: -1, result: newResult()}
+	s := &sandbox{policy: p, command: command, say: say, result: newResult()}
 	start := time.Now()
 	if err := s.run(); err != nil {
 		s.fail(err)
@@ -45,27 +54,55 @@ func Run(p policy.Policy, command []string, say func(string)) Result {
 	return s.result
 }
 
-func (s *sandbox) run() error {
-	// These two take a while, and need nothing from the rest.
-	signals := catchSignals()
-	filter := inBackground(s.loadFilter)
-
-	if err := s.resolve(); err != nil {
+func (s *sandbox) run() (err error) {
+	if s.user, err = resolveUser(s.policy); err != nil {
 		return err
 	}
-	err := s.attempt(filter, signals)
-	if idmap, ok := errors.AsType[*engine.IdmapError](err); ok {
-		s.user.stayRoot(idmap.Source + " cannot be id-mapped")
-		err = s.attempt(filter, signals)
+	// These take a while, and the namespaces can be made meanwhile.
+	built := background.Start(s.buildView)
+	s.awaitView = func() (err error) {
+		s.view, err = built()
+		return err
+	}
+	s.filter, s.signals = background.Start(s.loadFilter), catchSignals()
+
+	if s.policy.Isolation != policy.IsolationLandlock {
+		err = s.attempt(&inNamespaces{sandbox: s})
+		if idmap, ok := errors.AsType[*engine.IdmapError](err); ok {
+			s.user.stayRoot(idmap.Source + " cannot be id-mapped")
+			err = s.attempt(&inNamespaces{sandbox: s})
+		}
+		if err := s.mayFallBack(err); s.noNamespaces == nil || err != nil {
+			return err
+		}
+	}
+	s.user.stayCaller()
+	err = s.attempt(&onHost{sandbox: s})
+	if _, refused := errors.AsType[refusal](err); refused && s.noNamespaces != nil {
+		return fmt.Errorf("%w, and this host gives no namespaces (%w); see lockrun check", err, s.noNamespaces)
 	}
 	return err
 }
 
-// resolve works out who the command is and what it sees.
-func (s *sandbox) resolve() (err error) {
-	if s.user, err = resolveUser(s.policy); err != nil {
+// mayFallBack looks at how an attempt with namespaces ended. If the host is to blame, and not the
+// policy, it sets noNamespaces, and returns an error only if the run cannot do without them.
+func (s *sandbox) mayFallBack(err error) error {
+	if _, inSetUp := errors.AsType[setUpError](err); !inSetUp {
 		return err
 	}
+	if s.noNamespaces = probeNamespaces(s.user, s.policy.Net); s.noNamespaces == nil {
+		return err
+	}
+	switch {
+	case s.policy.Isolation == policy.IsolationNamespaces:
+		return fmt.Errorf("this host gives no namespaces (%w); see lockrun check", s.noNamespaces)
+	case s.policy.Strict:
+		return fmt.Errorf("refused by --strict: this host gives no namespaces (%w); see lockrun check", s.noNamespaces)
+	}
+	return nil
+}
+
+func (s *sandbox) buildView() (*view.View, error) {
 	cwd, _ := syscall.Getwd() // if it is gone, there is nothing to share
 	caller := view.Caller{Cwd: cwd, Getenv: os.Getenv, HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket}
 	if len(s.command) > 0 {
@@ -74,8 +111,7 @@ func (s *sandbox) resolve() (err error) {
 	if cache := datadir.Cache(); cache != "" && !s.policy.Explain {
 		caller.Protect = []string{cache}
 	}
-	s.view, err = view.Build(s.policy, caller, s.user.home)
-	return err
+	return view.Build(s.policy, caller, s.user.home)
 }
 
 func (s *sandbox) loadFilter() (*seccomp.Filter, error) {
@@ -95,35 +131,13 @@ func (s *sandbox) loadFilter() (*seccomp.Filter, error) {
 	return filter, err
 }
 
-// inBackground starts work and returns a function that waits for it.
-func inBackground[T any](work func() (T, error)) func() (T, error) {
-	var value T
-	var err error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		value, err = work()
-	}()
-	return func() (T, error) {
-		<-done
-		return value, err
-	}
-}
-
 // weaknesses lists each protection that is held by a weaker method than the usual one.
 func (s *sandbox) weaknesses() []string {
 	found := []string{}
-	if s.user.staysRootBecause != "" {
-		found = append(found, "the command runs as the host's root without capabilities, and can read root-only files in shared paths: "+
-			s.user.staysRootBecause)
+	if s.noNamespaces != nil {
+		found = append(found, fmt.Sprintf("this host gives no namespaces (%v), so Landlock and seccomp alone confine the command; see lockrun check", s.noNamespaces))
 	}
-	switch abi := landlock.KernelABI(); {
-	case abi == 0:
-		found = append(found, "this kernel has no Landlock, so mounts alone protect the files")
-	case abi < landlock.ABIScopes && s.policy.Net == policy.NetHost:
-		found = append(found, "--net host leaves the host's abstract Unix sockets open: Landlock closes them from Linux 6.12")
-	}
-	return append(found, s.limits.weaknesses()...)
+	return append(append(found, s.isolation.weaknesses()...), s.limits.weaknesses()...)
 }
 
 // admit is the last check before the command starts.

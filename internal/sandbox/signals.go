@@ -8,13 +8,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/background"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
 // catchSignals starts catching the signals to pass on, and returns a function that waits until it does.
 func catchSignals() func() <-chan os.Signal {
-	wait := inBackground(func() (chan os.Signal, error) {
+	wait := background.Start(func() (chan os.Signal, error) {
 		caught := make(chan os.Signal, 16)
 		for _, number := range []unix.Signal{
 			unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH,

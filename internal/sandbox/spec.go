@@ -9,7 +9,6 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/view"
@@ -30,12 +29,11 @@ var (
 	rootWritableProcFiles = []string{"/proc/bus", "/proc/driver", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
 )
 
-// container compiles the policy to what the engine takes.
-func (s *sandbox) container(files []int) engine.Container {
-	id := s.user
+// namespacesFor returns the part of the spec that does not depend on which files are shared.
+func namespacesFor(id identity, net string) *specs.Spec {
 	linux := &specs.Linux{
-		UIDMappings: []specs.LinuxIDMapping{{ContainerID: id.uid, HostID: id.hostUID, Size: 1}},
-		GIDMappings: []specs.LinuxIDMapping{{ContainerID: id.gid, HostID: id.hostGID, Size: 1}},
+		UIDMappings: namespaceMapping(id.uid, id.hostUID, id.subordinateUIDs),
+		GIDMappings: namespaceMapping(id.gid, id.hostGID, id.subordinateGIDs),
 		MaskedPaths: []string{"/proc/keys"},
 	}
 	for _, kind := range []specs.LinuxNamespaceType{
@@ -43,36 +41,31 @@ func (s *sandbox) container(files []int) engine.Container {
 	} {
 		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: kind})
 	}
-	if s.policy.Net == policy.NetNone {
-		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace})
-	}
 	if id.hostUID == 0 {
 		linux.MaskedPaths = append(linux.MaskedPaths, rootOnlyProcFiles...)
 		linux.ReadonlyPaths = rootWritableProcFiles
 	}
-	spec := &specs.Spec{
-		Version: specs.Version, Root: &specs.Root{Readonly: true}, Mounts: s.mounts(), Linux: linux,
-		Process: &specs.Process{
-			Args: s.command, Env: s.environment(), Cwd: s.view.Workdir,
-			User:            specs.User{UID: id.uid, GID: id.gid, Umask: &umask},
-			NoNewPrivileges: true, Rlimits: s.limits.rlimits(),
-		},
-	}
-	if s.policy.Net == policy.NetNone { // with the host's network, the host's name is the one that resolves
-		spec.Hostname = hostname
-	}
-	scratch := &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Opened: func(fd int) error {
-		s.scratch = fd
-		return nil
-	}}
-	return engine.Container{Spec: spec, Files: files, Rootfs: rootfs.Options{Scratch: scratch}, Cgroup: engine.Cgroup{Dirs: s.limits.group.Dirs}}
-}
-
-func (s *sandbox) mounts() []specs.Mount {
-	mounts := []specs.Mount{
+	spec := &specs.Spec{Version: specs.Version, Root: &specs.Root{Readonly: true}, Linux: linux, Mounts: []specs.Mount{
 		{Destination: "/proc", Type: "proc", Source: "proc", Options: []string{"nosuid", "nodev", "noexec"}},
 		{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"nosuid", "noexec", "ptmxmode=0666", "mode=0620", "max=256"}},
+	}}
+	if net == policy.NetNone { // with the host's network, the host's name is the one that resolves
+		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace})
+		spec.Hostname = hostname
 	}
+	return spec
+}
+
+// process returns the command's process. own are the variables that the isolation sets.
+func (s *sandbox) process(own ...string) *specs.Process {
+	return &specs.Process{
+		Args: s.command, Env: s.environment(own...), Cwd: s.view.Workdir,
+		User:            specs.User{UID: s.user.uid, GID: s.user.gid, Umask: &umask},
+		NoNewPrivileges: true, Rlimits: s.limits.rlimits(),
+	}
+}
+
+func (s *sandbox) mounts() (mounts []specs.Mount) {
 	if held := s.limits.group.Held; (held.Memory || held.CPUs) && s.view.Covering("/sys/fs/cgroup") == nil {
 		// Go, Java and Node size themselves by these.
 		mounts = append(mounts, specs.Mount{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro", "nosuid", "nodev", "noexec"}})
@@ -139,7 +132,7 @@ func (s *sandbox) configFiles() []rootfs.File {
 	return slices.DeleteFunc(files, func(file rootfs.File) bool { return file.Content == "" || s.view.Covering(file.Path) != nil })
 }
 
-func (s *sandbox) environment() []string {
+func (s *sandbox) environment(own ...string) []string {
 	env := []string{"PATH=" + defaultPath, "HOME=" + s.view.Home}
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
@@ -148,7 +141,7 @@ func (s *sandbox) environment() []string {
 			env = append(env, variable)
 		}
 	}
-	env = append(env, s.view.Locators...)
+	env = slices.Concat(env, own, s.view.Locators)
 	for _, variable := range s.policy.Env {
 		if strings.Contains(variable, "=") {
 			env = append(env, variable)

@@ -16,8 +16,8 @@ const killed = unix.WaitStatus(unix.SIGKILL)
 
 // ending is how the command ended, and which limits it met on the way.
 type ending struct {
-	status                                         unix.WaitStatus
-	timedOut, outOfCPUTime, outOfMemory, outOfPids bool
+	status                                                    unix.WaitStatus
+	timedOut, outOfCPUTime, outOfMemory, outOfPids, outOfDisk bool
 	// byOuterLimit: the memory that ran out was the caller's or the host's.
 	byOuterLimit bool
 }
@@ -30,7 +30,7 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 		// The init keeps the deadline too, but it competes with the command for the processor.
 		deadline = time.After(s.policy.Timeout)
 	}
-	if s.limits.samples() || s.limits.watchesRlimit() || s.policy.CPUTime > 0 {
+	if s.limits.samples() || s.limits.watchesRlimit() || s.limits.onHost || s.policy.CPUTime > 0 {
 		nextCheck = time.After(sampleInterval / 2)
 	}
 	for {
@@ -45,7 +45,7 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 		case <-deadline:
 			return ending{status: killed, timedOut: true}
 		case <-nextCheck:
-			passed, wait := s.limits.check(init.Pid(), func() int64 { return s.scratchUsage().used })
+			passed, wait := s.limits.check(init.Pid(), s.isolation.usage)
 			if passed != (ending{}) {
 				passed.status = killed
 				return passed
@@ -71,19 +71,6 @@ func watchEvents(init *engine.Init) <-chan nsexec.Event {
 		}
 	}()
 	return events
-}
-
-type scratchUsage struct {
-	used int64
-	full bool
-}
-
-func (s *sandbox) scratchUsage() scratchUsage {
-	var stat unix.Statfs_t
-	if unix.Fstatfs(s.scratch, &stat) != nil {
-		return scratchUsage{}
-	}
-	return scratchUsage{used: int64(stat.Blocks-stat.Bfree) * stat.Bsize, full: stat.Bfree == 0 || stat.Ffree == 0}
 }
 
 // drain waits for the last output to be taken. A reader that never takes it must not make lockrun

@@ -68,6 +68,19 @@ func (t *Terminal) Open(master int) error {
 	return nil
 }
 
+// OpenOnHost is [Terminal.Open] with a pty of the host's. It returns the peer, which stays the relay's.
+func (t *Terminal) OpenOnHost() (int, error) {
+	master, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("open a pty: %w", err)
+	}
+	err = t.Open(master)
+	return t.peer, err
+}
+
 // Start starts relaying input.
 func (t *Terminal) Start() {
 	t.Resume()

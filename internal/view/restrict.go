@@ -83,8 +83,8 @@ func (b *builder) protect(dir string) error {
 	}
 	b.overlay(Read, real, writable)
 	for i, m := range b.Mounts {
-		if writable(m) && Within(m.Source, real) {
-			b.Mounts[i].Kind = Read
+		if m.Kind >= Write && Within(m.Source, real) {
+			b.Mounts[i].Kind, b.Mounts[i].Protected = Read, true
 		}
 	}
 	return nil

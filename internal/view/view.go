@@ -37,6 +37,8 @@ type Mount struct {
 	Dest   string
 	// Mode, UID and GID are the source's, except for system paths.
 	Mode, UID, GID uint32
+	// Protected: it is read-only because it is lockrun's own, not because the policy says so.
+	Protected bool
 }
 
 // IsDir reports whether the source is a directory.

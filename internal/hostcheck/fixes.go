@@ -1,0 +1,54 @@
+package hostcheck
+
+import (
+	"os"
+	"strings"
+
+	"github.com/opencontainers/cgroups/systemd"
+
+	"github.com/lockrun/lockrun/internal/cgroups"
+)
+
+func setting(path string) string {
+	content, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(content))
+}
+
+// namespacesFix looks for what stands in the way, once a trial has shown that something does.
+func namespacesFix(failure string) string {
+	const appArmor = "install lockrun in /usr/local/bin, copy packaging/apparmor/lockrun to /etc/apparmor.d/, and: " +
+		"sudo apparmor_parser -r /etc/apparmor.d/lockrun"
+	label := setting("/proc/self/attr/apparmor/current")
+	switch {
+	case setting("/proc/sys/user/max_user_namespaces") == "0":
+		return "sudo sysctl -w user.max_user_namespaces=15000"
+	case os.Geteuid() != 0 && setting("/proc/sys/kernel/unprivileged_userns_clone") == "0":
+		return "sudo sysctl -w kernel.unprivileged_userns_clone=1"
+	case strings.Contains(failure, "mount proc"):
+		return "parts of /proc are masked; for a container, add: --security-opt systempaths=unconfined"
+	case strings.Contains(setting("/proc/self/status"), "\nSeccomp:\t2"):
+		return "a seccomp filter is in force; for a container, add: " +
+			"--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+	case setting("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
+		return "AppArmor restricts user namespaces: " + appArmor
+	case label != "" && label != "unconfined":
+		return "the AppArmor profile " + label + " is in force: " + appArmor
+	case strings.Contains(failure, "pivot_root"):
+		return "run from a root that is a real mount, not an initramfs or a chroot"
+	}
+	return "use a kernel with CONFIG_USER_NS, outside any chroot or sandbox that forbids namespaces"
+}
+
+func cgroupFix(limit string) string {
+	switch {
+	case !cgroups.IsUnified() && os.Geteuid() != 0:
+		return "cgroup v1 cannot be delegated: boot with systemd.unified_cgroup_hierarchy=1, or run as root"
+	case !systemd.IsRunningSystemd():
+		return "start lockrun alone in a cgroup that the caller may write to, with the memory, pids and cpu controllers"
+	case os.Geteuid() == 0:
+		return "run under: systemd-run --scope -p Delegate=yes"
+	case limit == "cpus":
+		return "set Delegate=cpu memory pids for user@.service, and run under: systemd-run --user --scope -p Delegate=yes"
+	}
+	return "start the user's systemd (sudo loginctl enable-linger $USER), and run under: systemd-run --user --scope -p Delegate=yes"
+}

@@ -1,0 +1,140 @@
+package sandbox
+
+import (
+	"cmp"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/seccomp"
+	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/view"
+)
+
+// inNamespaces is --isolation namespaces.
+type inNamespaces struct {
+	*sandbox
+	// scratch is a descriptor of the private filesystem, once there is one.
+	scratch *int
+}
+
+func (s *inNamespaces) name() string { return policy.IsolationNamespaces }
+
+func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.Process, error) {
+	c := engine.Container{Spec: namespacesFor(s.user, s.policy.Net), Files: streams.Files[:]}
+	if cgroups.IsUnified() { // there the process is born in its cgroup; in v1 it joins later
+		if err := s.limits.await(); err != nil {
+			return nil, nil, err
+		}
+		c.Cgroup.Dirs = s.limits.group.Dirs
+	}
+	var policyErr error
+	process, err := engine.CreateEarly(c, func() (engine.Container, error) {
+		if policyErr = cmp.Or(s.awaitView(), s.limits.await()); policyErr != nil {
+			return c, policyErr
+		}
+		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(), append(c.Spec.Mounts, s.mounts()...), s.limits.group.Dirs
+		c.Rootfs.Scratch = &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Opened: func(fd int) error {
+			s.scratch = &fd
+			return nil
+		}}
+		return c, nil
+	})
+	if policyErr != nil {
+		return nil, nil, policyErr
+	} else if err != nil {
+		return nil, nil, setUpError{err}
+	}
+	if terminal := streams.Terminal; terminal != nil {
+		process.OpenTerminal(engine.Terminal{Replaces: terminal.Replaces, Owner: s.user.uid, Opened: terminal.Open})
+	}
+	process.EnterRoot()
+	return process, c.Spec.Process, nil
+}
+
+// probeNamespaces sets up a sandbox that shares nothing, and returns why that fails. Being granted a
+// user namespace proves little: it may come without capabilities, or with no way to mount /proc.
+func probeNamespaces(user identity, net string) error {
+	process, err := engine.Create(engine.Container{
+		Spec: namespacesFor(user, net), Files: []int{0, 1, 2}, Rootfs: rootfs.Options{Scratch: &rootfs.Scratch{Size: 1 << 20}},
+	})
+	if err != nil {
+		return err
+	}
+	defer process.Abort()
+	process.EnterRoot()
+	return process.Sync()
+}
+
+func (s *inNamespaces) weaknesses() (found []string) {
+	if s.user.staysRootBecause != "" {
+		found = append(found, "the command runs as the host's root without capabilities, and can read root-only files in shared paths: "+
+			s.user.staysRootBecause)
+	}
+	switch abi := landlock.KernelABI(); {
+	case abi == 0:
+		found = append(found, "this kernel has no Landlock, so mounts alone protect the files")
+	case abi < landlock.ABIScopes && s.policy.Net == policy.NetHost:
+		found = append(found, "--net host leaves the host's abstract Unix sockets open: Landlock closes them from Linux 6.12")
+	}
+	return found
+}
+
+var plainDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+
+// rulesets says again, to Landlock, what the mounts say. It also covers what they cannot: files
+// reached through inherited descriptors, device nodes, and the host's sockets.
+func (s *inNamespaces) rulesets() []*landlock.Ruleset {
+	abi := landlock.KernelABI()
+	if abi == 0 {
+		return nil
+	}
+	rules := []landlock.PathRule{{Path: "/", Access: landlock.Read}}
+	for _, device := range append([]string{"/dev/pts"}, plainDevices...) {
+		rules = append(rules, landlock.PathRule{Path: device, Access: landlock.WriteExisting})
+	}
+	// Debuggers write to /proc. So does whoever maps a nested user namespace, which a custom profile
+	// may allow, and in which a root caller's command could give a shared file capabilities.
+	if s.user.callerUID != 0 || s.policy.Seccomp == "" {
+		rules = append(rules, landlock.PathRule{Path: "/proc", Access: landlock.WriteExisting})
+	}
+	for _, m := range s.view.Mounts {
+		switch {
+		case m.Kind == view.Private:
+			// A rule reaches the mounts beneath it, as HOME's does the working directory. The
+			// command's own sockets need no right.
+			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write &^ landlock.Connect})
+		case m.Kind == view.Write:
+			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write})
+		case m.Kind == view.Read && m.Mode&unix.S_IFMT == unix.S_IFSOCK:
+			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Connect})
+		}
+	}
+	return []*landlock.Ruleset{{HandledFS: landlock.AllAccess(abi), Scopes: landlock.AllScopes(abi), Paths: rules}}
+}
+
+func (s *inNamespaces) filter(profile *seccomp.Filter, _ *engine.Init) (*seccomp.Filter, func(int) error) {
+	return profile, nil
+}
+
+func (s *inNamespaces) usage() scratchUsage {
+	var stat unix.Statfs_t
+	if s.scratch == nil || unix.Fstatfs(*s.scratch, &stat) != nil {
+		return scratchUsage{}
+	}
+	return scratchUsage{memory: int64(stat.Blocks-stat.Bfree) * stat.Bsize, full: stat.Bfree == 0 || stat.Ffree == 0}
+}
+
+func (s *inNamespaces) ending() {}
+
+func (s *inNamespaces) release() error {
+	if s.scratch != nil {
+		unix.Close(*s.scratch)
+	}
+	return nil
+}
