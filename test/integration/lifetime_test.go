@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -53,19 +54,30 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, sleep := newCaller(t), uniqueSleep()
-			timeout := "600"
+			timeout := time.Hour
 			if name == "timeout" {
-				if timeout = "3"; testing.Short() {
-					timeout = "10"
-				}
+				timeout = 2 * time.Second
 			}
-			cmd := c.lockrun(shell("(trap '' TERM HUP; setsid "+sleep+" &); "+sleep+" & read line", "-m", "256M", "-t", timeout)...)
-			stdin, err := cmd.StdinPipe()
-			testbed.Must(t, err)
-			process := testbed.Start(t, cmd)
-			testbed.WaitFor(t, "both sleepers", func() bool { return len(processesRunning(sleep)) == 2 })
-			descendants := proctree.Beneath(cmd.Process.Pid).Pids
-			cgroups := cgroupsBeneath(cgroupRoot, fmt.Sprintf("lockrun-%d-", cmd.Process.Pid))
+			var (
+				process     *testbed.Process
+				stdin       io.Writer
+				err         error
+				descendants []int
+				cgroups     []string
+			)
+			// On a slow machine the time can run out before the sandbox has been looked at.
+			for ; process == nil || process.Exited() && timeout < testbed.Patience; timeout *= 2 {
+				cmd := c.lockrun(shell("(trap '' TERM HUP; setsid "+sleep+" &); "+sleep+" & read line", "-m", "256M", "-t", timeout.String())...)
+				stdin, err = cmd.StdinPipe()
+				testbed.Must(t, err)
+				process = testbed.Start(t, cmd)
+				testbed.WaitFor(t, "both sleepers", func() bool { return process.Exited() || len(processesRunning(sleep)) == 2 })
+				descendants = proctree.Beneath(cmd.Process.Pid).Pids
+				cgroups = cgroupsBeneath(cgroupRoot, fmt.Sprintf("lockrun-%d-", cmd.Process.Pid))
+			}
+			if len(descendants) < 4 {
+				t.Fatalf("found only the processes %v: %v", descendants, process.Wait())
+			}
 			if mustGetCgroup() && len(cgroups) == 0 {
 				t.Error("found no cgroup of the run")
 			}

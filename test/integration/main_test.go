@@ -3,12 +3,9 @@ package integration
 
 import (
 	"encoding/json"
-	"flag"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -19,11 +16,7 @@ import (
 
 const systemPath = "/usr/sbin:/usr/bin:/sbin:/bin"
 
-func TestMain(m *testing.M) {
-	// Many tests wait on a clock, so even one processor has room for several. The command line overrides this.
-	_ = flag.Set("test.parallel", strconv.Itoa(runtime.GOMAXPROCS(0)+2))
-	testbed.Main(m)
-}
+func TestMain(m *testing.M) { testbed.Main(m) }
 
 // caller is someone at a shell, with a HOME of their own and a project inside it.
 type caller struct {
