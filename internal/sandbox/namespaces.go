@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -63,7 +64,9 @@ func probeNamespaces(user identity, net string) error {
 	process, err := engine.Create(engine.Container{
 		Spec: namespacesFor(user, net), Files: []int{0, 1, 2}, Rootfs: rootfs.Options{Scratch: &rootfs.Scratch{Size: 1 << 20}},
 	})
-	if err != nil {
+	if errors.Is(err, unix.ENOSPC) {
+		return errors.New("a limit in /proc/sys/user is zero or used up")
+	} else if err != nil {
 		return err
 	}
 	defer process.Abort()

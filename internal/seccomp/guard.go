@@ -6,6 +6,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const (
+	setID = unix.S_ISUID | unix.S_ISGID
+	// deviceKinds is the bit that the modes of both kinds of device have, and no other that mknod takes.
+	deviceKinds = unix.S_IFCHR & unix.S_IFBLK
+)
+
 // guardCode holds a sandbox's promises that only seccomp can hold, whatever the profile allows.
 // It expects the call's number to be loaded, and leaves it so.
 func guardCode(abi abi) (program code) {
@@ -14,10 +20,14 @@ func guardCode(abi abi) (program code) {
 		check code
 	}{
 		// No setuid or setgid file is left in a shared path.
-		{[]string{"chmod", "fchmod", "creat", "mknod"}, refuseSetID(1)},
-		{[]string{"fchmodat", "fchmodat2", "mknodat"}, refuseSetID(2)},
+		{[]string{"chmod", "fchmod", "creat"}, refuseBits(1, setID)},
+		{[]string{"fchmodat", "fchmodat2"}, refuseBits(2, setID)},
 		{[]string{"open"}, refuseCreatingSetID(1)},
 		{[]string{"openat"}, refuseCreatingSetID(2)},
+		// Nor a device. Making a whiteout, the character device 0:0, takes no capability.
+		{[]string{"mknod"}, refuseBits(1, setID|deviceKinds)},
+		{[]string{"mknodat"}, refuseBits(2, setID|deviceKinds)},
+		{[]string{"renameat2"}, refuseBits(4, unix.RENAME_WHITEOUT)},
 		// These take the mode through memory, which seccomp cannot read.
 		{[]string{"openat2", "io_uring_setup"}, refuse(unix.ENOSYS)},
 		// No input is pushed into a terminal.
@@ -36,12 +46,12 @@ func guardCode(abi abi) (program code) {
 	return program
 }
 
-func refuseSetID(modeArg uint32) code {
-	return slices.Concat(loadArg(modeArg), when(unix.BPF_JSET, unix.S_ISUID|unix.S_ISGID, refuse(unix.EPERM)))
+func refuseBits(arg, bits uint32) code {
+	return slices.Concat(loadArg(arg), when(unix.BPF_JSET, bits, refuse(unix.EPERM)))
 }
 
 // refuseCreatingSetID reads the mode only when the flags say that it is meant: it is garbage otherwise.
 func refuseCreatingSetID(flagsArg uint32) code {
 	const creates = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
-	return slices.Concat(loadArg(flagsArg), when(unix.BPF_JSET, creates, refuseSetID(flagsArg+1)))
+	return slices.Concat(loadArg(flagsArg), when(unix.BPF_JSET, creates, refuseBits(flagsArg+1, setID)))
 }

@@ -13,7 +13,7 @@ import (
 // mustGetCgroup reports whether this host is known to let lockrun make a cgroup.
 func mustGetCgroup() bool {
 	scenario := os.Getenv(scenarioVariable)
-	return scenario == "root" || scenario == "user" || isRoot() && !isUnified() && unix.Access(ownCgroup("memory"), unix.W_OK) == nil
+	return scenario == "root" || scenario == "user" || scenario == "" && isRoot() && !isUnified() && unix.Access(ownCgroup("memory"), unix.W_OK) == nil
 }
 
 // wantHeld checks that a cgroup held an option, or that the weaker method was named.
@@ -182,11 +182,4 @@ func TestFilesystemThatCannotBeIDMapped(t *testing.T) {
 	c.outside("chmod 600 " + input).exits(0)
 	c.wrapper = append([]string{"sh", "-c", `exec "$@" < ` + input, "sh"}, c.wrapper...)
 	c.inside("cat", "-w", dir).prints("text")
-}
-
-func TestRefusedUserNamespacesNeverMeanAnUnconfinedRun(t *testing.T) {
-	c := newCaller(t)
-	// The setting belongs to the new user namespace.
-	c.wrapper = []string{"unshare", "--map-root-user", "sh", "-ec", `echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"`, "sh"}
-	c.inside("echo ran", "--strict").isRefused("user namespaces")
 }

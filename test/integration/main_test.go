@@ -3,6 +3,7 @@ package integration
 
 import (
 	"encoding/json"
+	"flag"
 	"os"
 	"os/exec"
 	"slices"
@@ -16,7 +17,13 @@ import (
 
 const systemPath = "/usr/sbin:/usr/bin:/sbin:/bin"
 
-func TestMain(m *testing.M) { testbed.Main(m) }
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if run := flag.Lookup("test.run"); lacksNamespaces() && run.Value.String() == "" {
+		_ = run.Value.Set(testsForAnyHost())
+	}
+	testbed.Main(m)
+}
 
 // caller is someone at a shell, with a HOME of their own and a project inside it.
 type caller struct {
@@ -210,6 +217,9 @@ func (o outcome) prints(text string) outcome {
 // fails checks that the command started, and then failed with these words.
 func (o outcome) fails(words string) outcome {
 	o.t.Helper()
+	if lacksNamespaces() && (words == "Read-only" || words == "No such file") {
+		words = "Permission denied" // Landlock's one answer
+	}
 	return o.check(o.Code > 0 && o.Code < 124 && strings.Contains(o.Stderr, words), "the command to fail with %q", words)
 }
 

@@ -129,7 +129,7 @@ func TestNoSetIDFileCanBeLeft(t *testing.T) {
 	c.inside(withMode("755"), options...).prints(strings.Repeat("ok\n", 7) + "ENOSYS\n")
 	for _, mode := range []string{"4755", "2755"} {
 		c.outside("cd ~; " + withMode(mode)).prints(strings.Repeat("ok\n", 8))
-		for _, options := range [][]string{options, slices.Concat(options, c.allowAll(), []string{"-u", "0"})} {
+		for _, options := range [][]string{options, slices.Concat(options, c.allowAll(), asRootInside())} {
 			c.inside(withMode(mode), options...).prints(strings.Repeat("EPERM\n", 7) + "ENOSYS\n")
 		}
 	}
@@ -145,7 +145,7 @@ func TestNoDeviceCanBeLeft(t *testing.T) {
 				c.probeOutside(kind, c.top+"/device").prints("ok\n")
 			}
 			for i, options := range [][]string{nil, c.allowAll()} {
-				o := c.probeInside(append(options, "-w", ".", "-u", "0"), kind, fmt.Sprint("device", i))
+				o := c.probeInside(slices.Concat(options, []string{"-w", "."}, asRootInside()), kind, fmt.Sprint("device", i))
 				o.check(o.Stdout == "EPERM\n" || o.Stdout == "EACCES\n", "a refusal")
 			}
 			c.outside("find . -type c").prints("")

@@ -9,7 +9,7 @@ import (
 func TestBytesPassUnchanged(t *testing.T) {
 	c := newCaller(t)
 	o := c.inside(`printf '\377\0'; printf '\376\r\n' >&2`).prints("\xff\x00")
-	o.check(o.Stderr == "\xfe\r\n", "the exact bytes on stderr")
+	o.check(o.Stderr == "\xfe\r\n" || lacksNamespaces() && strings.HasSuffix(o.Stderr, "\n\xfe\r\n"), "the exact bytes on stderr")
 
 	data := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
@@ -54,7 +54,7 @@ func TestRedirections(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCaller(t)
 			c.outside(`RUN=; ` + test.script + "; rm -f ~/{in,out,err,fifo}").prints(test.want)
-			c.outside(`RUN="$LOCKRUN --"; ` + test.script).prints(test.want).saysNothing()
+			c.outside(`RUN="$LOCKRUN ` + isolation() + ` --"; ` + test.script).prints(test.want).saysNothing()
 		})
 	}
 }

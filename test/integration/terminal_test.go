@@ -213,7 +213,7 @@ func TestInputCannotBePushedIntoTheTerminal(t *testing.T) {
 		t.Errorf("outside the sandbox the terminal shows %q", outside)
 	}
 	for _, options := range [][]string{nil, c.allowAll()} {
-		term, process := c.onTerminal(c.probe(options, "push-input")...)
+		term, process := c.onTerminal(c.probe(append(options, isolation()), "push-input")...)
 		c.wait(process).exits(0)
 		if inside := term.Expect("\r\n"); inside != "EPERM" {
 			t.Errorf("with %q the terminal shows %q", options, inside)

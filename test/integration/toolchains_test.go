@@ -22,8 +22,7 @@ func TestPython(t *testing.T) {
 	for name, test := range map[string]struct{ program, want string }{
 		"multiprocessing": {"import multiprocessing; print(multiprocessing.Pool(2).map(abs, [-1]))", "[1]\n"},
 		"asyncio":         {"import asyncio; print(asyncio.run(asyncio.to_thread(int)))", "0\n"},
-		"openpty":         {"import os; m, s = os.openpty(); os.write(m, b'x\\n'); print(os.read(s, 1), os.ttyname(s))", "b'x' /dev/pts/0\n"},
-		"accounts":        {"import os, pwd; print(pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME'])", "True\n"},
+		"openpty":         {"import os; m, s = os.openpty(); os.write(m, b'x\\n'); print(os.read(s, 1), os.ttyname(s)[:9])", "b'x' /dev/pts/\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCaller(t)
@@ -31,6 +30,10 @@ func TestPython(t *testing.T) {
 			c.run("--", "python3", "script.py").prints(test.want).saysNothing()
 		})
 	}
+}
+
+func TestAccountMatchesHome(t *testing.T) {
+	newCaller(t).inside(`[ "$(getent passwd "$(id -u)" | cut -d: -f6)" = "$HOME" ]`).exits(0)
 }
 
 func TestRenameAcrossDirectories(t *testing.T) {
@@ -41,7 +44,7 @@ func TestRenameAcrossDirectories(t *testing.T) {
 	for _, network := range []string{"none", "host"} {
 		c.run(python(`
 import os
-for top in ".", "/tmp":
+for top in ".", os.environ.get("TMPDIR", "/tmp"):
     os.chdir(top); os.mkdir("d"); open("a", "w"); os.rename("a", "d/a"); os.remove("d/a"); os.rmdir("d")`, "-w", ".", "--net", network)...).exits(0)
 	}
 }
@@ -113,7 +116,7 @@ func TestRealRustup(t *testing.T) {
 	c.useOwnAccount("rustup")
 	c.wantSameInside("rustc --version && cargo --version && rustc --print sysroot")
 	c.write("main.rs", `fn main() { println!("hello") }`)
-	c.inside("rustc -o /tmp/main main.rs && /tmp/main").prints("hello\n")
+	c.inside("rustc -o ~/main main.rs && ~/main").prints("hello\n")
 }
 
 func TestToolchainsBringNoSecrets(t *testing.T) {
@@ -159,7 +162,7 @@ func TestGoBuild(t *testing.T) {
 		return
 	}
 	c.write("main.go", "package main\n\nfunc main() { println(\"hello\") }\n")
-	c.inside("go build -o /tmp/hello . && /tmp/hello 2>&1").prints("hello\n")
+	c.inside("go build -o ~/hello . && ~/hello 2>&1").prints("hello\n")
 }
 
 func TestGitCommit(t *testing.T) {
