@@ -37,7 +37,12 @@ func (b *Builder) mask(paths []string) {
 	p.RequireDevice(null, unix.S_IFCHR, 1, 3)
 	// The first directory's tmpfs serves the others: a bind costs less than a filesystem.
 	empty := p.Cell()
+	masked := map[string]bool{}
 	for _, inside := range paths {
+		if masked[inside] {
+			continue
+		}
+		masked[inside] = true
 		p.Doing("mask", inside)
 		b.ifPresent(inside, func(target nsexec.Slot) {
 			cover := func(source nsexec.Slot) {
