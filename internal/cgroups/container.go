@@ -159,13 +159,34 @@ func (c *Container) Subgroups(sub map[string]string, initPid int) (map[string]st
 			return nil, fmt.Errorf("bad sub cgroup path: %s", path)
 		}
 	}
-	// A container that gives controllers to children of its own can have no process at the top.
-	if base := dirs[""]; len(sub) == 0 && cgroups.IsCgroup2UnifiedMode() && base != "" && read(base, "cgroup.subtree_control") != "" {
-		if paths, err := cgroups.ParseCgroupFile(fmt.Sprintf("/proc/%d/cgroup", initPid)); err == nil {
-			dirs[""] = filepath.Join(mountPoint, paths[""])
+	if !cgroups.IsCgroup2UnifiedMode() {
+		return dirs, nil
+	}
+	// The first process may have left its cgroup, which can then be removed; and a cgroup that gives
+	// controllers to children can have no process itself. The new one then goes where the first is.
+	switch base := dirs[""]; {
+	case base == "" && len(sub) > 0:
+		return nil, errors.New("--cgroup: the container has no cgroup of its own")
+	case base == "", len(sub) == 0 && read(base, "cgroup.subtree_control") != "":
+		paths, err := cgroups.ParseCgroupFile(fmt.Sprintf("/proc/%d/cgroup", initPid))
+		if err != nil {
+			return nil, fmt.Errorf("find the container's cgroup: %w", err)
+		}
+		// A rootless container may never have had a cgroup, and be in one that the caller cannot enter.
+		if dir := filepath.Join(mountPoint, paths[""]); !c.Rootless || base != "" || canMove(ownPaths()[""], paths[""]) {
+			dirs[""] = dir
 		}
 	}
 	return dirs, nil
+}
+
+// canMove applies the kernel's rule: write access to the target and to the cgroup that holds both.
+func canMove(from, to string) bool {
+	common := to
+	for common != filepath.Dir(common) && !strings.HasPrefix(from+"/", common+"/") {
+		common = filepath.Dir(common)
+	}
+	return writable(filepath.Join(mountPoint, to, "cgroup.procs")) && writable(filepath.Join(mountPoint, common, "cgroup.procs"))
 }
 
 // IsCrowded reports whether a directory's process limit leaves no room for two more.
