@@ -22,7 +22,7 @@ test: build
 	LOCKRUN_BIN=$(CURDIR)/bin/lockrun go test -count=1 $(STATIC) ./...
 
 test-binaries: build
-	go test -c $(STATIC) -ldflags '$(LDFLAGS)' -o build/tests/ $(wildcard ./test/integration ./test/engines)
+	go test -c $(STATIC) -ldflags '$(LDFLAGS)' -o build/tests/ $(wildcard ./test/integration ./test/runtime ./test/engines)
 
 test-vm: test-binaries
 	@scripts/setup vm

@@ -1,0 +1,136 @@
+package runtime_test
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/test/testbed"
+)
+
+func listen(t *testing.T, path string) *net.UnixListener {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	testbed.Must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	testbed.Must(t, listener.SetDeadline(time.Now().Add(testbed.Patience)))
+	return listener
+}
+
+// receive takes one connection's message and descriptor.
+func receive(t *testing.T, listener *net.UnixListener) ([]byte, *os.File) {
+	t.Helper()
+	conn, err := listener.AcceptUnix()
+	testbed.Must(t, err)
+	defer conn.Close()
+	message, control := make([]byte, 4096), make([]byte, unix.CmsgSpace(4))
+	size, controlSize, _, _, err := conn.ReadMsgUnix(message, control)
+	testbed.Must(t, err)
+	headers, err := unix.ParseSocketControlMessage(control[:controlSize])
+	testbed.Must(t, err)
+	fds, err := unix.ParseUnixRights(&headers[0])
+	testbed.Must(t, err)
+	file := os.NewFile(uintptr(fds[0]), "received")
+	t.Cleanup(func() { _ = file.Close() })
+	return message[:size], file
+}
+
+func TestConsoleSocket(t *testing.T) {
+	b := newBundle(t, "echo $(tty) $(stty size); sleep 1000")
+	b.create("--console-socket", "console").fails("cannot use console socket")
+	b.Process.Terminal, b.Process.ConsoleSize = true, &specs.Box{Height: 10, Width: 110}
+	b.create().fails("without setting console socket")
+
+	listener := listen(t, b.dir+"/console")
+	firstLine := func() string {
+		_, master := receive(t, listener)
+		line, _ := bufio.NewReader(master).ReadString('\n')
+		return line
+	}
+	b.create("--console-socket", "console").ok()
+	b.lockrun("start", b.id).ok()
+	equal(t, "the container's terminal", firstLine(), "/dev/pts/0 10 110\r\n")
+	b.detached("exec", "--detach", "--tty", "--console-socket", "console", b.id, "tty").ok()
+	equal(t, "exec's terminal", firstLine(), "/dev/pts/1\r\n")
+}
+
+func TestForegroundTerminal(t *testing.T) {
+	b := newBundle(t, `stty size; read line; echo "got $line"; exit 5`)
+	b.Process.Terminal = true
+	term := testbed.NewTerminal(t)
+	before := term.Modes()
+	run := term.Start(b.command("run", b.id))
+	term.Expect("24 80")
+	term.Type("keys\r")
+	term.Expect("got keys")
+	outcome{run.Wait(), t}.exits(5)
+	equal(t, "the terminal's modes", term.Modes(), before)
+}
+
+func TestPidfdSocket(t *testing.T) {
+	b := newBundle(t, idle)
+	listener := listen(t, b.dir+"/pidfd")
+	b.create("--pidfd-socket", "pidfd").ok()
+	_, pidfd := receive(t, listener)
+	b.lockrun("start", b.id).ok()
+	b.awaitOutput("ready")
+	testbed.Must(t, unix.PidfdSendSignal(int(pidfd.Fd()), unix.SIGTERM, nil, 0))
+	b.awaitStop()
+}
+
+// passing returns a file for a command's ExtraFiles.
+func passing(t *testing.T, path string) *os.File {
+	file, err := os.Open(path)
+	testbed.Must(t, err)
+	t.Cleanup(func() { _ = file.Close() })
+	return file
+}
+
+func TestPreserveFDs(t *testing.T) {
+	b := newBundle(t, "cat <&3")
+	b.run("--preserve-fds", "1").fails("preserved-fd 3")
+	path := testbed.WriteFile(t, b.dir+"/passed", "passed", 0o644)
+	cmd := b.command("run", "--preserve-fds", "1", b.id)
+	cmd.ExtraFiles = []*os.File{passing(t, path)}
+	finish(t, cmd).prints("passed")
+
+	cmd = b.script(idle).up().command("exec", "--preserve-fds", "1", b.id, "sh", "-c", "cat <&3")
+	cmd.ExtraFiles = []*os.File{passing(t, path)}
+	finish(t, cmd).prints("passed")
+}
+
+func TestSocketActivation(t *testing.T) {
+	b := newBundle(t, "echo $LISTEN_PID $LISTEN_FDS $LISTEN_FDNAMES; cat <&3; cat <&4")
+	b.env = []string{"LISTEN_FDS=1", "LISTEN_FDNAMES=web"}
+	cmd := b.command("run", "--preserve-fds", "1", b.id)
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `LISTEN_PID=$$ exec "$@"`, "sh"}, cmd.Args...)
+	for _, name := range []string{"activated", "preserved"} {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, passing(t, testbed.WriteFile(t, b.dir+"/"+name, name+"\n", 0o644)))
+	}
+	finish(t, cmd).prints("1 1 web activated preserved")
+	b.script("echo ${LISTEN_FDS-unset}").run().prints("unset") // LISTEN_PID names another process
+}
+
+func TestNotifySocket(t *testing.T) {
+	b := newBundle(t, "probe unix $NOTIFY_SOCKET MAINPID=1; probe unix $NOTIFY_SOCKET READY=1; sleep 1000").withProbe()
+	manager, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: b.dir + "/notify"})
+	testbed.Must(t, err)
+	defer manager.Close()
+	testbed.Must(t, manager.SetDeadline(time.Now().Add(testbed.Patience)))
+	b.env = []string{"NOTIFY_SOCKET=" + b.dir + "/notify"}
+	b.create().ok()
+	start := testbed.Start(t, b.command("start", b.id))
+	message := make([]byte, 100)
+	size, err := manager.Read(message)
+	testbed.Must(t, err)
+	go func() { _, _ = io.Copy(io.Discard, manager) }() // takes the barrier
+	outcome{start.Wait(), t}.ok()
+	equal(t, "the first message", strings.Fields(string(message[:size])), []string{"READY=1", "MAINPID=" + strconv.Itoa(b.inspect().Pid)})
+}

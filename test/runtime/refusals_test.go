@@ -1,0 +1,70 @@
+package runtime_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/lockrun/lockrun/test/testbed"
+)
+
+func TestConfigIsRefusedByName(t *testing.T) {
+	b := newBundle(t, "touch /ran")
+	base := toJSON(t, b.Spec)
+	for words, change := range map[string]func(){
+		"Intel RDT":        func() { b.Linux.IntelRdt = &specs.LinuxIntelRdt{ClosID: "a"} },
+		"windows":          func() { b.Windows = &specs.Windows{} },
+		"ociVersion":       func() { b.Version = "2.0.0" },
+		"process":          func() { b.Process = nil },
+		"process.args":     func() { b.Process.Args = nil },
+		"process.cwd":      func() { b.Process.Cwd = "relative" },
+		"NAME=VALUE":       func() { b.Process.Env = []string{"bare"} },
+		"RLIMIT_NOPE":      func() { b.Process.Rlimits = []specs.POSIXRlimit{{Type: "RLIMIT_NOPE"}} },
+		"ioPriority":       func() { b.Process.IOPriority = &specs.LinuxIOPriority{Class: "NOPE"} },
+		"rootfs":           func() { b.Root.Path = "missing" },
+		"duplicated":       func() { b.Linux.Namespaces = append(b.Linux.Namespaces, b.Linux.Namespaces[0]) },
+		"hostname":         func() { b.dropNamespace(specs.UTSNamespace) },
+		"kernel.nope":      func() { b.Linux.Sysctl = map[string]string{"kernel.nope": "1"} },
+		"time namespace":   func() { b.Linux.TimeOffsets = map[string]specs.LinuxTimeOffset{"boottime": {}} },
+		"personality":      func() { b.Linux.Personality = &specs.LinuxPersonality{Domain: "NOPE"} },
+		"inside /proc":     func() { b.bind("rootfs/etc", "/proc/sys") },
+		"SCMP_ACT_NOPE":    func() { b.filter(specs.LinuxSyscall{Names: []string{"read"}, Action: "SCMP_ACT_NOPE"}) },
+		"run.lockrun.nope": func() { b.Annotations = map[string]string{"run.lockrun.nope": ""} },
+	} {
+		b.Spec = specs.Spec{}
+		outcome{testbed.Outcome{Stdout: base}, t}.decode(&b.Spec)
+		change()
+		b.run().exits(1).says(words)
+		b.isGone()
+	}
+	equal(t, "a program ran", exists(b.rootfs+"/ran"), false)
+}
+
+func TestSELinuxLabelIsNotIgnored(t *testing.T) {
+	b := newBundle(t, "true")
+	b.Process.SelinuxLabel = "no:such:label"
+	if result := b.run().fails(); !strings.Contains(strings.ToLower(result.Stderr), "selinux") {
+		t.Fatal(result.Outcome)
+	}
+}
+
+func TestCommandIsRefusedByName(t *testing.T) {
+	b := newBundle(t, "true")
+	b.lockrun("checkpoint", b.id).fails("checkpoint", "not supported")
+	b.lockrun("restore", b.id).fails("restore", "not supported")
+	b.lockrun("update", "--l3-cache-schema", "L3:0=f", b.id).fails("Intel RDT")
+	for _, id := range []string{"../up", "a/b", "..", "a b"} {
+		b.lockrun("run", id).fails("invalid container ID")
+	}
+}
+
+func TestConfigAsEditorsSaveIt(t *testing.T) {
+	b := newBundle(t, "echo runs")
+	b.rewrite = func(text string) string { return "\ufeff" + text + "\r\n" }
+	b.run().prints("runs")
+	b.rewrite = func(text string) string { return "\n\n" + strings.TrimSuffix(text, "}") + ",}" }
+	b.run().fails("config.json: line 3")
+	b.rewrite = func(text string) string { return strings.Replace(text, "maskedPaths", "maskedPath", 1) }
+	b.run().prints("runs").says(`"maskedPath"`)
+}
