@@ -1,0 +1,75 @@
+package seccomp
+
+import (
+	"bytes"
+	"os"
+	"testing"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+func sampleProfile() *specs.LinuxSeccomp {
+	return &specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Syscalls: []specs.LinuxSyscall{
+		{Names: []string{"read", "v"}, Action: specs.ActErrno, Args: []specs.LinuxSeccompArg{{Op: specs.OpEqualTo}}},
+	}}
+}
+
+func TestEveryInputChangesTheCacheKey(t *testing.T) {
+	options := Options{CacheDir: "/cache"}
+	seen := map[string]string{
+		newCacheEntry(sampleProfile(), options).path:                                  "nothing",
+		newCacheEntry(sampleProfile(), Options{CacheDir: "/cache", Guard: true}).path: "the guard",
+	}
+	if len(seen) != 2 {
+		t.Error("the guard is not in the key")
+	}
+	for name, change := range map[string]func(*specs.LinuxSeccomp){
+		"default action": func(p *specs.LinuxSeccomp) { p.DefaultAction = specs.ActLog },
+		"default errno":  func(p *specs.LinuxSeccomp) { p.DefaultErrnoRet = new(uint(0)) },
+		"architecture":   func(p *specs.LinuxSeccomp) { p.Architectures = []specs.Arch{specs.ArchX86} },
+		"joined names":   func(p *specs.LinuxSeccomp) { p.Syscalls[0].Names = []string{"readv"} },
+		"action":         func(p *specs.LinuxSeccomp) { p.Syscalls[0].Action = specs.ActKill },
+		"errno":          func(p *specs.LinuxSeccomp) { p.Syscalls[0].ErrnoRet = new(uint(2)) },
+		"index":          func(p *specs.LinuxSeccomp) { p.Syscalls[0].Args[0].Index = 1 },
+		"value":          func(p *specs.LinuxSeccomp) { p.Syscalls[0].Args[0].Value = 1 },
+		"second value":   func(p *specs.LinuxSeccomp) { p.Syscalls[0].Args[0].ValueTwo = 1 },
+		"operator":       func(p *specs.LinuxSeccomp) { p.Syscalls[0].Args[0].Op = specs.OpNotEqual },
+	} {
+		profile := sampleProfile()
+		change(profile)
+		path := newCacheEntry(profile, options).path
+		if other, taken := seen[path]; taken {
+			t.Errorf("changing the %s gives the same key as changing %s", name, other)
+		}
+		seen[path] = name
+	}
+}
+
+func TestCacheIsUsedOnlyWhenItCanBeTrusted(t *testing.T) {
+	for name, spoil := range map[string]func(path string) error{
+		"intact":    func(string) error { return nil },
+		"truncated": func(path string) error { return os.Truncate(path, 33) },
+		"writable":  func(path string) error { return os.Chmod(path, 0o666) },
+		"a link": func(path string) error {
+			_ = os.Rename(path, path+".real")
+			return os.Symlink(path+".real", path)
+		},
+	} {
+		options, planted := Options{CacheDir: t.TempDir()}, []byte("8 bytes.")
+		entry := newCacheEntry(sampleProfile(), options)
+		entry.write(planted)
+		if err := spoil(entry.path); err != nil {
+			t.Fatal(err)
+		}
+		filter, err := Load(sampleProfile(), options)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if used := bytes.Equal(filter.program, planted); used != (name == "intact") {
+			t.Errorf("%s: used: %t", name, used)
+		}
+		if !bytes.Equal(entry.read(), filter.program) {
+			t.Errorf("%s: the entry was not mended", name)
+		}
+	}
+}
