@@ -136,7 +136,7 @@ func (c *creation) setUp() (err error) {
 	if err := c.offerNotifySocket(spec); err != nil {
 		return err
 	}
-	container := engine.Container{Spec: spec, Files: c.attached.files, Rootfs: rootfs.Options{NoPivot: c.options.NoPivot}}
+	container := engine.Container{Spec: spec, Files: c.attached.files, Rootfs: rootfs.Options{NoPivot: c.options.NoPivot, ExactBindFlags: true}}
 	if c.cgroup.Systemd {
 		container.Cgroup.Attach = c.cgroup.Create
 	} else if container.Cgroup.Dirs, err = c.cgroup.Create(-1); err != nil {

@@ -41,6 +41,25 @@ func (b *Builder) bind(m mount) error {
 	return nil
 }
 
+// clearUnnamedFlags leaves those that a user namespace has locked, and the atime setting unless one is named.
+func (b *Builder) clearUnnamedFlags(mounted nsexec.Slot, named uintptr) {
+	clearing := func(bits uint64) nsexec.Step {
+		attr := nsexec.Value(b.plan, unix.MountAttr{Attr_clr: bits})
+		return b.plan.Call(unix.SYS_MOUNT_SETATTR, mounted, "", unix.AT_EMPTY_PATH, attr, unix.MOUNT_ATTR_SIZE_VER0)
+	}
+	if named&atimeFlags == 0 {
+		named |= unix.MS_NODIRATIME
+	}
+	unnamed := flagSet{clear: attributeFlags &^ atimeFlags &^ named}.attr().Attr_clr
+	clearing(unnamed).Branch(nil, func() {
+		for _, a := range attributes {
+			if unnamed&a.attribute != 0 {
+				clearing(a.attribute).Tolerate(unix.EPERM)
+			}
+		}
+	}, unix.EPERM)
+}
+
 // cloneSource makes a detached copy of a path of the host.
 func (b *Builder) cloneSource(source string, recursive bool) nsexec.Step {
 	fd := b.Host.OpenSource(source)

@@ -100,6 +100,8 @@ type mount struct {
 	data             []string
 	copyUp           bool
 	idmap, idmapAll  bool
+	// exact: see [Options.ExactBindFlags].
+	exact bool
 }
 
 func parseMount(spec specs.Mount) mount {

@@ -20,6 +20,8 @@ type Options struct {
 	Scratch *Scratch
 	// NoPivot enters the root without pivot_root, which fails on an initramfs.
 	NoPivot bool
+	// ExactBindFlags makes a bind mount that names any flag lose those of its source that it does not name.
+	ExactBindFlags bool
 	// Cgroups are the container's own directories, by controller; "" is the unified hierarchy.
 	Cgroups map[string]string
 }
@@ -121,6 +123,7 @@ func (b *Builder) mount(m mount) error {
 		b.setFlags(target, m)
 		b.plan.Close(target)
 	case m.has(unix.MS_BIND):
+		m.exact = b.Options.ExactBindFlags && (m.flags.set|m.flags.clear)&^(unix.MS_BIND|unix.MS_REC) != 0
 		return b.bind(m)
 	case m.Type == ScratchType && b.Options.Scratch != nil:
 		b.mountScratch(m)
@@ -171,8 +174,11 @@ func (b *Builder) setAttr(mounted nsexec.Slot, attr unix.MountAttr, flags int) {
 	}
 }
 
-// setFlags applies a mount's options to a mount that exists. Flags that it does not name stay as they are.
+// setFlags applies a mount's options to a mount that exists. Unless it is exact, other flags stay as they are.
 func (b *Builder) setFlags(mounted nsexec.Slot, m mount) {
+	if m.exact {
+		b.clearUnnamedFlags(mounted, m.flags.set)
+	}
 	b.setAttr(mounted, m.flags.attr(), 0)
 	b.setAttr(mounted, m.recursive.attr(), unix.AT_RECURSIVE)
 	for _, propagation := range m.propagation {

@@ -128,3 +128,16 @@ func TestPathListedTwiceIsMaskedOnce(t *testing.T) {
 	b.Linux.MaskedPaths = []string{"/etc", "/etc"}
 	b.run().prints("1")
 }
+
+func TestBindThatNamesAFlagDropsItsSourcesOthers(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, optionsOf("/plain")+optionsOf("/ro"))
+	hostTmpfs(t, b.dir+"/volume", unix.MS_NOEXEC|unix.MS_NOSYMFOLLOW|unix.MS_NOATIME)
+	b.bind("volume", "/plain", "rprivate")
+	b.bind("volume", "/ro", "ro")
+	b.run().prints("rw,noexec,noatime,nosymfollow ro,noatime")
+	b.mapUsers() // which locks noexec
+	b.run().prints("rw,noexec,noatime,nosymfollow ro,noexec,noatime")
+	b.bind("volume", "/exec", "exec")
+	b.run().fails("/exec", "operation not permitted")
+}
