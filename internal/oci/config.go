@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -39,6 +40,9 @@ type config struct {
 
 // decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
 func decode(text []byte, into any) error {
+	if hasNullID(text) {
+		return errors.New("process.user: uid and gid must be numbers, not null")
+	}
 	strict := json.NewDecoder(bytes.NewReader(text))
 	strict.DisallowUnknownFields()
 	strictErr := strict.Decode(into)
@@ -46,10 +50,26 @@ func decode(text []byte, into any) error {
 		return nil
 	}
 	if err := textfile.DecodeJSON(text, into); err != nil {
-		return err
+		// The path of a field has the names of embedded Go types, which the file does not.
+		return errors.New(strings.NewReplacer("Process.", "", "Spec.", "").Replace(err.Error()))
 	}
 	logrus.Warnf("ignoring the %s", strings.TrimPrefix(strictErr.Error(), "json: "))
 	return nil
+}
+
+// hasNullID looks in a config or a process for an id that a template left unfilled. It would read as root.
+func hasNullID(text []byte) bool {
+	if !bytes.Contains(text, []byte("null")) {
+		return false
+	}
+	type ids struct{ UID, GID json.RawMessage }
+	var found struct {
+		User    ids
+		Process struct{ User ids }
+	}
+	_ = json.Unmarshal(text, &found) // the caller reports what else is wrong
+	return slices.ContainsFunc([]json.RawMessage{found.User.UID, found.User.GID, found.Process.User.UID, found.Process.User.GID},
+		func(id json.RawMessage) bool { return string(id) == "null" })
 }
 
 // ReadProcess reads exec's --process file.

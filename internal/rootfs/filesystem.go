@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,7 @@ func (b *Builder) mountFilesystem(m mount) error {
 		probe.Branch(func() { p.Close(probe.Result()); p.Copy(1, existed) }, nil, unix.ENOENT)
 	}
 	b.openTarget(m, nsexec.CreateDirectory, target)
+	p.Doing("mount", m.Source, "on", m.Destination, "as type", strconv.Quote(m.Type), "with the options", strconv.Quote(strings.Join(m.data, ",")))
 	b.mountOn(target, m.Source, m.Type, m.flags.set, m.data)
 
 	m.flags = flagSet{}

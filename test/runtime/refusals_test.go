@@ -13,15 +13,18 @@ func TestConfigIsRefusedByName(t *testing.T) {
 	b := newBundle(t, "touch /ran")
 	base := toJSON(t, b.Spec)
 	for words, change := range map[string]func(){
-		"Intel RDT":        func() { b.Linux.IntelRdt = &specs.LinuxIntelRdt{ClosID: "a"} },
-		"windows":          func() { b.Windows = &specs.Windows{} },
-		"ociVersion":       func() { b.Version = "2.0.0" },
-		"process":          func() { b.Process = nil },
-		"process.args":     func() { b.Process.Args = nil },
-		"process.cwd":      func() { b.Process.Cwd = "relative" },
-		"NAME=VALUE":       func() { b.Process.Env = []string{"bare"} },
-		"RLIMIT_NOPE":      func() { b.Process.Rlimits = []specs.POSIXRlimit{{Type: "RLIMIT_NOPE"}} },
-		"ioPriority":       func() { b.Process.IOPriority = &specs.LinuxIOPriority{Class: "NOPE"} },
+		"Intel RDT":    func() { b.Linux.IntelRdt = &specs.LinuxIntelRdt{ClosID: "a"} },
+		"windows":      func() { b.Windows = &specs.Windows{} },
+		"ociVersion":   func() { b.Version = "2.0.0" },
+		"process":      func() { b.Process = nil },
+		"process.args": func() { b.Process.Args = nil },
+		"process.cwd":  func() { b.Process.Cwd = "relative" },
+		"NAME=VALUE":   func() { b.Process.Env = []string{"bare"} },
+		"RLIMIT_NOPE":  func() { b.Process.Rlimits = []specs.POSIXRlimit{{Type: "RLIMIT_NOPE"}} },
+		"ioPriority":   func() { b.Process.IOPriority = &specs.LinuxIOPriority{Class: "NOPE"} },
+		"size=big": func() {
+			b.Mounts = append(b.Mounts, specs.Mount{Destination: "/a", Type: "tmpfs", Options: []string{"size=big"}})
+		},
 		"rootfs":           func() { b.Root.Path = "missing" },
 		"duplicated":       func() { b.Linux.Namespaces = append(b.Linux.Namespaces, b.Linux.Namespaces[0]) },
 		"hostname":         func() { b.dropNamespace(specs.UTSNamespace) },

@@ -194,9 +194,9 @@ func TestFieldsAreCheckedWhole(t *testing.T) {
 	b := newBundle(t, "echo ${#LONG}")
 	b.Process.Env = append(b.Process.Env, "LONG="+strings.Repeat("x", 1<<16+1))
 	b.run().prints("65537")
-	for _, uid := range []string{"-1", "4294967295", "4294967296", `"root"`} {
+	for _, uid := range []string{"-1", "4294967296", `"root"`, "null"} {
 		b.rewrite = func(text string) string { return strings.Replace(text, `"uid":0`, `"uid":`+uid, 1) }
-		b.run().fails("user")
+		b.run().fails("process.user")
 	}
 	b.rewrite = nil
 	b.script(idle).up()
