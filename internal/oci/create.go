@@ -180,6 +180,7 @@ func (c *creation) setUp() (err error) {
 
 func keyringName(id string) string { return "_ses." + id }
 
+// runCreateHooks reports the status "created", which the specification gives once the environment exists.
 func (c *creation) runCreateHooks() error {
 	hooks := c.config.Hooks
 	if len(prestartHooks(hooks))+len(hooks.CreateRuntime)+len(hooks.CreateContainer) == 0 {
@@ -188,13 +189,13 @@ func (c *creation) runCreateHooks() error {
 	if err := c.first.Sync(); err != nil {
 		return err
 	}
-	if err := c.runHostHooks("prestart", prestartHooks(hooks), specs.StateCreating, c.first.Pid); err != nil {
+	if err := c.runHostHooks("prestart", prestartHooks(hooks), specs.StateCreated, c.first.Pid); err != nil {
 		return err
 	}
-	if err := c.runHostHooks("createRuntime", hooks.CreateRuntime, specs.StateCreating, c.first.Pid); err != nil {
+	if err := c.runHostHooks("createRuntime", hooks.CreateRuntime, specs.StateCreated, c.first.Pid); err != nil {
 		return err
 	}
-	return c.runContainerHooks("createContainer", hooks.CreateContainer, specs.StateCreating, c.first, os.Environ(), nil, nil)
+	return c.runContainerHooks("createContainer", hooks.CreateContainer, specs.StateCreated, c.first, os.Environ(), nil, nil)
 }
 
 // park leaves the process listening for `start`.

@@ -50,7 +50,7 @@ func TestHooksRunInOrder(t *testing.T) {
 		calls = append(calls, call{fields[0], fields[1], state.Status, state.Pid})
 	}
 	equal(t, "calls", calls, []call{
-		{"prestart", host, "creating", pid}, {"createRuntime", host, "creating", pid}, {"createContainer", inside, "creating", 1},
+		{"prestart", host, "created", pid}, {"createRuntime", host, "created", pid}, {"createContainer", inside, "created", 1},
 		{"startContainer", inside, "created", 1}, {"poststart", host, "running", pid}, {"poststop", host, "stopped", 0},
 	})
 }
