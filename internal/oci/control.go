@@ -22,16 +22,7 @@ func (c *Container) Kill(signal unix.Signal, all bool) error {
 		return err
 	}
 	defer unix.Close(pidfd)
-	if signal == unix.SIGKILL || !c.dir.has(createdFile) || !terminates(signal) {
-		return c.signal(pidfd, signal)
-	}
-	// The first process of a pid namespace gets only the signals that it handles, and one that has
-	// not started handles none.
-	return c.signal(pidfd, unix.SIGKILL)
-}
-
-func terminates(signal unix.Signal) bool {
-	return signal == unix.SIGTERM || signal == unix.SIGINT || signal == unix.SIGHUP || signal == unix.SIGQUIT
+	return c.signal(pidfd, signal)
 }
 
 func (c *Container) signal(pidfd int, signal unix.Signal) error {

@@ -134,3 +134,19 @@ func TestNotifySocket(t *testing.T) {
 	outcome{start.Wait(), t}.ok()
 	equal(t, "the first message", strings.Fields(string(message[:size])), []string{"READY=1", "MAINPID=" + strconv.Itoa(b.inspect().Pid)})
 }
+
+func TestSignalEndsACreatedContainer(t *testing.T) {
+	b := newBundle(t, "")
+	b.Process.Args = []string{"grep", "SigBlk", "/proc/self/status"}
+	listener := listen(t, b.dir+"/pidfd")
+	b.create("--pidfd-socket", "pidfd").ok()
+	_, pidfd := receive(t, listener)
+	testbed.Must(t, unix.PidfdSendSignal(int(pidfd.Fd()), unix.SIGTERM, nil, 0))
+	b.awaitStop()
+	b.lockrun("delete", b.id).ok()
+
+	b.create().ok()
+	b.lockrun("start", b.id).ok()
+	b.awaitStop()
+	equal(t, "the program's blocked signals", b.output(), "SigBlk:\t0000000000000000\n")
+}
