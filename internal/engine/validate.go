@@ -49,8 +49,6 @@ func validateIsolation(spec *specs.Spec, ns namespaces) error {
 		return errors.New("time namespace offsets specified, but the config creates no time namespace")
 	case len(linux.NetDevices) > 0 && !ns.has(unix.CLONE_NEWNET):
 		return errors.New("unable to move network devices without a NET namespace")
-	case linux.MountLabel != "" && !seLinuxEnabled():
-		return errors.New("mountLabel is specified in config, but selinux is disabled or not supported")
 	}
 	for clock := range linux.TimeOffsets {
 		if clock != "monotonic" && clock != "boottime" {
@@ -141,7 +139,7 @@ func ValidateProcess(process *specs.Process) error {
 		return fmt.Errorf("%d is not a valid user or group id", noID)
 	case process.ApparmorProfile != "" && process.ApparmorProfile != "unconfined" && !appArmorEnabled():
 		return errors.New("apparmor profile is specified in config, but AppArmor is disabled or not supported")
-	case process.SelinuxLabel != "" && !seLinuxEnabled():
+	case process.SelinuxLabel != "" && !SELinuxEnabled():
 		return errors.New("selinux label is specified in config, but selinux is disabled or not supported")
 	}
 	for _, variable := range process.Env {
@@ -155,7 +153,8 @@ func ValidateProcess(process *specs.Process) error {
 
 func appArmorEnabled() bool { return apparmor.IsEnabled() }
 
-func seLinuxEnabled() bool {
+// SELinuxEnabled reports whether the host has SELinux.
+func SELinuxEnabled() bool {
 	var stat unix.Statfs_t
 	return unix.Statfs("/sys/fs/selinux", &stat) == nil && uint32(stat.Type) == unix.SELINUX_MAGIC
 }

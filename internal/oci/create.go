@@ -93,6 +93,10 @@ func (c *creation) readBundle(r Runtime) (text []byte, err error) {
 	if c.config.Root.Path, err = filepath.EvalSymlinks(c.config.Root.Path); err != nil {
 		return nil, fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
 	}
+	if c.config.Linux.MountLabel != "" && !engine.SELinuxEnabled() {
+		logrus.Warn("linux.mountLabel is ignored: this host has no SELinux")
+		c.config.Linux.MountLabel = ""
+	}
 	if c.rulesets, err = containerRulesets(r.Profile, c.config); err != nil {
 		return nil, err
 	}

@@ -71,3 +71,12 @@ func TestConfigAsEditorsSaveIt(t *testing.T) {
 	b.rewrite = func(text string) string { return strings.Replace(text, "maskedPaths", "maskedPath", 1) }
 	b.run().prints("runs").says(`"maskedPath"`)
 }
+
+func TestMountLabelWithoutSELinuxWarns(t *testing.T) {
+	if exists("/sys/fs/selinux/enforce") {
+		t.Skip("this machine has SELinux")
+	}
+	b := newBundle(t, "true")
+	b.Linux.MountLabel = "system_u:object_r:container_file_t:s0"
+	b.run().ok().says("mountLabel is ignored")
+}
