@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -40,8 +39,8 @@ type config struct {
 
 // decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
 func decode(text []byte, into any) error {
-	if hasNullID(text) {
-		return errors.New("process.user: uid and gid must be numbers, not null")
+	if field := nullID(text); field != "" {
+		return fmt.Errorf("%s: an id must be a number, not null", field)
 	}
 	strict := json.NewDecoder(bytes.NewReader(text))
 	strict.DisallowUnknownFields()
@@ -55,21 +54,6 @@ func decode(text []byte, into any) error {
 	}
 	logrus.Warnf("ignoring the %s", strings.TrimPrefix(strictErr.Error(), "json: "))
 	return nil
-}
-
-// hasNullID looks in a config or a process for an id that a template left unfilled. It would read as root.
-func hasNullID(text []byte) bool {
-	if !bytes.Contains(text, []byte("null")) {
-		return false
-	}
-	type ids struct{ UID, GID json.RawMessage }
-	var found struct {
-		User    ids
-		Process struct{ User ids }
-	}
-	_ = json.Unmarshal(text, &found) // the caller reports what else is wrong
-	return slices.ContainsFunc([]json.RawMessage{found.User.UID, found.User.GID, found.Process.User.UID, found.Process.User.GID},
-		func(id json.RawMessage) bool { return string(id) == "null" })
 }
 
 // ReadProcess reads exec's --process file.
