@@ -1,6 +1,8 @@
 package cgroups
 
 import (
+	"cmp"
+
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer/specconv"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -32,6 +34,7 @@ func fillPairs(current, change specs.LinuxResources) specs.LinuxResources {
 		keep(&memory.Swap, oldMemory.Swap)
 	}
 	keep(&memory.Limit, oldMemory.Limit)
+	memory.CheckBeforeUpdate = cmp.Or(memory.CheckBeforeUpdate, oldMemory.CheckBeforeUpdate)
 	keep(&cpu.Quota, oldCPU.Quota)
 	keep(&cpu.Period, oldCPU.Period)
 	keep(&cpu.RealtimeRuntime, oldCPU.RealtimeRuntime)

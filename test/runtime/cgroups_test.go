@@ -194,3 +194,12 @@ func TestExecFollowsTheFirstProcess(t *testing.T) {
 	b.lockrun("delete", "--force", b.id).ok()
 	testbed.Must(t, cgroups.RemovePath(moved))
 }
+
+func TestUpdateBelowUsageIsRefusedIfTheConfigAsks(t *testing.T) {
+	needCgroups(t)
+	b := newBundle(t, idle)
+	b.limitMemory(64 * mebibyte)
+	b.resources().Memory.CheckBeforeUpdate = new(true)
+	b.up().lockrun("update", "--memory", "4k", b.id).fails("current usage")
+	b.is(specs.StateRunning)
+}
