@@ -24,9 +24,13 @@ func (b *Builder) mountCgroups(m mount) error {
 	target := p.Cell()
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.mountOn(target, m.Source, "cgroup2", m.flags.set, m.data).Branch(nil, func() {
-		// A user namespace without its own cgroup namespace cannot mount cgroup2. What it borrows
-		// from the host is not its to change, whatever the options say.
-		tree := b.cloneTree(unix.AT_FDCWD, hostCgroups, true).Result()
+		// cgroup2 cannot be mounted by a user namespace without its own cgroup namespace, nor on top of
+		// itself, as in a bound /sys. What is borrowed from the host stays read-only, whatever the options say.
+		source := hostCgroups
+		if own := b.Options.Cgroups[""]; own != "" && slices.Contains(b.Spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace}) {
+			source = own
+		}
+		tree := b.cloneTree(unix.AT_FDCWD, source, true).Result()
 		b.setAttr(tree, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, unix.AT_RECURSIVE)
 		b.attach(tree, target)
 		p.Close(tree)
