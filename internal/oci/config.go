@@ -39,6 +39,9 @@ type config struct {
 
 // decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
 func decode(text []byte, into any) error {
+	if field := nullID(text); field != "" {
+		return fmt.Errorf("%s: an id must be a number, not null", field)
+	}
 	strict := json.NewDecoder(bytes.NewReader(text))
 	strict.DisallowUnknownFields()
 	strictErr := strict.Decode(into)
@@ -46,7 +49,8 @@ func decode(text []byte, into any) error {
 		return nil
 	}
 	if err := textfile.DecodeJSON(text, into); err != nil {
-		return err
+		// The path of a field has the names of embedded Go types, which the file does not.
+		return errors.New(strings.NewReplacer("Process.", "", "Spec.", "").Replace(err.Error()))
 	}
 	logrus.Warnf("ignoring the %s", strings.TrimPrefix(strictErr.Error(), "json: "))
 	return nil

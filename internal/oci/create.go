@@ -93,6 +93,10 @@ func (c *creation) readBundle(r Runtime) (text []byte, err error) {
 	if c.config.Root.Path, err = filepath.EvalSymlinks(c.config.Root.Path); err != nil {
 		return nil, fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
 	}
+	if c.config.Linux.MountLabel != "" && !engine.SELinuxEnabled() {
+		logrus.Warn("linux.mountLabel is ignored: this host has no SELinux")
+		c.config.Linux.MountLabel = ""
+	}
 	if c.rulesets, err = containerRulesets(r.Profile, c.config); err != nil {
 		return nil, err
 	}
@@ -136,7 +140,7 @@ func (c *creation) setUp() (err error) {
 	if err := c.offerNotifySocket(spec); err != nil {
 		return err
 	}
-	container := engine.Container{Spec: spec, Files: c.attached.files, Rootfs: rootfs.Options{NoPivot: c.options.NoPivot}}
+	container := engine.Container{Spec: spec, Files: c.attached.files, Rootfs: rootfs.Options{NoPivot: c.options.NoPivot, ExactBindFlags: true}}
 	if c.cgroup.Systemd {
 		container.Cgroup.Attach = c.cgroup.Create
 	} else if container.Cgroup.Dirs, err = c.cgroup.Create(-1); err != nil {
@@ -180,6 +184,7 @@ func (c *creation) setUp() (err error) {
 
 func keyringName(id string) string { return "_ses." + id }
 
+// runCreateHooks reports the status "created", which the specification gives once the environment exists.
 func (c *creation) runCreateHooks() error {
 	hooks := c.config.Hooks
 	if len(prestartHooks(hooks))+len(hooks.CreateRuntime)+len(hooks.CreateContainer) == 0 {
@@ -188,13 +193,13 @@ func (c *creation) runCreateHooks() error {
 	if err := c.first.Sync(); err != nil {
 		return err
 	}
-	if err := c.runHostHooks("prestart", prestartHooks(hooks), specs.StateCreating, c.first.Pid); err != nil {
+	if err := c.runHostHooks("prestart", prestartHooks(hooks), specs.StateCreated, c.first.Pid); err != nil {
 		return err
 	}
-	if err := c.runHostHooks("createRuntime", hooks.CreateRuntime, specs.StateCreating, c.first.Pid); err != nil {
+	if err := c.runHostHooks("createRuntime", hooks.CreateRuntime, specs.StateCreated, c.first.Pid); err != nil {
 		return err
 	}
-	return c.runContainerHooks("createContainer", hooks.CreateContainer, specs.StateCreating, c.first, os.Environ(), nil, nil)
+	return c.runContainerHooks("createContainer", hooks.CreateContainer, specs.StateCreated, c.first, os.Environ(), nil, nil)
 }
 
 // park leaves the process listening for `start`.
