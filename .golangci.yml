@@ -9,6 +9,7 @@ linters:
         - golang.org/x/sys/unix.Close
         - (*os.File).Close
         - (*os.Root).Close
+        - (*debug/elf.File).Close
         - (*github.com/vishvananda/netns.NsHandle).Close
         - os.Remove
         - fmt.Fprint

@@ -1,3 +1,8 @@
+// These save the Go runtime from reading its cgroup and naming its mappings, on every start.
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+//go:debug decoratemappings=0
+
 // Command lockrun runs untrusted code in a sandbox, directly or as an OCI runtime.
 package main
 

@@ -37,9 +37,9 @@ func byPath(flags int) finder {
 }
 
 // at reads a directory, the path after it, and AT_ flags.
-func at(dirIndex, flagsIndex int) finder {
+func at(flagsIndex int) finder {
 	return func(c *call) (int, error) {
-		path, err := c.path(dirIndex + 1)
+		path, err := c.path(1)
 		if err != nil {
 			return -1, err
 		}
@@ -47,7 +47,7 @@ func at(dirIndex, flagsIndex int) finder {
 		if flagsIndex != noFlags {
 			flags = c.int(flagsIndex)
 		}
-		return c.open(c.int(dirIndex), path, flags)
+		return c.open(c.int(0), path, flags)
 	}
 }
 
@@ -56,7 +56,7 @@ func atOrDescriptor(c *call) (int, error) {
 	if c.args[1] == 0 {
 		return byDescriptor(0)(c)
 	}
-	return at(0, 3)(c)
+	return at(3)(c)
 }
 
 // file is one that the broker holds open, and that the sandbox may change.

@@ -34,9 +34,7 @@ func (b *Broker) judgeGroup(group int) (int, error) {
 	return 0, unix.ESRCH
 }
 
-func onProcess(index int) handler {
-	return func(b *Broker, c *call) (int, error) { return b.judge(c.int(index)) }
-}
+func onProcess(b *Broker, c *call) (int, error) { return b.judge(c.int(0)) }
 
 // signalling reads its target as kill(2) does.
 func signalling(index int) handler {

@@ -57,8 +57,11 @@ func (p *Process) dismissLauncher() {
 	}
 }
 
+// cloneArgs is the kernel's clone_args.
 type cloneArgs struct {
-	flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
+	flags  uint64
+	_      [9]uint64
+	cgroup uint64
 }
 
 // fork starts a sibling of p in new namespaces, and in a cgroup v2 directory if one is named.

@@ -35,6 +35,8 @@ func namespacesFor(id identity, net string) *specs.Spec {
 		UIDMappings: namespaceMapping(id.uid, id.hostUID, id.subordinateUIDs),
 		GIDMappings: namespaceMapping(id.gid, id.hostGID, id.subordinateGIDs),
 		MaskedPaths: []string{"/proc/keys"},
+		// Or what the host mounts in a shared path later would come in, writable.
+		RootfsPropagation: "rprivate",
 	}
 	for _, kind := range []specs.LinuxNamespaceType{
 		specs.UserNamespace, specs.MountNamespace, specs.PIDNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.CgroupNamespace,
@@ -87,8 +89,7 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 		// A device on a nodev mount cannot be opened, which is better than reading as empty.
 		return specs.Mount{Destination: m.Dest, Source: "/dev/null", Options: []string{"bind", "ro", "nodev"}}
 	}
-	// Private, so that what the host mounts there later does not come in writable.
-	mount := specs.Mount{Destination: m.Dest, Source: m.Source, Options: []string{"rbind", "rnosuid", "rprivate"}}
+	mount := specs.Mount{Destination: m.Dest, Source: m.Source, Options: []string{"rbind", "rnosuid"}}
 	if m.Kind != view.Write || m.IsDevice() { // a device can be written to on a read-only mount, but not chmodded
 		mount.Options = append(mount.Options, "rro")
 	}
@@ -96,7 +97,7 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 		mount.Options = append(mount.Options, "rnodev")
 	}
 	if uid, gid, mapped := s.ownerToMap(m); mapped {
-		mount.Options = append(mount.Options, "ridmap")
+		mount.Options = append(mount.Options, "ridmap", "rprivate") // this one is copied from the host's own table
 		mount.UIDMappings, mount.GIDMappings = mappingFor(uid, s.user.hostUID), mappingFor(gid, s.user.hostGID)
 	}
 	return mount

@@ -1,8 +1,11 @@
 package view
 
 import (
+	"bytes"
+	"encoding/binary"
 	"path/filepath"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -46,7 +49,7 @@ func (r *resolver) readLink(path string) (string, error) {
 		size, err := unix.Readlink(path, r.buffer[:])
 		if err == nil {
 			known.target = string(r.buffer[:size])
-		} else if err != unix.EINVAL { //nolint:errorlint // a bare errno
+		} else if err != unix.EINVAL {
 			known.err = err
 		}
 		r.targets[path] = known
@@ -64,7 +67,11 @@ func (r *resolver) resolve(path string) (real string, links []rootfs.Link, err e
 		if name == "" || name == "." {
 			continue
 		}
-		next := filepath.Join(real, name)
+		if name == ".." {
+			real = filepath.Dir(real)
+			continue
+		}
+		next := strings.TrimSuffix(real, "/") + "/" + name
 		target, err := r.readLink(next)
 		switch {
 		case err != nil:
@@ -88,30 +95,29 @@ func (r *resolver) exists(path string) bool {
 	return err == nil
 }
 
-type dirEntry struct {
-	name string
-	// kind is one of the DT_ constants.
-	kind uint8
+// ofKind chooses entries of one of the DT_ kinds.
+func ofKind(want uint8) func(string, uint8) bool {
+	return func(_ string, kind uint8) bool { return kind == want }
 }
 
-// list returns a directory's entries, unsorted, or none if it cannot be read. It skips the poller
-// set-up and the sorting of os.ReadDir, which would be paid on every start.
-func list(dir string) (entries []dirEntry) {
+// list returns the names that wanted chooses from a directory without links, or none if it cannot be
+// read. Unlike os.ReadDir it allocates nothing for the rest, so wanted must not keep the name.
+func (r *resolver) list(dir string, wanted func(name string, kind uint8) bool) (names []string) {
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
 	defer unix.Close(fd)
 	const sizeAt, kindAt, nameAt = 16, 18, 19 // in a linux_dirent64
-	var buffer [8192]byte
 	for {
-		size, err := unix.Getdents(fd, buffer[:])
+		size, err := unix.Getdents(fd, r.buffer[:])
 		if err != nil || size == 0 {
-			return entries
+			return names
 		}
-		for rest := buffer[:size]; len(rest) > 0; rest = rest[int(rest[sizeAt])|int(rest[sizeAt+1])<<8:] {
-			if name := unix.ByteSliceToString(rest[nameAt:]); name != "." && name != ".." {
-				entries = append(entries, dirEntry{name, rest[kindAt]})
+		for rest := r.buffer[:size]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[sizeAt:]):] {
+			name, kind := unsafe.String(&rest[nameAt], bytes.IndexByte(rest[nameAt:], 0)), rest[kindAt]
+			if wanted(name, kind) {
+				names = append(names, strings.Clone(name))
 			}
 		}
 	}

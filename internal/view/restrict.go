@@ -39,7 +39,7 @@ func (b *builder) restrict() error {
 }
 
 // overlay adds a mount of a kind at each place where a chosen mount shows the host path real.
-func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) (places int) {
+func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) {
 	for _, outer := range slices.Clone(b.Mounts) {
 		if !outer.showsHost() || !chosen(outer) || !Within(real, outer.Source) {
 			continue
@@ -48,10 +48,8 @@ func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) (plac
 		if cover := b.Covering(m.Dest); cover.showsHost() && rebase(m.Dest, cover.Dest, cover.Source) == real && m.stat() == nil {
 			b.Mounts = append(b.Mounts, m)
 			b.pin(m.Dest)
-			places++
 		}
 	}
-	return places
 }
 
 // pin makes a mount of each directory between a writable mount and dest. A mount cannot be renamed,
@@ -122,9 +120,8 @@ func (b *builder) hideSocketsInCwd() {
 	if !slices.ContainsFunc(b.Mounts, isCwd) {
 		return
 	}
-	for _, entry := range list(b.caller.Cwd) {
-		path := filepath.Join(b.caller.Cwd, entry.name)
-		if entry.kind == unix.DT_SOCK && isCwd(*b.Covering(path)) {
+	for _, name := range b.list(b.caller.Cwd, ofKind(unix.DT_SOCK)) {
+		if path := filepath.Join(b.caller.Cwd, name); isCwd(*b.Covering(path)) {
 			b.overlay(Hidden, path, isCwd)
 		}
 	}

@@ -10,15 +10,13 @@ import (
 var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"}
 
 // etcEntries is the configuration that programs need and that holds no secrets, by its first
-// component under /etc. An entry with parts shares only those.
+// component under /etc. An entry with parts shares only those. Each costs a mount on every start.
 //
 // /etc/profile is left out on purpose: Debian's resets PATH, and a login shell would lose the toolchains.
 var etcEntries = map[string][]string{
-	"alternatives": nil, "ld.so.cache": nil, "ld.so.conf": nil, "ld.so.conf.d": nil,
-	"os-release": nil, "debian_version": nil, "lsb-release": nil, "redhat-release": nil,
-	"localtime": nil, "timezone": nil, "locale.alias": nil, "terminfo": nil, "inputrc": nil,
-	"services": nil, "protocols": nil, "mime.types": nil, "fonts": nil, "groff": nil, "texmf": nil,
-	"perl": nil, "php": nil, "R": nil, "mono": nil, "dotnet": nil, "crypto-policies": nil,
+	"alternatives": nil, "ld.so.cache": nil, "ld.so.conf": nil, "ld.so.conf.d": nil, "os-release": nil, "localtime": nil,
+	"inputrc": nil, "services": nil, "protocols": nil, "mime.types": nil, "fonts": nil, "texmf": nil,
+	"php": nil, "R": nil, "mono": nil, "dotnet": nil, "crypto-policies": nil,
 	"ssl":             {"certs", "cert.pem", "openssl.cnf"},
 	"pki":             {"ca-trust", "java", "tls/certs", "tls/cert.pem", "tls/openssl.cnf"},
 	"ca-certificates": {"extracted"},
@@ -26,22 +24,23 @@ var etcEntries = map[string][]string{
 }
 
 // etcPrefixes are entries whose names carry a version.
-var etcPrefixes = []string{"python", "java", "ImageMagick", "ld-musl-"}
+var etcPrefixes = []string{"python3.", "java", "ImageMagick", "ld-musl-"}
 
 func (b *builder) addSystem() {
 	for _, dir := range systemDirs {
 		b.addIfPresent(dir)
 	}
-	for _, entry := range list("/etc") {
-		parts, listed := etcEntries[entry.name]
-		if !listed && !slices.ContainsFunc(etcPrefixes, func(prefix string) bool { return strings.HasPrefix(entry.name, prefix) }) {
-			continue
-		}
+	wanted := func(name string, _ uint8) bool {
+		_, listed := etcEntries[name]
+		return listed || slices.ContainsFunc(etcPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	}
+	for _, name := range b.list("/etc", wanted) {
+		parts := etcEntries[name]
 		if parts == nil {
-			b.addIfPresent("/etc/" + entry.name)
+			b.addIfPresent("/etc/" + name)
 		}
 		for _, part := range parts {
-			b.addIfPresent("/etc/" + entry.name + "/" + part)
+			b.addIfPresent("/etc/" + name + "/" + part)
 		}
 	}
 	b.addIfPresent("/sys/devices/system/cpu")

@@ -113,16 +113,20 @@ func (f *toolchainFinder) addPathDir(dir string) {
 		return
 	}
 	if withinAny(real, "/usr/bin", "/usr/sbin", "/bin", "/sbin") {
-		for _, name := range append(slices.Clip(wellKnownPrograms), filepath.Base(f.caller.Program)) {
-			f.followProgram(real + "/" + name)
+		f.followProgram(real + "/" + filepath.Base(f.caller.Program))
+		if filepath.Base(real) == "bin" {
+			for _, name := range wellKnownPrograms {
+				f.followProgram(real + "/" + name)
+			}
 		}
 		return
 	}
 	f.addBinDir(real)
-	for _, entry := range list(real) {
-		if entry.kind == unix.DT_LNK {
-			f.followProgram(real + "/" + entry.name)
-		}
+	if filepath.Base(real) == "shims" {
+		return // they are scripts, and many
+	}
+	for _, name := range f.list(real, ofKind(unix.DT_LNK)) {
+		f.followProgram(real + "/" + name)
 	}
 }
 
