@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -112,13 +111,16 @@ func hookTimeout(hook specs.Hook) time.Duration {
 // runHook gives run the hook's stdin and output, and words a failure. Both are files, not pipes, so
 // that a daemon which the hook leaves behind holds nothing up.
 func runHook(hook specs.Hook, state []byte, run func(input, output *os.File) (unix.WaitStatus, bool, error)) error {
-	input, inputErr := memoryFile(state)
-	defer input.Close()
-	output, outputErr := memoryFile(nil)
-	defer output.Close()
-	if err := errors.Join(inputErr, outputErr); err != nil {
+	input, err := memoryFile(state)
+	if err != nil {
 		return err
 	}
+	defer input.Close()
+	output, err := memoryFile(nil)
+	if err != nil {
+		return err
+	}
+	defer output.Close()
 	status, timedOut, err := run(input, output)
 	switch {
 	case err != nil:

@@ -52,7 +52,7 @@ func checkID(id string) error {
 		return errors.New("container id cannot be empty")
 	}
 	if strings.Trim(id, allowed) != "" || id == "." || id == ".." || len(id) > unix.NAME_MAX {
-		return fmt.Errorf("invalid container ID format: %q may have only letters, digits and _+-.", id)
+		return fmt.Errorf("invalid container ID format: %q may have only letters, digits, dots, dashes, underscores and plus signs", id)
 	}
 	return nil
 }

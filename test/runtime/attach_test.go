@@ -29,7 +29,7 @@ func receive(t *testing.T, listener *net.UnixListener) ([]byte, *os.File) {
 	t.Helper()
 	conn, err := listener.AcceptUnix()
 	testbed.Must(t, err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	message, control := make([]byte, 4096), make([]byte, unix.CmsgSpace(4))
 	size, controlSize, _, _, err := conn.ReadMsgUnix(message, control)
 	testbed.Must(t, err)
@@ -122,7 +122,7 @@ func TestNotifySocket(t *testing.T) {
 	b := newBundle(t, "probe unix $NOTIFY_SOCKET MAINPID=1; probe unix $NOTIFY_SOCKET READY=1; sleep 1000").withProbe()
 	manager, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: b.dir + "/notify"})
 	testbed.Must(t, err)
-	defer manager.Close()
+	t.Cleanup(func() { _ = manager.Close() })
 	testbed.Must(t, manager.SetDeadline(time.Now().Add(testbed.Patience)))
 	b.env = []string{"NOTIFY_SOCKET=" + b.dir + "/notify"}
 	b.create().ok()
