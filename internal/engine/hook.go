@@ -23,6 +23,18 @@ func (p *Process) OwnPid() (pid int, err error) {
 	return pid, err
 }
 
+// WhileInspectable calls use while lockrun's user can open the process's namespaces under /proc.
+// The process must be alone in its pid namespace.
+func (p *Process) WhileInspectable(use func() error) error {
+	p.plan.Doing("open the process to hooks")
+	p.plan.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
+	if err := p.Sync(); err != nil {
+		return err
+	}
+	defer forbidInspection(p.plan)
+	return use()
+}
+
 // RunHook runs a hook as a child of the process, with what the process has become so far, and under
 // filter if that is not nil. listen is as for [Process.Exec].
 func (p *Process) RunHook(hook specs.Hook, state []byte, filter *seccomp.Filter, listen func(fd int) error) error {

@@ -190,13 +190,19 @@ func (c *creation) runCreateHooks() error {
 	if len(prestartHooks(hooks))+len(hooks.CreateRuntime)+len(hooks.CreateContainer) == 0 {
 		return nil
 	}
-	if err := c.first.Sync(); err != nil {
-		return err
+	onHost := func() error {
+		if err := c.runHostHooks("prestart", prestartHooks(hooks), specs.StateCreated, c.first.Pid); err != nil {
+			return err
+		}
+		return c.runHostHooks("createRuntime", hooks.CreateRuntime, specs.StateCreated, c.first.Pid)
 	}
-	if err := c.runHostHooks("prestart", prestartHooks(hooks), specs.StateCreated, c.first.Pid); err != nil {
-		return err
+	var err error
+	if os.Geteuid() != 0 && !c.record.SharesPids { // these hooks set up the network, through /proc/PID/ns
+		err = c.first.WhileInspectable(onHost)
+	} else if err = c.first.Sync(); err == nil {
+		err = onHost()
 	}
-	if err := c.runHostHooks("createRuntime", hooks.CreateRuntime, specs.StateCreated, c.first.Pid); err != nil {
+	if err != nil {
 		return err
 	}
 	return c.runContainerHooks("createContainer", hooks.CreateContainer, specs.StateCreated, c.first, os.Environ(), nil, nil)

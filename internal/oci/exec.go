@@ -51,7 +51,9 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 		return 0, err
 	}
 	process, err := c.join(spec, attached.files, options.Subgroups)
-	if err != nil {
+	if errors.Is(err, unix.EPERM) && c.dir.has(createdFile) {
+		return 0, fmt.Errorf("%w (only root can enter a container before it has started)", err)
+	} else if err != nil {
 		return 0, err
 	}
 

@@ -43,6 +43,10 @@ func TestExecAsAnotherUser(t *testing.T) {
 func TestExecInACreatedContainer(t *testing.T) {
 	b := newBundle(t, idle)
 	b.create().ok()
-	b.exec("hostname").prints("lockrun")
+	if result := b.exec("hostname"); isRoot {
+		result.prints("lockrun")
+	} else {
+		result.fails("before it has started")
+	}
 	b.is(specs.StateCreated)
 }

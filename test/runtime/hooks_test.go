@@ -31,9 +31,9 @@ func TestHooksRunInOrder(t *testing.T) {
 	}
 	b.create().ok()
 	pid := b.inspect().Pid
-	host, inside := namespaceOf(t, os.Getpid(), "uts"), strings.TrimSpace(b.exec("readlink /proc/self/ns/uts").ok().Stdout)
 	equal(t, "hooks run by create", strings.Count(testbed.ReadFile(t, log), "\n"), 3)
 	b.lockrun("start", b.id).ok()
+	host, inside := namespaceOf(t, os.Getpid(), "uts"), namespaceOf(t, pid, "uts")
 	b.lockrun("delete", "--force", b.id).ok()
 
 	type call struct {
@@ -79,4 +79,14 @@ func TestHookTimeout(t *testing.T) {
 		b.addHook(name, "exec sleep 1000", new(1))
 		b.run().fails(name+" hook", "timeout")
 	}
+}
+
+func TestHookCanEnterTheContainersNamespaces(t *testing.T) {
+	b := newBundle(t, "hostname")
+	user := "--user --preserve-credentials"
+	if isRoot {
+		user = ""
+	}
+	b.addHook("createRuntime", `nsenter --target $(sed 's/.*"pid":\([0-9]*\).*/\1/') --uts `+user+" hostname hooked", nil)
+	b.run().prints("hooked")
 }

@@ -25,6 +25,7 @@ func namespaceOf(t *testing.T, pid int, file string) string {
 }
 
 func TestNamespacesNewAndJoined(t *testing.T) {
+	needCgroups(t) // to stop a container that shares a pid namespace
 	first, second := newBundle(t, idle), newBundle(t, idle)
 	first.mapUsers()
 	for kind := range namespaceFiles {

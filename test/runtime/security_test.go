@@ -30,10 +30,13 @@ func (b *bundle) withHostMount(source, target string, args ...string) outcome {
 // CVE-2019-5736, CVE-2016-9962
 func TestRuntimeIsOutOfReach(t *testing.T) {
 	b := newBundle(t, idle)
+	b.addHook("createRuntime", "true", nil) // which opens the process for a moment
 	b.create().ok()
-	b.exec("readlink -v /proc/1/exe").fails()
-	if isRoot {
-		proc := fmt.Sprintf("/proc/%d/", b.inspect().Pid)
+	if proc := fmt.Sprintf("/proc/%d/", b.inspect().Pid); !isRoot {
+		_, err := os.Readlink(proc + "exe")
+		equal(t, "closed to its own user", os.IsPermission(err), true)
+	} else {
+		b.exec("readlink /proc/1/exe").exits(1)
 		seals, err := unix.FcntlInt(passing(t, proc+"exe").Fd(), unix.F_GET_SEALS, 0)
 		testbed.Must(t, err)
 		equal(t, "sealed against writes", seals&unix.F_SEAL_WRITE != 0, true)
