@@ -17,24 +17,19 @@ func (b *Builder) mountFilesystem(m mount) error {
 		m.flags.set &^= unix.MS_RDONLY
 		b.readOnlyLater = append(b.readOnlyLater, m.Destination)
 	}
-	// A tmpfs takes the mode of the directory that it covers, unless it names one.
-	inheritsMode := m.Type == "tmpfs" && !m.has(unix.MS_REMOUNT) &&
-		!slices.ContainsFunc(m.data, func(option string) bool { return strings.HasPrefix(option, "mode=") })
-	target, existed := p.Cell(), p.Cell()
-	if inheritsMode {
-		probe := p.OpenIn(b.root, m.Destination, nsexec.CreateNothing, 0)
-		probe.Branch(func() { p.Close(probe.Result()); p.Copy(1, existed) }, nil, unix.ENOENT)
+	if m.Type == "tmpfs" && !m.has(unix.MS_REMOUNT) {
+		if err := b.inheritMode(&m); err != nil {
+			return err
+		}
 	}
+	target := p.Cell()
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	p.Doing("mount", m.Source, "on", m.Destination, "as type", strconv.Quote(m.Type), "with the options", strconv.Quote(strings.Join(m.data, ",")))
 	b.mountOn(target, m.Source, m.Type, m.flags.set, m.data)
 
 	m.flags = flagSet{}
-	if inheritsMode || m.copyUp || m.recursive != (flagSet{}) || len(m.propagation) > 0 {
+	if m.copyUp || m.recursive != (flagSet{}) || len(m.propagation) > 0 {
 		mounted := p.OpenIn(b.root, m.Destination, nsexec.CreateNothing, 0).Result()
-		if inheritsMode {
-			p.If(existed, -1, 1, func() { p.Call(unix.SYS_FCHMODAT, mounted, ".", p.Stat(target).Mode) }, nil)
-		}
 		if m.copyUp {
 			return b.copyUp(m, target, mounted)
 		}
@@ -43,6 +38,22 @@ func (b *Builder) mountFilesystem(m mount) error {
 	}
 	p.Close(target)
 	return nil
+}
+
+// inheritMode gives a tmpfs that names no mode that of the directory which it covers, if there is one.
+func (b *Builder) inheritMode(m *mount) error {
+	if slices.ContainsFunc(m.data, func(option string) bool { return strings.HasPrefix(option, "mode=") }) {
+		return nil
+	}
+	p, mode := b.plan, 0
+	cell := p.Cell()
+	b.ifPresent(m.Destination, func(covered nsexec.Slot) { p.Copy(p.Stat(covered).Mode, cell) })
+	p.FetchValue(cell, &mode)
+	err := p.Run()
+	if mode != 0 {
+		m.data = append(m.data, "mode="+strconv.FormatInt(int64(mode&0o7777), 8))
+	}
+	return err
 }
 
 // mountOn calls mount(2) on an open directory. Going through the working directory needs no procfs.

@@ -42,12 +42,12 @@ func TestBindMounts(t *testing.T) {
 }
 
 func TestTmpfs(t *testing.T) {
-	b := newBundle(t, optionsOf("/a")+"stat -c %a /a /tmp; stat -f -c %b /a")
+	b := newBundle(t, optionsOf("/a")+"stat -c %a /a /tmp; stat -f -c %b /a; grep -o mode=750 /proc/mounts")
 	testbed.Must(t, os.Chmod(b.rootfs+"/tmp", 0o750))
 	b.Mounts = append(b.Mounts,
 		specs.Mount{Destination: "/a", Type: "tmpfs", Source: "tmpfs", Options: []string{"ro", "noexec", "noatime", "mode=711", "size=64k"}},
 		specs.Mount{Destination: "/tmp", Type: "tmpfs", Source: "tmpfs"})
-	b.run().prints("ro,noexec,noatime 711 750 16")
+	b.run().prints("ro,noexec,noatime 711 750 16 mode=750")
 }
 
 func TestTmpcopyup(t *testing.T) {
