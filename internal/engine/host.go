@@ -66,33 +66,41 @@ func (h *host) OpenSource(path string) int {
 }
 
 func (h *host) IdmappedTree(mount specs.Mount, recursive, mapSubmounts bool) (int, error) {
-	userNamespace, err := h.userNamespace(mount.UIDMappings, mount.GIDMappings)
-	if err != nil {
-		return -1, fmt.Errorf("make the user namespace for its id mapping: %w", err)
-	}
-	cloneFlags, mapFlags := uint(unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC), uint(unix.AT_EMPTY_PATH)
+	flags := uint(unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC)
 	if recursive {
-		cloneFlags |= unix.AT_RECURSIVE
+		flags |= unix.AT_RECURSIVE
 	}
-	if mapSubmounts {
-		mapFlags |= unix.AT_RECURSIVE
-	}
-	tree, err := unix.OpenTree(unix.AT_FDCWD, mount.Source, cloneFlags)
+	tree, err := unix.OpenTree(unix.AT_FDCWD, mount.Source, flags)
 	if errors.Is(err, unix.EPERM) {
 		return -1, &IdmapError{mount.Source, err}
 	} else if err != nil {
 		return -1, fmt.Errorf("source %s: %w", mount.Source, err)
 	}
-	err = unix.MountSetattr(tree, "", mapFlags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userNamespace)})
+	if err := h.Idmap(tree, mount, mapSubmounts); err != nil {
+		unix.Close(tree)
+		return -1, err
+	}
+	return tree, nil
+}
+
+func (h *host) Idmap(tree int, mount specs.Mount, mapSubmounts bool) error {
+	userNamespace, err := h.userNamespace(mount.UIDMappings, mount.GIDMappings)
+	if err != nil {
+		return fmt.Errorf("make the user namespace for its id mapping: %w", err)
+	}
+	flags := uint(unix.AT_EMPTY_PATH)
+	if mapSubmounts {
+		flags |= unix.AT_RECURSIVE
+	}
+	err = unix.MountSetattr(tree, "", flags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userNamespace)})
 	if err == nil {
-		// The copy was made in the host's namespace, so it would pass the container's mounts back.
+		// A copy made in the host's namespace would pass the container's mounts back.
 		err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_SLAVE})
 	}
 	if err != nil {
-		unix.Close(tree)
-		return -1, &IdmapError{mount.Source, err}
+		return &IdmapError{mount.Source, err}
 	}
-	return tree, nil
+	return nil
 }
 
 // userNamespace returns a user namespace with these mappings, or the container's if there are none.
