@@ -109,6 +109,10 @@ func parseConfig(text []byte, bundle string) (*config, error) {
 	}
 	c.Root.Path = filepath.Clean(absolute(c.Root.Path))
 	for i, mount := range c.Mounts {
+		// Bundles written for runc may give a destination by its path on the host.
+		if inside, ok := strings.CutPrefix(mount.Destination, c.Root.Path+"/"); ok {
+			c.Mounts[i].Destination = "/" + inside
+		}
 		if rootfs.IsBind(mount) && mount.Source != "" {
 			c.Mounts[i].Source = absolute(mount.Source)
 		}

@@ -10,23 +10,9 @@ const nullDevice = "/dev/null"
 
 func (b *Builder) bind(m mount) error {
 	p := b.plan
-	// A source inside the root may be an earlier mount, which must exist before Go opens it.
-	if b.InUserNamespace || m.idmap {
-		if b.Options.Scratch == nil && within(m.Source, b.Spec.Root.Path) {
-			if err := p.Run(); err != nil {
-				return err
-			}
-		}
-	}
-	var tree nsexec.Slot
-	if m.idmap {
-		fd, err := b.Host.IdmappedTree(m.Mount, m.has(unix.MS_REC), m.idmapAll)
-		if err != nil {
-			return mountError(m, "%w", err)
-		}
-		tree = p.Give(fd)
-	} else {
-		tree = b.cloneSource(m.Source, m.has(unix.MS_REC)).Result()
+	tree, err := b.sourceTree(m)
+	if err != nil {
+		return err
 	}
 	if m.Source == nullDevice {
 		p.RequireDevice(tree, unix.S_IFCHR, 1, 3)
@@ -39,6 +25,35 @@ func (b *Builder) bind(m mount) error {
 	b.setFlags(tree, m)
 	p.Close(tree, target)
 	return nil
+}
+
+// sourceTree returns a detached copy of a bind mount's source, id-mapped if the mount asks.
+func (b *Builder) sourceTree(m mount) (nsexec.Slot, error) {
+	p := b.plan
+	// A source inside the root may be an earlier mount, which only the container's mount namespace
+	// has, and which must exist before Go opens it.
+	inRoot := b.Options.Scratch == nil && within(m.Source, b.Spec.Root.Path)
+	if inRoot && b.InUserNamespace {
+		if err := p.Run(); err != nil {
+			return 0, err
+		}
+	}
+	switch {
+	case !m.idmap:
+		return b.cloneSource(m.Source, m.has(unix.MS_REC)).Result(), nil
+	case inRoot:
+		tree := b.cloneSource(m.Source, m.has(unix.MS_REC)).Keep()
+		p.FetchFile(tree, func(fd int) error {
+			defer unix.Close(fd)
+			return b.Host.Idmap(fd, m.Mount, m.idmapAll)
+		})
+		return tree, p.Run()
+	}
+	fd, err := b.Host.IdmappedTree(m.Mount, m.has(unix.MS_REC), m.idmapAll)
+	if err != nil {
+		return 0, mountError(m, "%w", err)
+	}
+	return p.Give(fd), nil
 }
 
 // clearUnnamedFlags leaves those that a user namespace has locked, and the atime setting unless one is named.

@@ -35,6 +35,8 @@ type Host interface {
 	OpenSource(path string) int
 	// IdmappedTree returns a detached, id-mapped copy of a bind mount's source.
 	IdmappedTree(mount specs.Mount, recursive, mapSubmounts bool) (int, error)
+	// Idmap gives a detached tree a bind mount's id mapping.
+	Idmap(tree int, mount specs.Mount, mapSubmounts bool) error
 }
 
 // Builder adds the steps for one root filesystem to a plan.

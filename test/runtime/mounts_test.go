@@ -141,3 +141,14 @@ func TestBindThatNamesAFlagDropsItsSourcesOthers(t *testing.T) {
 	b.bind("volume", "/exec", "exec")
 	b.run().fails("/exec", "operation not permitted")
 }
+
+func TestSourceMayBeAnEarlierMount(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "stat -c %u /second/file /third/file")
+	testbed.WriteFile(t, b.dir+"/volume/file", "", 0o644)
+	b.mapUsers()
+	b.bind("volume", "/first")
+	b.bind("rootfs/first", b.rootfs+"/second") // a destination may be given by its path on the host
+	b.bind("rootfs/first", "/third", "idmap")
+	b.run().prints("65534 0")
+}
