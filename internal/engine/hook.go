@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -22,6 +21,18 @@ func (p *Process) OwnPid() (pid int, err error) {
 	p.plan.FetchValue(p.plan.Call(unix.SYS_GETPID).Result(), &pid)
 	err = p.Sync()
 	return pid, err
+}
+
+// WhileInspectable calls use while lockrun's user can open the process's namespaces under /proc.
+// The process must be alone in its pid namespace.
+func (p *Process) WhileInspectable(use func() error) error {
+	p.plan.Doing("open the process to hooks")
+	p.plan.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
+	if err := p.Sync(); err != nil {
+		return err
+	}
+	defer forbidInspection(p.plan)
+	return use()
 }
 
 // RunHook runs a hook as a child of the process, with what the process has become so far, and under
@@ -112,13 +123,16 @@ func hookTimeout(hook specs.Hook) time.Duration {
 // runHook gives run the hook's stdin and output, and words a failure. Both are files, not pipes, so
 // that a daemon which the hook leaves behind holds nothing up.
 func runHook(hook specs.Hook, state []byte, run func(input, output *os.File) (unix.WaitStatus, bool, error)) error {
-	input, inputErr := memoryFile(state)
-	defer input.Close()
-	output, outputErr := memoryFile(nil)
-	defer output.Close()
-	if err := errors.Join(inputErr, outputErr); err != nil {
+	input, err := memoryFile(state)
+	if err != nil {
 		return err
 	}
+	defer input.Close()
+	output, err := memoryFile(nil)
+	if err != nil {
+		return err
+	}
+	defer output.Close()
 	status, timedOut, err := run(input, output)
 	switch {
 	case err != nil:

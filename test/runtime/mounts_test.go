@@ -42,12 +42,12 @@ func TestBindMounts(t *testing.T) {
 }
 
 func TestTmpfs(t *testing.T) {
-	b := newBundle(t, optionsOf("/a")+"stat -c %a /a /tmp; stat -f -c %b /a")
+	b := newBundle(t, optionsOf("/a")+"stat -c %a /a /tmp; stat -f -c %b /a; grep -o mode=750 /proc/mounts")
 	testbed.Must(t, os.Chmod(b.rootfs+"/tmp", 0o750))
 	b.Mounts = append(b.Mounts,
 		specs.Mount{Destination: "/a", Type: "tmpfs", Source: "tmpfs", Options: []string{"ro", "noexec", "noatime", "mode=711", "size=64k"}},
 		specs.Mount{Destination: "/tmp", Type: "tmpfs", Source: "tmpfs"})
-	b.run().prints("ro,noexec,noatime 711 750 16")
+	b.run().prints("ro,noexec,noatime 711 750 16 mode=750")
 }
 
 func TestTmpcopyup(t *testing.T) {
@@ -140,4 +140,15 @@ func TestBindThatNamesAFlagDropsItsSourcesOthers(t *testing.T) {
 	b.run().prints("rw,noexec,noatime,nosymfollow ro,noexec,noatime")
 	b.bind("volume", "/exec", "exec")
 	b.run().fails("/exec", "operation not permitted")
+}
+
+func TestSourceMayBeAnEarlierMount(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "stat -c %u /second/file /third/file")
+	testbed.WriteFile(t, b.dir+"/volume/file", "", 0o644)
+	b.mapUsers()
+	b.bind("volume", "/first")
+	b.bind("rootfs/first", b.rootfs+"/second") // a destination may be given by its path on the host
+	b.bind("rootfs/first", "/third", "idmap")
+	b.run().prints("65534 0")
 }
