@@ -228,7 +228,11 @@ func (c *Container) Freeze(frozen bool) error {
 	if frozen {
 		return c.manager.Freeze(cgroups.Frozen)
 	}
-	return c.manager.Freeze(cgroups.Thawed)
+	// Once thawed it may end at once, and systemd remove the cgroup before the library reads it back.
+	if err := c.manager.Freeze(cgroups.Thawed); err != nil && c.Frozen() {
+		return err
+	}
+	return nil
 }
 
 // SignalAll signals every process. They are frozen meanwhile, so that none forks or gives up its id.

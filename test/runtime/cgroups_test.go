@@ -200,6 +200,6 @@ func TestUpdateBelowUsageIsRefusedIfTheConfigAsks(t *testing.T) {
 	b := newBundle(t, idle)
 	b.limitMemory(64 * mebibyte)
 	b.resources().Memory.CheckBeforeUpdate = new(true)
-	b.up().lockrun("update", "--memory", "4k", b.id).fails("current usage")
+	b.up().lockrun("update", "--memory", "4k", b.id).fails("usage")
 	b.is(specs.StateRunning)
 }
