@@ -21,8 +21,8 @@ type Config struct {
 	InitPid int
 	// Writable are the paths, without links, that the sandbox may change.
 	Writable []string
-	// SharedMemory is the directory that stands in for /dev/shm. The sandbox has no other way into it.
-	SharedMemory string
+	// SharedMemory is a descriptor of the directory that stands in for /dev/shm.
+	SharedMemory int
 }
 
 // Broker answers one sandbox's held calls.
@@ -89,8 +89,11 @@ func (b *Broker) serve() {
 		if _, err := unix.Poll(watched, -1); errors.Is(err, unix.EINTR) {
 			continue
 		}
-		if watched[0].Revents&unix.POLLIN == 0 || watched[1].Revents != 0 {
+		if watched[0].Revents&(unix.POLLHUP|unix.POLLNVAL) != 0 || watched[1].Revents != 0 {
 			return
+		}
+		if watched[0].Revents&unix.POLLIN == 0 { // a signal came while the kernel waited for the listener's lock
+			continue
 		}
 		var c call
 		if _, err := ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &c); err == nil { // otherwise its caller has died

@@ -55,22 +55,28 @@ func (c *call) open(dir int, path string, flags int) (int, error) {
 	if path == "" && flags&unix.AT_EMPTY_PATH != 0 {
 		return c.descriptor(dir)
 	}
-	for alias, own := range map[string]string{"/proc/self/": "", "/proc/thread-self/": "", "/dev/fd/": "fd/"} {
-		if rest, ok := strings.CutPrefix(path, alias); ok {
-			path = c.proc(own + rest)
-		}
-	}
-	openFlags := unix.O_PATH | unix.O_CLOEXEC
+	openFlags := uint64(unix.O_PATH | unix.O_CLOEXEC)
 	if flags&unix.AT_SYMLINK_NOFOLLOW != 0 {
 		openFlags |= unix.O_NOFOLLOW
 	}
-	if strings.HasPrefix(path, "/") {
-		return unix.Open(path, openFlags, 0)
+	// The only links in /proc to follow are the caller's own descriptors: lockrun could follow any.
+	for _, alias := range []string{"/proc/self/fd/", "/proc/thread-self/fd/", "/dev/fd/"} {
+		if rest, ok := strings.CutPrefix(path, alias); ok {
+			number, beneath, _ := strings.Cut(rest, "/")
+			fd, err := strconv.ParseUint(number, 10, 31)
+			if err != nil {
+				return -1, unix.ENOENT
+			}
+			return c.open(int(fd), beneath, flags|unix.AT_EMPTY_PATH)
+		}
 	}
-	start, err := c.descriptor(dir)
-	if err != nil {
-		return -1, err
+	start := unix.AT_FDCWD
+	if !strings.HasPrefix(path, "/") {
+		var err error
+		if start, err = c.descriptor(dir); err != nil {
+			return -1, err
+		}
+		defer unix.Close(start)
 	}
-	defer unix.Close(start)
-	return unix.Openat(start, path, openFlags, 0)
+	return unix.Openat2(start, path, &unix.OpenHow{Flags: openFlags, Resolve: unix.RESOLVE_NO_MAGICLINKS})
 }

@@ -8,25 +8,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sharedPath returns the private place for an argument that names a file in /dev/shm, or "". Anything
-// else goes on to Landlock, which knows no /dev/shm.
-func (b *Broker) sharedPath(c *call, index int) string {
+// sharedName returns the name of the file in /dev/shm that an argument is the path of, or "".
+// Anything else goes on to Landlock, which allows no /dev/shm.
+func (b *Broker) sharedName(c *call, index int) string {
 	path, _ := c.path(index)
 	name, ok := strings.CutPrefix(path, "/dev/shm/")
-	if !ok || name == "" || name == "." || name == ".." || strings.Contains(name, "/") || b.stillWaiting(c) != nil {
+	if !ok || name == "." || name == ".." || strings.Contains(name, "/") || b.stillWaiting(c) != nil {
 		return ""
 	}
-	return b.SharedMemory + "/" + name
+	return name
 }
 
 func openingShared(pathIndex int) handler {
 	return func(b *Broker, c *call) (int, error) {
-		path, flags := b.sharedPath(c, pathIndex), c.int(pathIndex+1)
-		if path == "" {
+		name, flags := b.sharedName(c, pathIndex), c.int(pathIndex+1)
+		if name == "" {
 			return 0, errContinue
 		}
-		const passed = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC
-		fd, err := unix.Open(path, flags&passed|unix.O_NOFOLLOW|unix.O_CLOEXEC, uint32(c.args[pathIndex+2])&0o777)
+		// The directory may lie in a writable path, where the command can put a link or a FIFO in it.
+		const passed, forced = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC, unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
+		fd, err := unix.Openat(b.SharedMemory, name, flags&passed|forced, uint32(c.args[pathIndex+2])&0o777)
 		if err != nil {
 			return 0, err
 		}
@@ -36,18 +37,18 @@ func openingShared(pathIndex int) handler {
 
 func linkingShared(oldIndex, newIndex int) handler {
 	return func(b *Broker, c *call) (int, error) {
-		from, to := b.sharedPath(c, oldIndex), b.sharedPath(c, newIndex)
+		from, to := b.sharedName(c, oldIndex), b.sharedName(c, newIndex)
 		if from == "" || to == "" {
 			return 0, errContinue
 		}
-		return 0, unix.Link(from, to)
+		return 0, unix.Linkat(b.SharedMemory, from, b.SharedMemory, to, 0)
 	}
 }
 
 func unlinkingShared(index int) handler {
 	return func(b *Broker, c *call) (int, error) {
-		if path := b.sharedPath(c, index); path != "" {
-			return 0, unix.Unlink(path)
+		if name := b.sharedName(c, index); name != "" {
+			return 0, unix.Unlinkat(b.SharedMemory, name, 0)
 		}
 		return 0, errContinue
 	}

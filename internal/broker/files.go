@@ -83,7 +83,7 @@ func changing(find finder, change func(c *call, f file) error) handler {
 		if err := unix.Fstat(fd, &f.stat); err != nil {
 			return 0, err
 		}
-		// A file without a name, such as a memfd, is nobody else's concern.
+		// A file without a name, such as a memfd, can only have been found among the caller's own.
 		if f.stat.Nlink > 0 && !b.mayWrite(f) {
 			return 0, unix.EPERM
 		}
@@ -98,8 +98,7 @@ func changing(find finder, change func(c *call, f file) error) handler {
 // /proc may be one from another mount namespace.
 func (b *Broker) mayWrite(f file) bool {
 	name, err := os.Readlink(f.path())
-	within := func(dir string) bool { return view.Within(name, dir) }
-	if err != nil || !within(b.SharedMemory) && !slices.ContainsFunc(b.Writable, within) {
+	if err != nil || !slices.ContainsFunc(b.Writable, func(dir string) bool { return view.Within(name, dir) }) {
 		return false
 	}
 	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})

@@ -74,3 +74,12 @@ func joiningGroup(b *Broker, c *call) (int, error) {
 	}
 	return 0, errContinue
 }
+
+// tracing allows only the caller's descendants. A process could hold a traced ancestor at its exit,
+// and so never become the init's child, to be killed.
+func tracing(_ *Broker, c *call) (int, error) {
+	if _, descends := proctree.Descends(c.int(1), proctree.Leader(int(c.tid))); descends {
+		return 0, errContinue
+	}
+	return 0, unix.EPERM
+}

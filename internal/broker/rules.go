@@ -26,6 +26,11 @@ func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 		{Errno: unix.ENOSYS, Calls: names("shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl",
 			"msgget", "msgsnd", "msgrcv", "msgctl", "mq_open", "mq_unlink")},
 
+		// A later listener would get these calls once the broker's is closed.
+		{Errno: unix.EBUSY, Calls: names("seccomp"), When: when(seccomp.ArgTest{
+			Index: 1, Mask: unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, Value: unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
+		})},
+
 		// Landlock does not cover a file's mode, owner, times or attributes.
 		{Calls: names("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "lchown", "fchown", "fchownat", "utimensat")},
 		{Errno: unix.ENOSYS, Calls: names("utime", "utimes", "futimesat", "file_setattr")},
@@ -37,6 +42,8 @@ func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 		{Calls: names("setpriority", "ioprio_set")},
 		// Once the broker is gone these fail, so that no process can outrun the init's killing of groups.
 		{Calls: names("setsid", "setpgid")},
+		{Calls: names("ptrace"), When: when(seccomp.Is(0, unix.PTRACE_ATTACH))},
+		{Calls: names("ptrace"), When: when(seccomp.Is(0, unix.PTRACE_SEIZE))},
 
 		{Calls: names("ioctl"), When: when(seccomp.Is(1, unix.TIOCGPTPEER))},
 		{Calls: names("link", "linkat", "unlink")},
@@ -63,10 +70,10 @@ func openRules(call string, flags uint32, abi int) (rules []seccomp.Rule) {
 	masked := func(mask, value uint32) []seccomp.ArgTest {
 		return when(seccomp.ArgTest{Index: flags, Mask: mask, Value: value})
 	}
+	// This mode asks for neither reading nor writing, so Landlock lets it open anything, for ioctl.
+	rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_PATH, unix.O_ACCMODE)})
 	if abi < landlock.ABITruncate { // it would empty a file that may only be read
-		for _, mode := range []uint32{unix.O_RDONLY, unix.O_ACCMODE} {
-			rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_TRUNC, mode|unix.O_TRUNC)})
-		}
+		rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)})
 	}
 	// These are the flags of sem_open and shm_open, and of little else.
 	const exclusive = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL
@@ -123,7 +130,7 @@ func handlers() map[string]handler {
 		"prlimit64": onProcess, "sched_setaffinity": onProcess, "sched_setscheduler": onProcess,
 		"sched_setparam": onProcess, "sched_setattr": onProcess,
 		"setpriority": prioritising(unix.PRIO_PROCESS), "ioprio_set": prioritising(1),
-		"setsid": func(*Broker, *call) (int, error) { return 0, errContinue }, "setpgid": joiningGroup,
+		"setsid": func(*Broker, *call) (int, error) { return 0, errContinue }, "setpgid": joiningGroup, "ptrace": tracing,
 
 		"open": openingShared(0), "openat": openingShared(1), "link": linkingShared(0, 1), "linkat": linkingShared(1, 3),
 		"unlink": unlinkingShared(0), "unlinkat": unlinkingShared(1), "ioctl": openingPeer,

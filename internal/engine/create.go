@@ -104,7 +104,7 @@ func (p *Process) setUp(c Container, ns namespaces) (err error) {
 			return err
 		}
 	}
-	host := newHost(p, ns)
+	host := newHost(p, ns, c.Rootfs.SourcesHaveNoLinks)
 	defer host.close()
 	if ns.has(unix.CLONE_NEWUSER) {
 		p.inUserNamespace = true

@@ -27,13 +27,18 @@ type host struct {
 	launcher *Process
 	// view is the root of the container's mount namespace, or -1 where its process can open all that lockrun can.
 	view int
+	// resolve restricts how sources are resolved.
+	resolve uint64
 	// userNamespaces carry id mappings for mounts, by their text.
 	userNamespaces map[string]int
 }
 
-func newHost(process *Process, ns namespaces) *host {
+func newHost(process *Process, ns namespaces, noLinks bool) *host {
 	pid := process.Pid
 	h := &host{pid: pid, view: -1, userNamespaces: map[string]int{}}
+	if noLinks {
+		h.resolve = unix.RESOLVE_NO_SYMLINKS
+	}
 	if ns.joined == 0 {
 		h.launcher = process.launcher
 	}
@@ -58,7 +63,7 @@ func (h *host) OpenSource(path string) int {
 	if h.view < 0 {
 		return -1
 	}
-	fd, err := unix.Openat2(h.view, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	fd, err := unix.Openat2(h.view, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | h.resolve})
 	if err != nil {
 		return -1
 	}
@@ -70,7 +75,12 @@ func (h *host) IdmappedTree(mount specs.Mount, recursive, mapSubmounts bool) (in
 	if recursive {
 		flags |= unix.AT_RECURSIVE
 	}
-	tree, err := unix.OpenTree(unix.AT_FDCWD, mount.Source, flags)
+	source, err := unix.Openat2(unix.AT_FDCWD, mount.Source, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: h.resolve})
+	if err != nil {
+		return -1, fmt.Errorf("source %s: %w", mount.Source, err)
+	}
+	defer unix.Close(source)
+	tree, err := unix.OpenTree(source, "", flags|unix.AT_EMPTY_PATH)
 	if errors.Is(err, unix.EPERM) {
 		return -1, &IdmapError{mount.Source, err}
 	} else if err != nil {

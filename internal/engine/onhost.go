@@ -1,13 +1,22 @@
 package engine
 
 import (
+	"fmt"
+	"os"
+	"time"
+
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/proctree"
 )
 
 // StartOnHost starts a process in a session and cgroups of its own, but in no namespace. It is to
 // become an [Init], which then adopts every orphan. With a terminal of 0, 1 or 2, that one of files
 // is its controlling terminal; -1 is none.
 func StartOnHost(files []int, terminal int, cgroup Cgroup) (*Process, error) {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil { // for sweepOrphans
+		return nil, fmt.Errorf("become a subreaper: %w", err)
+	}
 	launcher, err := spawnLauncher(files, nil)
 	if err != nil {
 		return nil, err
@@ -35,4 +44,23 @@ func StartOnHost(files []int, terminal int, cgroup Cgroup) (*Process, error) {
 	plan.Close(plan.Open("/proc/thread-self/children", unix.O_RDONLY).Result())
 	process.root, process.onHost = plan.Open("/", unix.O_PATH).Keep(), true
 	return process, nil
+}
+
+// sweepOrphans does the init's last job when it was killed, as for memory. Its descendants are now
+// lockrun's, and differ from lockrun's own helpers in being of another session.
+func sweepOrphans() {
+	own, _ := unix.Getsid(0)
+	for found := true; found; time.Sleep(time.Millisecond) {
+		found = false
+		for _, pid := range proctree.Beneath(os.Getpid()).Pids {
+			if session, err := unix.Getsid(pid); err != nil || session == own {
+				continue
+			}
+			found = true
+			if group, err := unix.Getpgid(pid); err == nil && group > 1 {
+				_ = unix.Kill(-group, unix.SIGKILL)
+			}
+			_, _ = unix.Wait4(pid, nil, unix.WNOHANG|unix.WALL, nil)
+		}
+	}
 }

@@ -38,6 +38,8 @@ type PathRule struct {
 	Access Access `json:"access"`
 	// Optional lets the path be missing.
 	Optional bool `json:"optional,omitempty"`
+	// NoLinks: the path had no link in it when it was chosen, so one now is someone's doing.
+	NoLinks bool `json:"-"`
 	// File is what a pinning ruleset found at Path, or all zeros if nothing.
 	File *FileID `json:"file,omitempty"`
 }
@@ -80,7 +82,12 @@ func (r *Ruleset) addPathRule(p *nsexec.Plan, ruleset, root nsexec.Slot, rule *P
 	}
 	var found FileID
 	identity := nsexec.Value(p, found)
-	open := p.OpenIn(root, rule.Path, nsexec.CreateNothing, 0)
+	var open nsexec.Step
+	if rule.NoLinks {
+		open = p.OpenWithoutLinks(rule.Path)
+	} else {
+		open = p.OpenIn(root, rule.Path, nsexec.CreateNothing, 0)
+	}
 	open.Branch(func() {
 		fd := open.Result()
 		stat := p.Stat(fd)

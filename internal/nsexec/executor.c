@@ -20,7 +20,7 @@
 #include "executor.h"
 #include "freestanding.h"
 
-enum { EXIT_BROKEN = 125, RACES_MAX = 128 };
+enum { EXIT_BROKEN = 125, RACES_MAX = 128, SWEEP_PAUSE_NS = 500000 };
 
 #define CELL(address) (*(volatile int32_t *)(uintptr_t)(address))
 #define CONTROL CELL(ARENA_BASE)
@@ -80,10 +80,11 @@ EXECUTOR static void describe(volatile struct msghdr *message, struct iovec *par
 }
 
 // If Go is gone there is nobody to tell, but the plan may still have cleaning up to do.
+// For the same reason a supervisor never waits for Go to read.
 EXECUTOR static void reply(uint32_t kind, uint32_t step, uint32_t value)
 {
 	struct reply header = {kind, step, value};
-	SYS(sendto, CONTROL, &header, sizeof header, MSG_NOSIGNAL);
+	SYS(sendto, CONTROL, &header, sizeof header, MSG_NOSIGNAL | (kind >= REPLY_STATUS ? MSG_DONTWAIT : 0));
 }
 
 EXECUTOR static long send_data(uint64_t address, uint64_t size, int fd)
@@ -236,12 +237,14 @@ EXECUTOR static long sweep(int children)
 			SYS(kill, pid, SIGKILL);
 			pid = 0;
 		}
-		if (size > 0)
-			SYS(wait4, -1, NULL, __WALL, 0);
 		while ((pid = SYS(wait4, -1, NULL, __WALL | WNOHANG, 0)) > 0)
 			;
 		if (pid == -ECHILD)
 			return 0;
+		// Not a blocking wait: a traced child is reported only once its tracer, not yet listed, is gone.
+		volatile struct timespec pause;
+		pause.tv_sec = 0, pause.tv_nsec = SWEEP_PAUSE_NS;
+		SYS(nanosleep, &pause, NULL);
 	}
 }
 

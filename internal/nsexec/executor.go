@@ -226,7 +226,7 @@ func (e *Executor) Signal(pid int, signal unix.Signal) {
 }
 
 // StopSupervising makes a supervising executor go on with its plan. Any goroutine may call it.
-func (e *Executor) StopSupervising() { _ = unix.Shutdown(e.socket, unix.SHUT_WR) }
+func (e *Executor) StopSupervising() { _ = unix.Shutdown(e.socket, unix.SHUT_RDWR) }
 
 // Close ends the conversation. It may be called again.
 func (e *Executor) Close() {

@@ -114,6 +114,12 @@ func (p *Plan) Open(path string, flags int) Step {
 	return p.Call(unix.SYS_OPENAT, unix.AT_FDCWD, path, flags|unix.O_CLOEXEC)
 }
 
+// OpenWithoutLinks adds a step that opens a path as O_PATH, and fails with ELOOP at any link in it.
+func (p *Plan) OpenWithoutLinks(path string) Step {
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	return p.Call(unix.SYS_OPENAT2, unix.AT_FDCWD, path, Value(p, how), unsafe.Sizeof(how))
+}
+
 // Write adds a step that writes text in one call.
 func (p *Plan) Write(fd Slot, text string) Step {
 	return p.Call(unix.SYS_WRITE, fd, p.Bytes([]byte(text)), len(text))

@@ -5,12 +5,10 @@ package privatedir
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,14 +21,14 @@ const (
 	// RemoveFlag, with a directory, is the command line on which lockrun calls [RemoveAbandoned].
 	RemoveFlag = "--remove-private-dir"
 	prefix     = "lockrun-private-"
-	// entrySize is charged for each name, so that empty files count too.
-	entrySize = 512
 )
 
 // Dir is one sandbox's private directory.
 type Dir struct {
-	path    string
-	janitor *nsexec.Janitor
+	path string
+	// fd and sharedMemory are held open: the command may be able to rename the directory.
+	fd, sharedMemory int
+	janitor          *nsexec.Janitor
 }
 
 // Create makes the directory, with a HOME, a TMPDIR and a place for shared memory in it.
@@ -55,7 +53,7 @@ func create() (*Dir, error) {
 		return nil, err
 	}
 	defer unix.Close(self)
-	d := &Dir{path: filepath.Join(base, fmt.Sprintf("%s%012x", prefix, rand.Uint64()>>16))}
+	d := &Dir{fd: -1, sharedMemory: -1, path: filepath.Join(base, fmt.Sprintf("%s%012x", prefix, rand.Uint64()>>16))}
 	d.janitor, err = nsexec.StartJanitor(func(p *nsexec.Plan) {
 		p.Call(unix.SYS_EXECVEAT, p.Lend(self), "", p.Strings([]string{"lockrun", RemoveFlag, d.path}), p.Strings(nil), unix.AT_EMPTY_PATH)
 	})
@@ -66,10 +64,16 @@ func create() (*Dir, error) {
 		d.janitor.Dismiss()
 		return nil, err
 	}
-	for _, dir := range []string{d.Home(), d.Temp(), d.SharedMemory()} {
+	for _, dir := range []string{d.Home(), d.Temp(), d.SharedMemoryPath()} {
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			return nil, errors.Join(err, d.Remove())
 		}
+	}
+	if d.fd, err = openDir(unix.AT_FDCWD, d.path); err == nil {
+		d.sharedMemory, err = openDir(unix.AT_FDCWD, d.SharedMemoryPath())
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.Remove())
 	}
 	return d, nil
 }
@@ -80,8 +84,11 @@ func (d *Dir) Home() string { return d.path + "/home" }
 // Temp returns the sandbox's TMPDIR.
 func (d *Dir) Temp() string { return d.path + "/tmp" }
 
-// SharedMemory returns the directory that stands in for /dev/shm.
-func (d *Dir) SharedMemory() string { return d.path + "/shm" }
+// SharedMemoryPath returns the directory that stands in for /dev/shm.
+func (d *Dir) SharedMemoryPath() string { return d.path + "/shm" }
+
+// SharedMemory returns a descriptor of it.
+func (d *Dir) SharedMemory() int { return d.sharedMemory }
 
 // Link makes a link to target at a path relative to HOME, unless an earlier link leads there.
 func (d *Dir) Link(target, relative string) error {
@@ -103,33 +110,11 @@ func (d *Dir) Link(target, relative string) error {
 
 // Size returns the space that the files take. A directory that cannot be listed could hide any amount,
 // so it is made listable.
-func (d *Dir) Size() (total int64) {
+func (d *Dir) Size() int64 {
 	if d == nil {
 		return 0
 	}
-	walk(d.path, 0o500, func(info fs.FileInfo) { total += max(info.Sys().(*syscall.Stat_t).Blocks*512, entrySize) })
-	return total
-}
-
-// walk visits each file beneath path, and gives each directory's owner at least these rights on the way.
-func walk(path string, rights fs.FileMode, visit func(fs.FileInfo)) {
-	root, err := os.OpenRoot(path)
-	if err != nil {
-		return
-	}
-	defer root.Close()
-	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return nil //nolint:nilerr // the sandbox has just removed it
-		}
-		if info, err := entry.Info(); err == nil {
-			if info.IsDir() && info.Mode()&rights != rights {
-				_ = root.Chmod(name, info.Mode().Perm()|rights)
-			}
-			visit(info)
-		}
-		return nil
-	})
+	return walk(d.fd, unix.S_IRUSR|unix.S_IXUSR, 0)
 }
 
 // Remove removes the directory, once the sandbox's processes are gone. It does nothing to a nil one.
@@ -138,6 +123,8 @@ func (d *Dir) Remove() error {
 		return nil
 	}
 	defer d.janitor.Dismiss()
+	unix.Close(d.fd)
+	unix.Close(d.sharedMemory)
 	return remove(d.path)
 }
 
@@ -145,7 +132,10 @@ func remove(path string) error {
 	if os.RemoveAll(path) == nil {
 		return nil
 	}
-	walk(path, 0o700, func(fs.FileInfo) {}) // tools such as Go leave read-only directories
+	if fd, err := openDir(unix.AT_FDCWD, path); err == nil { // tools such as Go leave read-only directories
+		walk(fd, unix.S_IRWXU, 0)
+		unix.Close(fd)
+	}
 	if err := os.RemoveAll(path); err != nil {
 		return fmt.Errorf("remove the private directory: %w", err)
 	}

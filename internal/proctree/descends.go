@@ -18,7 +18,7 @@ func Descends(pid, root int) (exists, descends bool) {
 			parent, found = parentOf(parent)
 		}
 		if found {
-			return true, parent == root
+			return true, parent == root && root > 0
 		}
 	}
 	return true, false
@@ -32,4 +32,12 @@ func parentOf(pid int) (int, bool) {
 	}
 	parent, err := strconv.Atoi(fields[1])
 	return parent, err == nil
+}
+
+// Leader returns the process that a thread belongs to, or 0.
+func Leader(thread int) int {
+	_, rest, _ := strings.Cut(read(thread, "status"), "\nTgid:\t")
+	number, _, _ := strings.Cut(rest, "\n")
+	pid, _ := strconv.Atoi(number)
+	return pid
 }

@@ -78,10 +78,15 @@ func (b *Builder) clearUnnamedFlags(mounted nsexec.Slot, named uintptr) {
 // cloneSource makes a detached copy of a path of the host.
 func (b *Builder) cloneSource(source string, recursive bool) nsexec.Step {
 	fd := b.Host.OpenSource(source)
-	if fd < 0 {
+	var opened nsexec.Slot
+	switch {
+	case fd >= 0:
+		opened = b.plan.Give(fd)
+	case b.Options.SourcesHaveNoLinks:
+		opened = b.plan.OpenWithoutLinks(source).Result()
+	default:
 		return b.cloneTree(unix.AT_FDCWD, source, recursive)
 	}
-	opened := b.plan.Give(fd)
 	defer b.plan.Close(opened)
 	return b.cloneTree(opened, "", recursive)
 }

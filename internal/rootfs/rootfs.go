@@ -20,6 +20,8 @@ const stepsAtOnce = 100
 type Options struct {
 	// Scratch, if set, is the root in place of the spec's root path.
 	Scratch *Scratch
+	// SourcesHaveNoLinks refuses a bind mount whose source has gained a link since it was chosen.
+	SourcesHaveNoLinks bool
 	// NoPivot enters the root without pivot_root, which fails on an initramfs.
 	NoPivot bool
 	// ExactBindFlags makes a bind mount that names any flag lose those of its source that it does not name.

@@ -56,10 +56,10 @@ func (s *sandbox) attempt(isolation isolation) error {
 	init, err := s.start(streams)
 	if err == nil {
 		ended = s.supervise(init, streams.Terminal, s.signals())
+	} else if init != nil {
+		s.kill(init)
 	}
-	isolation.ending()
 	if init != nil {
-		init.Kill()
 		s.measure(init.Wait())
 	}
 	_ = s.limits.await() // start has reported its failure, or an earlier one

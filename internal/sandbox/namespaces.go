@@ -40,6 +40,7 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 			return c, policyErr
 		}
 		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(), append(c.Spec.Mounts, s.mounts()...), s.limits.group.Dirs
+		c.Rootfs.SourcesHaveNoLinks = true
 		c.Rootfs.Scratch = &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Opened: func(fd int) error {
 			s.scratch = &fd
 			return nil

@@ -151,7 +151,7 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 		rules = append(rules, landlock.PathRule{Path: path, Access: landlock.Read, Optional: true})
 	}
 	for _, m := range h.view.Mounts {
-		rule := landlock.PathRule{Path: m.Source, Access: landlock.Read, Optional: m.Kind < view.Cwd}
+		rule := landlock.PathRule{Path: m.Source, Access: landlock.Read, Optional: m.Kind < view.Cwd, NoLinks: true}
 		switch {
 		case m.Kind == view.Private || m.Kind == view.Hidden:
 			continue
@@ -166,7 +166,10 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 }
 
 func (h *onHost) filter(profile *seccomp.Filter, init *engine.Init) (*seccomp.Filter, func(int) error) {
-	config := broker.Config{InitPid: init.Pid(), Writable: []string{h.private.Home(), h.private.Temp()}, SharedMemory: h.private.SharedMemory()}
+	config := broker.Config{
+		InitPid: init.Pid(), SharedMemory: h.private.SharedMemory(),
+		Writable: []string{h.private.Home(), h.private.Temp(), h.private.SharedMemoryPath()},
+	}
 	for _, m := range h.view.Mounts {
 		if m.Kind == view.Write {
 			config.Writable = append(config.Writable, m.Source)

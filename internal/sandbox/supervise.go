@@ -22,9 +22,15 @@ type ending struct {
 	byOuterLimit bool
 }
 
-// supervise passes signals on and watches the limits until the command ends or must be ended.
+// supervise passes signals on and watches the limits until the command ends or must be ended, and
+// then kills what is left.
 func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals <-chan os.Signal) ending {
 	events := watchEvents(init)
+	defer func() {
+		s.kill(init)
+		for range events { // the watcher must be done before its socket is closed
+		}
+	}()
 	var deadline, nextCheck <-chan time.Time
 	if s.policy.Timeout > 0 {
 		// The init keeps the deadline too, but it competes with the command for the processor.
@@ -55,10 +61,17 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 	}
 }
 
+// kill ends every process. The broker goes first, so that none can start a new process group.
+func (s *sandbox) kill(init *engine.Init) {
+	s.isolation.ending()
+	init.Kill()
+}
+
 // watchEvents reports each stop of the command, then its end.
 func watchEvents(init *engine.Init) <-chan nsexec.Event {
 	events := make(chan nsexec.Event, 1)
 	go func() {
+		defer close(events)
 		for {
 			event, err := init.NextEvent()
 			if err != nil || event.Deadline {

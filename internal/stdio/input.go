@@ -10,6 +10,9 @@ import (
 type fileInput struct {
 	read int
 	stop chan struct{}
+	// err is set by the time that done is closed.
+	err  error
+	done chan struct{}
 }
 
 func (s *Streams) relayInput() error {
@@ -18,22 +21,24 @@ func (s *Streams) relayInput() error {
 		return err
 	}
 	s.Files[0] = read
-	s.input = &fileInput{read: read, stop: make(chan struct{})}
+	s.input = &fileInput{read: read, stop: make(chan struct{}), done: make(chan struct{})}
 	go s.input.feed(write)
 	return nil
 }
 
 func (in *fileInput) feed(write int) {
+	defer close(in.done)
 	defer unix.Close(write)
-	for {
-		if moved, err := unix.Sendfile(write, 0, nil, 1<<16); moved == 0 || err != nil && !File(write).retry(err, unix.POLLOUT) {
-			return
-		}
-		select {
-		case <-in.stop:
-			return
-		default:
-		}
+	_, in.err = io.Copy(File(write), in)
+}
+
+// Read reads the file until the command is gone.
+func (in *fileInput) Read(buffer []byte) (int, error) {
+	select {
+	case <-in.stop:
+		return 0, io.EOF
+	default:
+		return File(0).Read(buffer)
 	}
 }
 
@@ -41,6 +46,7 @@ func (in *fileInput) feed(write int) {
 func (in *fileInput) close() {
 	close(in.stop)
 	unread, _ := io.Copy(io.Discard, File(in.read))
+	<-in.done
 	_, _ = unix.Seek(0, -unread, io.SeekCurrent)
 	unix.Close(in.read)
 }

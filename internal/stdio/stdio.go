@@ -143,8 +143,11 @@ func (s *Streams) Close() {
 // Dropped returns, after Close, how many bytes of stdout and of stderr the cap left out.
 func (s *Streams) Dropped() (stdout, stderr int64) { return s.outputs[1].dropped, s.outputs[2].dropped }
 
-// Err returns, after Close, the failure to write output that the command believes it wrote.
+// Err returns, after Close, a failure of a relay, which the command could not see.
 func (s *Streams) Err() error {
+	if s.input != nil && s.input.err != nil && !errors.Is(s.input.err, unix.EBADF) { // it was not open for reading
+		return fmt.Errorf("read the command's stdin: %w", s.input.err)
+	}
 	for fd, out := range s.outputs {
 		if out.err != nil && !errors.Is(out.err, unix.EPIPE) {
 			return fmt.Errorf("write the command's %s: %w", names[fd], out.err)

@@ -18,7 +18,6 @@ func (b *builder) restrict() error {
 			b.overlay(Read, m.Source, func(outer Mount) bool {
 				return outer.Kind == Write && (m.Dest == m.Source || m.Source != outer.Source)
 			})
-			b.pin(m.Dest)
 		}
 	}
 	for _, dir := range b.caller.Protect {
@@ -34,6 +33,13 @@ func (b *builder) restrict() error {
 	if b.caller.HideSockets {
 		b.hideSocketsInCwd()
 	}
+	// Last, since a pin is writable: it must go only where everything else has left a path so.
+	b.settle()
+	for _, m := range slices.Clone(b.Mounts) {
+		if m.Kind >= Read {
+			b.pin(m.Dest)
+		}
+	}
 	b.settle()
 	return nil
 }
@@ -47,7 +53,6 @@ func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) {
 		m := Mount{Kind: kind, Source: real, Dest: rebase(real, outer.Source, outer.Dest)}
 		if cover := b.Covering(m.Dest); cover.showsHost() && rebase(m.Dest, cover.Dest, cover.Source) == real && m.stat() == nil {
 			b.Mounts = append(b.Mounts, m)
-			b.pin(m.Dest)
 		}
 	}
 }

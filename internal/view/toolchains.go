@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // locatorNames are the variables that pick a toolchain or say where it is.
@@ -86,7 +87,7 @@ func (f *toolchainFinder) once(task, path string) bool {
 
 func (f *toolchainFinder) share(path string) {
 	real, links, err := f.resolve(path)
-	if err != nil || f.tooBroad(real) || f.plantable(path, real) {
+	if err != nil || f.tooBroad(real) || f.plantable(links, real) {
 		return
 	}
 	f.addLinks(links)
@@ -95,17 +96,19 @@ func (f *toolchainFinder) share(path string) {
 	}
 }
 
-// plantable reports whether a path leaves, by a link, a tree that an earlier sandbox may have written.
-func (f *toolchainFinder) plantable(path, real string) bool {
-	return path != real && slices.ContainsFunc(f.Mounts, func(m Mount) bool {
-		return m.Kind >= Cwd && Within(path, m.Source) && !Within(real, m.Source)
+// plantable reports whether one of the links to real leaves a tree that an earlier sandbox may have written.
+func (f *toolchainFinder) plantable(links []rootfs.Link, real string) bool {
+	return slices.ContainsFunc(links, func(link rootfs.Link) bool {
+		return slices.ContainsFunc(f.Mounts, func(m Mount) bool {
+			return m.Kind >= Cwd && Within(link.Path, m.Source) && !Within(real, m.Source)
+		})
 	})
 }
 
 func (f *toolchainFinder) addPathDir(dir string) {
 	dir = filepath.Clean(dir)
 	real, links, err := f.resolve(dir)
-	if err != nil || f.tooBroad(real) || f.plantable(dir, real) && filepath.Base(real) != "bin" {
+	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" {
 		return
 	}
 	f.addLinks(links)
@@ -147,7 +150,7 @@ func (f *toolchainFinder) followProgram(path string) {
 		}
 		if filepath.Base(dir) == "bin" && !f.tooBroad(dir) {
 			f.addBinDir(dir)
-		} else if !f.plantable(path, real) {
+		} else if !f.plantable(links, real) {
 			f.share(real)
 		}
 	}

@@ -2,6 +2,7 @@ package integration
 
 import (
 	_ "embed"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -93,7 +94,10 @@ func TestOnHostPrivateSpace(t *testing.T) {
 	process.Signal(unix.SIGKILL)
 	testbed.WaitFor(t, "the private directory to go", func() bool { return len(left()) == 0 })
 
-	c.inside(`head -c 8M /dev/zero > "$TMPDIR/file"; sleep 600`, onHost("--disk", "2M")...).exits(137).says("2M", "--disk").hasInStderr("degraded")
+	c.inside(`dir=$TMPDIR/$(printf '\377'); mkdir $dir; head -c 8M /dev/zero > $dir/file; chmod 0 $dir; sleep 600`, onHost("--disk", "2M")...).exits(137).says("2M", "--disk").hasInStderr("degraded")
+	if entries := left(); len(entries) > 0 {
+		t.Errorf("left %q", entries)
+	}
 }
 
 func TestOnHostSharedMemoryIsPrivate(t *testing.T) {
@@ -168,6 +172,66 @@ int main(void) {
 }`)
 	// The pipe to cat closes only once every link is gone.
 	c.outside(`$LOCKRUN --isolation landlock -r ` + runner + ` -- sh -c '` + runner + `; sleep 0.5' | cat`).prints("ready\n")
+}
+
+// Each of these tries to keep the init from its last job.
+func TestOnHostEndsEverythingAtTheDeadline(t *testing.T) {
+	c := newCaller(t)
+	program := testbed.CompileC(t, `
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ptrace.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+	pid_t parent = getpid();
+	alarm(100);
+	if (fork() == 0) {
+		alarm(100), setsid();
+		if (argv[1][0] == 't')
+			ptrace(PTRACE_SEIZE, parent, 0, PTRACE_O_TRACEEXIT), sleep(90);
+		else
+			while (kill(parent, SIGSTOP) == 0 && kill(parent, SIGCONT) == 0);
+	}
+	sleep(90);
+	puts("survived");
+}`)
+	for _, trick := range []string{"trace", "stop"} {
+		c.outside(`$LOCKRUN --isolation landlock -t 2 -r ` + program + ` -- ` + program + ` ` + trick + ` | cat; echo ${PIPESTATUS[0]}`).prints("124\n")
+	}
+}
+
+func TestOnHostEndsEverythingWhenItsInitIsKilled(t *testing.T) {
+	c, sleep := newCaller(t), uniqueSleep()
+	process := testbed.Start(t, c.lockrun(shell("echo $PPID > init; setsid "+sleep+" & echo ready; "+sleep, onHost("-w", ".")...)...))
+	process.Await("ready")
+	c.outside("kill -KILL $(cat init)").exits(0)
+	c.wait(process).exits(137).saysNothing().check(len(processesRunning(sleep)) == 0, "no survivor")
+}
+
+func TestOnHostBrokerCannotBeReplaced(t *testing.T) {
+	c := newCaller(t)
+	// With no program the kernel answers EFAULT, before it looks for another listener.
+	listen := fmt.Sprintf("import ctypes, errno; ctypes.CDLL(None, use_errno=True).syscall(%d, 1, 8, None); print(errno.errorcode[ctypes.get_errno()])", unix.SYS_SECCOMP)
+	c.run(python(listen)...).prints("EFAULT\n")
+	c.run(python(listen, onHost()...)...).prints("EBUSY\n")
+}
+
+func TestOnHostBrokerIsNotLedOutside(t *testing.T) {
+	c := newCaller(t)
+	c.setenv("TMPDIR", c.mkdir("tmp"))
+	secret := c.write(c.home+"/private/secret", "text")
+	c.run(python(`
+import os
+shm = os.environ["TMPDIR"] + "/../shm"
+os.rmdir(shm); os.symlink("`+filepath.Dir(secret)+`", shm)
+print(os.read(os.open("/dev/shm/secret", os.O_RDWR | os.O_NOFOLLOW), 9))`, onHost("-w", ".")...)...).fails("FileNotFoundError")
+
+	nameless, err := os.Create(c.home + "/nameless")
+	testbed.Must(t, errors.Join(err, os.Remove(c.home+"/nameless")))
+	defer nameless.Close()
+	change := fmt.Sprintf("import os; os.chmod('/proc/%d/fd/%d', 0)", os.Getpid(), nameless.Fd())
+	c.run(python(change, onHost()...)...).fails("Error")
+	c.finish(c.program("python3", "-c", change)).exits(0)
 }
 
 func TestOnHostCapsProcesses(t *testing.T) {

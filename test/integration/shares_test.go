@@ -87,6 +87,16 @@ func TestHide(t *testing.T) {
 	c.inside("cat shortcut a/keys/key", "--hide", "shortcut").hasStdout("").fails("Permission denied")
 }
 
+func TestRestrictionsHoldAroundWhatIsSharedInsideThem(t *testing.T) {
+	c := newCaller(t)
+	c.write("a/b/open/file", "open")
+	c.write("a/b/key", "secret")
+	c.inside("cat a/b/open/file a/b/key", "-w", ".", "--hide", "a", "-r", "a/b/open").hasStdout("open").fails("")
+	c.inside("cat a/b/key", "-w", ".", "--hide", "a/b/open", "--hide", "a").hasStdout("").fails("")
+	c.inside("touch /x/a/b/new", "-w", ".:/x", "-r", "a/b/open:/c", "-r", "a").fails("Read-only")
+	c.inside("touch /x/a/b/new", "-w", ".:/x", "-r", "a/b/open:/c").exits(0)
+}
+
 func TestMountsInsideAShareFollowItsMode(t *testing.T) {
 	c := newCaller(t)
 	c.write(c.top+"/other/file", "text")

@@ -43,6 +43,7 @@ func TestRedirections(t *testing.T) {
 		"separate files":      {`$RUN sh -c 'echo o; echo e >&2' > ~/out 2> ~/err; cat ~/err ~/out`, "e\no\n"},
 		"unread input":        {`seq 3 > ~/in; { read a; $RUN sh -c 'read b; echo $b'; cat; } < ~/in`, "2\n3\n"},
 		"unread private":      {`umask 077; seq 100000 > ~/in; { read a; $RUN sh -c 'read b; echo $b'; head -n 1; } < ~/in`, "2\n3\n"},
+		"file in /proc":       {`$RUN grep -ac PATH= < /proc/$$/environ`, "1\n"},
 		"here string":         {`$RUN cat /dev/stdin <<< a`, "a\n"},
 		"named pipe":          {`mkfifo -m 600 ~/fifo; echo a > ~/fifo & $RUN cat < ~/fifo; stat -c %a:%u ~/fifo | grep -c 600:$UID`, "a\n1\n"},
 		"null":                {`$RUN sh -c 'cat /dev/stdin; echo a > /dev/stdout' < /dev/null > /dev/null; echo $?`, "0\n"},

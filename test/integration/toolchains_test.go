@@ -133,6 +133,19 @@ func TestToolchainsBringNoSecrets(t *testing.T) {
 	}
 }
 
+func TestLinkPlantedOnThePathSharesNothing(t *testing.T) {
+	c := newCaller(t)
+	secret := c.write(c.top+"/private/secret", "text")
+	testbed.Must(t, os.Symlink(c.top+"/private", c.mkdir("node_modules")+"/.bin"))
+	testbed.Must(t, os.Symlink(c.dir, c.top+"/alias"))
+	for _, project := range []string{c.dir, c.top + "/alias"} {
+		c.setenv("PATH", project+"/node_modules/.bin:"+systemPath)
+		c.inside("cat " + secret).fails("No such file")
+	}
+	c.setenv("PATH", c.top+"/private:"+systemPath)
+	c.inside("cat " + secret).prints("text")
+}
+
 func TestShellTools(t *testing.T) {
 	c := newCaller(t)
 	c.inside(`echo a b | awk '{ print $2 }'`).prints("b\n")

@@ -14,10 +14,18 @@ def open_truncating(path):
         os.open(path, os.O_WRONLY | os.O_TRUNC)
 
 
+def open_for_ioctl(path):
+    try:
+        os.open(path, os.O_WRONLY | os.O_RDWR)
+    except PermissionError:  # wherever the file is
+        os.open(path, os.O_RDWR)
+
+
 def files(path):
     return {
         "append": lambda: open(path, "a").close(),
         "open-truncating": lambda: open_truncating(path),
+        "open-for-ioctl": lambda: open_for_ioctl(path),
         "truncate": lambda: os.truncate(path, 1),
         "chmod": lambda: os.chmod(path, 0o600),
         "fchmod": lambda: os.fchmod(os.open(path, os.O_RDONLY), 0o600),
