@@ -27,6 +27,7 @@ func TestDocker(t *testing.T) {
 		docker, dir := startDocker(t, containerd, "cgroupfs")
 		testDockerCgroups(t, docker, dir, "/docker/%s")
 		testDockerCommands(t, docker)
+		t.Run("lockrun inside", func(t *testing.T) { testLockrunInside(t, docker) })
 	})
 	t.Run("systemd", func(t *testing.T) {
 		docker, dir := startDocker(t, containerd, "systemd")
