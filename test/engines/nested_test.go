@@ -18,6 +18,10 @@ func testLockrunInside(t *testing.T, docker client) {
 	for _, path := range []string{"/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", tests} {
 		run = append(run, "--volume", path+":"+path+":ro")
 	}
+	t.Run("with the options that check names", func(t *testing.T) {
+		contains(t, run.ok(t, "--security-opt", "seccomp=unconfined", "--security-opt", "apparmor=unconfined",
+			"--security-opt", "systempaths=unconfined", image, testbed.Binary(t), "--result", "/dev/stdout", "--", "true"), `"isolation":"namespaces"`)
+	})
 	// An empty pattern is every test that suits such a host.
 	for runtime, pattern := range map[string]string{"runc": "", "lockrun": "^TestFallbackHere$"} {
 		t.Run(runtime, func(t *testing.T) {

@@ -81,7 +81,7 @@ func TestFallbackWhereNamespacesComeWithoutCapabilities(t *testing.T) {
 	}
 	c := newCaller(t)
 	profile := c.write(c.top+"/profile", `profile lockrun-test-no-capabilities flags=(attach_disconnected) {
-		/** rwlkmix, / r, network, unix, signal, ptrace, mount, umount, pivot_root, deny capability, }`)
+		file, network, unix, signal, ptrace, mount, umount, pivot_root, deny capability, }`)
 	c.outside("apparmor_parser -K -r " + profile).exits(0)
 	t.Cleanup(func() { c.outside("apparmor_parser -R " + profile).exits(0) })
 	c.write(c.home+"/secret", "text")
