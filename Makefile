@@ -33,6 +33,8 @@ lint:
 	go vet ./...
 	golangci-lint run
 	for cc in gcc clang; do $$cc -fsyntax-only -Wall -Wextra -Wshadow -Werror internal/nsexec/*.c || exit; done
+	ruff check --no-cache examples test
+	mypy --strict --cache-dir=/dev/null examples
 	shellcheck .ci/run scripts/setup test/vm/{run,guest,boot,image,pack,provision,crictl} test/vm/rootfs/usr/local/sbin/*
 
 bench: build
