@@ -15,7 +15,8 @@ func testLockrunInside(t *testing.T, docker client) {
 	testbed.Must(t, err)
 	run := append(quickRun(docker), "--init", "--env", "LOCKRUN_BIN="+testbed.Binary(t), "--env", "LOCKRUN_TEST_SCENARIO=docker",
 		"--env", "PATH=/usr/sbin:/usr/bin")
-	for _, path := range []string{"/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", tests} {
+	// Not /sbin, which would cover the init that Docker mounts there.
+	for _, path := range []string{"/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", tests} {
 		run = append(run, "--volume", path+":"+path+":ro")
 	}
 	t.Run("with the options that check names", func(t *testing.T) {
