@@ -11,14 +11,17 @@ import (
 
 func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.tid)) + "/" + name }
 
-// read fills buffer from the caller's memory.
+// read fills buffer from the caller's memory. Docker's profile refuses process_vm_readv, but not this.
 func (c *call) read(address uint64, buffer []byte) error {
-	local := []unix.Iovec{{Base: &buffer[0], Len: uint64(len(buffer))}}
-	count, err := unix.ProcessVMReadv(int(c.tid), local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(buffer)}}, 0)
-	if err == nil && count < len(buffer) {
+	memory, err := unix.Open(c.proc("mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return unix.EPERM
+	}
+	defer unix.Close(memory)
+	if count, _ := unix.Pread(memory, buffer, int64(address)); count < len(buffer) {
 		return unix.EFAULT
 	}
-	return err
+	return nil
 }
 
 // path reads the string that an argument points to, never past its end into a page that may not exist.
