@@ -8,21 +8,13 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 const mountPoint = "/sys/fs/cgroup"
 
-// read returns a small file's content without the last newline, or "" if it cannot be read.
-func read(dir, name string) string {
-	fd, err := unix.Open(dir+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer unix.Close(fd)
-	var buffer [4096]byte
-	size, _ := unix.Read(fd, buffer[:])
-	return strings.TrimSpace(string(buffer[:max(size, 0)]))
-}
+func read(dir, name string) string { return textfile.Kernel(dir + "/" + name) }
 
 // readNumber returns a file's number, or with a key, the number after that word.
 func readNumber(dir, name, key string) int64 {

@@ -7,29 +7,25 @@ import (
 	"github.com/opencontainers/cgroups/systemd"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/textfile"
 )
-
-func setting(path string) string {
-	content, _ := os.ReadFile(path)
-	return strings.TrimSpace(string(content))
-}
 
 // namespacesFix looks for what stands in the way, once a trial has shown that something does.
 func namespacesFix(failure string) string {
 	const appArmor = "install lockrun in /usr/local/bin, copy packaging/apparmor/lockrun to /etc/apparmor.d/, and: " +
 		"sudo apparmor_parser -r /etc/apparmor.d/lockrun"
-	label := setting("/proc/self/attr/apparmor/current")
+	label := textfile.Kernel("/proc/self/attr/apparmor/current")
 	switch {
-	case setting("/proc/sys/user/max_user_namespaces") == "0":
+	case textfile.Kernel("/proc/sys/user/max_user_namespaces") == "0":
 		return "sudo sysctl -w user.max_user_namespaces=15000"
-	case os.Geteuid() != 0 && setting("/proc/sys/kernel/unprivileged_userns_clone") == "0":
+	case os.Geteuid() != 0 && textfile.Kernel("/proc/sys/kernel/unprivileged_userns_clone") == "0":
 		return "sudo sysctl -w kernel.unprivileged_userns_clone=1"
 	case strings.Contains(failure, "mount proc"):
 		return "parts of /proc are masked; for a container, add: --security-opt systempaths=unconfined"
-	case strings.Contains(setting("/proc/self/status"), "\nSeccomp:\t2"):
+	case strings.Contains(textfile.Kernel("/proc/self/status"), "\nSeccomp:\t2"):
 		return "a seccomp filter is in force; for a container, add: " +
 			"--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
-	case setting("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
+	case textfile.Kernel("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
 		return "AppArmor restricts user namespaces: " + appArmor
 	case label != "" && label != "unconfined":
 		return "the AppArmor profile " + label + " is in force: " + appArmor

@@ -3,11 +3,12 @@ package oci
 import (
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 // ErrNotRunning is in the words by which engines know it.
@@ -21,24 +22,7 @@ type processID struct {
 }
 
 func identify(pid int) processID {
-	const startTime = 19 // its place among the fields after the command's name
-	id := processID{Pid: pid, Boot: readProc("/proc/sys/kernel/random/boot_id")}
-	stat := readProc("/proc/" + strconv.Itoa(pid) + "/stat")
-	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > startTime {
-		id.StartTime = fields[startTime]
-	}
-	return id
-}
-
-func readProc(path string) string {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer unix.Close(fd)
-	var buffer [1024]byte
-	size, _ := unix.Read(fd, buffer[:])
-	return strings.TrimSpace(string(buffer[:max(size, 0)]))
+	return processID{Pid: pid, StartTime: proctree.StartTime(pid), Boot: textfile.Kernel("/proc/sys/kernel/random/boot_id")}
 }
 
 // open returns a pidfd for the process, or ErrNotRunning. The identity is checked after the pidfd is

@@ -16,10 +16,10 @@ func TestParseEveryFlag(t *testing.T) {
 		Read: []Share{{Source: "/a"}, {Source: "/b,c"}}, Write: []Share{{Source: "/d", Dest: "/e"}}, Hide: []string{"/f"},
 		Rootfs: "/g", Workdir: "h", User: "1:2", Env: []string{"A", "B=c"},
 		Memory: 1 << 20, Pids: 3, CPUs: 0.5, Disk: 2 << 30, Timeout: 4 * time.Second, CPUTime: time.Minute, MaxOutput: 1024,
-		Net: NetHost, Seccomp: "/i", Strict: true, Result: "/j", Explain: true,
+		Net: NetHost, Seccomp: "/i", Isolation: IsolationLandlock, Strict: true, Result: "/j", Explain: true,
 	}
 	const rest = " --hide /f --rootfs /g --pids 3 --cpus .5 --disk 2G --cpu-time 1m --max-output 1k --net host --seccomp /i " +
-		"--strict --result /j --explain -- ls -m -- x"
+		"--isolation landlock --strict --result /j --explain -- ls -m -- x"
 	for _, flags := range []string{
 		"-r /a -r/b,c -w /d:/e -C h -u 1:2 -e A -e B=c -m 9G -m1M -t 4",
 		"--read /a --read=/b,c --write /d:/e --workdir h --user 1:2 --env A --env=B=c --memory 1M --timeout 4s",

@@ -25,12 +25,11 @@ func Descends(pid, root int) (exists, descends bool) {
 }
 
 func parentOf(pid int) (int, bool) {
-	stat := read(pid, "stat")
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) < 2 {
+	fields := statFields(pid)
+	if fields == nil {
 		return 0, false
 	}
-	parent, err := strconv.Atoi(fields[1])
+	parent, err := strconv.Atoi(fields[parentField])
 	return parent, err == nil
 }
 

@@ -48,12 +48,10 @@ func (t Tree) Threads() int64 { return t.threads }
 
 // CPUTime adds up the time of the living, and of those whom they have reaped.
 func (t Tree) CPUTime() time.Duration {
-	const utime, cstime = 11, 14 // fields after the command's name
 	var ticks int64
 	for _, pid := range append([]int{t.root}, t.Pids...) {
-		stat := read(pid, "stat")
-		if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > cstime {
-			for _, field := range fields[utime : cstime+1] {
+		if fields := statFields(pid); fields != nil {
+			for _, field := range fields[utimeField : cstimeField+1] {
 				count, _ := strconv.ParseInt(field, 10, 64)
 				ticks += count
 			}

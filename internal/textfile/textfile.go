@@ -1,4 +1,4 @@
-// Package textfile reads configuration files as editors save them.
+// Package textfile reads small text files: configuration as editors save it, and the kernel's own.
 package textfile
 
 import (
