@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -19,6 +21,12 @@ var shared string
 
 // Main runs a package's tests, and removes what they shared. Call it from TestMain.
 func Main(m *testing.M) {
+	// Under nohup or a shell's &, children would inherit these as ignored. A caught signal they do not inherit.
+	for _, number := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(number) {
+			signal.Notify(make(chan os.Signal, 1), number)
+		}
+	}
 	var err error
 	if shared, err = makeOpenDir(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
