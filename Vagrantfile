@@ -32,11 +32,8 @@ Vagrant.configure("2") do |config|
     set -eu
     cd /vagrant
     export PATH=/usr/local/go/bin:$PATH
-    make
-    mkdir -p build/tests build/vm
-    for suite in integration engines; do
-      [ ! -d "test/$suite" ] || go test -c -o "build/tests/$suite.test" "./test/$suite"
-    done
+    make test-binaries
+    mkdir -p build/vm
     test/vm/guest >build/vm/vagrant.log
     test/vm/report build/vm/vagrant.log
   SH
