@@ -1,6 +1,7 @@
 package cgroups
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -14,9 +15,8 @@ import (
 
 // mayLeave reports whether a process can go from the cgroup own to elsewhere beneath anchor without
 // escaping a limit. systemd caps the processes of nearly every unit, so that cap does not count:
-// limits is lowered to the room that it leaves.
-func mayLeave(own, anchor string, limits *Limits) bool {
-	pids := limits.Pids
+// the sandbox's own is within [RoomForPids].
+func mayLeave(own, anchor string) bool {
 	for dir := own; dir != anchor && dir != mountPoint; dir = filepath.Dir(dir) {
 		for _, file := range []string{"memory.max", "memory.high", "memory.swap.max", "cpu.max", "io.max", "cpuset.cpus", "cpuset.mems"} {
 			if value := read(dir, file); value != "" && !strings.HasPrefix(value, "max") {
@@ -26,12 +26,23 @@ func mayLeave(own, anchor string, limits *Limits) bool {
 		if hasFilters(dir) {
 			return false
 		}
+	}
+	return true
+}
+
+// RoomForPids returns how many more processes and threads the caller's own cgroups allow.
+func RoomForPids() int64 {
+	own, room := ownPaths(), int64(math.MaxInt64)
+	dir := filepath.Join(mountPoint, own[""])
+	if !IsUnified() {
+		dir = ownLegacyDir("pids", own)
+	}
+	for ; strings.HasPrefix(dir, mountPoint); dir = filepath.Dir(dir) {
 		if limit := readNumber(dir, "pids.max", ""); limit > 0 {
-			pids = min(pids, max(limit-readNumber(dir, "pids.current", ""), 1))
+			room = min(room, limit-readNumber(dir, "pids.current", ""))
 		}
 	}
-	limits.Pids = pids
-	return true
+	return room
 }
 
 // hasFilters reports whether a cgroup has network or device rules, such as systemd's IPAddressDeny.
@@ -59,7 +70,7 @@ func hasFilters(dir string) bool {
 
 // moveToScope asks systemd (for an ordinary user, the user's own) to put lockrun in a delegated scope
 // in the caller's slice. It returns the scope's directory, or "". systemd removes the scope once it is empty.
-func moveToScope(own, name string, limits *Limits) string {
+func moveToScope(own, name string) string {
 	if !systemd.IsRunningSystemd() {
 		return ""
 	}
@@ -77,7 +88,7 @@ func moveToScope(own, name string, limits *Limits) string {
 		}
 		slice = "app.slice"
 	}
-	if !mayLeave(own, anchor, limits) {
+	if !mayLeave(own, anchor) {
 		return ""
 	}
 	manager, err := systemd.NewUnifiedManager(&cgroups.Cgroup{

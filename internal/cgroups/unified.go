@@ -27,7 +27,7 @@ func (g *Group) createUnified(limits Limits) error {
 	if !found || strings.HasPrefix(path, "/..") || !exists(own+"/cgroup.procs") {
 		return nil
 	}
-	parent, err := g.findParent(own, &limits)
+	parent, err := g.findParent(own, limits)
 	if parent == "" || err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (g *Group) createUnified(limits Limits) error {
 //   - beneath the caller's cgroup, if that is the root, or once lockrun, alone there, has stepped aside;
 //   - beside it, if that escapes none of the caller's limits;
 //   - in a scope from systemd, likewise.
-func (g *Group) findParent(own string, limits *Limits) (string, error) {
+func (g *Group) findParent(own string, limits Limits) (string, error) {
 	needed := limits.controllers()
 	if limits.PeakMemory && offers(own, "cgroup.controllers", []string{"memory"}) {
 		needed = append(needed, "memory")
@@ -88,11 +88,11 @@ func (g *Group) findParent(own string, limits *Limits) (string, error) {
 		return own, g.stepAside(own, needed)
 	}
 	parent := filepath.Dir(own)
-	beside := own != mountPoint && writable(parent) && writable(parent+"/cgroup.procs") && mayLeave(own, parent, limits)
+	beside := own != mountPoint && writable(parent) && writable(parent+"/cgroup.procs") && mayLeave(own, parent)
 	if beside && offers(parent, "cgroup.subtree_control", needed) {
 		return parent, nil
 	}
-	if scope := moveToScope(own, g.name, limits); scope != "" {
+	if scope := moveToScope(own, g.name); scope != "" {
 		return scope, g.stepAside(scope, needed)
 	}
 	switch {

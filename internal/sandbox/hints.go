@@ -31,6 +31,8 @@ func (s *sandbox) hint(ended ending) string {
 		return fmt.Sprintf("out of memory under a limit of %s; allow more with -m (--memory)", policy.FormatSize(p.Memory))
 	case ended.outOfMemory:
 		return "out of memory: the host, or a limit on lockrun's caller, had no more"
+	case ended.outOfPids && s.limits.pids < p.Pids:
+		return fmt.Sprintf("reached the cap of %d processes and threads, which is what a limit on lockrun's caller leaves", s.limits.pids)
 	case ended.outOfPids:
 		return fmt.Sprintf("reached the cap of %d processes and threads; allow more with --pids", p.Pids)
 	case ended.outOfDisk:

@@ -30,6 +30,8 @@ type limits struct {
 	// onHost: the sandbox has no namespaces, so nothing but a look bounds its private space.
 	onHost        bool
 	nextDiskCheck time.Time
+	// pids is the policy's cap, or less where the caller's own leaves less.
+	pids int64
 	// rlimitWorks: RLIMIT_NPROC counts this sandbox's processes and no others.
 	rlimitWorks bool
 	// These are the most that sampling saw.
@@ -52,6 +54,11 @@ func newLimits(p policy.Policy, user identity, onHost bool) *limits {
 // makeGroup returns a group, if only an empty one, even with an error.
 func (l *limits) makeGroup() (*cgroups.Group, error) {
 	p := l.policy
+	// The Go runtime aborts if it cannot make a thread, so the command must not take the last of the caller's.
+	const ownThreads = 16
+	if l.pids = min(p.Pids, max(cgroups.RoomForPids()-ownThreads, 1)); l.pids < p.Pids {
+		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
+	}
 	group, err := cgroups.NewGroup(cgroups.Limits{
 		Memory: p.Memory, Pids: l.pidsWithInit(), CPUs: p.CPUs,
 		CPUTime: p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "",
@@ -87,7 +94,7 @@ func (l *limits) release() error { return l.group.Remove() }
 func (l *limits) pidsAsked() bool { return l.policy.Pids != policy.DefaultPids() }
 
 // pidsWithInit leaves the command all that was asked for.
-func (l *limits) pidsWithInit() int64 { return l.policy.Pids + 1 }
+func (l *limits) pidsWithInit() int64 { return l.pids + 1 }
 
 func (l *limits) rlimits() []specs.POSIXRlimit {
 	var own unix.Rlimit
@@ -149,7 +156,7 @@ func (l *limits) check(initPid int, scratch func() scratchUsage) (passed ending,
 	var tree proctree.Tree
 	if l.samples() || l.watchesRlimit() {
 		tree = proctree.Beneath(initPid)
-		l.sawPidsCap = l.sawPidsCap || l.watchesRlimit() && tree.Threads() >= l.policy.Pids
+		l.sawPidsCap = l.sawPidsCap || l.watchesRlimit() && tree.Threads() >= l.pids
 		// A look that serves only a hint must cost little, however large the tree.
 		next = hintInterval + time.Duration(tree.Threads())*time.Millisecond
 	}
@@ -160,7 +167,7 @@ func (l *limits) check(initPid int, scratch func() scratchUsage) (passed ending,
 		}
 		cpuTime = tree.CPUTime()
 		l.sampledCPUTime = max(l.sampledCPUTime, cpuTime)
-		passed.outOfPids = l.samplesPids() && tree.Threads() > l.policy.Pids
+		passed.outOfPids = l.samplesPids() && tree.Threads() > l.pids
 		if l.samplesMemory() {
 			var used int64
 			if !l.onHost {
