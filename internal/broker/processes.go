@@ -52,8 +52,6 @@ func signalling(index int) handler {
 	}
 }
 
-func settingOwner(b *Broker, c *call) (int, error) { return signalling(2)(b, c) }
-
 // prioritising allows the kind of target that is one process, and not a whole user or group.
 func prioritising(oneProcess int) handler {
 	return func(b *Broker, c *call) (int, error) {

@@ -125,7 +125,7 @@ func handlers() map[string]handler {
 		"utimensat": changing(atOrDescriptor, changeTimes),
 		"truncate":  changing(byPath(0), changeSize),
 
-		"kill": signalling(0), "fcntl": settingOwner,
+		"kill": signalling(0), "fcntl": signalling(2),
 		"tkill": onProcess, "tgkill": onProcess, "rt_sigqueueinfo": onProcess, "rt_tgsigqueueinfo": onProcess,
 		"prlimit64": onProcess, "sched_setaffinity": onProcess, "sched_setscheduler": onProcess,
 		"sched_setparam": onProcess, "sched_setattr": onProcess,

@@ -41,14 +41,10 @@ func (p *Process) RunHook(hook specs.Hook, state []byte, filter *seccomp.Filter,
 	return runHook(hook, state, func(input, output *os.File) (unix.WaitStatus, bool, error) {
 		plan := p.plan
 		plan.Doing("start the hook")
-		var pid nsexec.Slot
-		executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
-			pid = forks(plan.Call(unix.SYS_CLONE, int(unix.SIGCHLD), 0)).Keep()
-		})
+		child, pid, err := p.forkChild(make([]int, 3))
 		if err != nil {
 			return 0, false, err
 		}
-		child := newProcess(executor, 0, make([]int, 3))
 		defer child.Release()
 		if err := p.Sync(); err != nil {
 			return 0, false, err

@@ -23,14 +23,10 @@ type Init struct {
 func (p *Process) BecomeInit(timeout time.Duration) (*Init, *Process, error) {
 	plan := p.plan
 	plan.Doing("start the command's process")
-	var pid nsexec.Slot
-	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
-		pid = forks(plan.Call(unix.SYS_CLONE, int(unix.SIGCHLD), 0)).Keep()
-	})
+	command, pid, err := p.forkChild(p.files)
 	if err != nil {
 		return nil, nil, err
 	}
-	command := newProcess(executor, 0, p.files)
 	command.root, command.inUserNamespace = p.root, p.inUserNamespace
 
 	init := &Init{process: p}

@@ -44,6 +44,17 @@ func newProcess(executor *nsexec.Executor, pid int, files []int) *Process {
 	return &Process{Pid: pid, executor: executor, plan: executor.Plan(), files: slices.Clone(files)}
 }
 
+// forkChild plans a child of the process, and returns it with the cell that will hold its id.
+func (p *Process) forkChild(files []int) (child *Process, pid nsexec.Slot, err error) {
+	executor, err := p.plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
+		pid = forks(p.plan.Call(unix.SYS_CLONE, int(unix.SIGCHLD), 0)).Keep()
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	return newProcess(executor, 0, files), pid, nil
+}
+
 // Sync waits until everything planned so far is done.
 func (p *Process) Sync() error {
 	err := p.plan.Run()

@@ -17,6 +17,9 @@ const (
 	ConnectTCP = ll.AccessNetConnectTCP
 )
 
+// PlainDevices are those that every program expects, and that hold nothing.
+var PlainDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
+
 const ruleNetPort = 2
 
 // Ruleset denies what it handles, except where a rule allows it. It is enforced whole or not at all,

@@ -25,8 +25,8 @@ const (
 	maxRules          = 4096
 )
 
-// alwaysWritable are the devices that every program expects, and that hold nothing.
-var alwaysWritable = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/pts"}
+// alwaysWritable stay usable under any policy. A container's ptys are its own.
+var alwaysWritable = slices.Concat(landlock.PlainDevices, []string{"/dev/pts"})
 
 // containerRulesets returns one ruleset for each source of policy. Landlock stacks them, so each can
 // only narrow what the others allow.

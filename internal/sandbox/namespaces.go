@@ -89,8 +89,6 @@ func (s *inNamespaces) weaknesses() (found []string) {
 	return found
 }
 
-var plainDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
-
 // rulesets says again, to Landlock, what the mounts say. It also covers what they cannot: files
 // reached through inherited descriptors, device nodes, and the host's sockets.
 func (s *inNamespaces) rulesets() []*landlock.Ruleset {
@@ -99,7 +97,7 @@ func (s *inNamespaces) rulesets() []*landlock.Ruleset {
 		return nil
 	}
 	rules := []landlock.PathRule{{Path: "/", Access: landlock.Read}}
-	for _, device := range append([]string{"/dev/pts"}, plainDevices...) {
+	for _, device := range append([]string{"/dev/pts"}, landlock.PlainDevices...) {
 		rules = append(rules, landlock.PathRule{Path: device, Access: landlock.WriteExisting})
 	}
 	// Debuggers write to /proc. So does whoever maps a nested user namespace, which a custom profile

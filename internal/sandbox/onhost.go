@@ -144,7 +144,7 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 		{Path: h.private.Home(), Access: landlock.Write},
 		{Path: h.private.Temp(), Access: landlock.Write},
 	}
-	for _, device := range append([]string{"/dev/ptmx"}, plainDevices...) {
+	for _, device := range append([]string{"/dev/ptmx"}, landlock.PlainDevices...) {
 		rules = append(rules, landlock.PathRule{Path: device, Access: landlock.Read | landlock.WriteExisting, Optional: true})
 	}
 	for _, path := range hostAccountFiles {
