@@ -13,7 +13,9 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/privatedir"
+	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
@@ -24,14 +26,26 @@ func main() {
 		os.Exit(runtimeMain(args))
 	case len(args) > 0 && args[0] == "check":
 		os.Exit(checkMain(args[1:]))
+	case len(args) > 0 && args[0] == "image":
+		os.Exit(imageMain(args[1:]))
+	case len(args) > 0 && args[0] == "changes":
+		os.Exit(changesMain(args[1:]))
 	case len(args) == 2 && args[0] == privatedir.RemoveFlag:
-		if err := privatedir.RemoveAbandoned(args[1]); err != nil {
-			say(err.Error())
-			os.Exit(1)
-		}
+		os.Exit(statusOf(privatedir.RemoveAbandoned(args[1])))
+	case len(args) == 3 && args[0] == asowner.Flag:
+		os.Exit(statusOf(asowner.Serve(args[1], args[2])))
 	default:
 		os.Exit(directMain(args))
 	}
+}
+
+// statusOf tells the user of an error, and returns lockrun's exit status.
+func statusOf(err error) int {
+	if err == nil {
+		return 0
+	}
+	say(err.Error())
+	return sandbox.ExitSetup
 }
 
 // say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.

@@ -95,7 +95,7 @@ func (p *Process) setUp(c Container, ns namespaces) (err error) {
 		return err
 	}
 	if ns.creates(unix.CLONE_NEWUSER) {
-		if err := writeMappings(p.Pid, spec.Linux.UIDMappings, spec.Linux.GIDMappings); err != nil {
+		if err := WriteMappings(p.Pid, spec.Linux.UIDMappings, spec.Linux.GIDMappings); err != nil {
 			return err
 		}
 	}

@@ -126,7 +126,7 @@ func (h *host) userNamespace(uids, gids []specs.LinuxIDMapping) (int, error) {
 			return -1, err
 		}
 		defer holder.dismiss()
-		if err := writeMappings(holder.Pid, uids, gids); err != nil {
+		if err := WriteMappings(holder.Pid, uids, gids); err != nil {
 			return -1, err
 		}
 		pid = holder.Pid

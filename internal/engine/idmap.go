@@ -37,9 +37,9 @@ func isMapped(mappings []specs.LinuxIDMapping, id uint32) bool {
 	})
 }
 
-// writeMappings gives a new user namespace its ids. An ordinary user may map their own; more take
+// WriteMappings gives a new user namespace its ids. An ordinary user may map their own; more take
 // the setuid helpers, which check /etc/subuid and /etc/subgid.
-func writeMappings(pid int, uids, gids []specs.LinuxIDMapping) error {
+func WriteMappings(pid int, uids, gids []specs.LinuxIDMapping) error {
 	if err := writeMapping(pid, "uid", uids); err != nil {
 		return err
 	}

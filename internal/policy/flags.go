@@ -28,7 +28,7 @@ func Parse(args []string) (Policy, []string, error) {
 	p, file := Default(), Policy{}
 	if policyFile != "" {
 		err = p.readFile(policyFile)
-		file, p.Read, p.Write = p, nil, nil
+		file, p.Read, p.Write, p.Cow = p, nil, nil, nil
 	}
 	for _, s := range settings {
 		if setErr := s.option.set(&p, s.value); setErr != nil && err == nil {

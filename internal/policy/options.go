@@ -89,6 +89,9 @@ func options() []option {
 	return []option{
 		shares("read", "r", func(p *Policy) *[]Share { return &p.Read }),
 		shares("write", "w", func(p *Policy) *[]Share { return &p.Write }),
+		shares("cow", "", func(p *Policy) *[]Share { return &p.Cow }),
+		text("apply", "", func(p *Policy) *string { return &p.Apply }, oneOf(ApplyNever, ApplySuccess, ApplyAlways)),
+		text("image", "", func(p *Policy) *string { return &p.Image }, parseText),
 		list("hide", "", func(p *Policy) *[]string { return &p.Hide }, parsePath),
 		text("rootfs", "", func(p *Policy) *string { return &p.Rootfs }, parsePath),
 		text("workdir", "C", func(p *Policy) *string { return &p.Workdir }, expandHome),
@@ -104,6 +107,10 @@ func options() []option {
 		duration("cpu-time", "", func(p *Policy) *time.Duration { return &p.CPUTime }),
 		size("max-output", "", func(p *Policy) *int64 { return &p.MaxOutput }),
 		text("net", "", func(p *Policy) *string { return &p.Net }, oneOf(NetNone, NetHost)),
+		list("allow-host", "", func(p *Policy) *[]string { return &p.AllowHosts }, parseAllowedHost),
+		list("publish", "p", func(p *Policy) *[]string { return &p.Publish }, parsePublished),
+		duration("idle-timeout", "", func(p *Policy) *time.Duration { return &p.IdleTimeout }),
+		duration("ttl", "", func(p *Policy) *time.Duration { return &p.TTL }),
 		text("seccomp", "", func(p *Policy) *string { return &p.Seccomp }, parsePath),
 		text("isolation", "", func(p *Policy) *string { return &p.Isolation }, oneOf(IsolationAuto, IsolationNamespaces, IsolationLandlock)),
 		toggle("strict", func(p *Policy) *bool { return &p.Strict }),
@@ -114,11 +121,12 @@ func options() []option {
 
 // overrideShares puts the flags' shares after the file's, less those of the file at the same places.
 func (p *Policy) overrideShares(file Policy) {
-	flagged := slices.Concat(p.Read, p.Write)
+	flagged := slices.Concat(p.Read, p.Write, p.Cow)
 	kept := func(shares []Share) []Share {
 		return slices.DeleteFunc(shares, func(share Share) bool {
 			return slices.ContainsFunc(flagged, func(other Share) bool { return other.place() == share.place() })
 		})
 	}
 	p.Read, p.Write = append(kept(file.Read), p.Read...), append(kept(file.Write), p.Write...)
+	p.Cow = append(kept(file.Cow), p.Cow...)
 }

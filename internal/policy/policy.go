@@ -28,10 +28,20 @@ const (
 	IsolationLandlock   = "landlock"
 )
 
-// Policy is the options of one run. A limit of zero is no limit.
+// The values of [Policy.Apply]. Unset is never.
+const (
+	ApplyNever   = "never"
+	ApplySuccess = "success"
+	ApplyAlways  = "always"
+)
+
+// Policy is the options of one run, or of a box. A limit of zero is no limit.
 type Policy struct {
 	Read, Write []Share
+	Cow         []Share
+	Apply       string
 	Hide        []string
+	Image       string
 	Rootfs      string
 	Workdir     string
 	User        string
@@ -46,13 +56,21 @@ type Policy struct {
 	CPUTime   time.Duration
 	MaxOutput int64
 
-	Net       string
-	Seccomp   string
-	Isolation string
-	Strict    bool
-	Result    string
-	Explain   bool
+	// IdleTimeout and TTL are for boxes.
+	IdleTimeout, TTL time.Duration
+
+	Net        string
+	AllowHosts []string
+	Publish    []string
+	Seccomp    string
+	Isolation  string
+	Strict     bool
+	Result     string
+	Explain    bool
 }
+
+// OwnRoot reports whether the sandbox has a root filesystem other than the host's system.
+func (p Policy) OwnRoot() bool { return p.Image != "" || p.Rootfs != "" }
 
 // Default returns the policy of a run with no options.
 func Default() Policy {

@@ -12,6 +12,7 @@ import (
 	"github.com/moby/sys/user"
 	"github.com/moby/sys/userns"
 
+	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/view"
 )
@@ -56,7 +57,7 @@ func resolveUser(p policy.Policy) (identity, error) {
 		}
 	}
 	if uid != 0 && (p.User != "" || p.Rootfs != "") { // mapping them takes two more programs
-		id.subordinateUIDs, id.subordinateGIDs = subordinateIDs(uid)
+		id.subordinateUIDs, id.subordinateGIDs = asowner.SubordinateIDs(uid)
 	}
 	if id.uid != 0 || p.Rootfs != "" {
 		entry, found := accounts.user(func(u user.User) bool { return u.Uid == int(id.uid) })

@@ -9,6 +9,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/view"
@@ -32,8 +33,8 @@ var (
 // namespacesFor returns the part of the spec that does not depend on which files are shared.
 func namespacesFor(id identity, net string) *specs.Spec {
 	linux := &specs.Linux{
-		UIDMappings: namespaceMapping(id.uid, id.hostUID, id.subordinateUIDs),
-		GIDMappings: namespaceMapping(id.gid, id.hostGID, id.subordinateGIDs),
+		UIDMappings: asowner.Mapping(id.uid, id.hostUID, id.subordinateUIDs),
+		GIDMappings: asowner.Mapping(id.gid, id.hostGID, id.subordinateGIDs),
 		MaskedPaths: []string{"/proc/keys"},
 		// Or what the host mounts in a shared path later would come in, writable.
 		RootfsPropagation: "rprivate",

@@ -1,0 +1,5 @@
+package main
+
+import "errors"
+
+func imageMain([]string) int { return statusOf(errors.ErrUnsupported) }

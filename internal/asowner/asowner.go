@@ -1,0 +1,154 @@
+// Package asowner does work on stored files with an owner's rights over all of them.
+//
+// An image or a box holds files of many ids and of any mode. Root can handle those as it is. For an
+// ordinary user, the work runs in a second lockrun, as root of a user namespace in which 0 is the user
+// and the ids from 1 up are the user's subordinate ones. Where there are none, chown to any id but 0
+// fails with EINVAL. Where the host gives no user namespace, the work runs with the user's own rights.
+package asowner
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/engine"
+)
+
+// Flag, with a job's name and a count of files, is the command line on which lockrun calls [Serve].
+const Flag = "--as-owner"
+
+// The second lockrun's descriptors.
+const (
+	conversation = 3
+	firstFile    = 4
+)
+
+var jobs = map[string]func(request json.RawMessage, files []*os.File) (any, error){}
+
+type reply struct {
+	Value json.RawMessage
+	Error string
+	Errno unix.Errno
+}
+
+// jobError is what is left of an error that crossed from the second lockrun.
+type jobError struct {
+	text  string
+	errno unix.Errno
+}
+
+func (e *jobError) Error() string { return e.text }
+
+func (e *jobError) Unwrap() error {
+	if e.errno == 0 {
+		return nil
+	}
+	return e.errno
+}
+
+// Job returns a function that does work as the owner. It is for a package-level variable.
+//
+// The request and the outcome travel as JSON, so a file name in them must be a textfile.Name, and of an error only
+// the words and the errno arrive. The work must take every path from its request: in the second
+// lockrun the effective id is 0, and the data directory would be root's.
+func Job[In, Out any](name string, work func(In, []*os.File) (Out, error)) func(In, ...*os.File) (Out, error) {
+	jobs[name] = func(encoded json.RawMessage, files []*os.File) (any, error) {
+		var request In
+		if err := json.Unmarshal(encoded, &request); err != nil {
+			return nil, err
+		}
+		return work(request, files)
+	}
+	return func(request In, files ...*os.File) (outcome Out, err error) {
+		if os.Geteuid() != 0 {
+			if err = delegate(name, request, &outcome, files); !errors.Is(err, errNoNamespace) {
+				return outcome, err
+			}
+		}
+		return work(request, files)
+	}
+}
+
+var errNoNamespace = errors.New("no user namespace")
+
+func delegate(name string, request, outcome any, files []*os.File) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), name), os.NewFile(uintptr(pair[1]), name)
+	defer ours.Close()
+	// The signal follows the death of the thread that started the child.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{"lockrun", Flag, name, strconv.Itoa(len(files))},
+		Stderr: os.Stderr, ExtraFiles: append([]*os.File{theirs}, files...),
+		SysProcAttr: &syscall.SysProcAttr{
+			Cloneflags: unix.CLONE_NEWUSER, Pdeathsig: unix.SIGKILL,
+			// Its ids are mapped only after execve, which would otherwise take every capability.
+			AmbientCaps: []uintptr{unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_SETFCAP},
+		},
+	}
+	err = cmd.Start()
+	theirs.Close()
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) {
+		return fmt.Errorf("start the process for %s: %w", name, err)
+	} else if err != nil {
+		return errNoNamespace
+	}
+	defer func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	}()
+	uid, gid := uint32(os.Geteuid()), uint32(os.Getegid())
+	uids, gids := SubordinateIDs(uid)
+	if engine.WriteMappings(cmd.Process.Pid, Mapping(0, uid, uids), Mapping(0, gid, gids)) != nil {
+		return errNoNamespace
+	}
+	var answer reply
+	if err = json.NewEncoder(ours).Encode(request); err == nil {
+		err = json.NewDecoder(ours).Decode(&answer)
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("the process for %s ended early: %w", name, err)
+	case answer.Error != "":
+		return &jobError{answer.Error, answer.Errno}
+	}
+	return json.Unmarshal(answer.Value, outcome)
+}
+
+// Serve is the second lockrun's whole life.
+func Serve(name, fileCount string) error {
+	count, err := strconv.Atoi(fileCount)
+	if jobs[name] == nil || err != nil {
+		return fmt.Errorf("%s is for lockrun's own use", Flag)
+	}
+	var files []*os.File
+	for i := range count {
+		files = append(files, os.NewFile(uintptr(firstFile+i), name))
+	}
+	socket := os.NewFile(conversation, name)
+	var request json.RawMessage
+	if err := json.NewDecoder(socket).Decode(&request); err != nil {
+		return err
+	}
+	var answer reply
+	value, err := jobs[name](request, files)
+	if err == nil {
+		answer.Value, err = json.Marshal(value)
+	}
+	if err != nil {
+		answer.Error = err.Error()
+		answer.Errno, _ = errors.AsType[unix.Errno](err)
+	}
+	return json.NewEncoder(socket).Encode(answer)
+}
