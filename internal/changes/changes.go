@@ -1,10 +1,17 @@
 // Package changes reads what a sandbox changed in a copy-on-write tree, and writes it back to the host.
+//
+// A scan turns a tree into steps, one for each path that differs and each directory above one. List and
+// Patch print steps; Apply stores them with the new content, checks them against the host, and takes them.
+// Every file is reached from a descriptor of its directory, and no link is followed on either side.
 package changes
 
 import (
-	"errors"
-	"io"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // Tree is a directory as a sandbox left it. The sandbox is gone, or frozen.
@@ -21,9 +28,26 @@ type Tree struct {
 	// Ignore lists paths, relative to the top, that lockrun made for mounts. They are no changes, and
 	// neither are directories that hold nothing else.
 	Ignore []string
-	// Since is when the sandbox began to see Lowers. What changed there later is a conflict.
+	// Since is when the sandbox began to see Lowers, from [Now]. What changed there later is a conflict.
 	Since time.Time
+	// Prefix is a relative path that [Patch] puts before each name, to tell several trees apart.
+	Prefix string
 }
+
+// name is the host's directory for a shared tree, and otherwise the sandbox's.
+func (t Tree) name() string {
+	if len(t.Lowers) == 1 && t.Dir != "/" {
+		return t.Lowers[0]
+	}
+	return t.Dir
+}
+
+// The kinds of change.
+const (
+	Added    = "added"
+	Modified = "modified"
+	Deleted  = "deleted"
+)
 
 // Change is one entry of the result's changes.
 type Change struct {
@@ -32,24 +56,84 @@ type Change struct {
 	// Path is relative to Dir, the shared directory on the host.
 	Path string `json:"path"`
 	Dir  string `json:"dir"`
+	// Type is file, directory, symlink, fifo or special: what the path is now, or was until deleted.
+	Type string `json:"type"`
 }
 
 // Letter returns A, M or D.
-func (c Change) Letter() string { return "" }
+func (c Change) Letter() string { return strings.ToUpper(c.Kind[:min(1, len(c.Kind))]) }
 
-// List returns the changes, sorted by path.
-func List(tree Tree) ([]Change, error) { return nil, errors.ErrUnsupported }
+// String returns the letter and the path, as one line that is safe for a terminal.
+func (c Change) String() string { return c.Letter() + " " + Quote(c.Path) }
 
-// Patch writes the changes as a unified diff.
-func Patch(out io.Writer, tree Tree) error { return errors.ErrUnsupported }
+// Quote returns a path as it is, or as a quoted string if it could be misread or could steer a terminal.
+func Quote(path string) string {
+	if quoted := strconv.Quote(path); len(quoted) != len(path)+2 {
+		return quoted
+	}
+	return path
+}
 
-// Apply writes each tree's changes to its one lower directory, and returns them. If it cannot, or is
-// killed, they are kept for `lockrun changes`, and the error says how to go on.
-func Apply(trees []Tree) ([]Change, error) { return nil, errors.ErrUnsupported }
+// wireChange keeps path a string for every reader, and adds the exact bytes where JSON cannot hold them.
+type wireChange struct {
+	plainChange
+	PathBytes []byte `json:"path_bytes,omitempty"`
+}
 
-// Copy copies the directory source to dest, which it makes, for a sandbox that can have no overlay.
-func Copy(source, dest, manifest string) error { return errors.ErrUnsupported }
+type plainChange Change
 
-// WriteLayer writes the changes as an OCI layer, an uncompressed tar. With whole, it writes all of
-// the tree as the sandbox saw it.
-func WriteLayer(out io.Writer, tree Tree, whole bool) error { return errors.ErrUnsupported }
+// MarshalJSON implements [json.Marshaler].
+func (c Change) MarshalJSON() ([]byte, error) {
+	wire := wireChange{plainChange: plainChange(c)}
+	if !utf8.ValidString(c.Path) {
+		wire.PathBytes = []byte(c.Path)
+	}
+	return json.Marshal(wire)
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (c *Change) UnmarshalJSON(data []byte) error {
+	var wire wireChange
+	err := json.Unmarshal(data, &wire)
+	if *c = Change(wire.plainChange); wire.PathBytes != nil {
+		c.Path = string(wire.PathBytes)
+	}
+	return err
+}
+
+// List returns the changes, sorted by path. A directory is listed only if its mode changed, or if it
+// came or went with nothing in it.
+func List(tree Tree) ([]Change, error) {
+	steps, err := scanTree(tree, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	return describe(tree.name(), steps), nil
+}
+
+func describe(dir string, steps []step) []Change {
+	list := []Change{}
+	for i, s := range steps {
+		before, after := s.Old, s.New
+		if i+1 < len(steps) && isBeneath(steps[i+1].path(), s.path()) { // the entries speak for their directory
+			switch {
+			case !before.isDir():
+				after = node{}
+			case !after.isDir():
+				before = node{}
+			}
+		}
+		change := Change{Kind: Modified, Path: s.path(), Dir: dir, Type: after.typeName()}
+		switch {
+		case !before.exists() && !after.exists(), s.onlyLeadsOn():
+			continue
+		case !before.exists():
+			change.Kind = Added
+		case !after.exists():
+			change.Kind, change.Type = Deleted, before.typeName()
+		}
+		list = append(list, change)
+	}
+	slices.SortFunc(list, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
+	return list
+}

@@ -1,0 +1,148 @@
+package changes
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+// KeptError says that changes were not applied, or not all, and are kept.
+type KeptError struct {
+	ID string
+	// Conflicts are the absolute paths that the host changed too. If there are none, Err is the cause.
+	Conflicts []string
+	Err       error
+	// Partly says that the host may hold some of the changes.
+	Partly bool
+}
+
+func (e *KeptError) Unwrap() error { return e.Err }
+
+func (e *KeptError) Error() string {
+	const named = 10
+	outcome := "nothing was applied"
+	if e.Partly {
+		outcome = "part may have been applied"
+	}
+	if len(e.Conflicts) == 0 {
+		return fmt.Sprintf("apply the changes: %v; %s, and they are kept: finish with `lockrun changes apply %s`", e.Err, outcome, e.ID)
+	}
+	var names []string
+	for _, path := range e.Conflicts[:min(named, len(e.Conflicts))] {
+		names = append(names, abridge(path))
+	}
+	if len(e.Conflicts) > named {
+		names = append(names, fmt.Sprintf("and %d more", len(e.Conflicts)-named))
+	}
+	return fmt.Sprintf("conflict: %s changed on the host meanwhile; %s, and the changes are kept: "+
+		"see `lockrun changes show --patch %[3]s`, then `lockrun changes apply --force %[3]s` or `lockrun changes discard %[3]s`",
+		strings.Join(names, ", "), outcome, e.ID)
+}
+
+// Apply writes each tree's changes to its one lower directory, and returns them, with an error too. If it
+// cannot, or is killed, they are kept for `lockrun changes`, and the error, a [*KeptError], says how to go on.
+func Apply(trees []Tree) ([]Change, error) { return apply(trees, false) }
+
+// Overwrite is [Apply] that lets the sandbox's side win every conflict.
+func Overwrite(trees []Tree) ([]Change, error) { return apply(trees, true) }
+
+func apply(trees []Tree, force bool) ([]Change, error) {
+	p := plan{Version: planVersion, Created: time.Now().UTC()}
+	var changed []Tree
+	for _, tree := range trees {
+		planned, err := planTree(tree)
+		if err != nil {
+			return nil, err
+		}
+		if len(planned.Steps) > 0 {
+			p.Trees, changed = append(p.Trees, planned), append(changed, tree)
+		}
+	}
+	list := p.changes()
+	if len(changed) == 0 {
+		return list, nil
+	}
+	store, err := lockStore()
+	if err != nil {
+		return list, fmt.Errorf("nothing was applied: %w", err)
+	}
+	defer store.Close()
+	s, err := keep(store, p, changed)
+	if err != nil {
+		return list, fmt.Errorf("nothing was applied: store the changes in %s (set LOCKRUN_HOME to move it): %w", store.Name(), textfile.Plain(err))
+	}
+	return list, s.apply(force)
+}
+
+func planTree(tree Tree) (treePlan, error) {
+	if len(tree.Lowers) != 1 {
+		return treePlan{}, fmt.Errorf("apply the changes to %s: it is not a directory of the host's", tree.Dir)
+	}
+	host, err := filepath.Abs(tree.Lowers[0])
+	if err != nil {
+		return treePlan{}, err
+	}
+	planned := treePlan{Dir: textfile.Name(host)}
+	if info, err := os.Stat(host); err == nil {
+		planned.Mode = uint32(info.Mode().Perm())
+	}
+	planned.Steps, err = scanTree(tree, struct{}{})
+	return planned, err
+}
+
+// apply checks every tree before it writes to any, and removes the set once the host holds all of it.
+func (s *set) apply(force bool) error {
+	err := s.withTargets(func(targets []*target) error {
+		conflicts, err := checkAll(targets)
+		if err != nil {
+			return err
+		}
+		if len(conflicts) > 0 && !force {
+			return &KeptError{ID: s.id, Conflicts: conflicts, Partly: s.started()}
+		}
+		if err := os.WriteFile(s.file(startedName), nil, 0o600); err != nil {
+			return textfile.Plain(err)
+		}
+		for _, t := range targets {
+			if err := t.write(force); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if _, kept := errors.AsType[*KeptError](err); kept {
+		return err
+	} else if err != nil {
+		return &KeptError{ID: s.id, Err: err, Partly: s.started()}
+	}
+	return s.remove()
+}
+
+func (s *set) withTargets(work func([]*target) error) error {
+	var targets []*target
+	for _, tree := range s.Trees {
+		t, err := openTarget(s, tree)
+		if err != nil {
+			return err
+		}
+		defer t.host.close()
+		targets = append(targets, t)
+	}
+	return work(targets)
+}
+
+func checkAll(targets []*target) (conflicts []string, err error) {
+	for _, t := range targets {
+		found, err := t.check()
+		if err != nil {
+			return nil, err
+		}
+		conflicts = append(conflicts, found...)
+	}
+	return conflicts, nil
+}

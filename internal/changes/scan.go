@@ -1,0 +1,215 @@
+package changes
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+var scanTree = reader("changes-scan", func(s *source, _ struct{}, _ []*os.File) ([]step, error) { return s.scan() })
+
+type scanner struct {
+	*source
+	steps []step
+	spent budget
+	// firstNames has, for each file with several names, one that is in place before the others are made.
+	firstNames map[identity]textfile.Name
+	// orphans are the steps whose files overlayfs copied up, though the host has none of that name.
+	orphans []int
+}
+
+// place is one directory on both sides.
+type place struct {
+	path   string
+	upper  *dir
+	lowers stack
+	// opaque says that what is not in upper is gone.
+	opaque bool
+	// entriesChanged says that the host added or removed names here, and moved that it may have put
+	// another directory here or above, whose files would have old ctimes.
+	entriesChanged, moved bool
+}
+
+func (s *source) scan() ([]step, error) {
+	sc := scanner{source: s, firstNames: map[identity]textfile.Name{}}
+	top, _, err := s.lowers.look("")
+	if err == nil {
+		err = sc.directory(place{upper: s.upper, lowers: s.lowers, entriesChanged: top.changedAfter(s.since)})
+	}
+	if err != nil {
+		return nil, err
+	}
+	sc.judgeOrphans()
+	for i, st := range sc.steps {
+		if first := sc.firstNames[st.New.identity()]; st.New.isFile() && first != st.Path {
+			sc.steps[i].Link = first
+		}
+	}
+	return sc.steps, nil
+}
+
+func (s *scanner) directory(p place) error {
+	names, err := p.upper.names()
+	if err != nil {
+		return at(p.path, err)
+	}
+	if p.opaque {
+		hidden, err := p.lowers.names()
+		if s.excuse(err) != nil {
+			return at(p.path, err)
+		}
+		names = union(names, hidden)
+	}
+	for _, name := range union(names, s.copied.names(p.path)) {
+		if err := s.entry(p, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *scanner) entry(p place, name string) (err error) {
+	path := join(p.path, name)
+	if s.ignored[path] {
+		return nil
+	}
+	st := step{Path: textfile.Name(path)}
+	if st.New, err = p.upper.look(name); err != nil {
+		return at(path, err)
+	}
+	began := s.copied.look(p.path, name)
+	untouched := began.exists() && !began.isDir() && st.New.isStill(began) && st.New.Ctime == began.Ctime
+	if untouched && s.copied.vouchesFor(began) {
+		return nil
+	}
+	if st.Old, st.Layer, err = p.lowers.look(name); s.excuse(err) != nil {
+		return at(path, err)
+	}
+	if untouched && (!st.Old.exists() || p.moved || st.Old.changedAfter(s.since)) {
+		return nil
+	}
+	if began.Mode == st.New.Mode && st.Old.format() == st.New.format() {
+		st.New.Mode = st.Old.Mode // the sandbox set no mode
+	}
+	if st.New.isSpecial() {
+		if st.New.format() == st.Old.format() && !st.New.isWhiteout() {
+			return nil
+		}
+		st.New = node{}
+	}
+	if !st.Old.exists() && !st.New.exists() {
+		return nil
+	}
+	if err := s.spent.spend(path); err != nil {
+		return at(path, err)
+	}
+	st.Conflict = st.Old.exists() && (p.moved || st.Old.changedAfter(s.since))
+	lost := !st.Old.exists() && began.exists()
+	if s.copied == nil && !st.Old.exists() && p.entriesChanged {
+		if _, lost, err = overlayMark(p.upper, name, "origin"); s.excuse(err) != nil {
+			return at(path, err)
+		}
+	}
+	if st.Old.isDir() || st.New.isDir() {
+		st.Conflict = st.Conflict || lost
+		return s.descend(p, name, st, lost || began.isDir())
+	}
+	return at(path, s.leaf(p, name, st, lost))
+}
+
+// leaf takes a path that is a directory on neither side. If lost, the sandbox found a file that the host now lacks.
+func (s *scanner) leaf(p place, name string, st step, lost bool) (err error) {
+	same := st.Old.Mode == st.New.Mode && st.Old.Size == st.New.Size && st.Old.Target == st.New.Target
+	if same && st.New.isFile() {
+		if same, err = s.sameContent(p.upper, p.lowers[st.Layer], name, st.New.Size); err != nil {
+			return err
+		}
+	}
+	if st.New.isFile() && st.New.Links > 1 && (same || s.firstNames[st.New.identity()] == "") {
+		s.firstNames[st.New.identity()] = st.Path
+	}
+	if same {
+		return nil
+	}
+	if st.Conflict = st.Conflict || lost; lost && s.copied == nil {
+		s.orphans = append(s.orphans, len(s.steps))
+	}
+	s.steps = append(s.steps, st)
+	return nil
+}
+
+func (s *scanner) sameContent(upper, lower *dir, name string, size int64) (bool, error) {
+	before, err := lower.open(name)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, errNotFile) {
+		return false, nil
+	} else if err != nil {
+		return false, s.excuse(err)
+	}
+	defer before.Close()
+	after, err := upper.open(name)
+	if err != nil {
+		return false, err
+	}
+	defer after.Close()
+	return equalContent(before, after, size)
+}
+
+// descend takes a path that is a directory on either side. If found, the sandbox did not make it.
+func (s *scanner) descend(p place, name string, st step, found bool) (err error) {
+	changed := st.Old.isDir() && st.Old.changedAfter(s.since)
+	child := place{path: st.path(), opaque: p.opaque || !st.New.isDir(), entriesChanged: changed}
+	child.moved = p.moved || changed && st.Old.Ctime != st.Old.Mtime
+	if st.New.isDir() {
+		if child.upper, err = p.upper.enter(name); err != nil {
+			return at(child.path, err)
+		}
+		defer child.upper.close()
+		if !child.opaque && s.copied == nil && st.Old.isDir() {
+			if child.opaque, err = isOpaque(child.upper); err != nil {
+				return at(child.path, err)
+			}
+		}
+	}
+	if st.Old.isDir() {
+		if child.lowers, err = p.lowers.enter(name); s.excuse(err) != nil {
+			return at(child.path, err)
+		}
+		defer child.lowers.close()
+		if !st.New.exists() && s.leadsToIgnored(child.path) {
+			st.New = st.Old
+		}
+	}
+	index := len(s.steps)
+	s.steps = append(s.steps, st)
+	if err := s.directory(child); err != nil {
+		return err
+	}
+	isBare := len(s.steps) == index+1
+	switch {
+	case isBare && (st.onlyLeadsOn() || !st.Old.isDir() && (found || s.leadsToIgnored(child.path))):
+		s.steps = s.steps[:index]
+	case st.onlyLeadsOn(), !isBare && !st.New.isDir():
+		s.steps[index].Conflict = false // the entries are judged one by one
+	}
+	return nil
+}
+
+// judgeOrphans clears the files that are known to be the host's under a new name.
+func (s *scanner) judgeOrphans() {
+	if len(s.orphans) == 0 {
+		return
+	}
+	displaced := map[[2]int64]bool{}
+	for _, st := range s.steps {
+		if st.Old.isFile() {
+			displaced[[2]int64{st.Old.Size, st.Old.Mtime}] = true
+		}
+	}
+	for _, index := range s.orphans {
+		st := &s.steps[index]
+		st.Conflict = st.New.Links == 1 && !displaced[[2]int64{st.New.Size, st.New.Mtime}]
+	}
+}
