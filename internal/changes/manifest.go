@@ -68,5 +68,13 @@ func (m *manifest) look(dir, name string) node {
 	return m.dirs[dir][name]
 }
 
-// vouchesFor says whether a file that still looks like this is sure to be unchanged.
-func (m *manifest) vouchesFor(n node) bool { return !n.changedAfter(m.Settled) }
+// vouchesFor says whether a file of the copy is sure to be as it began.
+func (m *manifest) vouchesFor(now, began node) bool {
+	return seemsUntouched(now, began) && now.Inode == began.Inode && now.Ctime == began.Ctime && !began.changedAfter(m.Settled)
+}
+
+// seemsUntouched goes by what lasts when the copy is itself copied, as a box's is by a rollback.
+func seemsUntouched(now, began node) bool {
+	return began.exists() && !began.isDir() && now.Mode == began.Mode && now.Size == began.Size && now.Target == began.Target &&
+		(now.Mtime == began.Mtime || !began.isFile())
+}

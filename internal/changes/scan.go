@@ -81,15 +81,14 @@ func (s *scanner) entry(p place, name string) (err error) {
 		return at(path, err)
 	}
 	began := s.copied.look(p.path, name)
-	untouched := began.exists() && !began.isDir() && st.New.isStill(began) && st.New.Ctime == began.Ctime
-	if untouched && s.copied.vouchesFor(began) {
+	if s.copied.vouchesFor(st.New, began) {
 		return nil
 	}
 	if st.Old, st.Layer, err = p.lowers.look(name); s.excuse(err) != nil {
 		return at(path, err)
 	}
-	if untouched && (!st.Old.exists() || p.moved || st.Old.changedAfter(s.since)) {
-		return nil
+	if seemsUntouched(st.New, began) && (!st.Old.exists() || p.moved || st.Old.changedAfter(s.since)) {
+		return nil // the host's file is no longer fit to compare with
 	}
 	if began.Mode == st.New.Mode && st.Old.format() == st.New.format() {
 		st.New.Mode = st.Old.Mode // the sandbox set no mode
