@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
 
+	"github.com/lockrun/lockrun/internal/quickjson"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
@@ -39,6 +40,9 @@ type config struct {
 
 // decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
 func decode(text []byte, into any) error {
+	if quickjson.Decode(text, into) {
+		return nil
+	}
 	if field := nullID(text); field != "" {
 		return fmt.Errorf("%s: an id must be a number, not null", field)
 	}

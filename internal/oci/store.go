@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/quickjson"
 )
 
 // A container's state is a directory of files, most written once, each by an atomic rename.
@@ -183,7 +185,7 @@ func (d *stateDir) load(name string, value any) (bool, error) {
 		return false, nil
 	}
 	if err == nil {
-		if err = json.Unmarshal(content, value); err != nil {
+		if err = quickjson.Unmarshal(content, value); err != nil {
 			err = fmt.Errorf("%s/%s is damaged: %w", d.path, name, err)
 		}
 	}
