@@ -27,9 +27,9 @@ type ExecOptions struct {
 // Exec runs a further process in the container, under its seccomp filter and Landlock rulesets.
 // Unless it detaches, it waits and returns the exit status.
 func (c *Container) Exec(options ExecOptions) (int, error) {
-	var signals *signalRelay
-	if !options.Detach {
-		signals = catchSignals(false)
+	signals, err := options.catchSignals(false)
+	if err != nil {
+		return 0, err
 	}
 	switch status := c.status(); {
 	case status == statePaused && !options.IgnorePaused:
@@ -74,7 +74,6 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 		if err := attached.announce(process.Pid); err != nil {
 			return err
 		}
-		signals.ready()
 		return process.Exec(program, loaded, c.seccompAgent(config.Linux.Seccomp, specs.StateRunning, process.Pid))
 	}()
 	if err != nil {

@@ -3,43 +3,43 @@ package oci
 import (
 	"errors"
 	"os"
-	"os/signal"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/background"
+	"github.com/lockrun/lockrun/internal/sigcatch"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
 // signalRelay passes lockrun's signals to a process in the foreground.
 type signalRelay struct {
-	caught    chan os.Signal
-	catching  func() (struct{}, error)
+	caught    <-chan os.Signal
 	subreaper bool
 }
 
-// catchSignals begins with the signals that end a program. Each costs a trip to another thread, so
-// the rest wait until the program runs.
-func catchSignals(subreaper bool) *signalRelay {
-	r := &signalRelay{caught: make(chan os.Signal, 128), subreaper: subreaper}
+// catchSignals keeps signals for the process from now on, so that none can end lockrun and leave it running.
+// A process that is detached gets no relay.
+func (a Attachment) catchSignals(subreaper bool) (*signalRelay, error) {
+	if a.Detach {
+		return nil, nil
+	}
 	if subreaper {
 		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // without it, orphans go to the host's init
 	}
-	r.catching = background.Start(func() (struct{}, error) {
-		signal.Notify(r.caught, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
-		return struct{}{}, nil
-	})
-	return r
-}
-
-// ready waits until no signal can end lockrun and leave the program running. A nil relay has nothing to wait for.
-func (r *signalRelay) ready() {
-	if r != nil {
-		_, _ = r.catching()
+	signals := make([]unix.Signal, 0, sigcatch.Last)
+	for number := unix.Signal(1); number <= sigcatch.Last; number++ {
+		switch number {
+		case unix.SIGCHLD, unix.SIGURG, unix.SIGPROF: // these concern lockrun itself
+		case unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU: // and so do these, until the process runs
+		default:
+			signals = append(signals, number)
+		}
 	}
+	caught, err := sigcatch.Catch(signals...)
+	return &signalRelay{caught: caught, subreaper: subreaper}, err
 }
 
 func (r *signalRelay) forwardUntilExit(pid int, terminal *stdio.Terminal) unix.WaitStatus {
+	_, _ = sigcatch.Catch(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU) // only a first call can fail
 	// A pidfd, since the relay outlives the process's id.
 	if pidfd, err := unix.PidfdOpen(pid, 0); err == nil {
 		go r.forward(pidfd, terminal)
@@ -57,10 +57,9 @@ func (r *signalRelay) forwardUntilExit(pid int, terminal *stdio.Terminal) unix.W
 }
 
 func (r *signalRelay) forward(pidfd int, terminal *stdio.Terminal) {
-	signal.Notify(r.caught)
 	for caught := range r.caught {
 		switch number := caught.(unix.Signal); {
-		case number == unix.SIGCHLD, number == unix.SIGURG, number == unix.SIGPIPE: // these concern lockrun itself
+		case number == unix.SIGPIPE: // from lockrun's own writes
 		case number == unix.SIGWINCH && terminal != nil:
 			terminal.Resize()
 		default:

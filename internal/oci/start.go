@@ -89,9 +89,9 @@ type RunOptions struct {
 // Run creates and starts a container. Unless it detaches, it then waits, deletes the container and
 // returns the program's exit status.
 func (r Runtime) Run(options RunOptions) (int, error) {
-	var signals *signalRelay
-	if !options.Detach {
-		signals = catchSignals(!options.NoSubreaper)
+	signals, err := options.catchSignals(!options.NoSubreaper)
+	if err != nil {
+		return 0, err
 	}
 	c, err := r.create(options.CreateOptions)
 	if err != nil {
@@ -100,7 +100,6 @@ func (r Runtime) Run(options RunOptions) (int, error) {
 	filter, _ := c.filter() // create has checked it
 	notifications, err := c.listenForReadiness()
 	if err == nil {
-		signals.ready()
 		err = c.launch(c.first, c.program, c.config, filter)
 	}
 	if err != nil {
