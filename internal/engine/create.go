@@ -28,7 +28,7 @@ func Create(c Container) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	process, err := launch(c, ns)
+	process, err := launch(&c, ns)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func CreateEarly(c Container, complete func() (Container, error)) (*Process, err
 	if err != nil {
 		return nil, err
 	}
-	process, launchErr := launch(c, ns)
+	process, launchErr := launch(&c, ns)
 	if c, err = complete(); err == nil {
 		_, err = validate(c.Spec)
 	}
@@ -57,7 +57,7 @@ func CreateEarly(c Container, complete func() (Container, error)) (*Process, err
 	return process.build(c, ns)
 }
 
-func launch(c Container, ns namespaces) (*Process, error) {
+func launch(c *Container, ns namespaces) (*Process, error) {
 	launcher, err := spawnLauncher(c.Files, c.Spec.Process)
 	if err != nil {
 		return nil, err
@@ -66,10 +66,23 @@ func launch(c Container, ns namespaces) (*Process, error) {
 	if !ns.creates(unix.CLONE_NEWUSER) && !ns.creates(unix.CLONE_NEWTIME) {
 		forbidInspection(launcher.plan)
 	}
+	// A cgroup namespace is rooted where its maker is, and a time namespace is set before it is entered.
+	flags := ns.created &^ (unix.CLONE_NEWCGROUP | unix.CLONE_NEWTIME)
+	err = join(launcher.plan, ns.paths)
+	if err == nil && c.Cgroup.Make != nil {
+		// The network namespace is by far the slowest. It can go ahead unless a new user namespace is to own it.
+		if flags&(unix.CLONE_NEWNET|unix.CLONE_NEWUSER) == unix.CLONE_NEWNET {
+			flags &^= unix.CLONE_NEWNET
+			launcher.plan.Doing("create the namespaces")
+			launcher.plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWNET)
+		}
+		if err = launcher.plan.Send(); err == nil {
+			c.Cgroup.Dirs, err = c.Cgroup.Make()
+		}
+	}
 	var process *Process
-	if err = join(launcher.plan, ns.paths); err == nil {
-		// A cgroup namespace is rooted where its maker is, and a time namespace is set before it is entered.
-		process, err = launcher.fork(ns.created&^(unix.CLONE_NEWCGROUP|unix.CLONE_NEWTIME), c.Cgroup.Dirs[""])
+	if err == nil {
+		process, err = launcher.fork(flags, c.Cgroup.Dirs[""])
 	}
 	if err != nil {
 		launcher.dismiss()

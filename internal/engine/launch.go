@@ -17,6 +17,8 @@ import (
 type Cgroup struct {
 	// Dirs are directories that exist, by controller; "" is the unified hierarchy.
 	Dirs map[string]string
+	// Make, if set, makes them and returns Dirs. The kernel works on the network namespace meanwhile.
+	Make func() (map[string]string, error)
 	// Attach, if set, makes the cgroups around a process that already exists, and returns their directories.
 	Attach func(pid int) (map[string]string, error)
 }

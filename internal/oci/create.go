@@ -33,11 +33,12 @@ type CreateOptions struct {
 // creation is a container on its way to being created.
 type creation struct {
 	*Container
-	options  CreateOptions
-	config   *config
-	rulesets []*landlock.Ruleset
-	filter   func() (*seccomp.Filter, error)
-	attached *attached
+	options    CreateOptions
+	config     *config
+	configText []byte
+	rulesets   []*landlock.Ruleset
+	filter     func() (*seccomp.Filter, error)
+	attached   *attached
 
 	first   *engine.Process
 	program engine.Program
@@ -59,8 +60,7 @@ func (r Runtime) Create(options CreateOptions) error {
 // create returns with the container's process confined, and its directory locked.
 func (r Runtime) create(options CreateOptions) (*creation, error) {
 	c := &creation{options: options}
-	text, err := c.readBundle(r)
-	if err != nil {
+	if err := c.readBundle(r); err != nil {
 		return nil, err
 	}
 	dir, err := claim(r.Root, options.ID)
@@ -68,7 +68,7 @@ func (r Runtime) create(options CreateOptions) (*creation, error) {
 		return nil, err
 	}
 	c.Container = &Container{dir: dir}
-	if err := c.describe(r, text); err != nil {
+	if err := c.describe(r); err != nil {
 		return nil, errors.Join(err, dir.remove())
 	}
 	if err := c.setUp(); err != nil {
@@ -77,31 +77,31 @@ func (r Runtime) create(options CreateOptions) (*creation, error) {
 	return c, nil
 }
 
-// readBundle does what can fail before anything is made. It returns the config's text.
-func (c *creation) readBundle(r Runtime) (text []byte, err error) {
+// readBundle does what can fail before anything is made.
+func (c *creation) readBundle(r Runtime) (err error) {
 	if c.options.Bundle, err = filepath.Abs(c.options.Bundle); err != nil {
-		return nil, err
+		return err
 	}
 	path := filepath.Join(c.options.Bundle, ConfigName)
-	if text, err = textfile.Read(path, maxConfigSize); err != nil {
-		return nil, err
+	if c.configText, err = textfile.Read(path, maxConfigSize); err != nil {
+		return err
 	}
-	if c.config, err = parseConfig(text, c.options.Bundle); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	if c.config, err = parseConfig(c.configText, c.options.Bundle); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	c.filter = loadFilter(c.config.Linux.Seccomp)
 	if c.config.Root.Path, err = filepath.EvalSymlinks(c.config.Root.Path); err != nil {
-		return nil, fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
+		return fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
 	}
 	if c.config.Linux.MountLabel != "" && !engine.SELinuxEnabled() {
 		logrus.Warn("linux.mountLabel is ignored: this host has no SELinux")
 		c.config.Linux.MountLabel = ""
 	}
 	if c.rulesets, err = containerRulesets(r.Profile, c.config); err != nil {
-		return nil, err
+		return err
 	}
 	c.attached, err = c.options.attach(c.config.Spec.Process, true)
-	return text, err
+	return err
 }
 
 // loadFilter starts loading a profile, which may be nil, and returns a function that waits for it.
@@ -114,8 +114,8 @@ func loadFilter(profile *specs.LinuxSeccomp) func() (*seccomp.Filter, error) {
 	})
 }
 
-// describe stores what `delete` needs, before any of it exists.
-func (c *creation) describe(r Runtime, configText []byte) (err error) {
+// describe works out what `delete` needs.
+func (c *creation) describe(r Runtime) (err error) {
 	spec := &c.config.Spec
 	if c.cgroup, err = cgroups.Locate(c.options.ID, spec, r.Driver); err != nil {
 		return err
@@ -129,10 +129,22 @@ func (c *creation) describe(r Runtime, configText []byte) (err error) {
 	if !engine.HasOwnNamespace(spec, specs.MountNamespace) {
 		c.record.HostMount = mountID(spec.Root.Path)
 	}
-	if err := c.dir.write(configFile, configText); err != nil {
-		return err
+	return nil
+}
+
+// makeCgroup stores the description first, before anything that could outlive lockrun exists.
+func (c *creation) makeCgroup() (map[string]string, error) {
+	if err := c.dir.write(configFile, c.configText); err != nil {
+		return nil, err
 	}
-	return c.dir.save(recordFile, c.record)
+	if err := c.dir.save(recordFile, c.record); err != nil || c.cgroup.Systemd {
+		return nil, err
+	}
+	dirs, err := c.cgroup.Create(-1)
+	if err == nil && c.record.SharesPids && len(dirs) == 0 {
+		err = errors.New("a container with neither a pid namespace nor a cgroup of its own could not be stopped")
+	}
+	return dirs, err
 }
 
 func (c *creation) setUp() (err error) {
@@ -141,12 +153,9 @@ func (c *creation) setUp() (err error) {
 		return err
 	}
 	container := engine.Container{Spec: spec, Files: c.attached.files, Rootfs: rootfs.Options{NoPivot: c.options.NoPivot, ExactBindFlags: true}}
-	if c.cgroup.Systemd {
+	container.Cgroup.Make = c.makeCgroup
+	if c.cgroup.Systemd { // it makes a cgroup only around a process
 		container.Cgroup.Attach = c.cgroup.Create
-	} else if container.Cgroup.Dirs, err = c.cgroup.Create(-1); err != nil {
-		return err
-	} else if c.record.SharesPids && len(container.Cgroup.Dirs) == 0 {
-		return errors.New("a container with neither a pid namespace nor a cgroup of its own could not be stopped")
 	}
 	if c.first, err = engine.Create(container); err != nil {
 		return err
