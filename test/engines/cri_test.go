@@ -18,15 +18,21 @@ runtime_type = "io.containerd.runc.v2"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.lockrun]
 runtime_type = "io.containerd.runc.v2"
 pod_annotations = ["run.lockrun.*"]
-options = {BinaryName = %q}
+options = {BinaryName = %q, SystemdCgroup = %t}
 `
 
-func TestCRI(t *testing.T) {
+// startCRI starts containerd with the handler lockrun and the test image, and returns its socket.
+func startCRI(t *testing.T, systemdCgroup bool) string {
 	dir := daemonDir(t)
 	testbed.WriteFile(t, dir+"/cni/pods.conf",
 		`{"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": {"type": "host-local", "subnet": "192.0.2.0/24"}}`, 0o644)
-	socket := startContainerd(t, fmt.Sprintf(criSettings, image, dir+"/cni", testbed.Binary(t)))
+	socket := startContainerd(t, fmt.Sprintf(criSettings, image, dir+"/cni", testbed.Binary(t), systemdCgroup))
 	client{"ctr", "--address", socket, "--namespace", "k8s.io"}.ok(t, "image", "import", imageArchive(t))
+	return socket
+}
+
+func TestCRI(t *testing.T) {
+	dir, socket := daemonDir(t), startCRI(t, false)
 	crictl := client{"crictl", "--runtime-endpoint", "unix://" + socket, "--timeout", testbed.Patience.String()}
 	testbed.WaitFor(t, "CRI to see the image", func() bool { return testbed.Run(t, crictl.command("inspecti", image)).Code == 0 })
 

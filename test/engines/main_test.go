@@ -104,7 +104,7 @@ func startDaemon(t *testing.T, ready string, args ...string) {
 
 // daemonDir returns a directory for a daemon's data. It is left behind, with whatever is mounted in it.
 func daemonDir(t *testing.T) string {
-	if os.Getenv("LOCKRUN_TEST_SCENARIO") != "engines" {
+	if scenario := os.Getenv("LOCKRUN_TEST_SCENARIO"); scenario != "engines" && scenario != "k8s" {
 		t.Skip("needs the engines scenario of make test-vm")
 	}
 	dir, err := os.MkdirTemp("", "engine")
