@@ -2,24 +2,56 @@ export PATH := $(CURDIR)/build/go/bin:$(CURDIR)/build/tools:$(PATH)
 export CGO_ENABLED := 1
 SHELL := /bin/bash
 
+PREFIX ?= /usr/local
+HOST_ARCH := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+ARCH := $(HOST_ARCH)
+FUZZ_SECONDS ?= 10
+KILLS ?= 250
+
 COMMIT := $(shell git describe --always --dirty 2>/dev/null)
 # Without these tags, Go's net and os/user call parts of glibc that cannot be linked statically.
 STATIC := -trimpath -tags netgo,osusergo
 LDFLAGS := -linkmode external -extldflags -static
+GO_TEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun go test -count=1 $(STATIC)
 
-.PHONY: build demo test test-vm test-binaries lint bench clean
+BINARY := bin/lockrun
+ifneq ($(ARCH),$(HOST_ARCH))
+ifneq ($(ARCH),arm64)
+$(error ARCH=$(ARCH): the one cross-build is for arm64)
+endif
+BINARY := bin/lockrun-arm64
+CROSS_SETUP := arm64
+CROSS := GOARCH=arm64 CC=aarch64-linux-gnu-gcc PKG_CONFIG_SYSROOT_DIR=$(CURDIR)/build/arm64 \
+	PKG_CONFIG_LIBDIR=$(CURDIR)/build/arm64/usr/lib/aarch64-linux-gnu/pkgconfig
+endif
+
+.PHONY: build install uninstall dist demo test test-vm test-k8s test-binaries fuzz soak lint bench clean
 
 build:
-	@scripts/setup build
-	go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT) $(LDFLAGS)' -o bin/lockrun ./cmd/lockrun
+	@scripts/setup build $(CROSS_SETUP)
+	$(CROSS) go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT) $(LDFLAGS)' -o $(BINARY) ./cmd/lockrun
+
+# Built only if it is out of date, so that `make && sudo make install` needs no Go as root.
+$(BINARY): go.mod $(shell find cmd internal profiles -type f ! -name '*_test.go' ! -path '*/testdata/*')
+	$(MAKE) build
+
+install: $(BINARY)
+	scripts/install $(BINARY) "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)" && rm -rf bin/lockrun share/{,doc/,bash-completion/completions/}lockrun \
+		share/{man/man1/lockrun.1,zsh/site-functions/_lockrun,fish/vendor_completions.d/lockrun.fish}
+
+dist: build
+	scripts/dist $(BINARY) $(ARCH) build/dist
 
 demo: build
-	@scripts/setup test
+	@scripts/setup demo
 	bin/lockrun -m 256M --pids 64 -t 30 -- python3 examples/demo.py
 
 test: build
 	@scripts/setup test
-	LOCKRUN_BIN=$(CURDIR)/bin/lockrun go test -count=1 $(STATIC) ./...
+	$(GO_TEST) ./...
 
 test-binaries: build
 	go test -c $(STATIC) -ldflags '$(LDFLAGS)' -o build/tests/ $(wildcard ./test/integration ./test/runtime ./test/engines)
@@ -28,6 +60,18 @@ test-vm: test-binaries
 	@scripts/setup vm
 	test/vm/run
 
+test-k8s: test-binaries
+	@scripts/setup vm k8s
+	test/vm/run -k 6.12 -s k8s -r '^TestKubernetes' --copy build/kubernetes --copy examples/k8s-job
+
+fuzz:
+	@scripts/setup build test
+	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ)
+
+soak: build
+	@scripts/setup test
+	LOCKRUN_TEST_KILLS=$(KILLS) $(GO_TEST) -timeout 2h -run '^TestKilled' ./...
+
 lint:
 	@scripts/setup build lint
 	go vet ./...
@@ -35,7 +79,7 @@ lint:
 	for cc in gcc clang; do $$cc -fsyntax-only -Wall -Wextra -Wshadow -Werror internal/nsexec/*.c || exit; done
 	ruff check --no-cache examples test
 	mypy --strict --cache-dir=/dev/null examples
-	shellcheck .ci/run scripts/setup test/vm/{run,guest,boot,image,pack,provision,crictl} test/vm/rootfs/usr/local/sbin/*
+	shellcheck packaging/completions/*.bash $$(grep -rlE '^#!/bin/(ba)?sh' .ci scripts packaging examples test/vm)
 
 bench: build
 	@scripts/setup bench

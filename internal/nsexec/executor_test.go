@@ -145,7 +145,7 @@ func TestExecutableIsSealed(t *testing.T) {
 
 // A reference out of the executor's section would point at nothing in the sealed image.
 func TestExecutorIsSelfContained(t *testing.T) {
-	for _, compiler := range []string{"gcc", "clang"} {
+	for _, compiler := range []string{"gcc", "clang", "aarch64-linux-gnu-gcc"} {
 		t.Run(compiler, func(t *testing.T) {
 			if _, err := exec.LookPath(compiler); err != nil {
 				t.Skip(compiler, "is not installed")
