@@ -23,6 +23,8 @@ type Config struct {
 	Writable []string
 	// SharedMemory is a descriptor of the directory that stands in for /dev/shm.
 	SharedMemory int
+	// Network is needed if the filter holds connect and listen.
+	Network Network
 }
 
 // Broker answers one sandbox's held calls.

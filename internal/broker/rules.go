@@ -134,5 +134,7 @@ func handlers() map[string]handler {
 
 		"open": openingShared(0), "openat": openingShared(1), "link": linkingShared(0, 1), "linkat": linkingShared(1, 3),
 		"unlink": unlinkingShared(0), "unlinkat": unlinkingShared(1), "ioctl": openingPeer,
+
+		"connect": connecting, "listen": listening,
 	}
 }

@@ -1,10 +1,21 @@
 // Package netgate is the way in and out of a sandbox's private network.
+//
+// That network has only a loopback device, so nothing leaves it unless the gate carries it. The gate
+// answers its DNS queries, sees each attempt to connect, makes the allowed ones itself from the host's
+// network, and relays the bytes. docs/network.md has the whole design.
 package netgate
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
 
-	"github.com/lockrun/lockrun/internal/landlock"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/netrule"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -18,61 +29,169 @@ type Config struct {
 	Changeable bool
 	// Refused is told of each refused destination, once.
 	Refused func(Refusal)
+	// Failed is given a line for the user, once, about what the sandbox sees only as a failed
+	// connection, such as a proxy's refusal. It and Refused may be nil, and are called one at a time.
+	Failed func(line string)
 }
 
-// Refusal is an entry of the result's refused.
-type Refusal struct {
-	Destination string `json:"destination"`
-	// Option would allow it.
-	Option string `json:"option"`
+// closingLimit is how long the last of the sandbox's data may take to leave.
+const closingLimit = 10 * time.Second
+
+// Gate serves one network namespace. Any goroutine may call its methods.
+type Gate struct {
+	changeable bool
+	reports    *reports
+	outside    *outside
+	names      names
+	pipes      pipePool
+	// closing is closed once the sandbox is gone. alive ends when even its last data may wait no longer.
+	closing chan struct{}
+	alive   context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
+
+	mutex sync.Mutex
+	list  netrule.List
+	// inside is set once the planted steps have run, and exit once a list has allowed something.
+	inside    *namespace
+	exit      *exit
+	flows     map[attempt]*flow
+	published []*publication
+	closed    bool
 }
 
-// String is the line for the user.
-func (r Refusal) String() string { return "" }
-
-// Gate serves one network namespace.
-type Gate struct{}
+var errClosed = errors.New("the sandbox's network is closed")
 
 // Open binds the published ports. Nothing has started yet.
-func Open(Config) (*Gate, error) { return &Gate{}, nil }
+func Open(config Config) (*Gate, error) {
+	list, err := netrule.ParseList(config.Allow)
+	if err != nil {
+		return nil, fmt.Errorf("--allow-host: %w", err)
+	}
+	g := &Gate{
+		changeable: config.Changeable, reports: newReports(config), outside: newOutside(os.Getenv),
+		closing: make(chan struct{}), list: list, flows: map[attempt]*flow{},
+	}
+	g.alive, g.end = context.WithCancel(context.Background())
+	for _, value := range config.Publish {
+		if _, err := g.publish(value, false); err != nil {
+			g.Close()
+			return nil, err
+		}
+	}
+	return g, nil
+}
 
 // Plant adds steps for an executor that has every capability in the new network namespace, whose
 // loopback is up, and that has not yet entered its root. The gate serves once they have run.
-func (g *Gate) Plant(plan *nsexec.Plan) {}
+// Planted again, for another attempt to start, it leaves the earlier namespace.
+func (g *Gate) Plant(plan *nsexec.Plan) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if !g.changeable && len(g.list) == 0 && len(g.published) == 0 {
+		return
+	}
+	plan.Doing("hand the network namespace to the gate")
+	socket := plan.Call(unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0).Result()
+	network := plan.Call(unix.SYS_IOCTL, socket, unix.SIOCGSKNS).Result()
+	plan.FetchFile(network, g.serve)
+	plan.Close(socket, network)
+}
+
+func (g *Gate) serve(network int) error {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.leave()
+	g.inside = &namespace{network: network}
+	for _, p := range g.published {
+		g.startAccepting(p)
+	}
+	return g.openExit(g.list)
+}
+
+func (g *Gate) leave() {
+	g.exit.close()
+	g.inside.close()
+	g.exit, g.inside = nil, nil
+}
 
 // Files are those of the sandbox's /etc that the gate needs.
-func (g *Gate) Files() []rootfs.File { return nil }
+func (g *Gate) Files() []rootfs.File {
+	if !g.changeable && len(g.currentList()) == 0 {
+		return nil
+	}
+	return []rootfs.File{{Path: "/etc/resolv.conf", Content: "nameserver " + nameServer().Addr().String() + "\n"}}
+}
 
-// Filter returns the filter to load for a command, and what takes its listener, if it has one.
+// Filter returns the profile: the gate needs no filter of its own.
 func (g *Gate) Filter(profile *seccomp.Filter) (*seccomp.Filter, func(listener int) error) {
 	return profile, nil
 }
 
-// Allow replaces the list, and cuts the connections that it no longer allows. Each destination can
-// then be reported once more.
-func (g *Gate) Allow(hosts []string) error { return errors.ErrUnsupported }
-
-// Publish returns the host's address that reaches a port, given as to --publish, and binds one if there is none.
-func (g *Gate) Publish(value string) (address string, err error) { return "", errors.ErrUnsupported }
-
-// Published returns the host's address for each published port.
-func (g *Gate) Published() map[int]string { return nil }
-
-// Close ends every connection, once what the sandbox sent has been passed on.
-func (g *Gate) Close() {}
-
-// OnHost is how far a sandbox without namespaces can hold a [Config].
-type OnHost struct {
-	// HandledNet and Ports go in its Landlock ruleset.
-	HandledNet uint64
-	Ports      []landlock.PortRule
-	// Rules come before the broker's rules for the host's network, and close what ports cannot.
-	Rules []seccomp.Rule
-	// Weaknesses go in the result's degraded.
-	Weaknesses []string
+func (g *Gate) currentList() netrule.List {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.list
 }
 
-// WithoutNamespaces returns an error that names what cannot be held.
-func WithoutNamespaces(config Config, abi int) (OnHost, error) {
-	return OnHost{}, errors.ErrUnsupported
+// Allow replaces the list, and cuts the connections that it no longer allows. Each destination can
+// then be reported once more.
+func (g *Gate) Allow(hosts []string) error {
+	list, err := netrule.ParseList(hosts)
+	if err != nil {
+		return err
+	}
+	cut, err := g.replaceList(list)
+	for _, f := range cut {
+		<-f.done
+	}
+	return err
+}
+
+func (g *Gate) replaceList(list netrule.List) (cut []*flow, err error) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if g.closed {
+		return nil, errClosed
+	}
+	if err := g.openExit(list); err != nil {
+		return nil, err
+	}
+	g.list = list
+	g.reports.forget()
+	for _, f := range g.flows {
+		if !f.allowedBy(list) {
+			f.cut()
+			cut = append(cut, f)
+		}
+	}
+	return cut, nil
+}
+
+// Close ends every connection, once what the sandbox sent has been passed on. It may be called again.
+func (g *Gate) Close() {
+	g.mutex.Lock()
+	if !g.closed {
+		g.closed = true
+		close(g.closing)
+		for _, p := range g.published {
+			_ = p.listener.Close()
+		}
+		for _, f := range g.flows {
+			if !f.connected {
+				f.cut()
+			}
+		}
+		g.exit.stopListening()
+	}
+	g.mutex.Unlock()
+
+	limit := time.AfterFunc(closingLimit, g.end)
+	g.workers.Wait()
+	limit.Stop()
+	g.end()
+	g.pipes.close()
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.leave()
 }

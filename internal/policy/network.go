@@ -1,5 +1,13 @@
 package policy
 
-func parseAllowedHost(text string) (string, error) { return parseText(text) }
+import "github.com/lockrun/lockrun/internal/netrule"
 
-func parsePublished(text string) (string, error) { return parseText(text) }
+func parseAllowedHost(text string) (string, error) {
+	_, err := netrule.ParseRule(text)
+	return text, err
+}
+
+func parsePublished(text string) (string, error) {
+	_, err := netrule.ParsePublication(text)
+	return text, err
+}

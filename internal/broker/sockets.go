@@ -1,0 +1,53 @@
+package broker
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Network narrows Landlock's port rules, which know no addresses. A second thread can change a call
+// once it is judged, so this stops mistakes and not attacks, and the run says as much.
+type Network interface {
+	MayConnect(netip.AddrPort) bool
+	MayListen() bool
+}
+
+func connecting(b *Broker, c *call) (int, error) {
+	address := make([]byte, min(max(c.int(2), 0), unix.SizeofSockaddrInet6))
+	if err := c.read(c.args[1], address); err != nil {
+		return 0, err
+	}
+	if to, isIP := parseSockaddr(address); isIP && (b.Network == nil || !b.Network.MayConnect(to)) {
+		return 0, unix.EACCES
+	}
+	return 0, errContinue
+}
+
+func parseSockaddr(address []byte) (to netip.AddrPort, isIP bool) {
+	if len(address) < unix.SizeofSockaddrInet4 {
+		return to, false
+	}
+	family, port := binary.NativeEndian.Uint16(address), binary.BigEndian.Uint16(address[2:])
+	switch {
+	case family == unix.AF_INET:
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(address[4:])), port), true
+	case family == unix.AF_INET6 && len(address) >= 24: // the scope is optional
+		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(address[8:])), port), true
+	}
+	return to, false
+}
+
+func listening(b *Broker, c *call) (int, error) {
+	if b.Network != nil && b.Network.MayListen() {
+		return 0, errContinue
+	}
+	protocol := make([]byte, 32)
+	if _, err := unix.Getxattr(c.proc("fd/"+strconv.Itoa(c.int(0))), "system.sockprotoname", protocol); err != nil || !strings.HasPrefix(string(protocol), "UNIX") {
+		return 0, unix.EACCES
+	}
+	return 0, errContinue
+}
