@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,12 +18,18 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/oci"
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 func printJSON(value any, indent string) error {
-	encoder := json.NewEncoder(os.Stdout)
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", indent)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := os.Stdout.Write(textfile.PrintableJSON(text.Bytes()))
+	return err
 }
 
 func printState(c *oci.Container) error { return printJSON(c.State(), "  ") }
@@ -96,7 +103,7 @@ func printRowsOf(pids []int, output string) error {
 	for row := range strings.Lines(rows) {
 		if fields := strings.Fields(row); len(fields) > column {
 			if pid, _ := strconv.Atoi(fields[column]); slices.Contains(pids, pid) {
-				fmt.Print(row)
+				fmt.Println(printable(strings.TrimSuffix(row, "\n")))
 			}
 		}
 	}

@@ -20,9 +20,17 @@ type lineFormatter struct{}
 
 func (lineFormatter) Format(entry *logrus.Entry) ([]byte, error) {
 	if entry.Level == logrus.ErrorLevel {
-		return []byte("lockrun: " + printable(entry.Message) + "\n"), nil
+		return []byte("lockrun: " + oneLine(entry.Message) + "\n"), nil
 	}
-	return []byte("lockrun: " + entry.Level.String() + ": " + printable(entry.Message) + "\n"), nil
+	return []byte("lockrun: " + entry.Level.String() + ": " + oneLine(entry.Message) + "\n"), nil
+}
+
+// jsonFormatter escapes the message itself, since an engine decodes it and shows it to its user.
+type jsonFormatter struct{ logrus.JSONFormatter }
+
+func (f *jsonFormatter) Format(entry *logrus.Entry) ([]byte, error) {
+	entry.Message = oneLine(entry.Message)
+	return f.JSONFormatter.Format(entry)
 }
 
 func (l *logOptions) apply() error {
@@ -42,7 +50,7 @@ func (l *logOptions) apply() error {
 		l.toFile = true
 	}
 	if l.format == "json" {
-		logrus.SetFormatter(&logrus.JSONFormatter{})
+		logrus.SetFormatter(&jsonFormatter{})
 	} else if l.toFile || l.debug {
 		logrus.SetFormatter(&logrus.TextFormatter{DisableColors: true})
 	}

@@ -9,14 +9,12 @@ package main
 import (
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/privatedir"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 func main() {
@@ -50,17 +48,16 @@ func statusOf(err error) int {
 
 // say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.
 func say(message string) {
-	fmt.Fprintln(stdio.File(2), "lockrun: "+printable(message))
+	fmt.Fprintln(stdio.File(2), "lockrun: "+oneLine(message))
 }
 
-func printable(text string) string {
-	var safe strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
+// oneLine makes a message printable, and cuts the middle out of one that quotes too much.
+func oneLine(message string) string {
+	const keep = 8 << 10
+	if len(message) > 2*keep {
+		message = message[:keep] + " [...] " + message[len(message)-keep:]
 	}
-	return safe.String()
+	return printable(message)
 }
+
+func printable(text string) string { return textfile.Printable(text) }

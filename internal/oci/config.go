@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -40,6 +39,9 @@ type config struct {
 
 // decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
 func decode(text []byte, into any) error {
+	if err := textfile.CheckJSONSize(text); err != nil {
+		return err
+	}
 	if quickjson.Decode(text, into) {
 		return nil
 	}
@@ -79,7 +81,7 @@ func ReadResources(path string) (resources specs.LinuxResources, err error) {
 func readJSON(path string, into any) (err error) {
 	var text []byte
 	if path == "-" {
-		text, err = io.ReadAll(io.LimitReader(os.Stdin, maxConfigSize))
+		text, err = textfile.ReadOpen(os.Stdin, maxConfigSize)
 	} else {
 		text, err = textfile.Read(path, maxConfigSize)
 	}
@@ -138,8 +140,12 @@ func (c *config) check() error {
 		return errors.New("the linux section must be specified")
 	case c.Linux.IntelRdt != nil:
 		return errors.New("linux.intelRdt: Intel RDT is not supported")
-	case len(c.Mounts) > maxMounts:
-		return fmt.Errorf("there are %d mounts; the limit is %d", len(c.Mounts), maxMounts)
+	}
+	if count := len(c.Mounts) + len(c.Linux.MaskedPaths) + len(c.Linux.ReadonlyPaths) + len(c.Linux.Devices); count > maxMounts {
+		return fmt.Errorf("there are %d mounts, devices, and masked and read-only paths; the limit is %d", count, maxMounts)
+	}
+	if resources := c.Linux.Resources; resources != nil && len(resources.Devices) > maxRules {
+		return fmt.Errorf("there are %d device rules; the limit is %d", len(resources.Devices), maxRules)
 	}
 	if c.Process.User.Username != "" || c.Process.CommandLine != "" {
 		logrus.Warn("process.user.username and process.commandLine are for Windows, and are ignored")

@@ -134,8 +134,8 @@ func policyRuleset(text []byte, abi int) (*landlock.Ruleset, error) {
 			return nil, err
 		}
 	}
-	if count := len(r.Paths) + len(r.Ports); count > maxRules {
-		return nil, fmt.Errorf("the policy has %d rules; the limit is %d", count, maxRules)
+	if err := checkRuleCount(r); err != nil {
+		return nil, err
 	}
 	if r.HandledFS != 0 {
 		for _, device := range alwaysWritable {
@@ -147,6 +147,13 @@ func policyRuleset(text []byte, abi int) (*landlock.Ruleset, error) {
 		r.Paths = []landlock.PathRule{{Path: "/", Access: landlock.Refer}}
 	}
 	return r, nil
+}
+
+func checkRuleCount(r *landlock.Ruleset) error {
+	if count := len(r.Paths) + len(r.Ports); count > maxRules {
+		return fmt.Errorf("the policy has %d rules; the limit is %d", count, maxRules)
+	}
+	return nil
 }
 
 func addPaths(r *landlock.Ruleset, entry policy.Entry, access landlock.Access) error {

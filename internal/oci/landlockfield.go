@@ -124,7 +124,7 @@ func (f *landlockField) addRules(r *landlock.Ruleset, files, network uint64) err
 			}
 		}
 	}
-	return nil
+	return checkRuleCount(r)
 }
 
 func namesOf(bits uint64, known []string) (names []string) {

@@ -1,15 +1,11 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/pelletier/go-toml/v2"
-	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/lockrun/lockrun/internal/textfile"
 )
@@ -20,72 +16,6 @@ const (
 	// MaxFileSize is the most text that a policy may be.
 	MaxFileSize = 1 << 20
 )
-
-// Entry is one key of a policy's text.
-type Entry struct {
-	Key  string
-	Line int
-	// Values holds a list's items, or a single value, as text.
-	Values []string
-	IsList bool
-}
-
-// Errorf words a fault in the entry.
-func (e Entry) Errorf(format string, args ...any) error {
-	return fmt.Errorf("line %d: %w", e.Line, fmt.Errorf(format, args...))
-}
-
-// Entries parses policy text into its keys, in order, and checks and leaves out the version.
-func Entries(text []byte) ([]Entry, error) {
-	var values map[string]any
-	if err := toml.Unmarshal(text, &values); err != nil {
-		message := strings.TrimPrefix(err.Error(), "toml: ")
-		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := syntax.Position()
-			lines := strings.Split(string(text), "\n")
-			return nil, fmt.Errorf("line %d: %s, in: %.80s", line, message, strings.TrimSpace(lines[min(line, len(lines))-1]))
-		}
-		return nil, errors.New(message)
-	}
-	var entries []Entry
-	var parser unstable.Parser
-	parser.Reset(text)
-	line, counted := 1, uint32(0)
-	for parser.NextExpression() {
-		keys := parser.Expression().Key()
-		keys.Next()
-		key := keys.Node()
-		line, counted = line+strings.Count(string(text[counted:key.Raw.Offset]), "\n"), key.Raw.Offset
-		entry := Entry{Key: string(key.Data), Line: line}
-		if err := entry.fill(values[entry.Key]); err != nil {
-			return nil, err
-		}
-		if entry.Key != "version" {
-			entries = append(entries, entry)
-		} else if !slices.Equal(entry.Values, []string{strconv.Itoa(FormatVersion)}) {
-			return nil, entry.Errorf("version %s: this lockrun reads version %d", strings.Join(entry.Values, ","), FormatVersion)
-		}
-	}
-	return entries, nil
-}
-
-func (e *Entry) fill(value any) error {
-	items, isList := value.([]any)
-	if e.IsList = isList; !isList {
-		items = []any{value}
-	}
-	for _, item := range items {
-		switch item := item.(type) {
-		case string, int64, bool:
-			e.Values = append(e.Values, fmt.Sprint(item))
-		case float64:
-			e.Values = append(e.Values, strconv.FormatFloat(item, 'f', -1, 64))
-		default:
-			return e.Errorf("%s: want a string, a number or a list of them; a policy has no tables", e.Key)
-		}
-	}
-	return nil
-}
 
 func (p *Policy) readFile(path string) error {
 	text, err := textfile.Read(path, MaxFileSize)

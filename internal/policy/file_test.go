@@ -13,6 +13,7 @@ func TestSpellingsOfOnePolicy(t *testing.T) {
 	for _, text := range []string{
 		"read = ['/a']\nmemory = '1M'\ntimeout = '1.5s'\npids = 1000",
 		"version = 1\r\nread = \"/a\"\r\nmemory = 1048576\r\ntimeout = 1.5\r\npids = '1000'\r\n",
+		"\ufeffread = '/a'\nmemory = '1mb'\ntimeout = '1.5S'\npids = 1000",
 		"# Title\n\n\t\"read\"=[\n '/a', # why\n]\n  memory = ' 1 MiB '\ntimeout = '1500ms'\npids = 1_000\nhide = []\n\n",
 	} {
 		var got Policy
@@ -42,6 +43,8 @@ func TestFileErrorsNameTheLine(t *testing.T) {
 		`read = "/again"`:      "read",
 		`version = 2`:          "reads version 1",
 		`user = "a\u0000b"`:    "null byte",
+		`net = “none”`:         "U+201C",
+		"net =\u00a0'none'":    "U+00A0",
 		`net: host`:            "net: host",
 		`workdir = "C:\Users"`: "workdir",
 	} {

@@ -64,7 +64,7 @@ func (r *ResultFile) Write(result Result) error {
 		err = r.reclaim()
 	}
 	if err == nil {
-		_, err = r.file.Write(append(text, '\n'))
+		_, err = r.file.Write(append(textfile.PrintableJSON(text), '\n'))
 	}
 	if err := errors.Join(err, r.file.Close()); err != nil {
 		return fmt.Errorf("write the result: %w", textfile.Plain(err))

@@ -37,6 +37,8 @@ var operators = map[specs.LinuxSeccompOperator]libseccomp.ScmpCompareOp{
 const (
 	maxErrno        = 4095
 	maxInstructions = 4096
+	// libseccomp takes minutes over more conditions than the kernel has room for anyway.
+	maxConditions = maxInstructions
 )
 
 // LibraryVersion returns the version of the libseccomp in this binary.
@@ -70,6 +72,13 @@ func newVerdict(name specs.LinuxSeccompAction, errnoRet *uint) (verdict, error) 
 }
 
 func compile(profile *specs.LinuxSeccomp, guard bool) ([]byte, error) {
+	count := 0
+	for _, rule := range profile.Syscalls {
+		count += len(rule.Names) * len(rule.Args)
+	}
+	if count > maxConditions {
+		return nil, fmt.Errorf("the profile has %d conditions on arguments; the limit is %d", count, maxConditions)
+	}
 	program, err := translate(profile, guard)
 	if err != nil {
 		return nil, err

@@ -20,14 +20,19 @@ func Read(path string, limit int64) ([]byte, error) {
 		return nil, Plain(err)
 	}
 	defer file.Close()
+	return ReadOpen(file, limit)
+}
+
+// ReadOpen is [Read] for a file that is open, such as stdin.
+func ReadOpen(file *os.File, limit int64) ([]byte, error) {
 	buffer := bytes.NewBuffer(make([]byte, 0, 16<<10))
 	if _, err := buffer.ReadFrom(io.LimitReader(file, limit+1)); err != nil {
 		return nil, Plain(err)
 	}
 	if int64(buffer.Len()) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", path, limit>>10)
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", file.Name(), limit>>10)
 	}
-	return decode(buffer.Bytes()), nil
+	return Decode(buffer.Bytes()), nil
 }
 
 // Plain rewords a file error as "PATH: cause", without the system call's name.
@@ -38,7 +43,8 @@ func Plain(err error) error {
 	return err
 }
 
-func decode(text []byte) []byte {
+// Decode takes off a byte order mark, and turns UTF-16 that has one into UTF-8.
+func Decode(text []byte) []byte {
 	var order binary.ByteOrder
 	switch {
 	case bytes.HasPrefix(text, []byte{0xff, 0xfe}):
@@ -55,8 +61,36 @@ func decode(text []byte) []byte {
 	return []byte(string(utf16.Decode(units)))
 }
 
-// DecodeJSON is json.Unmarshal with errors that name the line.
+// maxJSONValues bounds what a document takes once decoded, where "{}," can become 150 bytes.
+const maxJSONValues = 1 << 18
+
+// CheckJSONSize refuses a document with more values than any real one has.
+func CheckJSONSize(text []byte) error {
+	if len(text) < maxJSONValues {
+		return nil
+	}
+	values, inString := 1, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case c == ',' && !inString:
+			values++
+		}
+	}
+	if values > maxJSONValues {
+		return fmt.Errorf("there are %d values; the limit is %d", values, maxJSONValues)
+	}
+	return nil
+}
+
+// DecodeJSON is json.Unmarshal within [CheckJSONSize], with errors that name the line.
 func DecodeJSON(text []byte, into any) error {
+	if err := CheckJSONSize(text); err != nil {
+		return err
+	}
 	err := json.Unmarshal(text, into)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("line %d: %w", lineAt(text, syntax.Offset), err)
