@@ -26,6 +26,7 @@ require (
 	cyphar.com/go-pathrs v0.2.6 // indirect
 	github.com/coreos/go-systemd/v22 v22.7.0 // indirect
 	github.com/godbus/dbus/v5 v5.2.2 // indirect
+	github.com/klauspost/compress v1.20.5
 	golang.org/x/net v0.55.0
 	kernel.org/pub/linux/libs/security/libcap/psx v1.2.78 // indirect
 )

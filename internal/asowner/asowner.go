@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
@@ -67,18 +68,24 @@ func Job[In, Out any](name string, work func(In, []*os.File) (Out, error)) func(
 		return work(request, files)
 	}
 	return func(request In, files ...*os.File) (outcome Out, err error) {
-		if os.Geteuid() != 0 {
-			if err = delegate(name, request, &outcome, files); !errors.Is(err, errNoNamespace) {
-				return outcome, err
-			}
+		if os.Geteuid() == 0 {
+			return work(request, files)
 		}
-		return work(request, files)
+		uids, gids := SubordinateIDs(uint32(os.Geteuid()))
+		err = delegate(name, request, &outcome, files, uids, gids)
+		if errors.Is(err, errNoNamespace) && uids.Count > 0 { // newuidmap fails under no_new_privs, for one
+			err = delegate(name, request, &outcome, files, user.SubID{}, user.SubID{})
+		}
+		if errors.Is(err, errNoNamespace) {
+			return work(request, files)
+		}
+		return outcome, err
 	}
 }
 
 var errNoNamespace = errors.New("no user namespace")
 
-func delegate(name string, request, outcome any, files []*os.File) error {
+func delegate(name string, request, outcome any, files []*os.File, uids, gids user.SubID) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -109,7 +116,6 @@ func delegate(name string, request, outcome any, files []*os.File) error {
 		_ = cmd.Wait()
 	}()
 	uid, gid := uint32(os.Geteuid()), uint32(os.Getegid())
-	uids, gids := SubordinateIDs(uid)
 	if engine.WriteMappings(cmd.Process.Pid, Mapping(0, uid, uids), Mapping(0, gid, gids)) != nil {
 		return errNoNamespace
 	}
@@ -133,7 +139,9 @@ func Serve(name, fileCount string) error {
 		return fmt.Errorf("%s is for lockrun's own use", Flag)
 	}
 	var files []*os.File
+	unix.CloseOnExec(conversation)
 	for i := range count {
+		unix.CloseOnExec(firstFile + i)
 		files = append(files, os.NewFile(uintptr(firstFile+i), name))
 	}
 	socket := os.NewFile(conversation, name)

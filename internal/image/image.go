@@ -3,14 +3,27 @@ package image
 
 import (
 	"errors"
-	"io"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/asowner"
+	"github.com/lockrun/lockrun/internal/image/layer"
+	"github.com/lockrun/lockrun/internal/image/reference"
+	"github.com/lockrun/lockrun/internal/image/source"
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
+// ShortID is how many digits of an ID are shown, and the fewest that stand for it.
+const ShortID = 12
+
 // Config is what an image says about how it is run.
-type Config struct {
-	Env, Entrypoint, Cmd []string
-	User, WorkingDir     string
-}
+type Config = source.Config
 
 // Image is a stored image, whose layers stay until it is closed.
 type Image struct {
@@ -21,25 +34,183 @@ type Image struct {
 	// down. They are lower layers for an overlay mounted with userxattr, and there is at least one.
 	Dir    string
 	Layers []string
+
+	store  store
+	record record
+	lock   *os.File
 }
 
 // Open returns a stored image, and pulls it first if need be. say is given lines for the user.
-func Open(ref string, say func(string)) (*Image, error) { return nil, errors.ErrUnsupported }
+func Open(ref string, say func(string)) (*Image, error) {
+	image, err := openStored(ref)
+	if errors.Is(err, ErrNotStored) && !isWholeID(ref) {
+		image, err = pullOnce(ref, say)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("image %.300s: %w", ref, err)
+	}
+	if has := image.record.Platform; !source.Host().Runs(has) && say != nil {
+		say(fmt.Sprintf("image %s is for %.100s, and this host is %s", ref, has, source.Host()))
+	}
+	return image, nil
+}
+
+func openStored(ref string) (*Image, error) {
+	s, err := findStore()
+	if err != nil {
+		return nil, err
+	}
+	// The name may move to another image, and the old one go, between the two steps.
+	for gone := ""; ; {
+		found, err := s.lookUp(ref)
+		if err != nil {
+			return nil, err
+		}
+		image, err := s.open(found.ID)
+		if !errors.Is(err, ErrNotStored) || found.ID == gone {
+			return image, err
+		}
+		gone = found.ID
+	}
+}
+
+func isWholeID(ref string) bool { return reference.IsDigest("sha256:" + hexOf(ref)) }
+
+// lookUp takes a name, an ID, or the start of one. For an ID the label has no name.
+func (s store) lookUp(ref string) (found label, err error) {
+	if isWholeID(ref) {
+		return label{ID: "sha256:" + hexOf(ref)}, nil
+	}
+	name, err := reference.Parse(ref)
+	if err != nil {
+		return found, err
+	}
+	switch err := readJSON(s.path(namesDir, keyOf(name.String())), &found); {
+	case !errors.Is(err, fs.ErrNotExist):
+		return found, err
+	case name.Digest != "":
+		labels, _, _ := readAll[label](s, namesDir)
+		for _, other := range labels {
+			if other.Digest == name.Digest {
+				return label{ID: other.ID}, nil
+			}
+		}
+	case len(hexOf(ref)) >= ShortID && reference.IsHex(hexOf(ref)):
+		records, _ := os.ReadDir(s.path(recordsDir))
+		records = slices.DeleteFunc(records, func(entry os.DirEntry) bool { return !strings.HasPrefix(entry.Name(), hexOf(ref)) })
+		if len(records) > 1 {
+			return found, errors.New("several IDs start with it")
+		} else if len(records) == 1 {
+			return label{ID: "sha256:" + records[0].Name()}, nil
+		}
+	}
+	return found, ErrNotStored
+}
+
+func (s store) open(id string) (*Image, error) {
+	lock, err := openLocked(s.path(recordsDir, hexOf(id)), unix.LOCK_SH)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrNotStored
+	} else if err != nil {
+		return nil, err
+	}
+	i := &Image{ID: id, Dir: s.path(layersDir), store: s, lock: lock}
+	var stat unix.Stat_t
+	if err = unix.Fstat(int(lock.Fd()), &stat); err == nil && stat.Nlink == 0 {
+		err = ErrNotStored // it was removed while this waited for the lock
+	}
+	if err == nil {
+		err = decode(lock, &i.record)
+	}
+	if err != nil {
+		lock.Close()
+		return nil, err
+	}
+	i.Config = i.record.Config
+	for _, name := range slices.Backward(i.record.Layers) {
+		i.Layers = append(i.Layers, name+layerFiles)
+	}
+	return i, nil
+}
 
 // Close lets the image be removed.
-func (i *Image) Close() {}
+func (i *Image) Close() {
+	if i != nil {
+		i.lock.Close()
+	}
+}
+
+// inquiry asks for a file's content, or with a negative limit only whether it exists.
+type inquiry struct {
+	Layers []textfile.Name
+	Path   textfile.Name
+	Limit  int64
+}
+
+func inquire(q inquiry, _ []*os.File) ([]byte, error) {
+	if q.Limit < 0 {
+		return nil, stackOf(q.Layers).Access(string(q.Path))
+	}
+	return stackOf(q.Layers).ReadFile(string(q.Path), q.Limit)
+}
+
+func stackOf(dirs []textfile.Name) (stack layer.Stack) {
+	for _, dir := range dirs {
+		stack = append(stack, string(dir))
+	}
+	return stack
+}
+
+var inquireAsOwner = asowner.Job("image-read", inquire)
+
+func (i *Image) inquire(path string, limit int64) ([]byte, error) {
+	q := inquiry{Path: textfile.Name(path), Limit: limit}
+	for _, dir := range i.Layers {
+		q.Layers = append(q.Layers, textfile.Name(i.Dir+"/"+dir))
+	}
+	content, err := inquire(q, nil)
+	if errors.Is(err, unix.EACCES) {
+		return inquireAsOwner(q)
+	}
+	return content, err
+}
 
 // ReadFile returns a regular file of the image, of at most limit bytes, or nil. Links resolve inside the image.
-func (i *Image) ReadFile(path string, limit int64) []byte { return nil }
+func (i *Image) ReadFile(path string, limit int64) []byte {
+	content, err := i.inquire(path, limit)
+	if err != nil {
+		return nil
+	}
+	return content
+}
 
 // Has reports whether the image has a path. Links resolve inside the image.
-func (i *Image) Has(path string) bool { return false }
+func (i *Image) Has(path string) bool {
+	_, err := i.inquire(path, -1)
+	return err == nil
+}
+
+type hold struct {
+	ID     string        `json:"id"`
+	Holder textfile.Name `json:"holder"`
+}
 
 // Hold keeps the image, whatever becomes of its names, for as long as the directory holder exists.
-func (i *Image) Hold(holder string) error { return errors.ErrUnsupported }
+func (i *Image) Hold(holder string) error {
+	holder, err := filepath.Abs(holder)
+	if err != nil {
+		return err
+	}
+	// A holder inside the data directory is recorded relative to it, so that the whole can be moved.
+	holder = strings.TrimPrefix(holder, filepath.Dir(string(i.store))+"/")
+	return i.store.locked(func() error {
+		return i.store.writeJSON(i.store.path(holdsDir, keyOf(i.ID+holder)), hold{i.ID, textfile.Name(holder)})
+	})
+}
 
-// Commit stores, under the name ref, the image baseID with one more layer, which is an uncompressed
-// tar. With no baseID the layer is the whole image. It returns the new image's ID.
-func Commit(ref, baseID string, layer io.Reader, config Config) (string, error) {
-	return "", errors.ErrUnsupported
+func (s store) lasts(h hold) bool {
+	if filepath.IsAbs(string(h.Holder)) {
+		return exists(string(h.Holder))
+	}
+	return exists(filepath.Join(filepath.Dir(string(s)), string(h.Holder)))
 }

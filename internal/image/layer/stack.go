@@ -1,0 +1,158 @@
+// Package layer unpacks layer tars as the lower directories of an overlay, and reads through such
+// directories without mounting them.
+package layer
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	opaqueAttribute = "user.overlay.opaque"
+	maxLinks        = 40
+)
+
+var errOutside = errors.New("it points outside the root")
+
+// Stack is the directories of unpacked layers, from the top one down.
+type Stack []string
+
+// node is a file as the overlay would show it.
+type node struct {
+	// path has no links in it. It starts with a slash, or is empty for the root.
+	path string
+	stat unix.Stat_t
+	// layers starts with the one that shows the file, and goes on with those merged into a directory.
+	// It is empty if there is no such file.
+	layers Stack
+}
+
+func (n node) exists() bool { return len(n.layers) > 0 }
+
+func (n node) is(kind uint32) bool { return n.exists() && n.stat.Mode&unix.S_IFMT == kind }
+
+func (n node) onDisk() string { return n.layers[0] + n.path }
+
+func isWhiteout(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFCHR }
+
+func (s Stack) root() node { return node{layers: s, stat: unix.Stat_t{Mode: unix.S_IFDIR}} }
+
+// child looks a name up in a directory by overlayfs's rules.
+func (n node) child(name string) (node, error) {
+	found := node{path: n.path + "/" + name}
+	for i, layer := range n.layers {
+		var stat unix.Stat_t
+		if err := unix.Lstat(layer+found.path, &stat); errors.Is(err, unix.ENOENT) {
+			continue
+		} else if err != nil {
+			return found, err
+		}
+		isDir := stat.Mode&unix.S_IFMT == unix.S_IFDIR
+		if isWhiteout(&stat) || found.exists() && !isDir {
+			break
+		}
+		if !found.exists() {
+			found.stat = stat
+		}
+		found.layers = append(found.layers, layer)
+		if !isDir || i == len(n.layers)-1 {
+			break
+		}
+		if _, err := unix.Lgetxattr(layer+found.path, opaqueAttribute, nil); err == nil {
+			break
+		} else if !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.ENOTSUP) {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+// resolve follows a path and its links inside the root. It returns the nodes from the root to the
+// end, of which the last few may not exist. A ".." at the root stays there, unless strict.
+func (s Stack) resolve(path string, strict bool) ([]node, error) {
+	trail := []node{s.root()}
+	for links := 0; path != ""; {
+		var name string
+		name, path, _ = strings.Cut(path, "/")
+		here := trail[len(trail)-1]
+		switch {
+		case here.exists() && !here.is(unix.S_IFDIR):
+			return nil, unix.ENOTDIR
+		case name == "" || name == ".":
+			continue
+		case name == ".." && len(trail) == 1 && strict:
+			return nil, errOutside
+		case name == "..":
+			trail = trail[:max(1, len(trail)-1)]
+			continue
+		case len(here.path)+len(name) >= unix.PathMax:
+			return nil, unix.ENAMETOOLONG
+		}
+		next, err := here.child(name)
+		if err != nil {
+			return nil, err
+		}
+		if !next.is(unix.S_IFLNK) {
+			trail = append(trail, next)
+			continue
+		}
+		if links++; links > maxLinks {
+			return nil, unix.ELOOP
+		}
+		target, err := os.Readlink(next.onDisk())
+		if err != nil {
+			return nil, err
+		}
+		if strings.HasPrefix(target, "/") {
+			trail = trail[:1]
+		}
+		path = target + "/" + path
+	}
+	return trail, nil
+}
+
+func (s Stack) find(path string) (node, error) {
+	trail, err := s.resolve(path, false)
+	if err != nil {
+		return node{}, err
+	}
+	for _, step := range trail {
+		if !step.exists() {
+			return node{}, unix.ENOENT
+		}
+	}
+	return trail[len(trail)-1], nil
+}
+
+// Access returns nil if the path exists.
+func (s Stack) Access(path string) error {
+	_, err := s.find(path)
+	return err
+}
+
+// ReadFile returns a regular file of at most limit bytes.
+func (s Stack) ReadFile(path string, limit int64) ([]byte, error) {
+	found, err := s.find(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case !found.is(unix.S_IFREG):
+		return nil, unix.EINVAL
+	case found.stat.Size > limit:
+		return nil, unix.EFBIG
+	}
+	// os.Open would offer the file to the poller, on the path of every start.
+	fd, err := unix.Open(found.onDisk(), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), path)
+	defer file.Close()
+	content := make([]byte, found.stat.Size)
+	_, err = io.ReadFull(file, content)
+	return content, err
+}

@@ -1,0 +1,222 @@
+package layer
+
+import (
+	"archive/tar"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Limits on one layer, besides its size.
+const (
+	MaxEntries   = 4_000_000
+	maxNameBytes = 512 << 20
+)
+
+// Writer unpacks tars into the top directory of a stack. Nothing else may change the stack meanwhile.
+type Writer struct {
+	// LostOwners and LostCapabilities count the files to which the caller could not give them.
+	LostOwners, LostCapabilities int
+
+	stack Stack
+	top   int
+	// parent is the directory of the latest entry, and parentFD is open on it in the top layer, or -1.
+	parent   node
+	parentFD int
+	// unfinished directories get their mode and time last, since filling them needs the one and changes the other.
+	unfinished map[string]attributes
+	buffer     []byte
+
+	// written has each path of the current tar and its ancestors: whiteouts spare those. It is nil during the first tar.
+	written          map[string]bool
+	emptied, devices map[string]bool
+	tars             int
+	entries, names   int
+	limit, left      int64
+}
+
+// NewWriter makes the directory top, to lie over lowers. Without lowers it takes any number of tars,
+// and flattens them: it then needs neither whiteouts nor extended attributes from the filesystem.
+func NewWriter(top string, lowers Stack) (*Writer, error) {
+	if err := os.Mkdir(top, 0o700); err != nil {
+		return nil, err
+	}
+	fd, err := unix.Open(top, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{stack: append(Stack{top}, lowers...), top: fd, parentFD: -1, unfinished: map[string]attributes{}, buffer: make([]byte, 256<<10)}
+	root := impliedDirectory()
+	if len(lowers) > 0 {
+		root, err = attributesOnDisk(lowers[0])
+	}
+	if err == nil {
+		err = w.describeDirectory("", root)
+	}
+	if err != nil {
+		w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// Close releases the writer's descriptors.
+func (w *Writer) Close() {
+	w.leave()
+	unix.Close(w.top)
+}
+
+// Apply unpacks one uncompressed tar, whose files may hold at most limit bytes together.
+func (w *Writer) Apply(stream io.Reader, limit int64) error {
+	if w.tars++; w.tars > 1 {
+		w.written = map[string]bool{}
+	}
+	w.emptied, w.devices, w.entries, w.names = map[string]bool{}, map[string]bool{}, 0, 0
+	w.limit, w.left = limit, limit
+	archive := tar.NewReader(stream)
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+			return fmt.Errorf("read the tar: %w", err)
+		}
+		// A sparse file is larger than its part of the stream.
+		if err = w.spend(max(header.Size, 0)); err == nil {
+			err = w.add(header, archive)
+		}
+		if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+			err = pathErr.Err
+		}
+		if err != nil {
+			return fmt.Errorf("entry %.300q: %w", header.Name, err)
+		}
+	}
+}
+
+// Finish gives the directories their modes and times.
+func (w *Writer) Finish() error {
+	deepestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+	for _, dir := range slices.SortedFunc(maps.Keys(w.unfinished), deepestFirst) {
+		fd, err := w.openDirectory(dir)
+		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+			continue // a later entry replaced it
+		}
+		if err == nil {
+			if err = w.unfinished[dir].setTime(fd, "."); err == nil {
+				err = unix.Fchmod(fd, w.unfinished[dir].mode)
+			}
+			unix.Close(fd)
+		}
+		if err != nil {
+			return fmt.Errorf("directory %.300q: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+// split returns an entry's directory, in the form of a node's path, and its last name. Both are empty for the root.
+func split(entry string) (dir, name string, err error) {
+	clean := path.Clean(strings.TrimLeft(entry, "/"))
+	if clean == ".." || strings.HasPrefix(clean, "../") {
+		return "", "", errOutside
+	}
+	if clean == "." {
+		return "", "", nil
+	}
+	dir, name = path.Split("/" + clean)
+	return strings.TrimSuffix(dir, "/"), name, nil
+}
+
+func (w *Writer) count(path string) error {
+	w.entries++
+	if w.names += len(path); w.entries > MaxEntries || w.names > maxNameBytes {
+		return fmt.Errorf("the layer is past the limit of %d entries, or %d MiB of names", MaxEntries, maxNameBytes>>20)
+	}
+	return nil
+}
+
+func (w *Writer) spend(size int64) error {
+	if w.left -= size; w.left < 0 {
+		return TooLarge(w.limit)
+	}
+	return nil
+}
+
+// openDirectory opens a directory of the top layer. Every write goes through here, so the kernel too
+// checks that none follows a link or leaves the layer.
+func (w *Writer) openDirectory(path string) (int, error) {
+	return unix.Openat2(w.top, "."+path, &unix.OpenHow{
+		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	})
+}
+
+func (w *Writer) inTop(n node) bool { return n.exists() && n.layers[0] == w.stack[0] }
+
+// below returns a directory as it would be without the top layer.
+func (w *Writer) below(dir node) node {
+	if w.inTop(dir) {
+		dir.layers = dir.layers[1:]
+	}
+	return dir
+}
+
+// enter makes a directory the parent. The top layer gets each directory on the way that it lacks,
+// with the attributes that the layers below gave it.
+func (w *Writer) enter(dir string) error {
+	if w.parentFD >= 0 && w.parent.path == dir {
+		return nil
+	}
+	w.leave()
+	trail, err := w.stack.resolve(dir+"/.", true)
+	if err != nil {
+		return err
+	}
+	for i, step := range trail {
+		if w.inTop(step) {
+			continue
+		}
+		described := impliedDirectory()
+		if step.exists() {
+			described, err = attributesOnDisk(step.onDisk())
+		}
+		if err == nil {
+			err = w.count(step.path)
+		}
+		if err == nil {
+			err = w.moveTo(trail[i-1])
+		}
+		if err == nil {
+			err = w.makeDirectory(path.Base(step.path), described)
+		}
+		if err != nil {
+			return err
+		}
+		trail[i].layers = append(Stack{w.stack[0]}, step.layers...)
+	}
+	return w.moveTo(trail[len(trail)-1])
+}
+
+func (w *Writer) moveTo(dir node) error {
+	w.leave()
+	fd, err := w.openDirectory(dir.path)
+	if err == nil {
+		w.parent, w.parentFD = dir, fd
+	}
+	return err
+}
+
+func (w *Writer) leave() {
+	if w.parentFD >= 0 {
+		unix.Close(w.parentFD)
+	}
+	w.parentFD = -1
+}

@@ -1,0 +1,96 @@
+package image
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/image/source"
+)
+
+// publish puts the image in the store under a name, and returns it open.
+func (a *assembly) publish(configuration []byte, name label) (image *Image, err error) {
+	description, err := source.Describe(configuration)
+	if err != nil {
+		return nil, err
+	}
+	name.ID = source.Digest(configuration)
+	r := record{name.ID, description.Platform, description.Created, description.Config, a.layers, a.total.Diffs}
+	if a.blobs[r.ID], err = a.spool(bytes.NewReader(configuration)); err != nil {
+		return nil, err
+	}
+	if err := a.flush(); err != nil {
+		return nil, err
+	}
+	err = a.store.locked(func() error {
+		if err := a.moveIn(r); err != nil {
+			return err
+		}
+		if err := a.store.writeJSON(a.store.path(namesDir, keyOf(name.Name)), name); err != nil {
+			return err
+		}
+		image, err = a.store.open(r.ID)
+		return err
+	})
+	if err == nil {
+		a.progress.end()
+		a.tellLosses()
+	}
+	return image, err
+}
+
+// flush makes the new parts last through a power cut before anything names them.
+func (a *assembly) flush() error {
+	if slices.ContainsFunc(a.dirs, func(dir string) bool { return strings.HasPrefix(dir, a.dir) }) {
+		return os.NewSyscallError("write the layers to disk", unix.Syncfs(int(a.lock.Fd())))
+	}
+	for _, path := range a.blobs {
+		if err := syncPath(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *assembly) moveIn(r record) error {
+	move := func(from, to string) error {
+		if exists(to) {
+			return nil
+		}
+		return os.Rename(from, to)
+	}
+	for id, path := range a.blobs {
+		if err := move(path, a.store.path(blobsDir, hexOf(id))); err != nil {
+			return err
+		}
+	}
+	for i, dir := range a.dirs {
+		if err := move(dir, a.store.path(layersDir, a.layers[i])); err != nil {
+			return err
+		}
+	}
+	// A sound record stays: those who use the image hold their locks on that very file.
+	path := a.store.path(recordsDir, hexOf(r.ID))
+	if err := readJSON(path, &record{}); !errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := errors.Join(syncPath(a.store.path(blobsDir)), syncPath(a.store.path(layersDir))); err != nil {
+		return err
+	}
+	return a.store.writeJSON(path, r)
+}
+
+func (a *assembly) tellLosses() {
+	if n := a.total.LostOwners; n > 0 {
+		a.say(fmt.Sprintf("%d of the image's files belong to root in place of their owners, for whom you have no ids in /etc/subuid and /etc/subgid", n))
+	}
+	if n := a.total.LostCapabilities; n > 0 {
+		a.say(fmt.Sprintf("%d of the image's files lack their capabilities, which cannot be set in %s", n, a.store))
+	}
+}

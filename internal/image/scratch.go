@@ -1,0 +1,134 @@
+package image
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/asowner"
+	"github.com/lockrun/lockrun/internal/image/layer"
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+const (
+	defaultLimit = 32 << 30
+	pinsFile     = "pins"
+)
+
+// scratch is one command's directory in the store. It is locked, so one that is not was abandoned.
+type scratch struct {
+	store store
+	dir   string
+	lock  *os.File
+	// limit is the most that a layer may hold.
+	limit int64
+}
+
+func newScratch() (*scratch, error) {
+	w := &scratch{limit: defaultLimit}
+	var err error
+	if text := os.Getenv(layer.LimitVariable); text != "" {
+		if w.limit, err = policy.ParseSize(text); err != nil {
+			return nil, fmt.Errorf("%s: %w", layer.LimitVariable, err)
+		}
+	}
+	if w.store, err = makeStore(); err != nil {
+		return nil, err
+	}
+	_ = w.store.sweep()
+	err = w.store.locked(func() (err error) {
+		if w.dir, err = os.MkdirTemp(w.store.path(scratchDir), ""); err == nil {
+			w.lock, err = openLocked(w.dir, unix.LOCK_EX)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("write to the image store (set LOCKRUN_HOME to move it): %w", err)
+	}
+	return w, nil
+}
+
+func (w *scratch) close() {
+	_ = removeTree(w.dir) // the next sweep tries again, and prune reports
+	w.lock.Close()
+}
+
+// pin keeps these blobs and layers from being collected, whether or not the store has them yet.
+func (w *scratch) pin(names ...string) error {
+	return w.store.locked(func() error {
+		file, err := os.OpenFile(w.dir+"/"+pinsFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		_, err = file.WriteString(strings.Join(names, "\n") + "\n")
+		return err
+	})
+}
+
+// spool copies a stream to a new file, and returns its path.
+func (w *scratch) spool(stream io.Reader) (string, error) {
+	file, err := os.CreateTemp(w.dir, "blob-")
+	if err != nil {
+		return "", textfile.Plain(err)
+	}
+	defer file.Close()
+	if _, err = io.CopyBuffer(struct{ io.Writer }{file}, &layer.Counter{From: stream, Limit: w.limit}, make([]byte, 256<<10)); err == nil {
+		err = file.Close()
+	}
+	return file.Name(), err
+}
+
+// sweep removes what killed commands left, and the layers that have been discarded.
+func (s store) sweep() error {
+	var abandoned []*os.File
+	err := s.locked(func() error {
+		entries, err := os.ReadDir(s.path(scratchDir))
+		for _, entry := range entries {
+			if lock, err := openLocked(s.path(scratchDir, entry.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+				abandoned = append(abandoned, lock)
+				os.Remove(lock.Name() + "/" + pinsFile)
+			}
+		}
+		os.Remove(s.path("draft"))
+		return err
+	})
+	for _, lock := range abandoned {
+		if failure := removeTree(lock.Name()); err == nil {
+			err = failure
+		}
+		lock.Close()
+	}
+	return err
+}
+
+func removeTree(path string) error {
+	if os.RemoveAll(path) == nil {
+		return nil
+	}
+	_, err := removeAsOwner(textfile.Name(path))
+	return err
+}
+
+var removeAsOwner = asowner.Job("image-remove", func(path textfile.Name, _ []*os.File) (struct{}, error) {
+	if os.RemoveAll(string(path)) == nil {
+		return struct{}{}, nil
+	}
+	// Without a user namespace, a read-only directory stops even its owner.
+	_ = filepath.WalkDir(string(path), func(dir string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(dir, 0o700)
+		}
+		return nil
+	})
+	if err := os.RemoveAll(string(path)); err != nil {
+		return struct{}{}, fmt.Errorf("remove %w", textfile.Plain(err))
+	}
+	return struct{}{}, nil
+})

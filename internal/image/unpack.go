@@ -1,0 +1,82 @@
+package image
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/lockrun/lockrun/internal/asowner"
+	"github.com/lockrun/lockrun/internal/image/layer"
+	"github.com/lockrun/lockrun/internal/image/source"
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+// unpacking asks for one directory to be made of some tars.
+type unpacking struct {
+	Dir textfile.Name
+	// Lowers go from the top down.
+	Lowers []textfile.Name
+	Tars   []spooled
+	Limit  int64
+}
+
+type spooled struct {
+	Name, DiffID string
+	Path         textfile.Name
+}
+
+// report is kept beside an unpacked layer.
+type report struct {
+	Diffs            []diff `json:"diffs"`
+	LostOwners       int    `json:"lost_owners"`
+	LostCapabilities int    `json:"lost_capabilities"`
+}
+
+var unpackAsOwner = asowner.Job("image-unpack", func(u unpacking, _ []*os.File) (r report, err error) {
+	writer, err := layer.NewWriter(string(u.Dir), stackOf(u.Lowers))
+	if err != nil {
+		return r, textfile.Plain(err)
+	}
+	defer writer.Close()
+	for _, tar := range u.Tars {
+		found, err := readTar(string(tar.Path), u.Limit, func(stream io.Reader) error { return writer.Apply(stream, u.Limit) })
+		if err == nil {
+			err = found.mustBe(tar.DiffID)
+		}
+		if err != nil {
+			return r, fmt.Errorf("layer %.300s: %w", tar.Name, err)
+		}
+		r.Diffs = append(r.Diffs, found)
+	}
+	r.LostOwners, r.LostCapabilities = writer.LostOwners, writer.LostCapabilities
+	return r, writer.Finish()
+})
+
+func (d diff) mustBe(id string) error {
+	if id != "" && id != d.ID {
+		return fmt.Errorf("wrong digest: uncompressed it has %s, and the configuration says %s", d.ID, id)
+	}
+	return nil
+}
+
+// readTar gives use a blob uncompressed. It decompresses and hashes meanwhile, on another processor.
+func readTar(path string, limit int64, use func(io.Reader) error) (diff, error) {
+	file, err := openToRead(path)
+	if err != nil {
+		return diff{}, err
+	}
+	defer file.Close()
+	plain, err := layer.Decompress(file)
+	if err != nil {
+		return diff{}, err
+	}
+	defer func() { _ = plain.Close() }()
+	hash, counter := sha256.New(), &layer.Counter{From: plain, Limit: limit}
+	ahead := layer.ReadAhead(io.TeeReader(counter, hash))
+	if err = use(ahead); err == nil {
+		_, err = io.Copy(io.Discard, ahead) // the digest covers the padding after the last entry
+	}
+	ahead.Stop()
+	return diff{source.Sum(hash), counter.Count}, err
+}
