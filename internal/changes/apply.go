@@ -52,29 +52,47 @@ func Apply(trees []Tree) ([]Change, error) { return apply(trees, false) }
 func Overwrite(trees []Tree) ([]Change, error) { return apply(trees, true) }
 
 func apply(trees []Tree, force bool) ([]Change, error) {
+	store, err := lockStore(true)
+	if err != nil {
+		return nil, fmt.Errorf("nothing was applied: %w", err)
+	}
+	defer store.Close()
+	// A box that applies again finishes the apply that was cut short, and replaces one that never began.
+	origin, list := originOf(trees), []Change{}
+	var replaced []*set
+	for _, earlier := range setsFrom(store, origin) {
+		if !earlier.started() {
+			replaced = append(replaced, earlier)
+			continue
+		}
+		list = append(list, earlier.changes()...)
+		if err := earlier.apply(force); err != nil {
+			return list, err
+		}
+	}
 	p := plan{Version: planVersion, Created: time.Now().UTC()}
 	var changed []Tree
 	for _, tree := range trees {
 		planned, err := planTree(tree)
 		if err != nil {
-			return nil, err
+			return list, err
 		}
 		if len(planned.Steps) > 0 {
 			p.Trees, changed = append(p.Trees, planned), append(changed, tree)
 		}
 	}
-	list := p.changes()
-	if len(changed) == 0 {
+	list = append(list, p.changes()...)
+	var s *set
+	if len(changed) > 0 {
+		if s, err = keep(store, p, changed, origin); err != nil {
+			return list, fmt.Errorf("nothing was applied: store the changes in %s (set LOCKRUN_HOME to move it): %w", store.Name(), textfile.Plain(err))
+		}
+	}
+	for _, earlier := range replaced {
+		_ = earlier.remove() // at worst it stays listed
+	}
+	if s == nil {
 		return list, nil
-	}
-	store, err := lockStore()
-	if err != nil {
-		return list, fmt.Errorf("nothing was applied: %w", err)
-	}
-	defer store.Close()
-	s, err := keep(store, p, changed)
-	if err != nil {
-		return list, fmt.Errorf("nothing was applied: store the changes in %s (set LOCKRUN_HOME to move it): %w", store.Name(), textfile.Plain(err))
 	}
 	return list, s.apply(force)
 }

@@ -1,0 +1,73 @@
+package changes
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/stdio"
+)
+
+// throughPipe gives work a descriptor, which another process can take, that leads to out.
+func throughPipe(out io.Writer, work func(*os.File) error) error {
+	from, to, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	copied := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(out, from)
+		from.Close()
+		copied <- err
+	}()
+	err = work(to)
+	to.Close()
+	if outErr := <-copied; outErr != nil {
+		return outErr
+	}
+	return err
+}
+
+func isTerminal(out io.Writer) bool {
+	fd := -1
+	switch file := out.(type) {
+	case *os.File:
+		fd = int(file.Fd())
+	case stdio.File:
+		fd = int(file)
+	}
+	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	return err == nil
+}
+
+// appendEscaped writes in octal, as git does, the bytes of whatever is not shown as itself.
+func appendEscaped(to, text []byte, kept string) []byte {
+	for len(text) > 0 {
+		r, size := utf8.DecodeRune(text)
+		if unicode.IsGraphic(r) && r != utf8.RuneError || r < utf8.RuneSelf && strings.ContainsRune(kept, r) {
+			to = append(to, text[:size]...)
+		} else {
+			for _, b := range text[:size] {
+				to = fmt.Appendf(to, `\%03o`, b)
+			}
+		}
+		text = text[size:]
+	}
+	return to
+}
+
+func escapeControls(text []byte) []byte { return appendEscaped(nil, text, "\t\n") }
+
+// gitQuote also quotes a name with spaces, which patch(1) could not otherwise find in git's header.
+func gitQuote(name string) string {
+	escaped := string(appendEscaped(nil, []byte(strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(name)), ""))
+	if escaped == name && !strings.Contains(name, " ") {
+		return name
+	}
+	return `"` + escaped + `"`
+}
