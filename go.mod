@@ -22,6 +22,8 @@ require (
 	golang.org/x/sys v0.50.0
 )
 
+require github.com/rogpeppe/go-internal v1.16.0
+
 require (
 	cyphar.com/go-pathrs v0.2.6 // indirect
 	github.com/coreos/go-systemd/v22 v22.7.0 // indirect
