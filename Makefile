@@ -83,7 +83,7 @@ lint:
 
 bench: build
 	@scripts/setup bench
-	go run ./test/bench -lockrun bin/lockrun
+	go run ./test/bench -lockrun bin/lockrun $(BENCHFLAGS)
 
 clean:
 	rm -rf bin build

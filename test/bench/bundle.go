@@ -13,24 +13,27 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
-func (b *bench) makeBundle(dir string, withSeccomp bool) error {
+// makeBundle returns the path of a bundle that runs busybox true with seccomp, but for the edits.
+func (b *bench) makeBundle(parent, name string, edits ...func(*specs.Spec)) (string, error) {
+	dir := filepath.Join(parent, name)
 	if err := makeRootfs(filepath.Join(dir, "rootfs")); err != nil {
-		return err
+		return "", err
 	}
 	spec, err := b.spec(dir)
 	if err != nil {
-		return err
+		return "", err
 	}
-	if !withSeccomp {
-		spec.Linux.Seccomp = nil
-	} else if spec.Linux.Seccomp == nil {
-		return errors.New("the config has no seccomp profile")
+	if spec.Linux.Seccomp == nil {
+		return "", errors.New("the config has no seccomp profile")
+	}
+	for _, edit := range edits {
+		edit(spec)
 	}
 	data, err := json.Marshal(spec)
 	if err != nil {
-		return err
+		return "", err
 	}
-	return os.WriteFile(filepath.Join(dir, "config.json"), data, 0o644)
+	return dir, os.WriteFile(filepath.Join(dir, "config.json"), data, 0o644)
 }
 
 func makeRootfs(dir string) error {
@@ -43,7 +46,7 @@ func makeRootfs(dir string) error {
 			return err
 		}
 	}
-	return copyProgram(busybox, filepath.Join(dir, "bin", "true"))
+	return errors.Join(copyProgram(busybox, filepath.Join(dir, "bin", "true")), os.Symlink("true", filepath.Join(dir, "bin", "sleep")))
 }
 
 // spec returns the config given by -config, or else lockrun's default cut down to what every

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -40,36 +40,39 @@ func ownCgroup() (string, error) {
 
 // isolate measures a workload in a copy of this program that takes a scratch cgroup for the root
 // of a pure v2 host. On a hybrid host crun refuses to run, and the others would do unequal work.
-func isolate(ctx context.Context, workload string) (err error) {
+func (b *bench) isolate(workload string) (rows []row, err error) {
 	own, err := ownCgroup()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	scratch, err := os.MkdirTemp(filepath.Join(cgroupRoot, "unified", own), "lockrun-bench-")
 	if err != nil {
-		return fmt.Errorf("make a scratch cgroup: %w", err)
+		return nil, fmt.Errorf("make a scratch cgroup: %w", err)
 	}
 	defer func() { err = errors.Join(err, removeCgroup(scratch)) }()
 	dir, err := os.Open(scratch)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = dir.Close() }()
 
-	fmt.Println("  hybrid cgroups: run in private namespaces, with a scratch v2 cgroup mounted over " + cgroupRoot)
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", append([]string{"-" + isolatedFlag, workload}, os.Args[1:]...)...)
+	cmd := exec.CommandContext(b.ctx, "/proc/self/exe", append([]string{"-" + isolatedFlag, workload}, os.Args[1:]...)...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(unix.SIGTERM) }
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stderr = os.Stderr
 	// Go unshares after the clone into the cgroup, and then makes every mount private.
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		UseCgroupFD: true, CgroupFD: int(dir.Fd()),
 		Unshareflags: unix.CLONE_NEWCGROUP | unix.CLONE_NEWNS,
 	}
-	return cmd.Run()
+	report, err := cmd.Output()
+	if err == nil {
+		err = json.Unmarshal(report, &rows)
+	}
+	return rows, err
 }
 
 // measureIsolated is the other half of isolate.
-func (b *bench) measureIsolated(ctx context.Context, name string) error {
+func (b *bench) measureIsolated(name string) error {
 	i := slices.IndexFunc(workloads, func(w workload) bool { return w.name == name })
 	own, _ := os.Readlink("/proc/self/ns/mnt")
 	parent, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid()))
@@ -80,7 +83,8 @@ func (b *bench) measureIsolated(ctx context.Context, name string) error {
 	if err := unix.Mount("cgroup2", cgroupRoot, "cgroup2", 0, ""); err != nil {
 		return fmt.Errorf("mount cgroup2: %w", err)
 	}
-	return b.measure(ctx, workloads[i])
+	rows, err := b.measure(workloads[i])
+	return errors.Join(err, json.NewEncoder(os.Stdout).Encode(rows))
 }
 
 // removeCgroup removes dir, and the cgroups that runtimes have left beneath it.

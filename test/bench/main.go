@@ -1,4 +1,4 @@
-// Command bench times lockrun's start-up against the peers that it finds on PATH.
+// Command bench measures lockrun against its targets, and the peers that it finds on PATH.
 package main
 
 import (
@@ -7,25 +7,24 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"regexp"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
-// peerNames are the programs that lockrun is compared with, where they are installed.
-var peerNames = []string{"crun", "runc", "bwrap", "floor"}
-
 // bench is what the workloads share.
 type bench struct {
+	ctx      context.Context
 	programs map[string]string // paths by name, lockrun's included
 	config   string            // a config.json to use, or empty
 	dir      string            // scratch space
 	runs     int
 	warmup   int
+	// cleanups end what the current workload has started.
+	cleanups []func() error
 }
 
 func main() {
@@ -38,24 +37,33 @@ func main() {
 func run() error {
 	var b bench
 	lockrun := flag.String("lockrun", "bin/lockrun", "the `binary` to measure")
-	only := flag.String("only", "", "run only the workloads whose name matches `regexp`")
+	only := flag.String("only", "", "run only the workloads whose name matches `regexp`; a name starts with its group")
+	page := flag.String("docs", "", "write the table into this Markdown `file`, and the chart beside it")
 	isolated := flag.String(isolatedFlag, "", "internal: measure this `workload` in the namespaces made for it")
+	filtered := flag.Bool(filteredFlag, false, "internal: run a command under a seccomp filter that allows everything")
 	flag.StringVar(&b.config, "config", "", "use this `file` as the bundle's config.json")
-	flag.IntVar(&b.runs, "n", 200, "timed `runs` of each program")
-	flag.IntVar(&b.warmup, "warmup", 10, "untimed `runs` of each program")
+	flag.IntVar(&b.runs, "n", 200, "timed `runs` of each program, at most")
+	flag.IntVar(&b.warmup, "warmup", 10, "untimed `runs` of each program, at most")
 	flag.Parse()
-	if flag.NArg() > 0 {
+	switch {
+	case *filtered && flag.NArg() > 0:
+		return execFiltered(flag.Args())
+	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	}
-	if b.runs < 1 || b.warmup < 0 {
+	case b.runs < 1 || b.warmup < 0:
 		return errors.New("-n must be at least 1, and -warmup at least 0")
 	}
-	selected, err := regexp.Compile(*only)
+	pattern, err := regexp.Compile(*only)
 	if err != nil {
 		return fmt.Errorf("-only: %w", err)
 	}
+	selected := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !pattern.MatchString(w.name) })
+	if len(selected) == 0 {
+		return fmt.Errorf("-only: no workload matches %q", *only)
+	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
+	var stop func()
+	b.ctx, stop = signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
 	defer stop()
 	if b.dir, err = os.MkdirTemp("", "lockrun-bench-"); err != nil {
 		return err
@@ -64,75 +72,73 @@ func run() error {
 	if err := b.findPrograms(*lockrun); err != nil {
 		return err
 	}
-
 	if *isolated != "" {
-		return b.measureIsolated(ctx, *isolated)
+		return b.measureIsolated(*isolated)
 	}
-	b.printVersions()
-	for _, w := range workloads {
-		if !selected.MatchString(w.name) {
-			continue
-		}
+
+	setting := b.describeSetting()
+	fmt.Println(setting)
+	rows, err := b.measureAll(selected)
+	if *page != "" && b.ctx.Err() == nil {
+		err = errors.Join(err, writePage(*page, setting, rows))
+	}
+	return err
+}
+
+// measureAll goes on after a workload has failed, and gives it a row that says so.
+func (b *bench) measureAll(selected []workload) (all []row, failures error) {
+	for _, w := range selected {
 		fmt.Printf("\n%s: %s\n", w.name, w.title)
+		var rows []row
+		var err error
 		switch {
 		case w.needsRoot && os.Geteuid() != 0:
 			fmt.Println("  skipped: needs root")
 		case w.needsCgroup2 && !pureCgroup2():
-			err = isolate(ctx, w.name)
+			rows, err = b.isolate(w.name)
 		default:
-			err = b.measure(ctx, w)
+			rows, err = b.measure(w)
+		}
+		if b.ctx.Err() != nil {
+			return nil, context.Cause(b.ctx)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", w.name, err)
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", w.name, err))
+			rows = []row{{Work: w.title, Lockrun: "failed"}}
 		}
+		printRows(rows)
+		all = append(all, rows...)
 	}
-	return nil
+	return all, failures
 }
 
-// findPrograms locates the peers, and copies lockrun to where an unprivileged user can run it
-// and a rebuild cannot change it halfway.
-func (b *bench) findPrograms(lockrun string) error {
-	b.programs = map[string]string{"lockrun": filepath.Join(b.dir, "lockrun")}
-	for _, name := range peerNames {
-		if path, err := exec.LookPath(name); err == nil {
-			b.programs[name] = path
-		}
+// measure gives a workload a directory, with a LOCKRUN_HOME in it, and clears up after it.
+func (b *bench) measure(w workload) (rows []row, err error) {
+	dir := filepath.Join(b.dir, w.name)
+	if err := errors.Join(os.Mkdir(dir, 0o755), os.Setenv("LOCKRUN_HOME", filepath.Join(dir, "data"))); err != nil {
+		return nil, err
 	}
-	if err := os.Chmod(b.dir, 0o755); err != nil {
-		return err
+	defer func() { err = errors.Join(err, b.cleanUpTo(0)) }()
+	if w.report != nil {
+		return w.report(b, w, dir)
 	}
-	return copyProgram(lockrun, b.programs["lockrun"])
-}
-
-func copyProgram(from, to string) error {
-	data, err := os.ReadFile(from)
+	commands, err := w.prepare(b, dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return os.WriteFile(to, data, 0o755)
+	return b.compare(w, commands)
 }
 
-func (b *bench) printVersions() {
-	var host unix.Utsname
-	_ = unix.Uname(&host) // fails only on a bad pointer
-	fmt.Printf("Linux %s; %d interleaved runs of each program after %d to warm up\n",
-		unix.ByteSliceToString(host.Release[:]), b.runs, b.warmup)
-	for _, name := range append([]string{"lockrun"}, peerNames...) {
-		fmt.Printf("  %-8s %s\n", name, b.version(name))
-	}
+// later runs a command when the workload ends, even if it is interrupted.
+func (b *bench) later(c command) {
+	b.cleanups = append(b.cleanups, func() error { return b.execute(c) })
 }
 
-func (b *bench) version(name string) string {
-	switch {
-	case b.programs[name] == "":
-		return "not on PATH"
-	case name == "floor": // it would take any argument for a root filesystem
-		return "the bare system calls"
+// cleanUpTo runs the newest cleanups, until count are left.
+func (b *bench) cleanUpTo(count int) (err error) {
+	for _, cleanUp := range slices.Backward(b.cleanups[count:]) {
+		err = errors.Join(err, cleanUp())
 	}
-	out, err := exec.Command(b.programs[name], "--version").Output()
-	if err != nil {
-		return "version unknown"
-	}
-	line, _, _ := strings.Cut(string(out), "\n")
-	return line
+	b.cleanups = b.cleanups[:count]
+	return err
 }

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -18,38 +20,73 @@ type command struct {
 	dir     string
 	env     []string            // nil for the caller's
 	user    *syscall.Credential // nil for the caller
+
+	// label names it in the report, if the program's name does not.
+	label string
+	// target is the most that the first command's time may be, as a multiple of this one's; or 0.
+	target float64
+	// before is not timed, and then has the arguments of further calls that are.
+	before func() error
+	then   [][]string
 }
 
-// measure runs the workload's commands in rotating order, so that neither drift nor the
-// kernel's deferred clean-up falls on one of them alone, and prints the result.
-func (b *bench) measure(ctx context.Context, w workload) error {
-	dir := filepath.Join(b.dir, w.name)
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return err
-	}
-	commands, err := w.prepare(b, dir)
-	if err != nil {
-		return err
-	}
-	commands = slices.DeleteFunc(commands, func(c command) bool { return b.programs[c.program] == "" })
+func (c command) name() string { return cmp.Or(c.label, c.program) }
 
-	samples := make([][]time.Duration, len(commands))
-	for round := range b.warmup + b.runs {
-		for _, i := range order(round, len(commands)) {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
+// timings are one command's wall times.
+type timings []time.Duration
+
+// percentile is by nearest rank, in milliseconds.
+func (t timings) percentile(p int) float64 {
+	return slices.Sorted(slices.Values(t))[(len(t)*p+99)/100-1].Seconds() * 1000
+}
+
+func (t timings) median() float64 { return t.percentile(50) }
+
+// installed leaves out the commands of missing peers.
+func (b *bench) installed(commands []command) []command {
+	return slices.DeleteFunc(commands, func(c command) bool { return b.programs[c.program] == "" })
+}
+
+// compare times the commands, and returns a row for the first against each other one.
+func (b *bench) compare(w workload, commands []command) ([]row, error) {
+	commands = b.installed(commands)
+	samples, err := b.interleave(w, commands)
+	if err != nil {
+		return nil, err
+	}
+	figures := make([]figure, len(commands))
+	for i, c := range commands {
+		figures[i] = timeFigure(c.name(), samples[i])
+		figures[i].target = c.target
+		if w.headline && b.programs["time"] != "" {
+			peak, err := b.peakMemory(c)
+			if err != nil {
+				return nil, err
 			}
+			figures[i].text += fmt.Sprintf(", %.1f MiB", peak)
+		}
+	}
+	return ratios(w, figures...), nil
+}
+
+// interleave runs the commands in rotating order, so that neither drift nor the kernel's deferred
+// clean-up falls on one of them alone.
+func (b *bench) interleave(w workload, commands []command) ([]timings, error) {
+	runs := min(b.runs, cmp.Or(w.runs, b.runs))
+	warmup := min(b.warmup, 1+runs/10)
+	samples := make([]timings, len(commands))
+	for round := range warmup + runs {
+		for _, i := range order(round, len(commands)) {
 			took, err := b.time(commands[i])
 			if err != nil {
-				return err
+				return nil, err
 			}
-			if round >= b.warmup {
+			if round >= warmup {
 				samples[i] = append(samples[i], took)
 			}
 		}
 	}
-	printTable(commands, samples)
-	return nil
+	return samples, nil
 }
 
 // order rotates 0..n-1 by one each round, and reverses it every n rounds: rotation alone
@@ -65,42 +102,79 @@ func order(round, n int) []int {
 	return indices
 }
 
-// time runs c once. Its output goes to a file, since draining a pipe would be timed too.
+// time runs c once.
 func (b *bench) time(c command) (time.Duration, error) {
-	output, err := os.Create(filepath.Join(b.dir, "output"))
+	if b.ctx.Err() != nil {
+		return 0, context.Cause(b.ctx)
+	}
+	if c.before != nil {
+		if err := c.before(); err != nil {
+			return 0, err
+		}
+	}
+	_, took, err := b.call(c)
+	return took, err
+}
+
+func (b *bench) execute(c command) error {
+	_, _, err := b.call(c)
+	return err
+}
+
+// call returns c's output. That goes to a file, since draining a pipe would be timed too.
+func (b *bench) call(c command) (text string, took time.Duration, err error) {
+	output, err := os.CreateTemp(b.dir, "output")
 	if err != nil {
-		return 0, err
+		return "", 0, err
 	}
-	defer func() { _ = output.Close() }()
+	defer os.Remove(output.Name())
+	defer output.Close()
 
-	cmd := exec.Command(b.programs[c.program], c.args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = c.dir, c.env, output, output
-	// In a session of its own, a run outlasts Ctrl-C and cleans up after itself.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: c.user, Setsid: true}
+	var cmd *exec.Cmd
 	start := time.Now()
+	for _, args := range append([][]string{c.args}, c.then...) {
+		cmd = exec.Command(b.programs[c.program], args...)
+		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = c.dir, c.env, output, output
+		// In a session of its own, a run outlasts Ctrl-C and cleans up after itself.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: c.user, Setsid: true}
+		if err = runWithin(cmd, 2*time.Minute); err != nil {
+			break
+		}
+	}
+	took = time.Since(start)
+	written, _ := os.ReadFile(output.Name())
+	if err != nil {
+		err = fmt.Errorf("%.300s: %w\n%s", cmd, err, written)
+	}
+	return string(written), took, err
+}
+
+func runWithin(cmd *exec.Cmd, limit time.Duration) error {
 	if err := cmd.Start(); err != nil {
-		return 0, err
+		return err
 	}
-	watchdog := time.AfterFunc(30*time.Second, func() { _ = cmd.Process.Kill() })
-	defer watchdog.Stop()
-	if err := cmd.Wait(); err != nil {
-		text, _ := os.ReadFile(output.Name())
-		return 0, fmt.Errorf("%s: %w\n%s", cmd, err, text)
-	}
-	return time.Since(start), nil
+	defer time.AfterFunc(limit, func() { _ = cmd.Process.Kill() }).Stop()
+	return cmd.Wait()
 }
 
-func printTable(commands []command, samples [][]time.Duration) {
-	fmt.Printf("  %-8s %10s %10s %16s\n", "", "median", "p99", "lockrun / this")
-	lockrun := percentile(samples[0], 50)
-	for i, c := range commands {
-		median := percentile(samples[i], 50)
-		fmt.Printf("  %-8s %7.2f ms %7.2f ms %16.2f\n", c.program, median, percentile(samples[i], 99), lockrun/median)
+// peakMemory returns, in MiB, the resident size of the largest process of c. It takes GNU time,
+// since a child of this program would count this program's.
+func (b *bench) peakMemory(c command) (float64, error) {
+	prefix := []string{"-f", "peak %M", b.programs[c.program]}
+	c.program, c.args, c.then = "time", slices.Concat(prefix, c.args), slices.Clone(c.then)
+	for i, args := range c.then {
+		c.then[i] = slices.Concat(prefix, args)
 	}
-}
-
-// percentile returns the nearest-rank percentile, in milliseconds.
-func percentile(samples []time.Duration, p int) float64 {
-	sorted := slices.Sorted(slices.Values(samples))
-	return sorted[(len(sorted)*p+99)/100-1].Seconds() * 1000
+	text, _, err := b.call(c)
+	peak := 0
+	for line := range strings.Lines(text) {
+		if size, found := strings.CutPrefix(strings.TrimSpace(line), "peak "); found {
+			kibibytes, _ := strconv.Atoi(size)
+			peak = max(peak, kibibytes)
+		}
+	}
+	if err == nil && peak == 0 {
+		err = fmt.Errorf("%s is not GNU time", b.programs["time"])
+	}
+	return float64(peak) / 1024, err
 }

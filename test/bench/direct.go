@@ -1,0 +1,96 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+)
+
+const nobody = 65534
+
+var directWorkloads = []workload{
+	{
+		name: "direct-caller", title: "`lockrun -- /usr/bin/true`, as " + callerName(), headline: true,
+		prepare: func(_ *bench, dir string) ([]command, error) { return prepareDirect(dir, nil) },
+	},
+	{
+		name: "direct-nobody", title: "`lockrun -- /usr/bin/true`, as an ordinary user", needsRoot: true, headline: true,
+		prepare: func(_ *bench, dir string) ([]command, error) {
+			return prepareDirect(dir, &syscall.Credential{Uid: nobody, Gid: nobody})
+		},
+	},
+	{
+		name: "direct-cold", title: "first `lockrun -- /usr/bin/true`, with an empty seccomp cache", runs: 20,
+		prepare: func(_ *bench, dir string) ([]command, error) {
+			c, err := plainRun(dir)
+			c.before = emptyCache
+			return []command{c}, err
+		},
+	},
+	{name: "direct-memory", title: "smallest `--memory` that runs busybox `echo`", needsRoot: true, report: reportSmallestLimit},
+}
+
+func callerName() string {
+	if os.Geteuid() == 0 {
+		return "root"
+	}
+	return "the caller"
+}
+
+// plainRun sandboxes /usr/bin/true, from an empty working directory.
+func plainRun(dir string, options ...string) (command, error) {
+	work := filepath.Join(dir, "work")
+	return lockrun(work, append(options, "--", "/usr/bin/true")...), os.MkdirAll(work, 0o755)
+}
+
+// prepareDirect runs as user, or as the caller if that is nil.
+func prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
+	own, err := plainRun(dir)
+	if err != nil {
+		return nil, err
+	}
+	home := filepath.Join(dir, "home")
+	if err := os.Mkdir(home, 0o755); err != nil {
+		return nil, err
+	}
+	// The same for everyone: each toolchain on a caller's own PATH would add a mount.
+	own.user, own.env = user, []string{"HOME=" + home, "PATH=/usr/local/bin:/usr/bin:/bin"}
+	if user != nil {
+		err = os.Chown(home, int(user.Uid), int(user.Gid))
+	}
+	bwrap := own.as("bubblewrap", 1.3)
+	bwrap.program, bwrap.args = "bwrap", []string{
+		"--unshare-all", "--die-with-parent", "--ro-bind", "/usr", "/usr",
+		"--symlink", "usr/bin", "/bin", "--symlink", "usr/lib", "/lib", "--symlink", "usr/lib64", "/lib64",
+		"--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "/usr/bin/true",
+	}
+	return []command{own, bwrap}, err
+}
+
+// reportSmallestLimit lowers the limit until one of ten runs fails. --strict makes it a cgroup's.
+func reportSmallestLimit(b *bench, w workload, dir string) ([]row, error) {
+	const target, step, tries = 512, 64, 10 // in KiB
+	busybox, err := exec.LookPath("busybox")
+	if err != nil {
+		return nil, err
+	}
+	work := filepath.Join(dir, "work")
+	if err := os.Mkdir(work, 0o755); err != nil {
+		return nil, err
+	}
+	smallest := 0
+	for limit := 4 * target; limit > 0 && err == nil; limit -= step {
+		for try := 0; try < tries && err == nil; try++ {
+			_, err = b.time(lockrun(work, "--strict", "-m", fmt.Sprint(limit, "k"), "--", busybox, "echo"))
+		}
+		if err == nil {
+			smallest = limit
+		}
+	}
+	if smallest == 0 {
+		return nil, err
+	}
+	return []row{{Work: w.title, Lockrun: fmt.Sprint(smallest, " KiB"), Target: verdict(fmt.Sprint(target, " KiB"), smallest <= target)}}, nil
+}
