@@ -55,6 +55,9 @@ func (p *Process) forkChild(files []int) (child *Process, pid nsexec.Slot, err e
 	return newProcess(executor, 0, files), pid, nil
 }
 
+// Plan returns the steps that are not yet sent, for a caller with more to add.
+func (p *Process) Plan() *nsexec.Plan { return p.plan }
+
 // Sync waits until everything planned so far is done.
 func (p *Process) Sync() error {
 	err := p.plan.Run()

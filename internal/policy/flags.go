@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,12 +21,24 @@ func Parse(args []string) (Policy, []string, error) {
 	if i := slices.Index(args, "--"); i >= 0 {
 		args, command = args[:i], args[i+1:]
 	}
+	p, err := ParseOptions(args, Default())
+	switch {
+	case err != nil:
+	case p.IdleTimeout > 0 || p.TTL > 0:
+		err = errors.New("--idle-timeout and --ttl are for lockrun box create; a single command takes --timeout")
+	case len(command) == 0 && !p.Explain && p.Image == "":
+		err = errors.New("no command: put it after --, as in: lockrun -- python3 script.py")
+	}
+	return p, command, err
+}
+
+// ParseOptions is [Parse] for options alone, which change p.
+func ParseOptions(args []string, p Policy) (Policy, error) {
 	settings, policyFile, err := scan(args)
 	if err != nil {
-		return Policy{Result: findResult(args)}, nil, err
+		return Policy{Result: findResult(args)}, err
 	}
-
-	p, file := Default(), Policy{}
+	var file Policy
 	if policyFile != "" {
 		err = p.readFile(policyFile)
 		file, p.Read, p.Write, p.Cow = p, nil, nil, nil
@@ -36,10 +49,24 @@ func Parse(args []string) (Policy, []string, error) {
 		}
 	}
 	p.overrideShares(file)
-	if err == nil && len(command) == 0 && !p.Explain {
-		err = errors.New("no command: put it after --, as in: lockrun -- python3 script.py")
+	return p, cmp.Or(err, p.check())
+}
+
+// check refuses options that contradict each other.
+func (p Policy) check() error {
+	switch {
+	case p.Image != "" && p.Rootfs != "":
+		return errors.New("--image and --rootfs both name a root filesystem; give one")
+	case p.Entrypoint != "" && p.Image == "":
+		return errors.New("--entrypoint needs --image")
+	case p.Apply != "" && p.Apply != ApplyNever && len(p.Cow) == 0:
+		return errors.New("--apply needs a --cow directory")
+	case p.Net == NetHost && len(p.AllowHosts) > 0:
+		return errors.New("--net host reaches every host, so --allow-host would hold nothing; give one")
+	case p.Net == NetHost && len(p.Publish) > 0:
+		return errors.New("with --net host the command's ports are the host's already; leave out --publish")
 	}
-	return p, command, err
+	return nil
 }
 
 type setting struct {

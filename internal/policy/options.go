@@ -92,6 +92,7 @@ func options() []option {
 		shares("cow", "", func(p *Policy) *[]Share { return &p.Cow }),
 		text("apply", "", func(p *Policy) *string { return &p.Apply }, oneOf(ApplyNever, ApplySuccess, ApplyAlways)),
 		text("image", "", func(p *Policy) *string { return &p.Image }, parseText),
+		text("entrypoint", "", func(p *Policy) *string { return &p.Entrypoint }, parseText),
 		list("hide", "", func(p *Policy) *[]string { return &p.Hide }, parsePath),
 		text("rootfs", "", func(p *Policy) *string { return &p.Rootfs }, parsePath),
 		text("workdir", "C", func(p *Policy) *string { return &p.Workdir }, expandHome),

@@ -42,6 +42,7 @@ type Policy struct {
 	Apply       string
 	Hide        []string
 	Image       string
+	Entrypoint  string
 	Rootfs      string
 	Workdir     string
 	User        string
@@ -79,6 +80,9 @@ func Default() Policy {
 
 // DefaultDisk is room for a toolchain's build cache.
 const DefaultDisk = 1 << 30
+
+// DefaultBoxDisk is room for installed packages too.
+const DefaultBoxDisk = 16 << 30
 
 // DefaultPids stops a fork bomb and leaves room for a parallel build, whose threads count too.
 func DefaultPids() int64 { return max(1024, 64*int64(runtime.NumCPU())) }

@@ -1,5 +1,5 @@
-// Package privatedir is the private space of a sandbox without mounts: a directory under the caller's
-// TMPDIR that is removed however lockrun ends.
+// Package privatedir is a single run's private space where no tmpfs can be that: a directory on the
+// host that is removed however lockrun ends.
 package privatedir
 
 import (
@@ -26,22 +26,22 @@ const (
 // Dir is one sandbox's private directory.
 type Dir struct {
 	path string
-	// fd and sharedMemory are held open: the command may be able to rename the directory.
-	fd, sharedMemory int
-	janitor          *nsexec.Janitor
+	// fd is held open: the command may be able to rename the directory.
+	fd      int
+	janitor *nsexec.Janitor
 }
 
-// Create makes the directory, with a HOME, a TMPDIR and a place for shared memory in it.
-func Create() (*Dir, error) {
-	d, err := create()
+// Create makes the directory beneath base.
+func Create(base string) (*Dir, error) {
+	d, err := create(base)
 	if err != nil {
 		return nil, fmt.Errorf("make the private directory (set TMPDIR to move it): %w", textfile.Plain(err))
 	}
 	return d, nil
 }
 
-func create() (*Dir, error) {
-	base, err := filepath.Abs(os.TempDir())
+func create(base string) (*Dir, error) {
+	base, err := filepath.Abs(base)
 	if err == nil {
 		base, err = filepath.EvalSymlinks(base)
 	}
@@ -53,7 +53,7 @@ func create() (*Dir, error) {
 		return nil, err
 	}
 	defer unix.Close(self)
-	d := &Dir{fd: -1, sharedMemory: -1, path: filepath.Join(base, fmt.Sprintf("%s%012x", prefix, rand.Uint64()>>16))}
+	d := &Dir{fd: -1, path: filepath.Join(base, fmt.Sprintf("%s%012x", prefix, rand.Uint64()>>16))}
 	d.janitor, err = nsexec.StartJanitor(func(p *nsexec.Plan) {
 		p.Call(unix.SYS_EXECVEAT, p.Lend(self), "", p.Strings([]string{"lockrun", RemoveFlag, d.path}), p.Strings(nil), unix.AT_EMPTY_PATH)
 	})
@@ -64,49 +64,14 @@ func create() (*Dir, error) {
 		d.janitor.Dismiss()
 		return nil, err
 	}
-	for _, dir := range []string{d.Home(), d.Temp(), d.SharedMemoryPath()} {
-		if err := os.Mkdir(dir, 0o700); err != nil {
-			return nil, errors.Join(err, d.Remove())
-		}
-	}
-	if d.fd, err = openDir(unix.AT_FDCWD, d.path); err == nil {
-		d.sharedMemory, err = openDir(unix.AT_FDCWD, d.SharedMemoryPath())
-	}
-	if err != nil {
+	if d.fd, err = openDir(unix.AT_FDCWD, d.path); err != nil {
 		return nil, errors.Join(err, d.Remove())
 	}
 	return d, nil
 }
 
-// Home returns the sandbox's HOME.
-func (d *Dir) Home() string { return d.path + "/home" }
-
-// Temp returns the sandbox's TMPDIR.
-func (d *Dir) Temp() string { return d.path + "/tmp" }
-
-// SharedMemoryPath returns the directory that stands in for /dev/shm.
-func (d *Dir) SharedMemoryPath() string { return d.path + "/shm" }
-
-// SharedMemory returns a descriptor of it.
-func (d *Dir) SharedMemory() int { return d.sharedMemory }
-
-// Link makes a link to target at a path relative to HOME, unless an earlier link leads there.
-func (d *Dir) Link(target, relative string) error {
-	path := filepath.Join(d.Home(), relative)
-	if _, err := os.Lstat(path); err == nil {
-		return nil
-	}
-	home, err := os.OpenRoot(d.Home()) // it follows no earlier link out to the host's files
-	if err != nil {
-		return err
-	}
-	defer home.Close()
-	relative = strings.TrimPrefix(relative, "/")
-	if err := home.MkdirAll(filepath.Dir(relative), 0o700); err != nil {
-		return err
-	}
-	return home.Symlink(target, relative)
-}
+// Path returns the directory, without links.
+func (d *Dir) Path() string { return d.path }
 
 // Size returns the space that the files take. A directory that cannot be listed could hide any amount,
 // so it is made listable.
@@ -124,7 +89,6 @@ func (d *Dir) Remove() error {
 	}
 	defer d.janitor.Dismiss()
 	unix.Close(d.fd)
-	unix.Close(d.sharedMemory)
 	return remove(d.path)
 }
 

@@ -56,6 +56,9 @@ type Builder struct {
 	// scratch is the top of the scratch filesystem.
 	scratch     nsexec.Slot
 	scratchDirs int
+	// store is the top of the scratch's store, which is at storePath until the pivot.
+	store     nsexec.Slot
+	storePath string
 	// readOnlyLater are mounts that stay writable until everything beneath them is in place.
 	readOnlyLater []string
 }
@@ -68,10 +71,10 @@ func (b *Builder) Mount(p *nsexec.Plan) error {
 	b.plan = p
 	p.Call(unix.SYS_UMASK, 0)
 	b.isolateMounts()
-	if b.Options.Scratch != nil {
-		b.makeScratchRoot()
-	} else {
+	if b.Options.Scratch == nil {
 		b.bindRoot()
+	} else if err := b.makeScratchRoot(); err != nil {
+		return err
 	}
 	ownDev := true
 	for _, spec := range b.Spec.Mounts {
@@ -133,7 +136,7 @@ func (b *Builder) mount(m mount) error {
 		m.exact = b.Options.ExactBindFlags && (m.flags.set|m.flags.clear)&^(unix.MS_BIND|unix.MS_REC) != 0
 		return b.bind(m)
 	case m.Type == ScratchType && b.Options.Scratch != nil:
-		b.mountScratch(m)
+		return b.mountScratch(m)
 	case m.Type == "cgroup" || m.Type == "cgroup2":
 		return b.mountCgroups(m)
 	default:

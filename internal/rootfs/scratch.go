@@ -3,13 +3,14 @@ package rootfs
 import (
 	"strconv"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// ScratchType is the type of a mount that is a new directory of the [Scratch] filesystem.
-// Its source is the directory's mode, in octal.
+// ScratchType is the type of a mount that the [Scratch] provides. Unless it is one of its overlays or
+// stored directories, it is a new directory of its filesystem, and its source is the mode, in octal.
 const ScratchType = "scratch"
 
 // scratchStage is where the scratch filesystem sits until the pivot: Linux before 6.15 cannot bind
@@ -21,8 +22,19 @@ type Scratch struct {
 	Size  int64
 	Links []Link
 	Files []File
+	// Dirs are made in the root before anything is mounted on it.
+	Dirs []Dir
 	// Opened, if set, is given a descriptor of the filesystem.
 	Opened func(fd int) error
+
+	// Store, a bind mount's source and id mapping, holds the upper layers and the stored directories.
+	// Without one the tmpfs does.
+	Store *specs.Mount
+	// Lasting: the store will be used again.
+	Lasting bool
+	// Overlays and Stored are by their destinations. An overlay at / takes the empty root's place.
+	Overlays map[string]Overlay
+	Stored   map[string]Dir
 }
 
 // Link is a symbolic link to make in the root.
@@ -31,7 +43,7 @@ type Link struct{ Path, Target string }
 // File is a small file to make in the root.
 type File struct{ Path, Content string }
 
-func (b *Builder) makeScratchRoot() {
+func (b *Builder) makeScratchRoot() (err error) {
 	p, scratch := b.plan, b.Options.Scratch
 	p.Doing("mount the scratch filesystem")
 	// Inodes are not counted in the size, so they get a cap of their own. The extra pages are for Files.
@@ -40,43 +52,90 @@ func (b *Builder) makeScratchRoot() {
 	p.Call(unix.SYS_MOUNT, "scratch", scratchStage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV,
 		"size="+strconv.FormatInt(size, 10)+",nr_inodes="+strconv.FormatInt(size/pageSize+spareInodes, 10))
 	b.scratch = p.Open(scratchStage, unix.O_PATH).Keep()
-	p.Call(unix.SYS_MKDIRAT, b.scratch, "root", 0o755)
-	dir := p.Call(unix.SYS_OPENAT, b.scratch, "root", unix.O_PATH|unix.O_CLOEXEC).Result()
-	b.root = b.cloneTree(dir, "", false).Keep()
-	b.attach(b.root, dir)
-	p.Close(dir)
 	if scratch.Opened != nil {
 		p.FetchFile(b.scratch, scratch.Opened)
 	}
+	b.store, b.storePath = b.scratch, scratchStage
+	if scratch.Store != nil {
+		p.Doing("mount", scratch.Store.Source)
+		if b.storePath, err = b.stage(*scratch.Store); err != nil {
+			return err
+		}
+		b.store = p.Open(b.storePath, unix.O_PATH).Keep()
+	}
+	if overlay, layered := scratch.Overlays["/"]; layered {
+		if b.root, err = b.mountOverlay(overlay); err != nil {
+			return err
+		}
+	} else {
+		p.Call(unix.SYS_MKDIRAT, b.scratch, "root", 0o755)
+		dir := p.Call(unix.SYS_OPENAT, b.scratch, "root", unix.O_PATH|unix.O_CLOEXEC).Result()
+		b.root = b.cloneTree(dir, "", false).Keep()
+		b.attach(b.root, dir)
+		p.Close(dir)
+	}
+	for _, dir := range scratch.Dirs {
+		p.Doing("create", dir.Path)
+		b.makeDir(b.root, dir)
+	}
+	return nil
 }
 
-func (b *Builder) mountScratch(m mount) {
-	p := b.plan
-	mode, err := strconv.ParseUint(m.Source, 8, 32)
-	if err != nil {
-		p.Fail(err)
+func (b *Builder) mountScratch(m mount) error {
+	p, scratch := b.plan, b.Options.Scratch
+	var tree nsexec.Slot
+	if overlay, found := scratch.Overlays[m.Destination]; found {
+		var err error
+		if tree, err = b.mountOverlay(overlay); err != nil {
+			return err
+		}
+	} else if dir, found := scratch.Stored[m.Destination]; found {
+		b.makeDir(b.store, dir)
+		tree = b.cloneTree(b.store, dir.Path, false).Result()
+	} else {
+		mode, err := strconv.ParseUint(m.Source, 8, 32)
+		if err != nil {
+			return mountError(m, "%w", err)
+		}
+		tree = b.cloneTree(b.scratch, b.newScratchDir(uint32(mode)), false).Result()
 	}
-	b.scratchDirs++
-	name := strconv.Itoa(b.scratchDirs)
-	p.Call(unix.SYS_MKDIRAT, b.scratch, name, mode)
-	tree, target := b.cloneTree(b.scratch, name, false).Result(), p.Cell()
+	target := p.Cell()
 	m.Source = "private space"
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.attach(tree, target)
 	p.Close(tree, target)
+	return nil
 }
 
 func (b *Builder) populateScratch() {
-	p := b.plan
-	for _, link := range b.Options.Scratch.Links {
+	p, scratch := b.plan, b.Options.Scratch
+	for _, link := range scratch.Links {
 		b.symlink(link.Target, link.Path)
 	}
-	for _, file := range b.Options.Scratch.Files {
+	_, layered := scratch.Overlays["/"]
+	for i, file := range scratch.Files {
 		p.Doing("create", file.Path)
-		dir, name := b.openParent(file.Path)
-		fd := p.Call(unix.SYS_OPENAT, dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644).Result()
-		p.Write(fd, file.Content)
-		p.Close(fd, dir)
+		if !layered {
+			dir, name := b.openParent(file.Path)
+			b.createFile(dir, name, file.Content)
+			p.Close(dir)
+			continue
+		}
+		// A mount keeps it out of the layer, which may become an image.
+		name := "file" + strconv.Itoa(i)
+		b.createFile(b.scratch, name, file.Content)
+		tree := b.cloneTree(b.scratch, name, false).Result()
+		b.BindFile(tree, file.Path)
+		p.Close(tree)
+	}
+	if b.store != b.scratch {
+		p.Close(b.store)
 	}
 	p.Close(b.scratch)
+}
+
+func (b *Builder) createFile(dir nsexec.Slot, name, content string) {
+	fd := b.plan.Call(unix.SYS_OPENAT, dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644).Result()
+	b.plan.Write(fd, content)
+	b.plan.Close(fd)
 }

@@ -17,19 +17,23 @@ import (
 // isolation is one way to confine the command.
 type isolation interface {
 	name() string
+	// prepare gets what the limits must know of. Even with an error, release follows.
+	prepare() error
 	// launch returns a process that is to become the init, and the command's.
 	launch(streams *stdio.Streams) (*engine.Process, *specs.Process, error)
 	rulesets() []*landlock.Ruleset
 	// filter returns the filter to load for a profile, and what takes its listener.
-	filter(profile *seccomp.Filter, init *engine.Init) (*seccomp.Filter, func(listener int) error)
+	filter(profile *seccomp.Filter, initPid int) (*seccomp.Filter, func(listener int) error)
 	weaknesses() []string
 	usage() scratchUsage
+	// storePath leads to the layers until release.
+	storePath() string
 	// ending comes before the processes are killed, and release after they are gone.
 	ending()
 	release() error
 }
 
-// scratchUsage is the state of the sandbox's private space.
+// scratchUsage is the state of the sandbox's scratch filesystem.
 type scratchUsage struct {
 	// memory is how much of it counts against the memory limit.
 	memory int64
@@ -45,12 +49,16 @@ func (e setUpError) Unwrap() error { return e.error }
 // attempt sets the sandbox up, runs the command, and takes it all down again.
 func (s *sandbox) attempt(isolation isolation) error {
 	streams, err := stdio.Open(stdio.Options{
-		MaxOutput: s.policy.MaxOutput, OtherUser: s.user.hostUID != s.user.callerUID, CanTruncate: landlock.KernelABI() < landlock.ABITruncate,
+		MaxOutput: s.policy.MaxOutput, OtherUser: !s.user.isCaller(), CanTruncate: landlock.KernelABI() < landlock.ABITruncate,
 	})
 	if err != nil {
 		return err
 	}
-	s.isolation, s.limits = isolation, newLimits(s.policy, s.user, isolation.name() == policy.IsolationLandlock)
+	defer s.release(isolation)
+	if err := s.prepare(isolation); err != nil {
+		streams.Close()
+		return err
+	}
 
 	var ended ending
 	init, err := s.start(streams)
@@ -63,12 +71,12 @@ func (s *sandbox) attempt(isolation isolation) error {
 		s.measure(init.Wait())
 	}
 	_ = s.limits.await() // start has reported its failure, or an earlier one
-	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && isolation.usage().full
+	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && (isolation.usage().full || s.storeIsFull())
 	if !ended.outOfMemory && s.limits.group.RanOutOfMemory() {
 		ended.outOfMemory, ended.byOuterLimit = true, !s.limits.group.ReachedMemoryLimit()
 	}
 	ended.outOfPids = ended.outOfPids || s.limits.sawPidsCap || s.limits.group.RanOutOfPids()
-	if releaseErr := errors.Join(s.limits.release(), isolation.release()); releaseErr != nil {
+	if releaseErr := s.limits.release(); releaseErr != nil {
 		s.say(releaseErr.Error())
 	}
 	if err != nil {
@@ -85,8 +93,33 @@ func (s *sandbox) attempt(isolation isolation) error {
 	s.reportOutput(streams)
 	s.conclude(ended)
 	s.result.interrupted = ended.status.Signal() == unix.SIGINT && streams.Terminal != nil && streams.Terminal.JustTyped(unix.SIGINT)
-	return streams.Err()
+	if err := streams.Err(); err != nil || len(s.policy.Cow) == 0 {
+		return err
+	}
+	return s.settleChanges(isolation.storePath())
 }
+
+func (s *sandbox) prepare(isolation isolation) error {
+	s.isolation = isolation
+	if err := isolation.prepare(); err != nil {
+		return err
+	}
+	s.limits = newLimits(s.policy, s.user, isolation.name() == policy.IsolationLandlock, s.store)
+	return nil
+}
+
+func (s *sandbox) release(isolation isolation) {
+	if s.gate != nil {
+		s.gate.Close()
+		s.gate = nil
+	}
+	if err := isolation.release(); err != nil {
+		s.say(err.Error())
+	}
+}
+
+// storeIsFull looks at a single run's store on the host's disk, if it has one.
+func (s *sandbox) storeIsFull() bool { return s.store.private.Size()-s.store.copied > s.policy.Disk }
 
 // start takes the command as far as execve. Even with an error it may return an init, to be ended.
 func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
@@ -113,7 +146,7 @@ func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
 	if streams.Terminal != nil {
 		streams.Terminal.Start()
 	}
-	filter, listen := s.isolation.filter(profile, init)
+	filter, listen := s.isolation.filter(profile, init.Pid())
 	if err := command.Exec(program, filter, listen); err != nil {
 		return init, err
 	}

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/policy"
@@ -11,9 +12,10 @@ import (
 // Explain returns a policy as a policy file, with its paths resolved and its defaults filled in.
 // What every sandbox gets, and no key sets, follows as comments.
 func Explain(p policy.Policy, command []string) (string, error) {
-	s := &sandbox{policy: p, command: command}
-	var err error
-	if s.user, err = resolveUser(p); err != nil {
+	s := &sandbox{policy: p, command: command, callerEnv: os.Environ(), say: func(string) {}}
+	err := s.resolve()
+	defer s.root.close()
+	if err != nil {
 		return "", err
 	}
 	if s.view, err = s.buildView(); err != nil {

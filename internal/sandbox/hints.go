@@ -65,7 +65,7 @@ func (s *sandbox) unsharedCwdHint() string {
 
 // unshared returns the host's file that a word names, if the sandbox does not show it, or "".
 func (s *sandbox) unshared(word string) string {
-	if s.policy.Rootfs != "" || word == "" {
+	if s.root != nil || word == "" {
 		return ""
 	}
 	path, err := filepath.Abs(word)
@@ -83,6 +83,9 @@ func (s *sandbox) explainProgram(e *engine.ProgramError) (int, string) {
 	switch {
 	case e.Found && e.Errno == unix.ENOENT:
 		message := e.Name + ": its interpreter was not found"
+		if s.root != nil { // the file is not the host's
+			return ExitNotFound, message
+		}
 		if interpreter := interpreterOf(e.Name); s.unshared(interpreter) != "" {
 			message += ": " + outsideHint(s.unshared(interpreter))
 		} else if interpreter != "" {
@@ -123,6 +126,8 @@ func explainSetup(err error) error {
 	switch {
 	case !ok:
 		return err
+	case strings.HasPrefix(step.Doing, "mount an overlay"):
+		return fmt.Errorf("%w (this needs overlayfs; for --cow, --isolation landlock works on a copy instead)", err)
 	case step.Errno == unix.EROFS:
 		return fmt.Errorf("%w (inside a read-only path, the place to share at must exist)", err)
 	}

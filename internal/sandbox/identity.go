@@ -1,161 +1,171 @@
 package sandbox
 
 import (
-	"bytes"
+	"cmp"
 	"fmt"
 	"os"
-	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/sys/user"
 	"github.com/moby/sys/userns"
 
 	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/view"
 )
 
-// spareIDs is the start of a range that neither distributions nor systemd allocate from. A root
-// caller's sandbox runs as this plus lockrun's pid, so that it owns nothing and shares no per-user quota.
-const spareIDs = 0x7100_0000
-
+// A root caller's sandbox runs under ids that neither distributions nor systemd allocate, chosen by
+// lockrun's pid, so that it owns nothing and shares no per-user quota.
 const (
-	maxID     = 1<<31 - 1
-	nobody    = 65534
-	maxPasswd = 16 << 20
+	spareIDs = 0x7100_0000
+	// A sandbox with many users gets one of the ranges from spareRanges up.
+	spareRanges, rangeCount, rangeSize = 0x7200_0000, 3000, 1 << 16
 )
 
-// identity is who the command is. Whatever its ids inside, files that it writes belong to the caller.
+// identity is who the command is. Whatever its ids inside, files that it writes to shared paths belong to the caller.
 type identity struct {
-	uid, gid             uint32
-	name, group          string
-	hostUID, hostGID     uint32
+	account
+	// moreGroups are those that list the user in a root filesystem of its own.
+	moreGroups           []uint32
 	callerUID, callerGID uint32
-	// subordinateUIDs and subordinateGIDs are further ids that the caller may map, if the run has use for them.
-	subordinateUIDs, subordinateGIDs user.SubID
-	// home is the user's own, or "" to use the path of the caller's.
-	home string
-	// staysRootBecause says why a root caller's sandbox has no host id of its own.
+	// uids and gids map the sandbox's ids to the host's.
+	uids, gids mappings
+	// many: it has use for ids besides the command's. stored: its root has files of ids that it must keep.
+	many, stored bool
+	// writesShares: the command must be the caller on the host, where no id-mapped mount stands in for that.
+	writesShares bool
+	// spare: it has ids of its own, and so needs id-mapped mounts.
+	spare bool
+	// staysRootBecause says why a root caller's sandbox has none.
 	staysRootBecause string
 }
 
-func resolveUser(p policy.Policy) (identity, error) {
+func resolveUser(p policy.Policy, root *ownRoot, box bool) (identity, error) {
 	uid, gid := uint32(os.Geteuid()), uint32(os.Getegid())
-	id := identity{uid: uid, gid: gid, hostUID: uid, hostGID: gid, callerUID: uid, callerGID: gid}
-	if uid == 0 {
-		id.name, id.hostUID, id.hostGID = "root", spareIDs+uint32(os.Getpid()), spareIDs+uint32(os.Getpid())
-		if userns.RunningInUserNS() {
-			id.stayRoot("lockrun is in a user namespace, which cannot id-map mounts")
-		}
+	id := identity{
+		account: account{uid: uid, gid: gid, name: "root"}, callerUID: uid, callerGID: gid,
+		many: root != nil || box || len(p.Cow) > 0 && uid == 0, stored: p.Image != "" || root != nil && uid == 0,
+		writesShares: len(p.Write)+len(p.Cow) > 0,
 	}
-	accounts := accounts{root: p.Rootfs}
-	if p.User != "" {
-		if err := id.choose(p.User, accounts); err != nil {
-			return id, fmt.Errorf("--user %s: %w", p.User, err)
-		}
+	if err := id.choose(p, root); err != nil {
+		return id, err
 	}
-	if uid != 0 && (p.User != "" || p.Rootfs != "") { // mapping them takes two more programs
-		id.subordinateUIDs, id.subordinateGIDs = asowner.SubordinateIDs(uid)
-	}
-	if id.uid != 0 || p.Rootfs != "" {
-		entry, found := accounts.user(func(u user.User) bool { return u.Uid == int(id.uid) })
-		id.name = "user"
-		if found {
-			id.name = entry.Name
+	switch {
+	case uid != 0:
+		var uids, gids user.SubID
+		if id.many || p.User != "" { // mapping them takes two more programs
+			uids, gids = asowner.SubordinateIDs(uid)
 		}
-		if p.Rootfs != "" {
-			id.home = "/"
-			if filepath.IsAbs(entry.Home) {
-				id.home = filepath.Clean(entry.Home)
-			}
-		}
+		id.mapToCaller(uids, gids)
+	case userns.RunningInUserNS():
+		id.stayRoot("lockrun is in a user namespace, which cannot id-map mounts")
+	default:
+		id.spare, id.uids, id.gids = true, id.spareMappings(id.uid), id.spareMappings(id.gid)
 	}
 	return id, nil
 }
 
-func (id *identity) stayRoot(because string) {
-	id.stayCaller()
-	id.staysRootBecause = because
-}
-
-func (id *identity) stayCaller() { id.hostUID, id.hostGID = id.callerUID, id.callerGID }
-
-// choose reads USER[:GROUP] as docker run does, except that an unlisted user's group is its own
-// number, never root's.
-func (id *identity) choose(text string, accounts accounts) error {
-	name, group, hasGroup := strings.Cut(text, ":")
-	uid, numeric := parseID(name)
-	entry, found := accounts.user(func(u user.User) bool { return numeric && u.Uid == int(uid) || !numeric && u.Name == name })
+func (id *identity) choose(p policy.Policy, root *ownRoot) (err error) {
+	text, source := p.User, "--user"
 	switch {
-	case found:
-		id.uid, id.gid, id.name = uint32(entry.Uid), uint32(entry.Gid), entry.Name
-	case numeric:
-		id.uid, id.gid = uid, uid
+	case text != "":
+	case p.Image != "":
+		text, source = cmp.Or(root.config.User, "0"), "the image's user"
+	case id.uid == 0 && root == nil:
+		return nil
 	default:
-		return fmt.Errorf("there is no user %q in /etc/passwd, and it is not an id from 0 to %d", name, maxID)
+		text = strconv.Itoa(int(id.uid)) + ":" + strconv.Itoa(int(id.gid))
 	}
-	if !hasGroup {
-		return nil
+	accounts := root.accounts()
+	if id.account, err = accounts.find(text); err != nil {
+		return fmt.Errorf("%s %s: %w", source, text, err)
 	}
-	if id.gid, numeric = parseID(group); numeric {
-		return nil
+	switch {
+	case root == nil:
+		id.home = "" // the path of the caller's
+	case id.uid == 0 && id.home == "" && root.canLiveIn("/root"):
+		id.home = "/root"
+	case !root.canLiveIn(id.home):
+		id.home = "/"
 	}
-	groups, _ := user.ParseGroupFilter(accounts.open("/etc/group"), func(g user.Group) bool { return g.Name == group })
-	if len(groups) == 0 || group == "" {
-		return fmt.Errorf("there is no group %q in /etc/group, and it is not an id from 0 to %d", group, maxID)
+	if root != nil && !strings.Contains(text, ":") {
+		id.moreGroups = accounts.memberships(id.name)
 	}
-	id.gid, id.group = uint32(groups[0].Gid), group
 	return nil
 }
 
-func parseID(text string) (uint32, bool) {
-	id, err := strconv.ParseUint(text, 10, 31)
-	return uint32(id), err == nil
+func (id identity) spareMappings(inside uint32) mappings {
+	pid := uint32(os.Getpid())
+	var all mappings
+	if id.many {
+		all = mappings{{HostID: spareRanges + pid%rangeCount*rangeSize, Size: rangeSize}}
+	}
+	if !all.has(inside) {
+		all = append(all, mapping{ContainerID: inside, HostID: spareIDs + pid, Size: 1})
+	}
+	return all
 }
 
-// accounts is the user database of a root filesystem, or with no root the host's.
-type accounts struct{ root string }
-
-func (a accounts) open(path string) *bytes.Reader {
-	if a.root != "" {
-		path, _ = securejoin.SecureJoin(a.root, path)
-	}
-	return bytes.NewReader(view.ReadRegular(path, maxPasswd))
-}
-
-func (a accounts) user(match func(user.User) bool) (user.User, bool) {
-	// The parser reads a malformed id as 0.
-	users, _ := user.ParsePasswdFilter(a.open("/etc/passwd"), func(u user.User) bool {
-		return u.Name != "" && (u.Uid != 0 || u.Name == "root") && u.Uid >= 0 && u.Uid <= maxID && match(u)
-	})
-	if len(users) == 0 {
-		return user.User{}, false
-	}
-	return users[0], true
-}
-
-// passwd and groups are the sandbox's account files. They name only the ids that it can see.
-func (id identity) passwd(home string) string {
-	text := fmt.Sprintf("%s:x:%d:%d:%[1]s:%[4]s:/bin/sh\n", id.name, id.uid, id.gid, strings.NewReplacer(":", "", "\n", "").Replace(home))
-	if id.uid != 0 {
-		text += "root:x:0:0:root:/root:/bin/sh\n"
-	}
-	if id.uid != nobody {
-		text += "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"
-	}
-	return text
-}
-
-func (id identity) groups() string {
-	text := "root:x:0:\nnogroup:x:65534:\n"
-	if id.gid != 0 && id.gid != nobody {
-		name := id.group
-		if name == "" {
-			name = id.name
+// mapToCaller gives the sandbox the caller's ids, and further ones that the caller may map.
+func (id *identity) mapToCaller(uids, gids user.SubID) {
+	build := func(inside, caller uint32, further user.SubID) mappings {
+		if !id.stored && id.callerUID != 0 {
+			return asowner.Mapping(inside, caller, further)
 		}
-		text += fmt.Sprintf("%s:x:%d:\n", name, id.gid)
+		all := mappings(asowner.Mapping(0, caller, further))
+		if !id.stored || id.writesShares || !all.has(inside) {
+			return all.exchange(0, inside)
+		}
+		return all
 	}
-	return text
+	id.spare, id.uids, id.gids = false, build(id.uid, id.callerUID, uids), build(id.gid, id.callerGID, gids)
+}
+
+func (id *identity) stayRoot(because string) {
+	var uids, gids user.SubID
+	if id.many {
+		uids, gids = idsAfterRoot("/proc/self/uid_map"), idsAfterRoot("/proc/self/gid_map")
+	}
+	id.mapToCaller(uids, gids)
+	if id.callerGID != 0 { // it may be among the further ones
+		id.gids = asowner.Mapping(id.gid, id.callerGID, user.SubID{})
+	}
+	id.staysRootBecause = because
+}
+
+// idsAfterRoot returns the ids from 1 up that lockrun's own user namespace has.
+func idsAfterRoot(mapFile string) user.SubID {
+	ranges, _ := user.ParseIDMapFile(mapFile)
+	for _, r := range ranges {
+		if r.ID <= 1 && r.ID+r.Count > 1 {
+			return user.SubID{SubID: 1, Count: min(r.ID+r.Count, rangeSize) - 1}
+		}
+	}
+	return user.SubID{}
+}
+
+// stayCaller is for a sandbox without a user namespace.
+func (id *identity) stayCaller() {
+	id.spare = false
+	id.uids, id.gids = asowner.Mapping(id.uid, id.callerUID, user.SubID{}), asowner.Mapping(id.gid, id.callerGID, user.SubID{})
+}
+
+// isCaller reports whether the command is the caller on the host.
+func (id identity) isCaller() bool { return id.uids.toHost(id.uid) == id.callerUID }
+
+// canBeHostRoot reports whether the host's root is one of the sandbox's users.
+func (id identity) canBeHostRoot() bool { return id.callerUID == 0 && !id.spare }
+
+// top returns the ids inside that own the top of the root filesystem.
+func (id identity) top() (uid, gid uint32) {
+	if (id.stored || id.spare) && id.uids.has(0) && id.gids.has(0) {
+		return 0, 0
+	}
+	return id.uid, id.gid
+}
+
+// knownGroups leaves out those that the user namespace lacks.
+func (id identity) knownGroups(gids []uint32) []uint32 {
+	return slices.DeleteFunc(slices.Clone(gids), func(gid uint32) bool { return !id.gids.has(gid) })
 }

@@ -27,8 +27,10 @@ type limits struct {
 	policy policy.Policy
 	group  *cgroups.Group
 	await  func() error
-	// onHost: the sandbox has no namespaces, so nothing but a look bounds its private space.
-	onHost        bool
+	// onHost: the sandbox has no namespaces. lasting: it is a box's.
+	onHost, lasting bool
+	// samplesDisk: its private space is on the host's disk, where nothing but a look bounds it.
+	samplesDisk   bool
 	nextDiskCheck time.Time
 	// pids is the policy's cap, or less where the caller's own leaves less.
 	pids int64
@@ -41,8 +43,11 @@ type limits struct {
 }
 
 // newLimits starts making the cgroup. Nothing else of it may be used before await.
-func newLimits(p policy.Policy, user identity, onHost bool) *limits {
-	l := &limits{policy: p, onHost: onHost, rlimitWorks: !onHost && user.hostUID != 0 && countsPerUserNamespace()}
+func newLimits(p policy.Policy, user identity, onHost bool, store store) *limits {
+	l := &limits{policy: p, onHost: onHost, lasting: store.lasting, samplesDisk: store.dir != ""}
+	// The count is for each user, and the root of a box on an image can become any.
+	manyUsers := store.lasting && p.OwnRoot() && user.uids.several()
+	l.rlimitWorks = !onHost && !user.canBeHostRoot() && !manyUsers && countsPerUserNamespace()
 	made := background.Start(l.makeGroup)
 	l.await = func() (err error) {
 		l.group, err = made()
@@ -93,6 +98,10 @@ func (l *limits) release() error { return l.group.Remove() }
 
 func (l *limits) pidsAsked() bool { return l.policy.Pids != policy.DefaultPids() }
 
+func (l *limits) diskAsked() bool {
+	return l.lasting && l.policy.Disk != policy.DefaultBoxDisk || !l.lasting && l.policy.Disk != policy.DefaultDisk
+}
+
 // pidsWithInit leaves the command all that was asked for.
 func (l *limits) pidsWithInit() int64 { return l.pids + 1 }
 
@@ -136,8 +145,8 @@ func (l *limits) weaknesses() (found []string) {
 	if l.samplesCPUTime() {
 		found = append(found, "no cgroup holds --cpu-time, so it is held by sampling")
 	}
-	if l.onHost && l.policy.Disk != policy.DefaultDisk {
-		found = append(found, "without namespaces --disk is held by sampling, and can be overshot")
+	if l.samplesDisk && l.diskAsked() {
+		found = append(found, "the private space is on the host's disk, so --disk is held by sampling and can be overshot")
 	}
 	switch {
 	case l.onHost && !l.pidsAsked(): // the default cap is a backstop, and the result's limits names its method
@@ -151,7 +160,7 @@ func (l *limits) weaknesses() (found []string) {
 
 // check looks at what the sandbox has used. It returns the limit that has been passed, if any, and
 // how long to wait before the next look, or zero if none is needed.
-func (l *limits) check(initPid int, scratch func() scratchUsage) (passed ending, next time.Duration) {
+func (l *limits) check(initPid int, scratch func() scratchUsage, storeIsFull func() bool) (passed ending, next time.Duration) {
 	var cpuTime time.Duration
 	var tree proctree.Tree
 	if l.samples() || l.watchesRlimit() {
@@ -169,17 +178,14 @@ func (l *limits) check(initPid int, scratch func() scratchUsage) (passed ending,
 		l.sampledCPUTime = max(l.sampledCPUTime, cpuTime)
 		passed.outOfPids = l.samplesPids() && tree.Threads() > l.pids
 		if l.samplesMemory() {
-			var used int64
-			if !l.onHost {
-				used = scratch().memory
-			}
+			used := scratch().memory
 			used += tree.Memory(l.policy.Memory - used)
 			l.peakMemory = max(l.peakMemory, used)
 			passed.outOfMemory = used > l.policy.Memory
 		}
 	}
-	if l.onHost {
-		passed.outOfDisk = l.checkDisk(scratch)
+	if l.samplesDisk {
+		passed.outOfDisk = l.checkDisk(storeIsFull)
 		next = cmp.Or(next, diskInterval)
 	}
 	if l.policy.CPUTime == 0 {
@@ -198,12 +204,12 @@ func (l *limits) check(initPid int, scratch func() scratchUsage) (passed ending,
 }
 
 // checkDisk walks the private directory, but spends at most a tenth of the time doing so.
-func (l *limits) checkDisk(scratch func() scratchUsage) (full bool) {
+func (l *limits) checkDisk(storeIsFull func() bool) (full bool) {
 	start := time.Now()
 	if start.Before(l.nextDiskCheck) {
 		return false
 	}
-	full = scratch().full
+	full = storeIsFull()
 	l.nextDiskCheck = start.Add(10 * time.Since(start))
 	return full
 }

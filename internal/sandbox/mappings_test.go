@@ -1,6 +1,9 @@
 package sandbox
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 func TestMappingForGivesOnlyTheOwnersFilesToTheSandbox(t *testing.T) {
 	const sandbox = spareIDs + 9
@@ -18,6 +21,22 @@ func TestMappingForGivesOnlyTheOwnersFilesToTheSandbox(t *testing.T) {
 			}
 			if len(seenAs) != 1 || seenAs[0] != want {
 				t.Errorf("owner %d: id %d is seen as %v, want %d", owner, onDisk, seenAs, want)
+			}
+		}
+	}
+}
+
+func TestExchangeMovesOnlyTheTwoIDs(t *testing.T) {
+	all := mappings{{HostID: 1000, Size: 1}, {ContainerID: 1, HostID: 100000, Size: 50}}
+	for _, pair := range [][2]uint32{{0, 0}, {0, 1}, {0, 20}, {50, 0}, {20, 21}, {0, 99}, {98, 99}} {
+		exchanged := all.exchange(pair[0], pair[1])
+		for id := range uint32(100) {
+			from := id
+			if i := slices.Index(pair[:], id); i >= 0 {
+				from = pair[1-i]
+			}
+			if got, want := exchanged.toHost(id), all.toHost(from); got != want {
+				t.Errorf("after exchanging %v, %d maps to %d, want %d", pair, id, got, want)
 			}
 		}
 	}

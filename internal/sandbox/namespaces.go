@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"errors"
+	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -10,6 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/netgate"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -20,11 +22,23 @@ import (
 // inNamespaces is --isolation namespaces.
 type inNamespaces struct {
 	*sandbox
-	// scratch is a descriptor of the private filesystem, once there is one.
-	scratch *int
+	// scratchFile is a descriptor of the private filesystem, once there is one.
+	scratchFile *int
 }
 
 func (s *inNamespaces) name() string { return policy.IsolationNamespaces }
+
+func (s *inNamespaces) prepare() (err error) {
+	if dir := s.storeForOverlays(); dir != "" {
+		if err := s.store.createIn(dir); err != nil {
+			return err
+		}
+	}
+	if s.usesGate() || s.store.lasting && s.policy.Net == policy.NetNone {
+		s.gate, err = netgate.Open(s.gateConfig())
+	}
+	return err
+}
 
 func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.Process, error) {
 	c := engine.Container{Spec: namespacesFor(s.user, s.policy.Net), Files: streams.Files[:]}
@@ -36,15 +50,19 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 	}
 	var policyErr error
 	process, err := engine.CreateEarly(c, func() (engine.Container, error) {
-		if policyErr = cmp.Or(s.awaitView(), s.limits.await()); policyErr != nil {
+		if policyErr = cmp.Or(s.awaitView(), s.limits.await(), s.checkLowers()); policyErr == nil && s.store.copies {
+			policyErr = s.copyShares()
+		}
+		if policyErr != nil {
 			return c, policyErr
 		}
-		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(), append(c.Spec.Mounts, s.mounts()...), s.limits.group.Dirs
-		c.Rootfs.SourcesHaveNoLinks = true
-		c.Rootfs.Scratch = &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Opened: func(fd int) error {
-			s.scratch = &fd
+		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(), s.mounts(c.Spec.Mounts), s.limits.group.Dirs
+		c.Spec.Root.Readonly = s.root == nil
+		c.Rootfs.SourcesHaveNoLinks, c.Rootfs.Scratch = true, s.scratch()
+		c.Rootfs.Scratch.Opened = func(fd int) error {
+			s.scratchFile = &fd
 			return nil
-		}}
+		}
 		return c, nil
 	})
 	if policyErr != nil {
@@ -54,6 +72,9 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 	}
 	if terminal := streams.Terminal; terminal != nil {
 		process.OpenTerminal(engine.Terminal{Replaces: terminal.Replaces, Owner: s.user.uid, Opened: terminal.Open})
+	}
+	if s.gate != nil {
+		s.gate.Plant(process.Plan())
 	}
 	process.EnterRoot()
 	return process, c.Spec.Process, nil
@@ -100,14 +121,15 @@ func (s *inNamespaces) rulesets() []*landlock.Ruleset {
 	for _, device := range append([]string{"/dev/pts"}, landlock.PlainDevices...) {
 		rules = append(rules, landlock.PathRule{Path: device, Access: landlock.WriteExisting})
 	}
-	// Debuggers write to /proc. So does whoever maps a nested user namespace, which a custom profile
-	// may allow, and in which a root caller's command could give a shared file capabilities.
-	if s.user.callerUID != 0 || s.policy.Seccomp == "" {
+	if s.root != nil {
+		rules = append(rules, landlock.PathRule{Path: "/", Access: landlock.Write &^ landlock.Connect})
+	}
+	if s.mayWriteProc() {
 		rules = append(rules, landlock.PathRule{Path: "/proc", Access: landlock.WriteExisting})
 	}
 	for _, m := range s.view.Mounts {
 		switch {
-		case m.Kind == view.Private:
+		case m.Kind == view.Private, m.Kind == view.Cow:
 			// A rule reaches the mounts beneath it, as HOME's does the working directory. The
 			// command's own sockets need no right.
 			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write &^ landlock.Connect})
@@ -120,13 +142,20 @@ func (s *inNamespaces) rulesets() []*landlock.Ruleset {
 	return []*landlock.Ruleset{{HandledFS: landlock.AllAccess(abi), Scopes: landlock.AllScopes(abi), Paths: rules}}
 }
 
-func (s *inNamespaces) filter(profile *seccomp.Filter, _ *engine.Init) (*seccomp.Filter, func(int) error) {
+func (s *inNamespaces) filter(profile *seccomp.Filter, _ int) (*seccomp.Filter, func(int) error) {
 	return profile, nil
+}
+
+func (s *inNamespaces) storePath() string {
+	if s.store.dir == "" && s.scratchFile != nil {
+		return "/proc/self/fd/" + strconv.Itoa(*s.scratchFile)
+	}
+	return s.store.dir
 }
 
 func (s *inNamespaces) usage() scratchUsage {
 	var stat unix.Statfs_t
-	if s.scratch == nil || unix.Fstatfs(*s.scratch, &stat) != nil {
+	if s.scratchFile == nil || unix.Fstatfs(*s.scratchFile, &stat) != nil {
 		return scratchUsage{}
 	}
 	return scratchUsage{memory: int64(stat.Blocks-stat.Bfree) * stat.Bsize, full: stat.Bfree == 0 || stat.Ffree == 0}
@@ -135,8 +164,8 @@ func (s *inNamespaces) usage() scratchUsage {
 func (s *inNamespaces) ending() {}
 
 func (s *inNamespaces) release() error {
-	if s.scratch != nil {
-		unix.Close(*s.scratch)
+	if s.scratchFile != nil {
+		unix.Close(*s.scratchFile)
 	}
-	return nil
+	return s.store.release()
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/lockrun/lockrun/internal/broker"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/netgate"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/privatedir"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/stdio"
 	"github.com/lockrun/lockrun/internal/view"
@@ -22,8 +22,11 @@ import (
 // and the broker confine it.
 type onHost struct {
 	*sandbox
-	private *privatedir.Dir
-	broker  *broker.Broker
+	// places stand in for the private and copy-on-write mounts: Source is the directory in the store.
+	places       []view.Mount
+	sharedMemory *os.File
+	network      netgate.OnHost
+	brokers      broker.Group
 }
 
 // hostAccountFiles stand in for those that a sandbox with mounts is given.
@@ -36,27 +39,43 @@ type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
-// refuse names the first option that cannot be held without namespaces.
-func (h *onHost) refuse() error {
-	needs := func(option string) error { return refusal(option + " needs namespaces") }
+func needsNamespaces(option string) error { return refusal(option + " needs namespaces") }
+
+func (h *onHost) prepare() (err error) {
 	switch {
 	case landlock.KernelABI() == 0:
 		return refusal("this kernel has no Landlock (Linux 5.13, with landlock in its lsm= list)")
+	case h.policy.Image != "":
+		return needsNamespaces("--image")
 	case h.policy.Rootfs != "":
-		return needs("--rootfs")
+		return needsNamespaces("--rootfs")
 	case len(h.policy.Hide) > 0:
-		return needs("--hide")
+		return needsNamespaces("--hide")
 	case h.user.uid != h.user.callerUID || h.user.gid != h.user.callerGID:
-		return needs("--user")
+		return needsNamespaces("--user")
 	}
+	if h.usesGate() {
+		if h.network, err = netgate.WithoutNamespaces(h.gateConfig(), landlock.KernelABI()); err != nil {
+			return refusal(err.Error())
+		}
+	}
+	h.store.copies = true
+	if h.store.lasting {
+		return nil
+	}
+	return h.store.createIn(os.TempDir())
+}
+
+// refuseShares names the first one that cannot be held without mounts.
+func (h *onHost) refuseShares() error {
 	for _, m := range h.view.Mounts {
-		option := map[view.Kind]string{view.Read: "--read ", view.Write: "--write "}[m.Kind]
-		if option != "" && m.Dest != m.Source {
-			return needs(option + m.Source + ":" + m.Dest + ", a path at another place,")
+		option := map[view.Kind]string{view.Read: "--read ", view.Write: "--write ", view.Cow: "--cow "}[m.Kind]
+		if (m.Kind == view.Read && !m.Protected || m.Kind == view.Write) && m.Dest != m.Source {
+			return needsNamespaces(option + m.Source + ":" + m.Dest + ", a path at another place,")
 		}
 		// Landlock's rules only add up.
-		if m.Kind == view.Read && !m.Protected && h.writable(m.Source) {
-			return needs(option + m.Source + ", inside a --write path,")
+		if (m.Kind == view.Read && !m.Protected || m.Kind == view.Cow) && h.writable(m.Source) {
+			return needsNamespaces(option + m.Source + ", inside a --write path,")
 		}
 	}
 	return nil
@@ -71,22 +90,23 @@ func (h *onHost) weaknesses() (found []string) {
 		found = append(found, "without namespaces the command stays root, with no capabilities, and can read root-only files in shared paths")
 	}
 	for _, m := range h.view.Mounts {
-		if m.Protected && h.writable(m.Source) {
+		switch {
+		case m.Kind == view.Cow:
+			found = append(found, "without overlayfs the command works on a copy of "+m.Source+", at "+h.locate(m.Dest)+"; the original's own path stays read-only")
+		case m.Protected && h.writable(m.Source):
 			found = append(found, "the command can write to lockrun's own "+m.Source+"; set LOCKRUN_HOME to a place outside the --write paths")
+		case m.Protected && m.Kind == view.Hidden:
+			found = append(found, "the command can read lockrun's own "+m.Source+"; set LOCKRUN_HOME to a place outside the shared paths")
 		}
 	}
-	return found
+	return append(found, h.network.Weaknesses...)
 }
 
 func (h *onHost) launch(streams *stdio.Streams) (*engine.Process, *specs.Process, error) {
 	if err := cmp.Or(h.awaitView(), h.limits.await()); err != nil {
 		return nil, nil, err
 	}
-	if err := h.refuse(); err != nil {
-		return nil, nil, err
-	}
-	var err error
-	if h.private, err = privatedir.Create(); err != nil {
+	if err := cmp.Or(h.refuseShares(), h.checkLowers()); err != nil {
 		return nil, nil, err
 	}
 	spec, err := h.furnish()
@@ -107,42 +127,11 @@ func (h *onHost) launch(streams *stdio.Streams) (*engine.Process, *specs.Process
 	return process, spec, err
 }
 
-// furnish fills the private HOME, and returns the command's process.
-func (h *onHost) furnish() (*specs.Process, error) {
-	home := h.private.Home()
-	for _, m := range h.view.Mounts {
-		// Toolchains look for themselves under HOME.
-		if m.Kind == view.Toolchain && view.Within(m.Dest, h.view.Home) {
-			if err := h.private.Link(m.Source, m.Dest[len(h.view.Home):]); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if identity := view.GitIdentity(os.Getenv); identity != "" {
-		if err := os.WriteFile(home+"/.gitconfig", []byte(identity), 0o600); err != nil {
-			return nil, err
-		}
-	}
-	// Git gives up on a system config that exists but cannot be read.
-	process := h.process("HOME="+home, "TMPDIR="+h.private.Temp(), "GIT_CONFIG_NOSYSTEM=1")
-	// Where a sandbox with mounts would start in its private space, this one starts in its own.
-	if cover := h.view.Covering(process.Cwd); h.policy.Workdir != "" && cover != nil && cover.Kind == view.Private {
-		base := h.private.Temp()
-		if cover.Dest == h.view.Home {
-			base = home
-		}
-		process.Cwd = base + process.Cwd[len(cover.Dest):]
-		return process, os.MkdirAll(process.Cwd, 0o700)
-	}
-	return process, nil
-}
-
 func (h *onHost) rulesets() []*landlock.Ruleset {
 	abi := landlock.KernelABI()
-	rules := []landlock.PathRule{
-		{Path: "/proc", Access: landlock.Read},
-		{Path: h.private.Home(), Access: landlock.Write},
-		{Path: h.private.Temp(), Access: landlock.Write},
+	rules := []landlock.PathRule{{Path: "/proc", Access: landlock.Read}}
+	for _, place := range h.places {
+		rules = append(rules, landlock.PathRule{Path: place.Source, Access: landlock.Write, NoLinks: true})
 	}
 	for _, device := range append([]string{"/dev/ptmx"}, landlock.PlainDevices...) {
 		rules = append(rules, landlock.PathRule{Path: device, Access: landlock.Read | landlock.WriteExisting, Optional: true})
@@ -162,31 +151,30 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 		}
 		rules = append(rules, rule)
 	}
-	return []*landlock.Ruleset{{HandledFS: landlock.AllAccess(abi), Scopes: landlock.AllScopes(abi), Paths: rules}}
+	return []*landlock.Ruleset{{
+		HandledFS: landlock.AllAccess(abi), HandledNet: h.network.HandledNet, Scopes: landlock.AllScopes(abi), Paths: rules, Ports: h.network.Ports,
+	}}
 }
 
-func (h *onHost) filter(profile *seccomp.Filter, init *engine.Init) (*seccomp.Filter, func(int) error) {
-	config := broker.Config{
-		InitPid: init.Pid(), SharedMemory: h.private.SharedMemory(),
-		Writable: []string{h.private.Home(), h.private.Temp(), h.private.SharedMemoryPath()},
-	}
-	for _, m := range h.view.Mounts {
+func (h *onHost) filter(profile *seccomp.Filter, initPid int) (*seccomp.Filter, func(int) error) {
+	config := broker.Config{InitPid: initPid, SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()}}
+	for _, m := range slices.Concat(h.places, h.view.Mounts) {
 		if m.Kind == view.Write {
 			config.Writable = append(config.Writable, m.Source)
 		}
 	}
-	rules := broker.Rules(landlock.KernelABI(), h.policy.Net == policy.NetHost)
-	return profile.Beneath(rules), func(listener int) (err error) {
-		h.broker, err = broker.Start(listener, config)
-		return err
-	}
+	rules := slices.Concat(h.network.Rules, broker.Rules(landlock.KernelABI(), h.policy.Net == policy.NetHost || h.usesGate()))
+	return profile.Beneath(rules), func(listener int) error { return h.brokers.Start(listener, config) }
 }
 
-// usage counts no memory: the private directory is on whatever holds the caller's TMPDIR.
-func (h *onHost) usage() scratchUsage {
-	return scratchUsage{full: h.private.Size() > h.policy.Disk}
+// usage is empty: the private space is on the host's disk.
+func (h *onHost) usage() scratchUsage { return scratchUsage{} }
+
+func (h *onHost) storePath() string { return h.store.dir }
+
+func (h *onHost) ending() { h.brokers.Stop() }
+
+func (h *onHost) release() error {
+	_ = h.sharedMemory.Close() // it may never have been opened
+	return h.store.release()
 }
-
-func (h *onHost) ending() { h.broker.Stop() }
-
-func (h *onHost) release() error { return h.private.Remove() }

@@ -6,7 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/netgate"
 )
 
 // Exit statuses of lockrun's own.
@@ -33,7 +35,11 @@ type Result struct {
 	OutputTruncated bool     `json:"output_truncated"`
 	Enforced        Enforced `json:"enforced"`
 	Degraded        []string `json:"degraded"`
-	Changes         []any    `json:"changes"`
+
+	Changes []changes.Change `json:"changes"`
+	// Applied: the changes were written to the host.
+	Applied bool              `json:"applied"`
+	Refused []netgate.Refusal `json:"refused"`
 
 	// interrupted: the command died of a Ctrl-C typed on lockrun's terminal.
 	interrupted bool
@@ -49,7 +55,10 @@ type Enforced struct {
 }
 
 func newResult() Result {
-	return Result{Version: 1, Enforced: Enforced{Isolation: "none", Limits: "none"}, Degraded: []string{}, Changes: []any{}}
+	return Result{
+		Version: 1, Enforced: Enforced{Isolation: "none", Limits: "none"},
+		Degraded: []string{}, Changes: []changes.Change{}, Refused: []netgate.Refusal{},
+	}
 }
 
 // Failure returns the result of a run that could not be set up.

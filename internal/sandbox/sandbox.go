@@ -14,6 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/netgate"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/view"
@@ -25,7 +26,14 @@ type sandbox struct {
 	command []string
 	// say gives the user one line.
 	say func(message string)
+	// callerEnv is the environment of whoever asked for the sandbox.
+	callerEnv []string
+	// refused is told of each destination that the gate turns down.
+	refused func(netgate.Refusal)
+	// cowSince is when the sandbox began to see its --cow shares.
+	cowSince time.Time
 
+	root *ownRoot
 	user identity
 	// view is set once awaitView has returned.
 	view      *view.View
@@ -36,6 +44,8 @@ type sandbox struct {
 	// These belong to one attempt.
 	isolation isolation
 	limits    *limits
+	store     store
+	gate      *netgate.Gate
 	// noNamespaces is why lockrun fell back from them, if it did.
 	noNamespaces error
 
@@ -45,39 +55,65 @@ type sandbox struct {
 // Run runs a command under a policy and returns how it ended. Every process, mount and cgroup of the
 // run is gone by then. say is given each line for the user.
 func Run(p policy.Policy, command []string, say func(string)) Result {
-	s := &sandbox{policy: p, command: command, say: say, result: newResult()}
+	s := &sandbox{policy: p, command: command, say: say, callerEnv: os.Environ(), result: newResult()}
 	start := time.Now()
+	var refusals refusals
+	s.refused = func(refusal netgate.Refusal) {
+		say(refusal.String())
+		refusals.add(refusal)
+	}
 	if err := s.run(); err != nil {
 		s.fail(err)
 	}
-	s.result.WallMillis = millis(time.Since(start))
+	s.root.close()
+	s.result.WallMillis, s.result.Refused = millis(time.Since(start)), refusals.all()
 	return s.result
 }
 
 func (s *sandbox) run() (err error) {
-	if s.user, err = resolveUser(s.policy); err != nil {
+	if err := s.resolve(); err != nil {
 		return err
 	}
+	if s.command, err = s.root.commandFor(s.policy, s.command); err != nil {
+		return err
+	}
+	if err := s.prepareChanges(); err != nil {
+		return err
+	}
+	s.signals = catchSignals()
+	return s.isolate(s.attempt)
+}
+
+// resolve opens the root filesystem, and finds the user in it.
+func (s *sandbox) resolve() (err error) {
+	if s.root, err = openRoot(s.policy, s.say); err == nil {
+		s.user, err = resolveUser(s.policy, s.root, s.store.lasting)
+	}
+	return err
+}
+
+// isolate makes attempts, from the strongest isolation down, until one starts or the policy is to blame.
+func (s *sandbox) isolate(attempt func(isolation) error) (err error) {
 	// These take a while, and the namespaces can be made meanwhile.
 	built := background.Start(s.buildView)
 	s.awaitView = func() (err error) {
 		s.view, err = built()
 		return err
 	}
-	s.filter, s.signals = background.Start(s.loadFilter), catchSignals()
+	s.filter = background.Start(s.loadFilter)
 
 	if s.policy.Isolation != policy.IsolationLandlock {
-		err = s.attempt(&inNamespaces{sandbox: s})
+		err = attempt(&inNamespaces{sandbox: s})
 		if idmap, ok := errors.AsType[*engine.IdmapError](err); ok {
 			s.user.stayRoot(idmap.Source + " cannot be id-mapped")
-			err = s.attempt(&inNamespaces{sandbox: s})
+			err = attempt(&inNamespaces{sandbox: s})
 		}
 		if err := s.mayFallBack(err); s.noNamespaces == nil || err != nil {
 			return err
 		}
 	}
 	s.user.stayCaller()
-	err = s.attempt(&onHost{sandbox: s})
+	err = attempt(&onHost{sandbox: s})
 	if _, refused := errors.AsType[refusal](err); refused && s.noNamespaces != nil {
 		return fmt.Errorf("%w, and this host gives no namespaces (%w); see lockrun check", err, s.noNamespaces)
 	}
@@ -103,15 +139,22 @@ func (s *sandbox) mayFallBack(err error) error {
 }
 
 func (s *sandbox) buildView() (*view.View, error) {
-	cwd, _ := syscall.Getwd() // if it is gone, there is nothing to share
-	caller := view.Caller{Cwd: cwd, Getenv: os.Getenv, HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket}
+	return view.Build(s.policy, s.caller(), s.user.home)
+}
+
+func (s *sandbox) caller() view.Caller {
+	caller := view.Caller{Getenv: s.getenv, Box: s.store.lasting, HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket}
+	caller.Cwd, _ = syscall.Getwd() // if it is gone, there is nothing to share
 	if len(s.command) > 0 {
 		caller.Program = s.command[0]
 	}
-	if cache := datadir.Cache(); cache != "" && !s.policy.Explain {
-		caller.Protect = []string{cache}
+	if s.root != nil {
+		caller.Root = s.root
 	}
-	return view.Build(s.policy, caller, s.user.home)
+	if cache := datadir.Cache(); cache != "" && !s.policy.Explain {
+		caller.Protect, caller.Conceal = []string{cache}, []string{datadir.Data()}
+	}
+	return caller
 }
 
 func (s *sandbox) loadFilter() (*seccomp.Filter, error) {

@@ -1,23 +1,20 @@
 package sandbox
 
 import (
-	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/view"
 )
 
 const (
-	hostname    = "lockrun"
-	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	hostname         = "lockrun"
+	cgroupMountPoint = "/sys/fs/cgroup"
 )
 
 // The parts of /proc that are open to the host's root by ownership alone.
@@ -33,8 +30,7 @@ var (
 // namespacesFor returns the part of the spec that does not depend on which files are shared.
 func namespacesFor(id identity, net string) *specs.Spec {
 	linux := &specs.Linux{
-		UIDMappings: asowner.Mapping(id.uid, id.hostUID, id.subordinateUIDs),
-		GIDMappings: asowner.Mapping(id.gid, id.hostGID, id.subordinateGIDs),
+		UIDMappings: id.uids, GIDMappings: id.gids,
 		MaskedPaths: []string{"/proc/keys"},
 		// Or what the host mounts in a shared path later would come in, writable.
 		RootfsPropagation: "rprivate",
@@ -44,7 +40,7 @@ func namespacesFor(id identity, net string) *specs.Spec {
 	} {
 		linux.Namespaces = append(linux.Namespaces, specs.LinuxNamespace{Type: kind})
 	}
-	if id.hostUID == 0 {
+	if id.canBeHostRoot() {
 		linux.MaskedPaths = append(linux.MaskedPaths, rootOnlyProcFiles...)
 		linux.ReadonlyPaths = rootWritableProcFiles
 	}
@@ -63,15 +59,22 @@ func namespacesFor(id identity, net string) *specs.Spec {
 func (s *sandbox) process(own ...string) *specs.Process {
 	return &specs.Process{
 		Args: s.command, Env: s.environment(own...), Cwd: s.view.Workdir,
-		User:            specs.User{UID: s.user.uid, GID: s.user.gid, Umask: &umask},
+		User:            specs.User{UID: s.user.uid, GID: s.user.gid, AdditionalGids: s.user.knownGroups(s.user.moreGroups), Umask: &umask},
 		NoNewPrivileges: true, Rlimits: s.limits.rlimits(),
 	}
 }
 
-func (s *sandbox) mounts() (mounts []specs.Mount) {
-	if held := s.limits.group.Held; (held.Memory || held.CPUs) && s.view.Covering("/sys/fs/cgroup") == nil {
+// mounts returns those of [namespacesFor], and the rest.
+func (s *sandbox) mounts(mounts []specs.Mount) []specs.Mount {
+	if s.root != nil {
+		if !s.mayWriteProc() { // Landlock's rule for a writable root covers /proc too
+			mounts[0].Options = append(mounts[0].Options, "ro")
+		}
+		mounts = slices.Insert(mounts, 0, specs.Mount{Destination: "/dev", Type: rootfs.ScratchType, Source: "755"})
+	}
+	if held := s.limits.group.Held; (held.Memory || held.CPUs) && s.view.Covering(cgroupMountPoint) == nil {
 		// Go, Java and Node size themselves by these.
-		mounts = append(mounts, specs.Mount{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro", "nosuid", "nodev", "noexec"}})
+		mounts = append(mounts, specs.Mount{Destination: cgroupMountPoint, Type: "cgroup", Source: "cgroup", Options: []string{"ro", "nosuid", "nodev", "noexec"}})
 	}
 	for _, m := range s.view.Mounts {
 		mounts = append(mounts, s.mount(m))
@@ -79,9 +82,13 @@ func (s *sandbox) mounts() (mounts []specs.Mount) {
 	return mounts
 }
 
+// mayWriteProc: debuggers write to /proc. So does whoever maps a nested user namespace, which a custom
+// profile may allow, and in which a root caller's command could give a shared file capabilities.
+func (s *sandbox) mayWriteProc() bool { return s.user.callerUID != 0 || s.policy.Seccomp == "" }
+
 func (s *sandbox) mount(m view.Mount) specs.Mount {
 	switch {
-	case m.Kind == view.Private:
+	case m.Kind == view.Private, m.Kind == view.Cow:
 		return specs.Mount{Destination: m.Dest, Type: rootfs.ScratchType, Source: strconv.FormatUint(uint64(m.Mode&0o7777), 8)}
 	case m.Kind == view.Hidden && m.IsDir():
 		// It can be crossed but not listed, so that something inside it can still be shared.
@@ -99,7 +106,7 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 	}
 	if uid, gid, mapped := s.ownerToMap(m); mapped {
 		mount.Options = append(mount.Options, "ridmap", "rprivate") // this one is copied from the host's own table
-		mount.UIDMappings, mount.GIDMappings = mappingFor(uid, s.user.hostUID), mappingFor(gid, s.user.hostGID)
+		mount.UIDMappings, mount.GIDMappings = mappingFor(uid, s.user.uids.toHost(s.user.uid)), mappingFor(gid, s.user.gids.toHost(s.user.gid))
 	}
 	return mount
 }
@@ -109,11 +116,11 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 func (s *sandbox) ownerToMap(m view.Mount) (uid, gid uint32, mapped bool) {
 	const openToAll = unix.S_IROTH | unix.S_IXOTH
 	switch {
-	case s.user.hostUID == s.user.callerUID, m.Kind == view.System, m.IsDevice(), view.Within(m.Source, "/sys"):
+	case !s.user.spare, m.Kind == view.System, m.IsDevice(), view.Within(m.Source, "/sys"):
 		return 0, 0, false
 	case m.Kind == view.Toolchain && (m.Mode&openToAll == openToAll || !m.IsDir() && m.Mode&unix.S_IROTH != 0):
 		return 0, 0, false // root-only files in it stay so
-	case m.UID == 0 || m.Kind == view.Base || m.Mode&unix.S_IWOTH != 0:
+	case m.UID == 0 || m.Mode&unix.S_IWOTH != 0:
 		return 0, s.user.callerGID, true
 	}
 	return m.UID, m.GID, true
@@ -121,37 +128,23 @@ func (s *sandbox) ownerToMap(m view.Mount) (uid, gid uint32, mapped bool) {
 
 // configFiles are the files of /etc that describe the sandbox rather than the host.
 func (s *sandbox) configFiles() []rootfs.File {
-	if s.policy.Rootfs != "" {
-		return nil
+	var files []rootfs.File
+	if s.gate != nil {
+		files = s.gate.Files()
 	}
-	files := []rootfs.File{
-		{Path: "/etc/passwd", Content: s.user.passwd(s.view.Home)},
-		{Path: "/etc/group", Content: s.user.groups()},
-		{Path: "/etc/nsswitch.conf", Content: "passwd: files\ngroup: files\nhosts: files dns\n"},
-		{Path: "/etc/hosts", Content: "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " + hostname + "\n"},
-		{Path: "/etc/gitconfig", Content: view.GitIdentity(os.Getenv)},
-	}
-	return slices.DeleteFunc(files, func(file rootfs.File) bool { return file.Content == "" || s.view.Covering(file.Path) != nil })
-}
-
-func (s *sandbox) environment(own ...string) []string {
-	env := []string{"PATH=" + defaultPath, "HOME=" + s.view.Home}
-	for _, variable := range os.Environ() {
-		name, _, _ := strings.Cut(variable, "=")
-		if name == "PATH" && s.policy.Rootfs == "" || strings.HasPrefix(name, "LC_") ||
-			slices.Contains([]string{"LANG", "LANGUAGE", "TZ", "TERM"}, name) {
-			env = append(env, variable)
+	add := func(path, content string) {
+		if content != "" && !slices.ContainsFunc(files, func(file rootfs.File) bool { return file.Path == path }) {
+			files = append(files, rootfs.File{Path: path, Content: content})
 		}
 	}
-	env = slices.Concat(env, own, s.view.Locators)
-	for _, variable := range s.policy.Env {
-		if strings.Contains(variable, "=") {
-			env = append(env, variable)
-		} else if value, set := os.LookupEnv(variable); set {
-			env = append(env, variable+"="+value)
-		}
+	add("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 "+hostname+"\n")
+	if s.root == nil {
+		add("/etc/passwd", s.user.passwd(s.view.Home))
+		add("/etc/group", s.user.groups())
+		add("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
+		add("/etc/gitconfig", view.GitIdentity(s.getenv))
 	}
-	return env
+	return slices.DeleteFunc(files, func(file rootfs.File) bool { return s.view.Covering(file.Path) != nil })
 }
 
 // umask is read before any goroutine can create a file, since reading it means setting it.

@@ -36,7 +36,7 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 		// The init keeps the deadline too, but it competes with the command for the processor.
 		deadline = time.After(s.policy.Timeout)
 	}
-	if s.limits.samples() || s.limits.watchesRlimit() || s.limits.onHost || s.policy.CPUTime > 0 {
+	if s.limits.samples() || s.limits.watchesRlimit() || s.limits.samplesDisk || s.policy.CPUTime > 0 {
 		nextCheck = time.After(sampleInterval / 2)
 	}
 	for {
@@ -51,7 +51,7 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 		case <-deadline:
 			return ending{status: killed, timedOut: true}
 		case <-nextCheck:
-			passed, wait := s.limits.check(init.Pid(), s.isolation.usage)
+			passed, wait := s.limits.check(init.Pid(), s.isolation.usage, s.storeIsFull)
 			if passed != (ending{}) {
 				passed.status = killed
 				return passed

@@ -90,6 +90,14 @@ func (r *resolver) resolve(path string) (real string, links []rootfs.Link, err e
 	return real, links, nil
 }
 
+// resolveMissing returns the path without links that a clean, absolute one will have once it is made.
+func (r *resolver) resolveMissing(path string) string {
+	if real, _, err := r.resolve(path); err == nil || path == "/" {
+		return real
+	}
+	return filepath.Join(r.resolveMissing(filepath.Dir(path)), filepath.Base(path))
+}
+
 func (r *resolver) exists(path string) bool {
 	_, err := r.readLink(path)
 	return err == nil

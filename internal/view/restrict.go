@@ -16,13 +16,18 @@ func (b *builder) restrict() error {
 		if m.Kind == Read {
 			// A read-only alias of a whole writable path is only a second view of it.
 			b.overlay(Read, m.Source, func(outer Mount) bool {
-				return outer.Kind == Write && (m.Dest == m.Source || m.Source != outer.Source)
+				return outer.isWritable() && (m.Dest == m.Source || m.Source != outer.Source)
 			})
 		}
 	}
 	for _, dir := range b.caller.Protect {
 		if err := b.protect(dir); err != nil {
 			return fmt.Errorf("protect %s from the sandbox: %w", dir, err)
+		}
+	}
+	for _, dir := range b.caller.Conceal {
+		if err := b.conceal(dir); err != nil {
+			return fmt.Errorf("hide %s from the sandbox: %w", dir, err)
 		}
 	}
 	for _, path := range b.policy.Hide {
@@ -36,7 +41,7 @@ func (b *builder) restrict() error {
 	// Last, since a pin is writable: it must go only where everything else has left a path so.
 	b.settle()
 	for _, m := range slices.Clone(b.Mounts) {
-		if m.Kind >= Read {
+		if m.Kind >= Cow {
 			b.pin(m.Dest)
 		}
 	}
@@ -72,8 +77,7 @@ func (b *builder) pin(dest string) {
 }
 
 func (b *builder) protect(dir string) error {
-	writable := func(m Mount) bool { return m.Kind == Write }
-	if !slices.ContainsFunc(b.Mounts, writable) {
+	if !slices.ContainsFunc(b.Mounts, Mount.isWritable) {
 		return nil
 	}
 	// It must exist to be mounted, or the command could make it. If lockrun cannot, neither can the command.
@@ -84,13 +88,37 @@ func (b *builder) protect(dir string) error {
 	if err != nil {
 		return err
 	}
-	b.overlay(Read, real, writable)
+	b.overlay(Read, real, Mount.isWritable)
 	for i, m := range b.Mounts {
 		if m.Kind >= Write && Within(m.Source, real) {
 			b.Mounts[i].Kind, b.Mounts[i].Protected = Read, true
 		}
 	}
 	return nil
+}
+
+// conceal hides a directory in every share around it. A box's socket there would let the command out.
+func (b *builder) conceal(dir string) error {
+	real := b.resolveMissing(dir)
+	for _, m := range b.Mounts {
+		if m.Kind >= Write && m.Kind != Hidden && Within(m.Source, real) {
+			return fmt.Errorf("it holds the shared path %s", m.Source)
+		}
+	}
+	if !slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.showsHost() && (Within(real, m.Source) || Within(m.Source, real)) }) {
+		return nil
+	}
+	if os.MkdirAll(dir, 0o700) != nil { // as in protect
+		return nil //nolint:nilerr // nothing can be stored there
+	}
+	b.targets = map[string]linkTarget{}
+	err := b.hide(dir)
+	for i, m := range b.Mounts {
+		if m.Kind == Hidden && m.Source == real {
+			b.Mounts[i].Protected = true
+		}
+	}
+	return err
 }
 
 // hide takes a path as the host names it, or as the sandbox does.

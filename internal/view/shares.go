@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -12,20 +13,22 @@ import (
 	"github.com/lockrun/lockrun/internal/policy"
 )
 
-const (
-	maxShares = 4096
-	// fallbackHome is for a caller whose HOME cannot be used inside.
-	fallbackHome = "/home/sandbox"
-)
+const maxShares = 4096
 
 func (b *builder) addShares() error {
-	if count := len(b.policy.Read) + len(b.policy.Write) + len(b.policy.Hide); count > maxShares {
+	if count := len(b.policy.Read) + len(b.policy.Write) + len(b.policy.Cow) + len(b.policy.Hide); count > maxShares {
 		return fmt.Errorf("the policy names %d paths; the limit is %d", count, maxShares)
 	}
 	for _, share := range b.policy.Write {
 		if err := b.addShare(Write, share); err != nil {
 			return fmt.Errorf("--write %s: %w", share, err)
 		}
+	}
+	for i, share := range b.policy.Cow {
+		if err := b.addShare(Cow, share); err != nil {
+			return fmt.Errorf("--cow %s: %w", share, err)
+		}
+		b.Mounts[len(b.Mounts)-1].Name = strconv.Itoa(i)
 	}
 	for _, share := range b.policy.Read {
 		if err := b.addShare(Read, share); err != nil {
@@ -46,6 +49,8 @@ func (b *builder) addShare(kind Kind, share policy.Share) error {
 		return errors.New("nothing can be shared at /; use --rootfs")
 	case Within(m.Source, "/proc") || Within(m.Dest, "/proc"):
 		return errors.New("the sandbox has a /proc of its own")
+	case kind == Cow && !m.IsDir():
+		return errors.New("it is not a directory")
 	}
 	for _, other := range b.Mounts {
 		if other.Dest == m.Dest && other.Source != m.Source {
@@ -53,31 +58,6 @@ func (b *builder) addShare(kind Kind, share policy.Share) error {
 		}
 	}
 	return nil
-}
-
-func (b *builder) addPrivate(home string) {
-	callers := filepath.Clean(b.caller.Getenv("HOME"))
-	if filepath.IsAbs(callers) {
-		b.hostHome = callers
-		if real, links, err := b.resolve(callers); err == nil {
-			b.hostHome = real
-			if home == "" {
-				b.addLinks(links)
-			}
-		}
-	}
-	b.Home = home
-	if home == "" {
-		b.Home = b.hostHome
-	}
-	if b.Home == "" || b.Home == "/" || withinAny(b.Home, "/usr", "/bin", "/sbin", "/lib", "/etc", "/proc", "/sys") ||
-		Within(b.Home, "/dev") && !Within(b.Home, "/dev/shm") {
-		b.Home = fallbackHome
-	}
-	for _, dest := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
-		b.Mounts = append(b.Mounts, Mount{Kind: Private, Dest: dest, Mode: unix.S_IFDIR | 0o1777})
-	}
-	b.Mounts = append(b.Mounts, Mount{Kind: Private, Dest: b.Home, Mode: unix.S_IFDIR | 0o700})
 }
 
 // tooBroad reports whether a directory holds too much to be shared without being asked for.
@@ -107,16 +87,16 @@ func (b *builder) addCwd() {
 	}
 	switch {
 	case asked:
+	case b.caller.Box:
+		b.Workdir = Workspace
+	case b.caller.Root != nil && (cwd == "" || b.tooBroad(cwd) || b.caller.Root.Has(cwd)): // it would hide the root's own
+		b.Workdir = "/"
 	case cwd == "":
 		b.Workdir = b.Home
 	case withinAny(cwd, systemDirs...) && strings.Count(cwd, "/") <= 2:
 	case b.tooBroad(cwd):
-		if b.policy.Workdir == "" && b.policy.Rootfs == "" &&
-			!slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Write && Within(m.Source, cwd) }) {
+		if b.policy.Workdir == "" && !slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Write && Within(m.Source, cwd) }) {
 			b.UnsharedCwd, b.CwdHoldsHome = cwd, Within(b.hostHome, cwd)
-		}
-		if b.policy.Rootfs != "" {
-			b.Workdir = "/"
 		}
 	default:
 		if _, err := b.add(Cwd, cwd, ""); err != nil {
@@ -129,6 +109,11 @@ func (b *builder) addCwd() {
 func (b *builder) chooseWorkdir() error {
 	asked := b.policy.Workdir
 	if asked == "" {
+		if b.caller.Box {
+			b.Workdir = Workspace
+		} else if root := b.caller.Root; root != nil && root.Workdir() != "" {
+			b.Workdir = filepath.Join("/", root.Workdir())
+		}
 		return nil
 	}
 	if filepath.IsAbs(asked) {
@@ -156,7 +141,9 @@ func (b *builder) chooseWorkdir() error {
 			return fmt.Errorf("--workdir %s: %w", asked, err)
 		}
 		return nil
-	case b.policy.Rootfs == "" && b.exists(dir):
+	case b.caller.Root != nil:
+		return nil
+	case b.exists(dir) && (cover == nil || !b.caller.Box):
 		return fmt.Errorf("--workdir %s is outside the shared paths; share it with -r or -w", asked)
 	case cover == nil:
 		return fmt.Errorf("--workdir %s: %w", asked, unix.ENOENT)

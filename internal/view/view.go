@@ -4,7 +4,6 @@ package view
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -21,10 +20,10 @@ type Kind int
 const (
 	System    Kind = iota // the host's programs and their configuration
 	Toolchain             // found through the caller's PATH
-	Base                  // part of a --rootfs
 	Private               // scratch space
 	Cwd                   // the working directory
 	Write
+	Cow
 	Read
 	Hidden
 )
@@ -37,7 +36,9 @@ type Mount struct {
 	Dest   string
 	// Mode, UID and GID are the source's, except for system paths.
 	Mode, UID, GID uint32
-	// Protected: it is read-only because it is lockrun's own, not because the policy says so.
+	// Name tells private space and copy-on-write shares apart, where their files are stored.
+	Name string
+	// Protected: it is read-only or hidden because it is lockrun's own, not because the policy says so.
 	Protected bool
 }
 
@@ -51,10 +52,14 @@ func (m Mount) IsDevice() bool {
 
 func (m Mount) showsHost() bool { return m.Kind != Private && m.Kind != Hidden }
 
+func (m Mount) isWritable() bool { return m.Kind == Write || m.Kind == Cow }
+
 // View is a sandbox's files.
 type View struct {
 	// Mounts come in an order in which they can be made.
-	Mounts  []Mount
+	Mounts []Mount
+	// Dirs are the private space of a sandbox whose root is writable, and so needs no mounts for it.
+	Dirs    []Mount
 	Links   []rootfs.Link
 	Home    string
 	Workdir string
@@ -74,8 +79,21 @@ type Caller struct {
 	Program string
 	// Protect lists lockrun's own directories, which no share makes writable.
 	Protect []string
+	// Conceal lists those that no share shows.
+	Conceal []string
+	// Root is the sandbox's own root filesystem, or nil for the host's system.
+	Root Root
+	// Box: the sandbox has a workspace, and is not given the working directory.
+	Box bool
 	// HideSockets: Landlock cannot stop connections to sockets in the working directory.
 	HideSockets bool
+}
+
+// Root is an image or a --rootfs.
+type Root interface {
+	Has(path string) bool
+	// Workdir is where it says to start, or "".
+	Workdir() string
 }
 
 type builder struct {
@@ -93,19 +111,15 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 	if err := b.addShares(); err != nil {
 		return nil, err
 	}
-	b.addPrivate(home)
+	b.chooseHome(home)
+	b.addPrivate()
 	b.addCwd()
-	if p.Rootfs == "" {
+	if caller.Root == nil {
 		b.addSystem()
 		b.addToolchains()
 	}
 	b.addNetworkFiles()
 	b.settle()
-	if p.Rootfs != "" {
-		if err := b.addRootfs(); err != nil {
-			return nil, fmt.Errorf("--rootfs %s: %w", p.Rootfs, err)
-		}
-	}
 	if err := b.restrict(); err != nil {
 		return nil, err
 	}
@@ -185,11 +199,10 @@ func (b *builder) settle() {
 	all := slices.CompactFunc(b.Mounts, func(x, y Mount) bool { return x.Dest == y.Dest })
 	b.Mounts = make([]Mount, 0, len(all))
 	for _, m := range all {
-		if m.Kind <= Cwd && m.Kind != Base {
+		if m.Kind <= Cwd {
 			// A default gives way to whatever is shared around it, but the caller's own directory
 			// stays the caller's inside a system one.
-			if outer := b.Covering(m.Dest); outer != nil && outer.showsHost() && outer.Kind != Base &&
-				(outer.Kind >= Cwd || m.Kind < Private) {
+			if outer := b.Covering(m.Dest); outer != nil && outer.showsHost() && (outer.Kind >= Cwd || m.Kind < Private) {
 				continue
 			}
 		}

@@ -54,9 +54,9 @@ func TestRootfs(t *testing.T) {
 	inRoot("cat /etc/passwd", "--hide", root+"/etc/passwd").fails("Permission denied")
 	inRoot("cat /etc/passwd", "--hide", "/etc/group").prints(testbed.ReadFile(t, root+"/etc/passwd"))
 	inRoot("cat /etc/hosts", "--net", "host").prints(testbed.ReadFile(t, "/etc/hosts"))
-	for _, script := range []string{"touch /new", "touch /etc/new", "echo >> /etc/passwd", "rm /bin/ls"} {
-		inRoot(script).fails("Read-only")
-	}
+	inRoot("touch /new /etc/new && echo >> /etc/passwd && rm /bin/ls && rm -r /etc/new && test ! -e /bin/ls").exits(0)
+	inRoot("ls /new").fails("No such file")
+	inRoot("touch made").fails("Read-only")
 	for _, dest := range []string{"/work", "/etc/deep/missing/place", "/home/guest/a/b"} {
 		inRoot("pwd; echo "+dest+" > made; test -e /etc/passwd", "-w", ".:"+dest).prints(dest + "\n")
 		c.wantFile("made", dest+"\n")

@@ -1,0 +1,95 @@
+package rootfs
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// Overlay is a writable layer over directories of the host, which never change.
+type Overlay struct {
+	// Lower is a bind mount's source and id mapping.
+	Lower specs.Mount
+	// Layers are directories in Lower, the top one first. With none, Lower is the one layer.
+	Layers []string
+	// Upper and Work are in the store. Upper gives the overlay's top its mode and owner.
+	Upper Dir
+	Work  string
+	// Raised are directories of Lower, parents first, to make in Upper beforehand. The kernel
+	// cannot copy one up whose owner the user namespace does not know.
+	Raised []Dir
+}
+
+// Dir is a directory to make if it is missing.
+type Dir struct {
+	Path           string
+	Mode, UID, GID uint32
+}
+
+// mountOverlay returns the overlay, mounted beneath the stage.
+func (b *Builder) mountOverlay(o Overlay) (nsexec.Slot, error) {
+	p := b.plan
+	p.Doing("make a private layer over", o.Lower.Source)
+	lower, err := b.stage(o.Lower)
+	if err != nil {
+		return 0, err
+	}
+	b.makeDir(b.store, o.Upper)
+	for _, dir := range o.Raised {
+		dir.Path = o.Upper.Path + dir.Path
+		b.makeDir(b.store, dir)
+	}
+	p.Close(p.OpenIn(b.store, o.Work, nsexec.CreateDirectory, 0).Result())
+
+	// The options have one page, so the layers are named from their own directory.
+	layers := "."
+	if len(o.Layers) > 0 {
+		layers = strings.Join(o.Layers, ":")
+	}
+	options := "userxattr,index=off,lowerdir=" + layers + ",upperdir=" + b.storePath + "/" + o.Upper.Path + ",workdir=" + b.storePath + "/" + o.Work
+	if !b.Options.Scratch.Lasting {
+		options += ",volatile" // or the unmount would wait for all of the store's filesystem to be written
+	}
+	name := b.newScratchDir(0o755)
+	p.Call(unix.SYS_CHDIR, lower)
+	p.Doing("mount an overlay on", o.Lower.Source)
+	p.Call(unix.SYS_MOUNT, "overlay", scratchStage+"/"+name, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+	return p.Call(unix.SYS_OPENAT, b.scratch, name, unix.O_PATH|unix.O_CLOEXEC).Keep(), nil
+}
+
+// stage mounts a directory of the host beneath the stage, and returns its path: overlayfs takes
+// only layers that are mounted in its own namespace.
+func (b *Builder) stage(source specs.Mount) (string, error) {
+	p, m := b.plan, parseMount(source)
+	tree, err := b.sourceTree(m)
+	if err != nil {
+		return "", err
+	}
+	name := b.newScratchDir(0o755)
+	p.Call(unix.SYS_MOVE_MOUNT, tree, "", b.scratch, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	b.setFlags(tree, m)
+	p.Close(tree)
+	return scratchStage + "/" + name, nil
+}
+
+func (b *Builder) newScratchDir(mode uint32) (name string) {
+	b.scratchDirs++
+	name = strconv.Itoa(b.scratchDirs)
+	b.plan.Call(unix.SYS_MKDIRAT, b.scratch, name, mode)
+	return name
+}
+
+func (b *Builder) makeDir(root nsexec.Slot, dir Dir) {
+	p := b.plan
+	open := p.OpenIn(root, dir.Path, nsexec.CreateNothing, 0)
+	open.Branch(func() { p.Close(open.Result()) }, func() {
+		made := p.OpenIn(root, dir.Path, nsexec.CreateDirectory, 0).Result()
+		p.Call(unix.SYS_FCHOWNAT, made, ".", dir.UID, dir.GID, 0)
+		p.Call(unix.SYS_FCHMODAT, made, ".", dir.Mode)
+		p.Close(made)
+	}, unix.ENOENT)
+}

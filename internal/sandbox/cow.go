@@ -1,0 +1,65 @@
+package sandbox
+
+import (
+	"fmt"
+
+	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/policy"
+)
+
+// maxListed is how many changes go to stderr. The result has all.
+const maxListed = 1000
+
+// prepareChanges comes before the sandbox first sees its --cow shares.
+func (s *sandbox) prepareChanges() error {
+	if len(s.policy.Cow) == 0 {
+		return nil
+	}
+	s.cowSince = changes.Now()
+	if s.policy.Apply == policy.ApplySuccess || s.policy.Apply == policy.ApplyAlways {
+		return changes.Prepare()
+	}
+	return nil
+}
+
+// settleChanges lists what the command changed in its --cow shares, and applies that if the policy says so.
+func (s *sandbox) settleChanges(store string) error {
+	var trees []changes.Tree
+	for _, layer := range s.layers() {
+		if layer.Host == "" {
+			continue
+		}
+		tree := layer.Tree(store, nil, s.cowSince)
+		listed, err := changes.List(tree)
+		if err != nil {
+			return fmt.Errorf("list the changes in %s: %w", layer.Host, err)
+		}
+		trees, s.result.Changes = append(trees, tree), append(s.result.Changes, listed...)
+	}
+	if len(s.result.Changes) == 0 {
+		return nil
+	}
+	outcome := "not applied; --apply success or --apply always writes them"
+	switch {
+	case s.policy.Apply == policy.ApplyAlways, s.policy.Apply == policy.ApplySuccess && s.result.ExitCode == 0:
+		if _, err := changes.Apply(trees); err != nil {
+			return err
+		}
+		s.result.Applied, outcome = true, "applied"
+	case s.policy.Apply == policy.ApplySuccess:
+		outcome = "not applied, since the command failed"
+	}
+	dir := ""
+	for i, change := range s.result.Changes {
+		if i == maxListed {
+			s.say(fmt.Sprintf("and %d more; --result lists all", len(s.result.Changes)-i))
+			break
+		}
+		if change.Dir != dir {
+			dir = change.Dir
+			s.say("changes in " + dir + " (" + outcome + "):")
+		}
+		s.say(change.String())
+	}
+	return nil
+}

@@ -1,0 +1,37 @@
+package sandbox
+
+import (
+	"sync"
+
+	"github.com/lockrun/lockrun/internal/netgate"
+)
+
+// maxRefusals bounds the result's list.
+const maxRefusals = 1000
+
+// refusals gathers the destinations that the gate turned down.
+type refusals struct {
+	mutex sync.Mutex
+	list  []netgate.Refusal
+}
+
+func (r *refusals) add(refusal netgate.Refusal) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if len(r.list) < maxRefusals {
+		r.list = append(r.list, refusal)
+	}
+}
+
+func (r *refusals) all() []netgate.Refusal {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return append([]netgate.Refusal{}, r.list...)
+}
+
+// usesGate reports whether anything may pass between the sandbox's private network and the host's.
+func (s *sandbox) usesGate() bool { return len(s.policy.AllowHosts)+len(s.policy.Publish) > 0 }
+
+func (s *sandbox) gateConfig() netgate.Config {
+	return netgate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused}
+}

@@ -1,0 +1,99 @@
+package sandbox
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/lockrun/lockrun/internal/view"
+)
+
+// SharedMemoryDir is the part of a store that stands in for /dev/shm, where there are no mounts.
+const SharedMemoryDir = "shm"
+
+// furnish makes the directories that stand in for mounts, and returns the command's process.
+func (h *onHost) furnish() (_ *specs.Process, err error) {
+	if err := h.copyShares(); err != nil {
+		return nil, err
+	}
+	home, temp, sharedMemory := h.store.dir+"/"+privateLayer("home"), h.store.dir+"/"+privateLayer("tmp"), h.store.dir+"/"+SharedMemoryDir
+	if err := errors.Join(os.MkdirAll(home, 0o700), os.MkdirAll(temp, 0o700), os.MkdirAll(sharedMemory, 0o700)); err != nil {
+		return nil, err
+	}
+	if h.sharedMemory, err = os.Open(sharedMemory); err != nil {
+		return nil, err
+	}
+	h.places = []view.Mount{{Kind: view.Write, Source: home, Dest: h.view.Home}, {Kind: view.Write, Source: temp, Dest: "/tmp"}}
+	for _, m := range h.view.Mounts {
+		place := view.Mount{Kind: view.Write, Dest: m.Dest}
+		switch {
+		case m.Kind == view.Cow:
+			place.Source = h.store.dir + "/" + h.cowLayer(m).Path
+		case m.Kind == view.Private && m.Name != "" && m.Name != "home" && m.Name != "tmp":
+			place.Source = h.store.dir + "/" + privateLayer(m.Name)
+			err = errors.Join(err, os.MkdirAll(place.Source, 0o700))
+		default:
+			continue
+		}
+		h.places = append(h.places, place)
+	}
+	if err := errors.Join(err, h.furnishHome(home)); err != nil {
+		return nil, err
+	}
+	// Git gives up on a system config that exists but cannot be read.
+	process := h.process("HOME="+home, "TMPDIR="+temp, "GIT_CONFIG_NOSYSTEM=1")
+	// A working directory that is too broad to share is the host's own, and no private one.
+	if cover := h.view.Covering(process.Cwd); cover != nil && (cover.Kind == view.Cow || h.policy.Workdir != "" || h.store.lasting) {
+		process.Cwd = h.locate(process.Cwd)
+	}
+	if rest, stored := strings.CutPrefix(process.Cwd, h.store.dir+"/"); stored {
+		err = inside(h.store.dir, func(store *os.Root) error { return store.MkdirAll(rest, 0o700) })
+	}
+	return process, err
+}
+
+// furnishHome follows no link out of HOME, which a box's commands have had.
+func (h *onHost) furnishHome(path string) error {
+	return inside(path, func(home *os.Root) (err error) {
+		for _, m := range h.view.Mounts {
+			// Toolchains look for themselves under HOME.
+			if name, found := strings.CutPrefix(m.Dest, h.view.Home+"/"); found && m.Kind == view.Toolchain {
+				if _, missing := home.Lstat(name); errors.Is(missing, os.ErrNotExist) { // or an earlier link leads there
+					err = errors.Join(err, home.MkdirAll(filepath.Dir(name), 0o700), home.Symlink(m.Source, name))
+				}
+			}
+		}
+		if _, missing := home.Lstat(".gitconfig"); missing != nil {
+			if identity := view.GitIdentity(h.getenv); identity != "" {
+				err = errors.Join(err, home.WriteFile(".gitconfig", []byte(identity), 0o600))
+			}
+		}
+		return err
+	})
+}
+
+func inside(dir string, work func(*os.Root) error) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return work(root)
+}
+
+// locate returns where the host has what a sandbox with mounts would see at a path.
+func (h *onHost) locate(path string) string {
+	cover := h.view.Covering(filepath.Clean(path))
+	if cover == nil || cover.Kind != view.Private && cover.Kind != view.Cow || view.Within(path, h.store.dir) {
+		return path
+	}
+	for _, place := range h.places {
+		if place.Dest == cover.Dest && strings.HasPrefix(path, place.Dest) {
+			return place.Source + path[len(place.Dest):]
+		}
+	}
+	return path
+}
