@@ -12,26 +12,24 @@ import (
 const directHelp = `Run untrusted code in a sandbox: lockrun [OPTIONS] -- CMD [ARG...]
   lockrun -- python3 script.py
   lockrun -w . -m 512M --pids 64 -t 30 -- make test
-  lockrun -w . --hide .env --net host -- npm install
-
+  lockrun --image python:3.12-slim --cow . --allow-host example.org -- ./fix.sh
 By default CMD can read the system, your toolchains and the working directory,
 and has a private HOME and /tmp, an almost empty environment and no network.
-
   -r, --read PATH[:DEST]   share read-only   -m, --memory SIZE    such as 512M
   -w, --write PATH[:DEST]  share read-write      --pids N         process cap
-      --hide PATH          make unreadable       --cpus N         such as 0.5
-      --rootfs DIR         use as /              --disk SIZE      private space
-  -C, --workdir DIR        start there       -t, --timeout TIME   30, 5m, ...
-  -u, --user USER[:GROUP]  run as that user      --cpu-time TIME  of all CPUs
-  -e, --env NAME[=VALUE]   set, or pass on       --max-output SIZE  per stream
-      --net none|host      network               --seccomp FILE   Docker format
-      --policy FILE        options from TOML     --result FILE    write JSON
-      --explain            print the policy      --strict         never degrade
-      --isolation auto|namespaces|landlock   landlock needs no namespaces
-
-Exit status: CMD's own; 128+N signal N; 124 time limit; 125 lockrun failed;
-126 not executable; 127 not found.
-What this host can enforce: lockrun check. As an OCI runtime: lockrun help
+      --cow DIR[:DEST]     copy-on-write         --cpus N         such as 0.5
+      --apply never|success|always               --disk SIZE      private space
+      --hide PATH          make unreadable   -t, --timeout TIME   30, 5m, ...
+      --image REF, --rootfs DIR   use as /       --cpu-time TIME  of all CPUs
+      --entrypoint PROG    replace the image's   --max-output SIZE  per stream
+  -C, --workdir DIR        start there           --seccomp FILE   Docker format
+  -u, --user USER[:GROUP]  run as that user      --policy FILE    TOML options
+  -e, --env NAME[=VALUE]   set, or pass on       --result FILE    write JSON
+      --allow-host HOST[:PORT]  may be reached   --explain        print policy
+  -p, --publish [HOSTPORT:]PORT                  --strict         never degrade
+      --net none|host      --isolation auto|namespaces|landlock
+Status: CMD's; 128+signal; 124 time; 125 lockrun; 126 cannot run; 127 not found
+More: lockrun box|image|changes|check --help. As an OCI runtime: lockrun help
 `
 
 // directMain is `lockrun [OPTIONS] -- CMD`.

@@ -28,6 +28,8 @@ type Overlay struct {
 type Dir struct {
 	Path           string
 	Mode, UID, GID uint32
+	// Claim gives it this owner even if it exists.
+	Claim bool
 }
 
 // mountOverlay returns the overlay, mounted beneath the stage.
@@ -86,7 +88,13 @@ func (b *Builder) newScratchDir(mode uint32) (name string) {
 func (b *Builder) makeDir(root nsexec.Slot, dir Dir) {
 	p := b.plan
 	open := p.OpenIn(root, dir.Path, nsexec.CreateNothing, 0)
-	open.Branch(func() { p.Close(open.Result()) }, func() {
+	open.Branch(func() {
+		found := open.Result()
+		if dir.Claim {
+			p.If(p.Stat(found).UID, -1, int(dir.UID), nil, func() { p.Call(unix.SYS_FCHOWNAT, found, "", dir.UID, dir.GID, unix.AT_EMPTY_PATH) })
+		}
+		p.Close(found)
+	}, func() {
 		made := p.OpenIn(root, dir.Path, nsexec.CreateDirectory, 0).Result()
 		p.Call(unix.SYS_FCHOWNAT, made, ".", dir.UID, dir.GID, 0)
 		p.Call(unix.SYS_FCHMODAT, made, ".", dir.Mode)

@@ -57,7 +57,7 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 			return c, policyErr
 		}
 		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(), s.mounts(c.Spec.Mounts), s.limits.group.Dirs
-		c.Spec.Root.Readonly = s.root == nil
+		c.Spec.Root.Readonly, c.Spec.Linux.MaskedPaths = s.root == nil, append(c.Spec.Linux.MaskedPaths, s.view.Masked...)
 		c.Rootfs.SourcesHaveNoLinks, c.Rootfs.Scratch = true, s.scratch()
 		c.Rootfs.Scratch.Opened = func(fd int) error {
 			s.scratchFile = &fd

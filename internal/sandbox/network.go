@@ -33,5 +33,5 @@ func (r *refusals) all() []netgate.Refusal {
 func (s *sandbox) usesGate() bool { return len(s.policy.AllowHosts)+len(s.policy.Publish) > 0 }
 
 func (s *sandbox) gateConfig() netgate.Config {
-	return netgate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused}
+	return netgate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: s.say}
 }

@@ -157,7 +157,7 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 }
 
 func (h *onHost) filter(profile *seccomp.Filter, initPid int) (*seccomp.Filter, func(int) error) {
-	config := broker.Config{InitPid: initPid, SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()}}
+	config := broker.Config{InitPid: initPid, Network: h.network, SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()}}
 	for _, m := range slices.Concat(h.places, h.view.Mounts) {
 		if m.Kind == view.Write {
 			config.Writable = append(config.Writable, m.Source)

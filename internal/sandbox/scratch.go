@@ -39,7 +39,9 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 	if s.root != nil {
 		scratch.Overlays["/"] = s.rootOverlay(scratch.Files)
 		for _, dir := range s.view.Dirs {
-			scratch.Dirs = append(scratch.Dirs, s.commandsDir(dir.Dest, dir.Mode))
+			made := s.commandsDir(dir.Dest, dir.Mode)
+			made.Claim = filepath.Dir(dir.Dest) == "/home"
+			scratch.Dirs = append(scratch.Dirs, made)
 		}
 	}
 	return scratch

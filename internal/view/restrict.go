@@ -31,6 +31,9 @@ func (b *builder) restrict() error {
 		}
 	}
 	for _, path := range b.policy.Hide {
+		if inRoot := b.maskInRoot(path); inRoot && !b.exists(path) && b.Covering(path) == nil {
+			continue
+		}
 		if err := b.hide(path); err != nil {
 			return fmt.Errorf("--hide %s: %w", path, err)
 		}
@@ -119,6 +122,18 @@ func (b *builder) conceal(dir string) error {
 		}
 	}
 	return err
+}
+
+// maskInRoot hides a path of the sandbox's own root, if that has it.
+func (b *builder) maskInRoot(path string) bool {
+	if dir := b.policy.Rootfs; dir != "" && Within(path, dir) {
+		path = rebase(path, dir, "/")
+	}
+	if b.caller.Root == nil || !b.caller.Root.Has(path) {
+		return false
+	}
+	b.Masked = append(b.Masked, path)
+	return true
 }
 
 // hide takes a path as the host names it, or as the sandbox does.

@@ -59,7 +59,9 @@ type View struct {
 	// Mounts come in an order in which they can be made.
 	Mounts []Mount
 	// Dirs are the private space of a sandbox whose root is writable, and so needs no mounts for it.
-	Dirs    []Mount
+	Dirs []Mount
+	// Masked are the hidden parts of such a root.
+	Masked  []string
 	Links   []rootfs.Link
 	Home    string
 	Workdir string

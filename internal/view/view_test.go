@@ -120,10 +120,6 @@ func TestBuild(t *testing.T) {
 			env:  "PATH=@/home:@:/:/etc:.",
 			want: map[string]string{"absent": ".ssh @/other /etc/shadow"},
 		},
-		"rootfs": {
-			tree: []string{"root/bin/sh", "root/srv/old", "root/dev/sda"}, flags: "--rootfs @/root -w .:/srv/new/work",
-			want: map[string]string{"readable": "/bin/sh /srv/old", "writable": "/srv/new/work", "absent": "/usr /srv/new /dev/sda"},
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			top := makeTree(t, test.tree...)

@@ -90,7 +90,7 @@ func TestOnHostPrivateSpace(t *testing.T) {
 
 	process := testbed.Start(t, c.lockrun(shell(fill+"; sleep 600", onHost()...)...))
 	process.Await("ready")
-	c.inside("ls "+left()[0]+"/tmp", onHost()...).fails("Permission denied")
+	c.inside("ls "+left()[0]+"/files/tmp", onHost()...).fails("Permission denied")
 	process.Signal(unix.SIGKILL)
 	testbed.WaitFor(t, "the private directory to go", func() bool { return len(left()) == 0 })
 

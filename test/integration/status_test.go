@@ -75,8 +75,8 @@ func TestResultHasEveryField(t *testing.T) {
 	var fields map[string]json.RawMessage
 	testbed.Must(t, json.Unmarshal([]byte(testbed.ReadFile(t, c.top+"/result.json")), &fields))
 	names := []string{
-		"changes", "cpu_ms", "degraded", "enforced", "error", "exit_code", "output_truncated", "peak_memory_bytes",
-		"reason", "signal", "version", "wall_ms",
+		"applied", "changes", "cpu_ms", "degraded", "enforced", "error", "exit_code", "output_truncated", "peak_memory_bytes",
+		"reason", "refused", "signal", "version", "wall_ms",
 	}
 	o.check(slices.Equal(slices.Sorted(maps.Keys(fields)), names), "the fields %q, not %s", names, fields)
 	for name, want := range map[string]string{"version": "1", "signal": "null", "error": "null", "changes": "[]", "output_truncated": "false"} {
