@@ -1,10 +1,104 @@
 package image
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
 
-func pullOnce(string, func(string)) (*Image, error) { return nil, ErrNotStored }
+	"golang.org/x/sys/unix"
 
-// Pull fetches an image from its registry.
-func Pull(ref, platform string, _ bool, say func(string)) (Summary, error) {
-	return Summary{}, errors.ErrUnsupported
+	"github.com/lockrun/lockrun/internal/image/reference"
+	"github.com/lockrun/lockrun/internal/image/registry"
+	"github.com/lockrun/lockrun/internal/image/source"
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+// Pull fetches what a name stands for now, for a platform that is the host's if empty.
+func Pull(ref, platform string, showProgress bool, say func(string)) (summary Summary, err error) {
+	p := pulling{showProgress: showProgress, say: say}
+	if p.platform, err = source.ParsePlatform(platform); err != nil {
+		return summary, err
+	}
+	if isWholeID(ref) {
+		return summary, errors.New("an ID cannot be pulled; give NAME@sha256:DIGEST")
+	}
+	image, name, err := p.pull(ref)
+	if err != nil {
+		return summary, err
+	}
+	defer image.Close()
+	return image.record.summary(name), nil
+}
+
+func pullOnce(ref string, say func(string)) (*Image, error) {
+	image, _, err := pulling{platform: source.Host(), showProgress: true, ifMissing: true, say: say}.pull(ref)
+	return image, err
+}
+
+type pulling struct {
+	platform                source.Platform
+	showProgress, ifMissing bool
+	say                     func(string)
+}
+
+func (p pulling) pull(ref string) (image *Image, name label, err error) {
+	parsed, err := reference.Parse(ref)
+	if err != nil {
+		return nil, name, err
+	}
+	a, err := newAssembly(p.say)
+	if err != nil {
+		return nil, name, err
+	}
+	defer a.end(&err)
+	turn, err := a.awaitTurn(parsed)
+	if err != nil {
+		return nil, name, err
+	}
+	defer turn.Close()
+	if p.ifMissing {
+		if image, err = openStored(ref); !errors.Is(err, ErrNotStored) {
+			return image, name, err
+		}
+	}
+	repository, err := registry.Connect(a.ctx, parsed)
+	if err != nil {
+		return nil, name, err
+	}
+	name.Name = parsed.String()
+	var found *source.Image
+	if found, name.Digest, err = repository.Image(p.platform); err != nil {
+		return nil, name, err
+	}
+	if p.ifMissing {
+		a.say("pulling " + parsed.Short())
+	} else if has, _ := source.Describe(found.Configuration); !p.platform.Runs(has.Platform) {
+		a.say(fmt.Sprintf("%s is only for %.100s", parsed.Short(), has.Platform))
+	}
+	if a.resumable = true; p.showProgress {
+		a.progress = newProgress()
+	}
+	if err := a.unpack(found.Layers); err != nil {
+		return nil, name, err
+	}
+	image, err = a.publish(found.Configuration, name)
+	return image, name, err
+}
+
+// awaitTurn lets only one pull of a name run at a time, so that many first runs download it once.
+// Each name has a byte of one file to lock, which leaves nothing to clear away.
+func (a *assembly) awaitTurn(name reference.Reference) (*os.File, error) {
+	file, err := os.OpenFile(a.store.path(formatFile), os.O_WRONLY, 0)
+	if err != nil {
+		return nil, textfile.Plain(err)
+	}
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(crc32.ChecksumIEEE([]byte(name.String()))), Len: 1}
+	if err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock); errors.Is(err, unix.EAGAIN) {
+		a.say("waiting for another pull of " + name.Short())
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLKW, &lock)
+		}
+	}
+	return file, nil // a filesystem without these locks costs only a second download
 }
