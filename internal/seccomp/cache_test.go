@@ -2,10 +2,12 @@ package seccomp
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 )
 
 func sampleProfile() *specs.LinuxSeccomp {
@@ -46,7 +48,7 @@ func TestEveryInputChangesTheCacheKey(t *testing.T) {
 }
 
 func TestCacheIsUsedOnlyWhenItCanBeTrusted(t *testing.T) {
-	for name, spoil := range map[string]func(path string) error{
+	spoilers := map[string]func(path string) error{
 		"intact":    func(string) error { return nil },
 		"truncated": func(path string) error { return os.Truncate(path, 33) },
 		"writable":  func(path string) error { return os.Chmod(path, 0o666) },
@@ -54,7 +56,16 @@ func TestCacheIsUsedOnlyWhenItCanBeTrusted(t *testing.T) {
 			_ = os.Rename(path, path+".real")
 			return os.Symlink(path+".real", path)
 		},
-	} {
+		"a FIFO": func(path string) error { return errors.Join(os.Remove(path), unix.Mkfifo(path, 0o600)) },
+		"another build's": func(path string) error {
+			cacheEntry{path: path}.write([]byte("8 bytes."))
+			return nil
+		},
+	}
+	if os.Geteuid() == 0 {
+		spoilers["another user's"] = func(path string) error { return os.Chown(path, 65534, -1) }
+	}
+	for name, spoil := range spoilers {
 		options, planted := Options{CacheDir: t.TempDir()}, []byte("8 bytes.")
 		entry := newCacheEntry(sampleProfile(), options)
 		entry.write(planted)

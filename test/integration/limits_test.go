@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/test/testbed"
 )
 
 // mustGetCgroup reports whether this host is known to let lockrun make a cgroup.
@@ -59,6 +61,15 @@ func TestMemoryLimitIgnoresAddressSpace(t *testing.T) {
 func TestMemoryLimitTooSmallToStart(t *testing.T) {
 	o, _ := newCaller(t).runForResult("oom", "-m", "512", "--", "sleep", "60")
 	o.exits(137).says("out of memory", "-m")
+}
+
+func TestEchoRunsInHalfAMebibyte(t *testing.T) {
+	if !mustGetCgroup() {
+		t.Skip("needs a memory cgroup")
+	}
+	busybox := testbed.Busybox(t) + "/bin/busybox"
+	o, r := newSerialCaller(t).runForResult("exit", "-m", "512k", "-r", busybox, "--", busybox, "echo", "fits")
+	wantHeld(o.prints("fits\n"), r, "--memory", "")
 }
 
 func TestPidsLimit(t *testing.T) {

@@ -87,3 +87,28 @@ func TestRunsWithoutAUsableCache(t *testing.T) {
 	c.setenv("LOCKRUN_HOME", os.DevNull+"/data")
 	c.probeInside([]string{"-w", "."}, "user-namespace").prints("EPERM\n").saysNothing()
 }
+
+func TestAnotherBuildsCacheEntryIsNotTrusted(t *testing.T) {
+	c := newCaller(t)
+	c.setenv("LOCKRUN_HOME", c.top+"/data")
+	other := c.writeProgram(c.top+"/other", testbed.ReadFile(t, testbed.Binary(t)))
+	c.outside(other + " -- true").exits(0)
+	entry := c.cacheEntries()[0]
+	stale := testbed.ReadFile(t, entry)
+	c.run("--", "true").exits(0)
+	if len(c.cacheEntries()) != 1 || testbed.ReadFile(t, entry) == stale {
+		t.Error("the other build's entry was not replaced")
+	}
+}
+
+func TestReadOnlyCacheOnlyCostsTime(t *testing.T) {
+	c := newCaller(t)
+	c.setenv("LOCKRUN_HOME", c.top+"/data")
+	c.probeInside(c.allowAll(), "user-namespace").prints("ok\n")
+	cache := c.top + "/data/cache"
+	before := snapshot(t, cache)
+	c.afterMounting("mount --bind -o ro " + cache + " " + cache)
+	c.probeInside(nil, "user-namespace").prints("EPERM\n")
+	c.probeInside(c.allowAll(), "user-namespace").prints("ok\n")
+	wantUnchanged(t, cache, before)
+}

@@ -203,3 +203,11 @@ func TestUpdateBelowUsageIsRefusedIfTheConfigAsks(t *testing.T) {
 	b.up().lockrun("update", "--memory", "4k", b.id).fails("usage")
 	b.is(specs.StateRunning)
 }
+
+func TestEchoRunsInHalfAMebibyte(t *testing.T) {
+	needCgroups(t)
+	b := newBundle(t, "")
+	b.Process.Args = []string{"/bin/busybox", "echo", "fits"}
+	b.limitMemory(mebibyte / 2)
+	b.run().prints("fits")
+}
