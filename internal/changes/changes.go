@@ -16,8 +16,8 @@ import (
 
 // Tree is a directory as a sandbox left it. The sandbox is gone, or frozen.
 type Tree struct {
-	// Lowers are what the sandbox started from, the top one first: the host's directory, an image's
-	// layers, or nothing.
+	// Lowers are what the sandbox started from, the top one first: the host's directory by a path without
+	// links, an image's layers, or nothing.
 	Lowers []string
 	// Upper is the upper directory of an overlay mounted with userxattr. It may lead through /proc/self/fd.
 	Upper string
@@ -34,9 +34,11 @@ type Tree struct {
 	Prefix string
 }
 
+func (t Tree) isShared() bool { return len(t.Lowers) == 1 && t.Dir != "/" }
+
 // name is the host's directory for a shared tree, and otherwise the sandbox's.
 func (t Tree) name() string {
-	if len(t.Lowers) == 1 && t.Dir != "/" {
+	if t.isShared() {
 		return t.Lowers[0]
 	}
 	return t.Dir

@@ -68,6 +68,16 @@ func TestApplyFollowsNoLink(t *testing.T) {
 	})
 }
 
+func TestSharedDirectoryBecameALink(t *testing.T) {
+	f := newCopy(t, project)
+	f.inside(`echo n > n`)
+	f.run(f.top, `mv host elsewhere; ln -s elsewhere host`)
+	if _, err := Apply([]Tree{f.tree}); err == nil || !strings.Contains(err.Error(), "leads through a link") {
+		t.Errorf("got %v", err)
+	}
+	f.onHost(`test ! -e n`)
+}
+
 func TestUnreadableFiles(t *testing.T) {
 	inBothForms(t, project, func(f *fixture) {
 		f.inside(`echo A > a; mkdir n; echo f > n/f; chmod 0 a n/f n d`)

@@ -31,7 +31,7 @@ func openTarget(s *set, tree treePlan) (*target, error) {
 	if os.Geteuid() != 0 {
 		rights = toWrite
 	}
-	top, err := openTree(string(tree.Dir), rights)
+	top, err := openTree(openShared, string(tree.Dir), rights)
 	if err != nil {
 		return nil, err
 	}

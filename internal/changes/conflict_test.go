@@ -3,6 +3,7 @@ package changes
 import (
 	"errors"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -46,7 +47,7 @@ func TestConflicts(t *testing.T) {
 				_, err := ApplyKept(kept.ID, true)
 				must(t, err)
 				if test.want == "d/sub" { // what the sandbox left alone stays deleted
-					want = strings.Replace(want, f.run(f.top+"/spare", `cd ..; mv spare d; `+survey+` | grep ^./d/sub/y`), "", 1)
+					want = regexp.MustCompile(`./d/sub/y .*\n`).ReplaceAllString(want, "")
 				}
 				f.same("the host after forcing", f.onHost(survey), want)
 			})
@@ -75,7 +76,7 @@ func TestWhatIsNoConflict(t *testing.T) {
 
 func TestNowDividesChanges(t *testing.T) {
 	f := newHost(t, "")
-	top, err := openTree(f.host, 0)
+	top, err := openTree(openOwn, f.host, 0)
 	must(t, err)
 	defer top.close()
 	for range 20 {
@@ -122,6 +123,9 @@ func TestApplyingAgain(t *testing.T) {
 
 		// As a kill leaves it.
 		f.onHost(`echo 1 > a; rm b; mkdir -m 700 n; touch n/.lockrun-` + id + ` ../home/data/changes/` + id + `/started`)
+		if line := Unfinished(f.host); !strings.Contains(line, "changes apply "+id) || Unfinished(f.top) != "" {
+			t.Errorf("the notice is %q", line)
+		}
 		f.apply()
 		f.same("the host", f.onHost(survey), want)
 	})

@@ -29,18 +29,9 @@ type copier struct {
 	spent   budget
 }
 
-func openTree(path string, rights uint32) (*dir, error) {
-	file, err := openPath(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return openTop(file, rights)
-}
-
 func copyTree(source, dest, manifestPath string, omit []string) error {
 	header := manifest{Version: manifestVersion, Began: Now().UnixNano()}
-	from, err := openTree(source, 0)
+	from, err := openTree(openOwn, source, 0)
 	if err != nil {
 		return err
 	}
@@ -48,7 +39,7 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 	if err := os.Mkdir(dest, 0o700); err != nil {
 		return err
 	}
-	to, err := openTree(dest, 0)
+	to, err := openTree(openOwn, dest, 0)
 	if err != nil {
 		return err
 	}
@@ -153,17 +144,6 @@ func copyFile(name string, n node, to, from *dir) error {
 		return err
 	}
 	return errors.Join(copyContent(made, original, n.Size), unix.Fchmod(int(made.Fd()), n.bits()), made.Close())
-}
-
-// makeContentless makes a symbolic link or a FIFO.
-func (d *dir) makeContentless(name string, n node) error {
-	if n.isSymlink() {
-		return unix.Symlinkat(string(n.Target), d.fd(), name)
-	}
-	if err := unix.Mkfifoat(d.fd(), name, 0o600); err != nil {
-		return err
-	}
-	return d.chmod(name, unix.S_IFIFO, n.bits())
 }
 
 func (c *copier) writeManifest(path string, header manifest) error {

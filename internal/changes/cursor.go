@@ -61,3 +61,13 @@ func (c *cursor) close() {
 		c.leave()
 	}
 }
+
+// cursorAt returns a cursor that leaves top open.
+func cursorAt(top *dir) (*cursor, func()) {
+	c := &cursor{here: top}
+	return c, func() {
+		for c.here != top {
+			c.leave()
+		}
+	}
+}

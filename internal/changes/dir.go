@@ -3,7 +3,6 @@ package changes
 import (
 	"errors"
 	"os"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -41,10 +40,32 @@ func openTop(top *os.File, rights uint32) (*dir, error) {
 	return d, nil
 }
 
-// openPath opens a directory that the caller named, so it does follow links.
-func openPath(path string) (*os.File, error) {
+// openOwn opens a directory of lockrun's own, whose path may hold links.
+func openOwn(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
 	return file, textfile.Plain(err)
+}
+
+// openShared opens a directory of the host's by the path that it had when it was shared. A sandbox that
+// could write above it may have put a link there since.
+func openShared(path string) (*os.File, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if errors.Is(err, unix.ELOOP) {
+		err = errors.New("its path now leads through a link")
+	}
+	if err != nil {
+		return nil, at(path, err)
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func openTree(open func(string) (*os.File, error), path string, rights uint32) (*dir, error) {
+	file, err := open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return openTop(file, rights)
 }
 
 func openDirAt(parent int, name string) (int, error) {
@@ -102,102 +123,3 @@ func (d *dir) close() {
 	}
 	d.release()
 }
-
-// names returns the entries, sorted.
-func (d *dir) names() ([]string, error) {
-	if d == nil {
-		return nil, nil
-	}
-	fd, err := unix.Openat(d.fd(), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	listing := os.NewFile(uintptr(fd), d.name)
-	defer listing.Close()
-	names, err := listing.Readdirnames(-1)
-	slices.Sort(names)
-	return names, err
-}
-
-// look returns what has this name, or with "" the directory itself.
-func (d *dir) look(name string) (node, error) {
-	if d == nil {
-		return node{}, nil
-	}
-	var stat unix.Statx_t
-	err := unix.Statx(d.fd(), name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS, &stat)
-	if errors.Is(err, unix.ENOENT) {
-		return node{}, nil
-	} else if err != nil {
-		return node{}, err
-	}
-	n := node{
-		Mode: uint32(stat.Mode), Size: int64(stat.Size), Inode: stat.Ino, Links: stat.Nlink,
-		Mtime: stat.Mtime.Sec*1e9 + int64(stat.Mtime.Nsec), Ctime: stat.Ctime.Sec*1e9 + int64(stat.Ctime.Nsec),
-		uid: stat.Uid, gid: stat.Gid, major: stat.Rdev_major, minor: stat.Rdev_minor,
-		device: unix.Mkdev(stat.Dev_major, stat.Dev_minor), isMount: stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0,
-	}
-	if n.isSymlink() {
-		var target [unix.PathMax]byte
-		length, err := unix.Readlinkat(d.fd(), name, target[:])
-		if err != nil {
-			return node{}, err
-		}
-		n.Target = textfile.Name(target[:length])
-	}
-	return n, nil
-}
-
-var errNotFile = errors.New("it is no longer a regular file")
-
-// open opens a regular file for reading, and nothing else that may have taken its name.
-func (d *dir) open(name string) (*os.File, error) {
-	handle, err := unix.Openat(d.fd(), name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(handle)
-	var stat unix.Stat_t
-	if unix.Fstat(handle, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, errNotFile
-	}
-	path := procPath(handle)
-	if mode := stat.Mode &^ unix.S_IFMT; d.rights == toRead && mode&unix.S_IRUSR == 0 && unix.Chmod(path, mode|unix.S_IRUSR) == nil {
-		defer func() { _ = unix.Chmod(path, mode) }()
-	}
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-func (d *dir) create(name string) (*os.File, error) {
-	fd, err := unix.Openat(d.fd(), name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-// chmod sets the mode of an entry of this format.
-func (d *dir) chmod(name string, format, mode uint32) error {
-	fd, err := unix.Openat(d.fd(), name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != format {
-		return errChangedMeanwhile
-	}
-	return unix.Chmod(procPath(fd), mode)
-}
-
-func (d *dir) setMtime(name string, mtime int64) error {
-	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(mtime)}
-	return unix.UtimesNanoAt(d.fd(), name, times, unix.AT_SYMLINK_NOFOLLOW)
-}
-
-// entryPath names an entry for the calls that take no descriptor. Only their l- forms may use it.
-func (d *dir) entryPath(name string) string { return procPath(d.fd()) + "/" + name }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -41,7 +42,9 @@ func inBothForms(t *testing.T, setup string, test func(*fixture)) {
 }
 
 func newHost(t testing.TB, setup string) *fixture {
-	f := &fixture{t: t, top: t.TempDir()}
+	top, err := filepath.EvalSymlinks(t.TempDir())
+	must(t, err)
+	f := &fixture{t: t, top: top}
 	t.Cleanup(func() { f.run(f.top, "chmod -R u+rwx .; rm -rf ./*") })
 	t.Setenv("LOCKRUN_HOME", f.top+"/home")
 	f.host = f.top + "/host"
@@ -71,7 +74,7 @@ func (f *fixture) run(dir, script string, wrapper ...string) string {
 	f.t.Helper()
 	args := append(wrapper, "bash", "-ec", "umask 022; "+script)
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C")
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "LC_ALL=C", "HOME="+f.top)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		f.t.Fatalf("%.300s: %v\n%.2000s", script, err, output)

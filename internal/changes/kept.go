@@ -73,6 +73,31 @@ func ListKept() ([]Kept, error) {
 	return list, nil
 }
 
+// Unfinished returns a line for the user if an apply to this directory was cut short, and otherwise "".
+func Unfinished(dir string) string {
+	if datadir.Data() == "" {
+		return ""
+	}
+	entries, _ := os.ReadDir(filepath.Join(datadir.Data(), storeName))
+	if len(entries) == 0 {
+		return ""
+	}
+	store, err := lockStore(false)
+	if err != nil { // the apply may still be running
+		return ""
+	}
+	defer store.Close()
+	for _, entry := range entries {
+		if s := (set{path: filepath.Join(store.Name(), entry.Name())}); !s.started() {
+			continue
+		}
+		if s, err := load(entry.Name()); err == nil && slices.Contains(s.summary().Dirs, dir) {
+			return fmt.Sprintf("an earlier apply to %s was cut short: finish it with `lockrun changes apply %s`", dir, s.id)
+		}
+	}
+	return ""
+}
+
 // withSet does work on kept changes while no other apply runs.
 func withSet(id string, work func(*set) error) error {
 	store, err := lockStore(true)
@@ -122,7 +147,7 @@ func PatchKept(out io.Writer, id string) error {
 }
 
 func (s *set) patch(out io.Writer, tree treePlan) error {
-	top, err := openTree(string(tree.Dir), 0)
+	top, err := openTree(openShared, string(tree.Dir), 0)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

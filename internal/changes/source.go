@@ -64,8 +64,12 @@ func send[In, Out any](tree Tree, in In, extra []*os.File, to func(request[In], 
 			err = fmt.Errorf("read the changes to %s: %w", tree.name(), textfile.Plain(err))
 		}
 	}()
-	for _, path := range append([]string{tree.Upper}, tree.Lowers...) {
-		file, err := openPath(path)
+	for i, path := range append([]string{tree.Upper}, tree.Lowers...) {
+		open := openOwn
+		if i > 0 && tree.isShared() {
+			open = openShared
+		}
+		file, err := open(path)
 		if err != nil {
 			return out, err
 		}
@@ -130,16 +134,6 @@ func (s *source) excuse(err error) error {
 		return nil
 	}
 	return err
-}
-
-// cursorAt returns a cursor that leaves top open.
-func cursorAt(top *dir) (*cursor, func()) {
-	c := &cursor{here: top}
-	return c, func() {
-		for c.here != top {
-			c.leave()
-		}
-	}
 }
 
 // maxListing bounds the memory of a walk, in which each path counts as its length and entryCost.
