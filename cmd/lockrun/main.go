@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"github.com/lockrun/lockrun/internal/asowner"
+	_ "github.com/lockrun/lockrun/internal/lateinit/hold" // spares every start what only images need
 	"github.com/lockrun/lockrun/internal/privatedir"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/stdio"

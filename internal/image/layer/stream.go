@@ -13,6 +13,8 @@ import (
 
 	"github.com/docker/go-units"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/lockrun/lockrun/internal/lateinit"
 )
 
 // LimitVariable is the environment variable that sets the limit on a layer's size.
@@ -69,6 +71,7 @@ func Decompress(stream io.Reader) (io.ReadCloser, error) {
 	case "gzip":
 		return gzip.NewReader(buffered)
 	case "zstd":
+		lateinit.Run()
 		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return nil, err
