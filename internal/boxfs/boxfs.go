@@ -1,34 +1,104 @@
 // Package boxfs reads and writes a box's files from outside, as a user of the box would from inside.
+//
+// An executor in the box makes every system call that takes a path, so a link made there cannot lead
+// to the host, and the box's whole policy applies. It has no seccomp filter, so this package holds
+// what the filter would: it makes no device and no setuid or setgid file, and it changes the mode,
+// owner and times only of what it has just made.
+//
+// The box's processes run meanwhile and may be hostile. No call follows a magic link of /proc or
+// waits on a FIFO, and within a tree none follows a link at all.
 package boxfs
 
 import (
 	"errors"
-	"io"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// FS makes every system call that takes a path in an executor, so the box's whole policy applies.
-type FS struct{}
+// FS is a view of files through an executor. It does one thing at a time.
+type FS struct {
+	batch
+	room int64
+	// isHost marks the host's side of a copy.
+	isHost bool
+	// The executor's descriptors: the top of the tree in hand, a directory in it, another for a hard
+	// link's target, and the file being written. Each is always open, and file keeps the number fileNumber.
+	root, dir, other, file nsexec.Slot
+	fileNumber             int
+	// named is 1 if that file has the name temporary, for want of O_TMPFILE.
+	named     nsexec.Slot
+	temporary string
+	buffer    []byte
+}
 
 // New takes an idle executor that has the box's root, working directory and Landlock rules, and a
 // user's ids, but no seccomp filter. room is how many more bytes the box's private space can take.
-func New(executor *nsexec.Executor, room int64) *FS { return &FS{} }
+func New(executor *nsexec.Executor, room int64) *FS {
+	f := &FS{batch: newBatch(executor), room: room, temporary: fmt.Sprintf(".lockrun-%016x", rand.Uint64())}
+	f.plan.Call(unix.SYS_UMASK, 0)
+	for _, slot := range []*nsexec.Slot{&f.root, &f.dir, &f.other, &f.file} {
+		*slot = f.plan.Open("/", unix.O_PATH).Keep()
+	}
+	f.plan.FetchValue(f.file, &f.fileNumber)
+	f.named = f.plan.Keep(f.plan.Cell())
+	return f
+}
 
-// Read copies a file to out.
-func (f *FS) Read(path string, out io.Writer) error { return errors.ErrUnsupported }
+// refusal is an errno in plainer words.
+type refusal struct {
+	words string
+	errno syscall.Errno
+}
 
-// Write replaces a file, whole or not at all, and makes its parents.
-func (f *FS) Write(path string, in io.Reader) error { return errors.ErrUnsupported }
+func (r refusal) Error() string { return r.words }
+func (r refusal) Unwrap() error { return r.errno }
 
-// Export writes what a directory holds as a tar.
-func (f *FS) Export(dir string, out io.Writer) error { return errors.ErrUnsupported }
+var (
+	errNoRoom     = refusal{"no space left in the box (--disk sets its size)", unix.ENOSPC}
+	errNotRegular = errors.New("not a regular file")
+	errShrank     = errors.New("the file shrank while it was read")
+)
 
-// Import unpacks a tar into a directory, which it makes if need be.
-func (f *FS) Import(dir string, in io.Reader) error { return errors.ErrUnsupported }
+// spend takes bytes out of the room.
+func (f *FS) spend(bytes int64) error {
+	if bytes > f.room {
+		return errNoRoom
+	}
+	f.room -= bytes
+	return nil
+}
 
-// CopyIn copies a file or tree of the host into the box, by the rules of docker cp.
-func (f *FS) CopyIn(hostPath, path string) error { return errors.ErrUnsupported }
+// fileError names the file that an error concerns.
+type fileError struct {
+	name string
+	err  error
+}
 
-// CopyOut copies a file or tree of the box to the host, by the rules of docker cp.
-func (f *FS) CopyOut(path, hostPath string) error { return errors.ErrUnsupported }
+func errorAt(name string, err error) error { return &fileError{name, err} }
+
+func (e *fileError) Error() string { return printable(e.name) + ": " + e.err.Error() }
+func (e *fileError) Unwrap() error { return e.err }
+
+// printable quotes a name unless it is safe for a terminal as it is.
+func printable(name string) string {
+	if quoted := strconv.Quote(name); name == "" || quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
+}
+
+// explain puts what was being done in front of an error.
+func explain(err *error, doing string) {
+	switch {
+	case errors.Is(*err, nsexec.ErrGone):
+		*err = fmt.Errorf("%s was cut short: the box stopped, or ran out of memory: %w", doing, *err)
+	case *err != nil:
+		*err = fmt.Errorf("%s %w", doing, *err)
+	}
+}

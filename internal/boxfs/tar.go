@@ -1,0 +1,115 @@
+package boxfs
+
+import (
+	"archive/tar"
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// Export writes what a directory holds as a tar. For a file, the tar has that one entry.
+func (f *FS) Export(dir string, out io.Writer) (err error) {
+	defer explain(&err, "export")
+	dir = cmp.Or(dir, ".")
+	source, err := f.openSource(dir, followLink)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	buffered := bufio.NewWriterSize(out, 256<<10)
+	entries, buffer := tar.NewWriter(buffered), make([]byte, 256<<10)
+	w := &walker{FS: f, source: dir, visit: func(entry *tar.Header, content io.Reader) error {
+		if err := writeEntry(entries, *entry, content, buffer); err != nil {
+			return errorAt(entry.Name, err)
+		}
+		return nil
+	}}
+	if source.isDir() {
+		err = w.walkInside()
+	} else {
+		w.prefix = path.Base(dir)
+		err = w.visitFile(".", source)
+	}
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(entries.Close(), buffered.Flush()); err != nil {
+		return errorAt(dir, err)
+	}
+	return nil
+}
+
+func writeEntry(entries *tar.Writer, entry tar.Header, content io.Reader, buffer []byte) error {
+	if entry.Typeflag == tar.TypeDir {
+		entry.Name += "/"
+	}
+	if err := entries.WriteHeader(&entry); err != nil || entry.Size == 0 {
+		return err
+	}
+	written, err := io.CopyBuffer(entries, io.LimitReader(content, entry.Size), buffer)
+	if err == nil && written < entry.Size {
+		return errShrank
+	}
+	return err
+}
+
+// Import unpacks a tar, which may be gzipped, into a directory, which it makes if need be. The whole
+// tar is checked first, so one that is refused changes nothing. The files belong to the user.
+func (f *FS) Import(dir string, in io.Reader) (err error) {
+	defer explain(&err, "import")
+	checked, release, err := checkArchive(in, f.room)
+	if err != nil {
+		return err
+	}
+	defer release()
+	f.about(dir)
+	if err := f.enter(unix.AT_FDCWD, dir, true); err != nil {
+		return err
+	}
+	return f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, u.add) })
+}
+
+// checkArchive reads a tar through, and returns a way to read it again.
+func checkArchive(in io.Reader, room int64) (again io.Reader, release func(), err error) {
+	check := func(in io.Reader) error {
+		return readArchive(in, room, func(*tar.Header, io.Reader) error { return nil })
+	}
+	if seeker, ok := in.(io.Seeker); ok {
+		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {
+			if err := check(in); err != nil {
+				return nil, nil, err
+			}
+			_, err = seeker.Seek(start, io.SeekStart)
+			return in, func() {}, err
+		}
+	}
+	spool, err := newSpool()
+	if err != nil {
+		return nil, nil, fmt.Errorf("needs a temporary file for a tar from a pipe (set TMPDIR to move it): %w", err)
+	}
+	if err = check(io.TeeReader(in, spool)); err == nil {
+		_, err = spool.Seek(0, io.SeekStart)
+	}
+	if err != nil {
+		spool.Close()
+		return nil, nil, err
+	}
+	return spool, func() { spool.Close() }, nil
+}
+
+// newSpool returns a file of the host's that has no name.
+func newSpool() (*os.File, error) {
+	spool, err := os.OpenFile(os.TempDir(), os.O_RDWR|unix.O_TMPFILE, 0o600)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		if spool, err = os.CreateTemp("", "lockrun-import-"); err == nil {
+			os.Remove(spool.Name())
+		}
+	}
+	return spool, err
+}

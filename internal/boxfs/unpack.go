@@ -1,0 +1,193 @@
+package boxfs
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"math"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/sparse"
+)
+
+// entryCost is the room that an entry takes besides its content.
+const entryCost = 512
+
+// unpacker makes entries beneath a directory, and follows no link there. Each file appears whole or
+// not at all. A directory that was there already keeps its mode.
+type unpacker struct {
+	*FS
+	// destination is the directory's path, for errors.
+	destination string
+	// current is the name of the directory in FS.dir.
+	current string
+	dirs    map[string]*directory
+	// order has parents before their children.
+	order []*directory
+}
+
+type directory struct {
+	name    string
+	mode    uint32
+	mtime   time.Time
+	existed int
+}
+
+// unpack has fill add entries beneath f.dir.
+func (f *FS) unpack(destination string, fill func(*unpacker) error) (err error) {
+	defer f.discardOnError(&err)
+	u := &unpacker{FS: f, destination: destination, current: ".", dirs: map[string]*directory{".": {}}}
+	f.openDir(f.root, f.dir, ".", unix.O_PATH, 0)
+	if err = fill(u); err == nil {
+		err = u.finish()
+	}
+	return err
+}
+
+// explainLink words the failure to open a directory without following links.
+func explainLink(err error) error {
+	if failure, named := errors.AsType[*fileError](err); named && errors.Is(err, unix.ELOOP) {
+		return errorAt(failure.name, refusal{"a link is in the way, and nothing is written through one", unix.ELOOP})
+	}
+	return err
+}
+
+func (u *unpacker) add(entry *tar.Header, content io.Reader) (err error) {
+	defer func() { err = explainLink(err) }()
+	u.about(path.Join(u.destination, entry.Name))
+	if err := u.spend(entryCost); err != nil {
+		return u.errorHere(err)
+	}
+	mode, name := uint32(entry.Mode&permissions), path.Base(entry.Name)
+	if entry.Typeflag == tar.TypeDir {
+		dir, err := u.moveTo(entry.Name)
+		if err != nil {
+			return err
+		}
+		dir.mode, dir.mtime = mode, entry.ModTime
+		return u.runIfFull()
+	}
+	if _, err := u.moveTo(path.Dir(entry.Name)); err != nil {
+		return err
+	}
+	switch entry.Typeflag {
+	case tar.TypeReg:
+		u.beginFile(mode)
+		if err := u.fillFile(content, entry.Size); err != nil {
+			return err
+		}
+		u.call(unix.SYS_UTIMENSAT, u.file, 0, u.times(entry.ModTime), 0)
+		u.finishFile(name)
+	case tar.TypeLink:
+		u.openDir(u.other, u.root, path.Dir(entry.Linkname), unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
+		u.place(name, func(name string) { u.call(unix.SYS_LINKAT, u.other, path.Base(entry.Linkname), u.dir, name, 0) })
+	default:
+		u.place(name, func(name string) {
+			if entry.Typeflag == tar.TypeSymlink {
+				u.call(unix.SYS_SYMLINKAT, entry.Linkname, u.dir, name)
+			} else {
+				u.call(unix.SYS_MKNODAT, u.dir, name, unix.S_IFIFO|mode, 0)
+			}
+			u.call(unix.SYS_UTIMENSAT, u.dir, name, u.times(entry.ModTime), unix.AT_SYMLINK_NOFOLLOW)
+		})
+	}
+	u.bytes += 2 * (len(entry.Name) + len(entry.Linkname))
+	return u.runIfFull()
+}
+
+// moveTo makes u.dir a directory of the tree, and makes that if need be.
+func (u *unpacker) moveTo(name string) (*directory, error) {
+	dir, known := u.dirs[name]
+	if !known {
+		if _, err := u.moveTo(path.Dir(name)); err != nil {
+			return nil, err
+		}
+		dir = &directory{name: name, mode: newDirMode}
+		u.dirs[name], u.order = dir, append(u.order, dir)
+		existed := u.plan.Cell()
+		// It is closed to others until it is whole and gets its mode.
+		u.try(func() { u.call(unix.SYS_MKDIRAT, u.dir, path.Base(name), 0o700) }, unix.EEXIST, func() { u.plan.Copy(1, existed) })
+		u.plan.FetchValue(existed, &dir.existed)
+	}
+	if name != u.current {
+		u.openDir(u.dir, u.root, name, unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
+		u.current = name
+		u.bytes += len(name)
+	}
+	return dir, u.runIfFull()
+}
+
+// fillFile writes size bytes of content to u.file, and keeps the holes of a file on disk.
+func (u *unpacker) fillFile(content io.Reader, size int64) error {
+	var written int64
+	write := func(part io.Reader, offset, length int64) error {
+		for written < offset {
+			step := min(offset-written, math.MaxInt32)
+			u.skip(int(step))
+			written += step
+			if err := u.runIfFull(); err != nil {
+				return err
+			}
+		}
+		poured, err := u.pour(part)
+		if written += poured; err == nil && poured < length {
+			return u.errorHere(errShrank)
+		}
+		return err
+	}
+	file, onDisk := content.(*os.File)
+	if !onDisk {
+		return write(content, 0, size)
+	}
+	for offset, length := range sparse.Extents(int(file.Fd()), size) {
+		if err := write(io.NewSectionReader(file, offset, length), offset, length); err != nil {
+			return err
+		}
+	}
+	if written < size {
+		return write(io.NewSectionReader(file, size-1, 1), size-1, 1)
+	}
+	return nil
+}
+
+// skip leaves a hole. The new offset is not kept in the status, where it could look like an error.
+func (u *unpacker) skip(length int) {
+	u.unlessFailed(func() {
+		u.plan.Call(unix.SYS_LSEEK, u.file, length, unix.SEEK_CUR).
+			Branch(nil, func() { u.plan.Copy(-int(unix.EFBIG), u.status) }, unix.EINVAL, unix.EOVERFLOW)
+	})
+}
+
+func (u *unpacker) times(mtime time.Time) nsexec.Address {
+	return nsexec.Value(u.plan, [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: mtime.Unix(), Nsec: int64(mtime.Nanosecond())}})
+}
+
+// finish gives the new directories their modes and times. With no link on the way, whatever has
+// their names by now lies where the box may write.
+func (u *unpacker) finish() error {
+	if err := u.run(); err != nil {
+		return explainLink(err)
+	}
+	for _, dir := range slices.Backward(u.order) {
+		if dir.existed == 1 {
+			continue
+		}
+		u.about(path.Join(u.destination, dir.name))
+		u.openDir(u.dir, u.root, dir.name, unix.O_RDONLY, unix.RESOLVE_NO_SYMLINKS)
+		if !dir.mtime.IsZero() {
+			u.call(unix.SYS_UTIMENSAT, u.dir, 0, u.times(dir.mtime), 0)
+		}
+		u.call(unix.SYS_FCHMOD, u.dir, dir.mode)
+		u.bytes += len(dir.name)
+		if err := u.runIfFull(); err != nil {
+			return explainLink(err)
+		}
+	}
+	return explainLink(u.run())
+}
