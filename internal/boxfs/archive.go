@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 // The limits on a tar, besides those on any tree.
@@ -164,11 +166,11 @@ func (a *archive) checkType(entry *tar.Header) error {
 		}
 	case tar.TypeLink:
 		if len(entry.Linkname) > maxPath || checkName(entry.Linkname) != nil {
-			return fmt.Errorf("the hard link points outside the directory, to %.200s", printable(entry.Linkname))
+			return fmt.Errorf("the hard link points outside the directory, to %.200s", textfile.Printable(entry.Linkname))
 		}
 		entry.Linkname = path.Clean(entry.Linkname)
 		if target, seen := a.types[entry.Linkname]; !seen || target == tar.TypeDir {
-			return fmt.Errorf("the hard link's target, %s, is not an earlier file of the tar", printable(entry.Linkname))
+			return fmt.Errorf("the hard link's target, %s, is not an earlier file of the tar", textfile.Printable(entry.Linkname))
 		}
 	case tar.TypeChar, tar.TypeBlock:
 		return errors.New("a device cannot be made in a box")
@@ -198,7 +200,7 @@ func (a *archive) record(entry *tar.Header) error {
 		case kind == tar.TypeDir:
 			return nil
 		case seen:
-			return errorAt(entry.Name, fmt.Errorf("the entry could point outside the directory: %s is a link or a file", printable(dir)))
+			return errorAt(entry.Name, fmt.Errorf("the entry could point outside the directory: %s is a link or a file", textfile.Printable(dir)))
 		}
 		if err := a.tally.count(dir); err != nil {
 			return err

@@ -10,15 +10,16 @@
 package boxfs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 // FS is a view of files through an executor. It does one thing at a time.
@@ -82,16 +83,10 @@ type fileError struct {
 
 func errorAt(name string, err error) error { return &fileError{name, err} }
 
-func (e *fileError) Error() string { return printable(e.name) + ": " + e.err.Error() }
-func (e *fileError) Unwrap() error { return e.err }
-
-// printable quotes a name unless it is safe for a terminal as it is.
-func printable(name string) string {
-	if quoted := strconv.Quote(name); name == "" || quoted[1:len(quoted)-1] != name {
-		return quoted
-	}
-	return name
+func (e *fileError) Error() string {
+	return cmp.Or(textfile.Printable(e.name), `""`) + ": " + e.err.Error()
 }
+func (e *fileError) Unwrap() error { return e.err }
 
 // explain puts what was being done in front of an error.
 func explain(err *error, doing string) {
