@@ -71,9 +71,9 @@ func (n node) child(name string) (node, error) {
 	return found, nil
 }
 
-// resolve follows a path and its links inside the root. It returns the nodes from the root to the
-// end, of which the last few may not exist. A ".." at the root stays there, unless strict.
-func (s Stack) resolve(path string, strict bool) ([]node, error) {
+// resolve follows a path and its links inside the root, and returns the nodes from the root to the end.
+// For writing, the last few need not exist, and a ".." at the root is an error.
+func (s Stack) resolve(path string, forWriting bool) ([]node, error) {
 	trail := []node{s.root()}
 	for links := 0; path != ""; {
 		var name string
@@ -84,7 +84,7 @@ func (s Stack) resolve(path string, strict bool) ([]node, error) {
 			return nil, unix.ENOTDIR
 		case name == "" || name == ".":
 			continue
-		case name == ".." && len(trail) == 1 && strict:
+		case name == ".." && len(trail) == 1 && forWriting:
 			return nil, errOutside
 		case name == "..":
 			trail = trail[:max(1, len(trail)-1)]
@@ -95,6 +95,9 @@ func (s Stack) resolve(path string, strict bool) ([]node, error) {
 		next, err := here.child(name)
 		if err != nil {
 			return nil, err
+		}
+		if !next.exists() && !forWriting {
+			return nil, unix.ENOENT
 		}
 		if !next.is(unix.S_IFLNK) {
 			trail = append(trail, next)
@@ -119,11 +122,6 @@ func (s Stack) find(path string) (node, error) {
 	trail, err := s.resolve(path, false)
 	if err != nil {
 		return node{}, err
-	}
-	for _, step := range trail {
-		if !step.exists() {
-			return node{}, unix.ENOENT
-		}
 	}
 	return trail[len(trail)-1], nil
 }
