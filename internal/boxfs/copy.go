@@ -69,9 +69,9 @@ func copyTree(origin *FS, from string, target *FS, to string) error {
 // name there. That is "." if only a directory's contents are copied.
 func (f *FS) enterDestination(to, from string, fromDir bool) (parent, name string, err error) {
 	f.about(to)
-	flags := followLink
+	flags, openFlags := followLink, unix.O_PATH
 	if f.isHost {
-		flags = 0
+		flags, openFlags = 0, unix.O_PATH|unix.O_NOFOLLOW
 	}
 	there, err := f.peek(unix.AT_FDCWD, to, flags)
 	switch {
@@ -85,7 +85,8 @@ func (f *FS) enterDestination(to, from string, fromDir bool) (parent, name strin
 		if _, name = path.Split(strings.TrimRight(from, "/")); !isName(name) {
 			name = "."
 		}
-		return to, name, f.enter(unix.AT_FDCWD, to, false)
+		f.openDir(f.dir, unix.AT_FDCWD, to, openFlags, 0)
+		return to, name, f.run()
 	case fromDir && there.kind() != 0:
 		return "", "", f.errorHere(refusal{"a directory cannot be copied onto a file", unix.ENOTDIR})
 	case fromDir:

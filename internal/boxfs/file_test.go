@@ -59,6 +59,41 @@ func TestFailedWriteChangesNothing(t *testing.T) {
 	f.wantNames(f.box, "file")
 }
 
+// refusing makes a system call fail when an argument has a flag, as it does on an older kernel.
+func refusing(number, argument int, flag uint32, errno unix.Errno) func(*fixture, *nsexec.Plan) {
+	const load, numberOffset, argumentsOffset = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, 0, 16
+	filter := [...]unix.SockFilter{
+		{Code: load, K: numberOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: uint32(number), Jf: 3},
+		{Code: load, K: uint32(argumentsOffset + 8*argument)},
+		{Code: unix.BPF_JMP | unix.BPF_JSET, K: flag, Jf: 1},
+		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(errno)},
+		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
+	}
+	return func(_ *fixture, p *nsexec.Plan) {
+		p.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+		p.Call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, nsexec.Value(p, [2]uint64{uint64(len(filter)), uint64(nsexec.Value(p, filter))}))
+	}
+}
+
+func TestWritingOnOlderKernels(t *testing.T) {
+	for name, older := range map[string]func(*fixture, *nsexec.Plan){
+		"no O_TMPFILE":            refusing(unix.SYS_OPENAT, 2, unix.O_TMPFILE&^unix.O_DIRECTORY, unix.EOPNOTSUPP),
+		"no link by a descriptor": refusing(unix.SYS_LINKAT, 4, unix.AT_EMPTY_PATH, unix.ENOENT),
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, asNobody, onlyBoxWritable, older)
+			must(t, errors.Join(f.write("file", "first"), f.write("file", "second"), f.Import("", tarOf(t, file("a"), file("dir/b"), file("a")))))
+			f.wantError(f.Import("", tarOf(t, file("dir"), file("later"))), "dir: is a directory")
+			f.room = 2 * batchBytes
+			f.wantError(f.write("file", strings.Repeat("x", 3*batchBytes)), "no space")
+			f.wantFile(f.box+"/file", "second")
+			f.wantFile(f.box+"/dir/b", "xxx")
+			f.wantNames(f.box, "a dir file")
+		})
+	}
+}
+
 func TestOnlyRegularFilesAreReadAndWritten(t *testing.T) {
 	f := newFixture(t)
 	must(t, errors.Join(unix.Mkfifo(f.box+"/fifo", 0o666), os.Symlink("/proc/self/exe", f.box+"/exe"), os.Symlink("loop", f.box+"/loop")))

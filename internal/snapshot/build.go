@@ -3,7 +3,6 @@ package snapshot
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"strconv"
 	"strings"
@@ -31,7 +30,7 @@ type builder struct {
 // build has fill add a whole tree, and returns once that is on disk.
 func (b *builder) build(fill func() error) (err error) {
 	defer b.close()
-	b.stageName, b.linksMade = ".lockrun-"+strconv.FormatUint(rand.Uint64(), 16), map[int64]int64{}
+	b.stageName, b.linksMade = unusedName(), map[int64]int64{}
 	// What the new directory inherited would pass on to everything in it.
 	_ = unix.Fremovexattr(b.top, "system.posix_acl_default")
 	_ = unix.Fremovexattr(b.top, "system.posix_acl_access")
@@ -112,7 +111,7 @@ func (b *builder) endDir() error {
 	r := b.open[len(b.open)-1]
 	if b.open = b.open[:len(b.open)-1]; len(b.open) == 0 {
 		b.done = true
-		if err := b.remove(b.stageName); err != nil {
+		if err := remove(procPath(b.top) + "/" + b.stageName); err != nil {
 			return err
 		}
 	}

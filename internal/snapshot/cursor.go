@@ -10,12 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openLevels is how many of the directories above a cursor stay open. Deeper ones are found again by "..".
-const openLevels = 128
+const (
+	// openLevels is how many of the directories above a cursor stay open. Deeper ones are found again by "..".
+	openLevels = 128
+	maxDepth   = 1 << 16
+)
 
 var errMoved = errors.New("a directory was moved meanwhile")
 
-// cursor is a place in a tree of any depth. It follows no link and enters no mount.
+// cursor is a place in a tree, however long its path. It follows no link and enters no mount.
 type cursor struct {
 	levels []level
 	buffer []byte
@@ -89,6 +92,9 @@ func (c *cursor) fd() int {
 
 // enter goes down into a directory, as by [openEntry].
 func (c *cursor) enter(name string, mode, rights uint32) error {
+	if len(c.levels) == maxDepth {
+		return fmt.Errorf("the tree is deeper than the limit of %d directories", maxDepth)
+	}
 	fd, relock, err := openEntry(c.fd(), name, mode, rights)
 	if errors.Is(err, unix.EXDEV) {
 		return errors.New("something is mounted here")

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"math/rand/v2"
 	"os"
 	"strconv"
 	"strings"
@@ -83,7 +82,7 @@ func (r *record) appendTo(to []byte) []byte {
 
 // writeIndex stores the records that fill adds. The file gets its name only when it is whole and on disk.
 func writeIndex(dir int, name string, fill func(add func(*record) error) error) error {
-	temporary := name + ".new-" + strconv.FormatUint(rand.Uint64(), 16)
+	temporary := unusedName()
 	fd, err := createFile(dir, temporary, 0o400)
 	if err != nil {
 		return err

@@ -2,6 +2,8 @@ package snapshot
 
 import (
 	"errors"
+	"math/rand/v2"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,27 +45,55 @@ func (c *cursor) within(name string, mode, rights uint32, visit func(name string
 }
 
 func remove(path string) error {
-	var c cursor
-	defer c.close()
-	return c.remove(path)
+	for {
+		var r remover
+		err := r.remove(path)
+		r.close()
+		if !r.hoisted || !errors.Is(err, unix.ENOTEMPTY) {
+			return err
+		}
+	}
 }
 
-func (c *cursor) remove(name string) error {
-	err := unix.Unlinkat(c.fd(), name, 0)
+// remover has no limit on depth: it moves what lies deep to the top, for another pass.
+type remover struct {
+	cursor
+	hoisted bool
+}
+
+func (r *remover) remove(name string) error {
+	err := unix.Unlinkat(r.fd(), name, 0)
 	if errors.Is(err, unix.EISDIR) {
 		var stat unix.Stat_t
-		if err = unix.Fstatat(c.fd(), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err == nil {
-			if err := c.within(name, stat.Mode, unix.S_IRWXU, c.remove); err != nil {
-				return err
-			}
-			err = unix.Unlinkat(c.fd(), name, unix.AT_REMOVEDIR)
+		if err := unix.Fstatat(r.fd(), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+			return r.errorAt(name, err)
 		}
+		if len(r.levels) == openLevels {
+			return r.errorAt(name, r.hoist(name, stat.Mode))
+		}
+		if err := r.within(name, stat.Mode, unix.S_IRWXU, r.remove); err != nil {
+			return err
+		}
+		err = unix.Unlinkat(r.fd(), name, unix.AT_REMOVEDIR)
 	}
 	if errors.Is(err, unix.ENOENT) {
 		return nil
 	}
-	return c.errorAt(name, err)
+	return r.errorAt(name, err)
 }
+
+func (r *remover) hoist(name string, mode uint32) error {
+	// Moving a directory takes the right to write to it.
+	fd, _, err := openEntry(r.fd(), name, mode, unix.S_IRWXU)
+	if err != nil {
+		return err
+	}
+	unix.Close(fd)
+	r.hoisted = true
+	return unix.Renameat(r.fd(), name, r.levels[0].fd, unusedName())
+}
+
+func unusedName() string { return ".lockrun-" + strconv.FormatUint(rand.Uint64(), 16) }
 
 // size measures a tree. With unlock, it opens up for the moment the directories that the caller cannot list.
 func size(path string, unlock bool) (total int64, err error) {
