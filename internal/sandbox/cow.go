@@ -15,6 +15,11 @@ func (s *sandbox) prepareChanges() error {
 	if len(s.policy.Cow) == 0 {
 		return nil
 	}
+	for _, dir := range s.lowers() {
+		if line := changes.Unfinished(dir); line != "" {
+			s.say(line)
+		}
+	}
 	s.cowSince = changes.Now()
 	if s.policy.Apply == policy.ApplySuccess || s.policy.Apply == policy.ApplyAlways {
 		return changes.Prepare()

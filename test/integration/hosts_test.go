@@ -46,13 +46,13 @@ func asRootInside() []string {
 
 // commonCases are what users hit most, and must be right on every host.
 const commonCases = "Python|RenameAcrossDirectories|Shims|ShellTools|MakeAndC|GitCommit|Timeout$|BackgroundProcess|ExitStatus|" +
-	"BytesPass|LargeProgram|MemoryLimit$|MemoryLimitIgnores|CPUTimeLimit|NothingOutlives|JobControl|VirtualEnvironment"
+	"BytesPass|LargeProgram|MemoryLimit$|MemoryLimitIgnores|CPUTimeLimit|NothingOutlives|JobControl|VirtualEnvironment|CowDirectory"
 
 func testsForAnyHost() string {
 	pattern := commonCases + "|FallbackHere"
 	if !testing.Short() {
 		pattern += "|Real|GoBuild|ToolchainsBring|MaxOutput|MemoryLimitCoversTheWholeTree|Signal|TimeoutHolds|Redirections|" +
-			"TypedAhead|WindowSize|CtrlC|CtrlZ|TerminalModes|TerminalInA|InputCannot|CallersTerminal|NoSetID|NoDevice"
+			"TypedAhead|WindowSize|CtrlC|CtrlZ|TerminalModes|TerminalInA|InputCannot|CallersTerminal|NoSetID|NoDevice|Cow|KilledApply"
 	}
 	return "^Test(" + pattern + ")"
 }
