@@ -20,7 +20,8 @@ func openDir(parent int, name string) (int, error) {
 }
 
 // walk returns the size of the tree at an O_PATH descriptor, and gives each directory's owner at
-// least these rights on the way. It follows no link, and passes over what vanishes meanwhile.
+// least these rights on the way, for good if they include writing. It follows no link, and passes
+// over what vanishes meanwhile.
 func walk(dir int, rights uint32, depth int) (size int64) {
 	if depth > maxDepth {
 		return boundless
@@ -28,7 +29,13 @@ func walk(dir int, rights uint32, depth int) (size int64) {
 	path := "/proc/self/fd/" + strconv.Itoa(dir)
 	var stat unix.Stat_t
 	if unix.Fstat(dir, &stat) == nil && stat.Mode&rights != rights {
-		_ = unix.Chmod(path, stat.Mode&0o1777|rights)
+		mode := stat.Mode & 0o1777
+		_ = unix.Chmod(path, mode|rights)
+		defer func() { // the modes in a --cow copy are applied to the host
+			if rights&unix.S_IWUSR == 0 && unix.Fstat(dir, &stat) == nil && stat.Mode&0o1777 == mode|rights {
+				_ = unix.Chmod(path, mode)
+			}
+		}()
 	}
 	listing, err := os.Open(path)
 	if err != nil {

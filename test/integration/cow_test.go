@@ -229,10 +229,10 @@ func TestCowNamesAMountInside(t *testing.T) {
 func TestCowOnAFullDiskCanBeFinished(t *testing.T) {
 	needMounts(t)
 	c := newCowCaller(t, isolation(), "")
-	c.afterMounting(`mount -t tmpfs -o size=1m none .; cd "$PWD"`)
-	c.finish(c.program(append(c.wrapper, "sh", "-c", `echo old > big
+	c.afterMounting(`mount -t tmpfs -o size=3m none .; cd "$PWD"`)
+	c.finish(c.program(append(c.wrapper, "sh", "-c", `echo old > big; head -c 2M /dev/zero > filler
 		$LOCKRUN --cow . --apply success -- sh -c 'echo a > a; head -c 2M /dev/zero > big'
-		echo $?; ls -A; cat big; mount -o remount,size=4m .
+		echo $?; rm filler; ls -A; cat big
 		$LOCKRUN --cow . -- true; $LOCKRUN changes apply > /dev/null; ls -A; wc -c < big`)...)).
 		prints("125\na\nbig\nold\na\nbig\n2097152\n").hasInStderr("big: no space left").hasInStderr("was cut short")
 	c.wantNothingKept()
