@@ -22,6 +22,8 @@ type Scratch struct {
 	Size  int64
 	Links []Link
 	Files []File
+	// UID and GID own the new directories.
+	UID, GID uint32
 	// Dirs are made in the root before anything is mounted on it.
 	Dirs []Dir
 	// Opened, if set, is given a descriptor of the filesystem.
@@ -97,7 +99,9 @@ func (b *Builder) mountScratch(m mount) error {
 		if err != nil {
 			return mountError(m, "%w", err)
 		}
-		tree = b.cloneTree(b.scratch, b.newScratchDir(uint32(mode)), false).Result()
+		name := b.newScratchDir(uint32(mode))
+		p.Call(unix.SYS_FCHOWNAT, b.scratch, name, scratch.UID, scratch.GID, 0)
+		tree = b.cloneTree(b.scratch, name, false).Result()
 	}
 	target := p.Cell()
 	m.Source = "private space"

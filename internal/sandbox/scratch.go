@@ -15,6 +15,7 @@ import (
 // scratch describes what a sandbox with mounts can write, but for its --write paths.
 func (s *sandbox) scratch() *rootfs.Scratch {
 	scratch := &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Lasting: s.store.lasting}
+	scratch.UID, scratch.GID = s.user.uid, s.user.gid
 	if s.root == nil && s.store.dir == "" && len(s.policy.Cow) == 0 {
 		return scratch
 	}
