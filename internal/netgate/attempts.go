@@ -13,6 +13,7 @@ import (
 
 const (
 	tcpHeaderSize = 20
+	tcpSequenceAt = 4
 	tcpFlagsAt    = 13
 	flagSYN       = 0x02
 	flagRST       = 0x04
@@ -59,7 +60,8 @@ func speakForOthers(fd int) error {
 	return cmp.Or(unix.SetsockoptInt(fd, level, option, 1), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, gateMark))
 }
 
-// onlyAttempts is a socket filter for SYNs from the client address, as far as its last four bytes tell.
+// onlyAttempts is a socket filter for SYNs from the client address, as far as its last four bytes
+// tell, and for the resets with which the kernel answers a SYN.
 func onlyAttempts(client netip.Addr) []unix.SockFilter {
 	const networkHeader = 1<<32 - 0x100000 // SKF_NET_OFF
 	findTCP, sourceEnd := unix.SockFilter{Code: unix.BPF_LDX | unix.BPF_B | unix.BPF_MSH}, uint32(16)
@@ -71,37 +73,46 @@ func onlyAttempts(client netip.Addr) []unix.SockFilter {
 		findTCP,
 		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_IND, K: tcpFlagsAt},
 		{Code: unix.BPF_ALU | unix.BPF_AND, K: flagSYN | flagRST | flagACK},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: flagSYN, Jf: 3},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: flagSYN, Jf: 2},
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: networkHeader + sourceEnd - 4},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: binary.BigEndian.Uint32(source[12:]), Jf: 1},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: binary.BigEndian.Uint32(source[12:]), Jt: 3, Jf: 4},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: flagRST | flagACK, Jf: 3},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_IND, K: tcpSequenceAt},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ, K: 0, Jf: 1},
 		{Code: unix.BPF_RET, K: 1 << 16},
 		{Code: unix.BPF_RET},
 	}
 }
 
-// each calls handle for every attempt, until the socket is closed or its deadline passes.
-func (w *watcher) each(handle func(attempt)) {
+// each passes on every attempt that waits, and the destination of each that the private loopback turned
+// down. Once the socket's deadline passes, it ends with those that a sandbox's last moments left.
+func (w *watcher) each(waiting func(attempt), unanswered func(netip.AddrPort)) {
 	packet, control := make([]byte, 128), make([]byte, unix.CmsgSpace(unix.SizeofInet6Pktinfo))
-	for raw := rawOf(w.socket); ; {
-		var size, controlSize int
-		var sender unix.Sockaddr
-		var err error
-		if raw.Read(func(fd uintptr) bool {
-			size, controlSize, _, sender, err = unix.Recvmsg(int(fd), packet, control, 0)
+	next := func(fd uintptr) (found bool) {
+		size, controlSize, _, sender, err := unix.Recvmsg(int(fd), packet, control, 0)
+		if err != nil {
 			return !wouldBlock(err)
-		}) != nil {
-			return
 		}
-		if from := addrPort(sender).Addr(); err == nil && from == w.client {
-			if a, ok := parseAttempt(from, packet[:size], control[:controlSize]); ok {
-				handle(a)
-			}
+		switch a, flags := parseSegment(addrPort(sender).Addr(), packet[:size], control[:controlSize]); {
+		case flags == flagSYN && a.from.Addr() == w.client:
+			waiting(a)
+		case flags == flagRST|flagACK && a.from.Addr().IsLoopback() && a.to.Addr().IsLoopback():
+			unanswered(a.from)
 		}
+		return true
 	}
+	raw := rawOf(w.socket)
+	for raw.Read(next) == nil {
+	}
+	_ = raw.Control(func(fd uintptr) {
+		for left := connectionsCeiling; left > 0 && next(fd); left-- {
+		}
+	})
 }
 
-// parseAttempt reads an IPv4 packet, or the TCP part of an IPv6 one with its IPV6_PKTINFO.
-func parseAttempt(from netip.Addr, packet, control []byte) (attempt, bool) {
+// parseSegment reads an IPv4 packet, or the TCP part of an IPv6 one with its IPV6_PKTINFO. One that
+// is malformed has no flags.
+func parseSegment(from netip.Addr, packet, control []byte) (a attempt, flags byte) {
 	var to netip.Addr
 	switch {
 	case from.Is4() && len(packet) >= 20 && len(packet) >= int(packet[0]&0xf)*4:
@@ -109,15 +120,14 @@ func parseAttempt(from netip.Addr, packet, control []byte) (attempt, bool) {
 	case from.Is6() && len(control) >= unix.CmsgLen(unix.SizeofInet6Pktinfo):
 		to = netip.AddrFrom16([16]byte(control[unix.CmsgLen(0):]))
 	}
-	if !to.IsValid() || to.Is4In6() || len(packet) < tcpHeaderSize || packet[tcpFlagsAt]&(flagSYN|flagRST|flagACK) != flagSYN {
-		return attempt{}, false
+	if !to.IsValid() || to.Is4In6() || len(packet) < tcpHeaderSize || binary.BigEndian.Uint16(packet[2:]) == 0 {
+		return attempt{}, 0
 	}
-	a := attempt{
+	return attempt{
 		from:     netip.AddrPortFrom(from, binary.BigEndian.Uint16(packet)),
 		to:       netip.AddrPortFrom(to, binary.BigEndian.Uint16(packet[2:])),
-		sequence: binary.BigEndian.Uint32(packet[4:]),
-	}
-	return a, a.to.Port() != 0
+		sequence: binary.BigEndian.Uint32(packet[tcpSequenceAt:]),
+	}, packet[tcpFlagsAt] & (flagSYN | flagRST | flagACK)
 }
 
 // refuse makes the client's connect fail with ECONNREFUSED. If the reset is lost, the client asks again.

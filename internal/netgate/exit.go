@@ -35,7 +35,7 @@ func (g *Gate) openExit(list netrule.List) error {
 		}
 		g.exit = e
 		for _, w := range e.watchers {
-			g.workers.Go(func() { w.each(func(a attempt) { g.consider(e, w, a) }) })
+			g.workers.Go(func() { w.each(func(a attempt) { g.consider(e, w, a) }, g.noteUnanswered) })
 		}
 		g.workers.Go(func() { g.serveNames(e) })
 	}
@@ -49,16 +49,17 @@ func (e *exit) open() error {
 	}
 	e.routes = routes(fd)
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
-		var w *watcher
 		client := madeUp(family, clientIndex)
-		if err = e.routes.divert(client); err == nil {
-			w, err = watch(e.inside, client)
-		}
-		if err == nil {
-			e.watchers = append(e.watchers, w)
-		} else if family == unix.AF_INET { // without IPv6 inside, names still lead to IPv6 hosts
+		if err := e.routes.divert(client); err != nil && family == unix.AF_INET6 {
+			break // without IPv6 inside, names still lead to IPv6 hosts
+		} else if err != nil {
 			return err
 		}
+		w, err := watch(e.inside, client)
+		if err != nil {
+			return err
+		}
+		e.watchers = append(e.watchers, w)
 	}
 	e.dns, err = e.inside.socket(unix.AF_INET, unix.SOCK_DGRAM, 0, func(fd int) error {
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, attemptBacklog) // a dropped query is asked again

@@ -13,10 +13,17 @@ import (
 )
 
 const (
-	// maxConnections is for the sandbox's own, and for each published port. Further ones wait.
-	maxConnections = 2048
-	connectLimit   = 30 * time.Second
+	connectionsCeiling = 2048
+	connectLimit       = 30 * time.Second
 )
+
+// connectionLimit leaves the rest of lockrun some descriptors. A connection takes two.
+func connectionLimit() int {
+	const spare = 256
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // Go has raised it as far as it goes
+	return int(min(connectionsCeiling, max(files.Cur, 2*spare)/2-spare/2))
+}
 
 // flow is a connection from the sandbox, from its first SYN on. The gate's mutex guards it.
 type flow struct {
@@ -41,7 +48,7 @@ func (g *Gate) consider(e *exit, w *watcher, a attempt) {
 		to.Addr = a.to.Addr()
 	}
 	g.mutex.Lock()
-	allowed, full := g.list.Allows(to), len(g.flows) >= maxConnections
+	allowed, full := g.list.Allows(to), len(g.flows) >= g.maxConnections
 	if allowed && !full && !g.closed && g.flows[a] == nil {
 		ctx, cut := context.WithCancel(g.alive)
 		f := &flow{to: to, cut: cut, done: make(chan struct{})}
@@ -59,7 +66,7 @@ func (g *Gate) consider(e *exit, w *watcher, a attempt) {
 		g.reports.refuse(notListed(to)) // first, so that it is told before the command can end
 		w.refuse(a)
 	} else if full {
-		g.reports.fail(fmt.Sprintf("the sandbox has %d connections open; further ones wait", maxConnections))
+		g.reports.fail(fmt.Sprintf("the sandbox has %d connections open; further ones wait", g.maxConnections))
 	}
 }
 

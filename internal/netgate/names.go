@@ -3,6 +3,7 @@ package netgate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"strings"
@@ -126,6 +127,9 @@ func (g *Gate) answer(ctx context.Context, q query, hasIPv6 bool) (dnsmessage.RC
 	if err := g.outside.exists(ctx, name); err != nil {
 		if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {
 			return dnsmessage.RCodeNameError, netip.Addr{}
+		}
+		if ctx.Err() == nil {
+			g.reports.fail(fmt.Sprintf("cannot resolve %s: %v", name, err))
 		}
 		return dnsmessage.RCodeServerFailure, netip.Addr{}
 	}

@@ -104,7 +104,8 @@ func (n *namespace) bareSocket(family, kind, protocol int) (fd int, err error) {
 // connect makes a TCP connection inside. bind gives the socket its own address.
 func (n *namespace) connect(ctx context.Context, to netip.AddrPort, bind func(fd int) error) (*os.File, error) {
 	socket, err := n.socket(familyOf(to.Addr()), unix.SOCK_STREAM, 0, func(fd int) error {
-		if err := cmp.Or(unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1), bind(fd)); err != nil {
+		if err := cmp.Or(unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1),
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, queueLimit), bind(fd)); err != nil {
 			return err
 		}
 		if err := unix.Connect(fd, sockaddr(to)); !errors.Is(err, unix.EINPROGRESS) {

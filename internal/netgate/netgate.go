@@ -18,7 +18,6 @@ import (
 	"github.com/lockrun/lockrun/internal/netrule"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/seccomp"
 )
 
 // Config is what a policy asks of the network.
@@ -39,11 +38,14 @@ const closingLimit = 10 * time.Second
 
 // Gate serves one network namespace. Any goroutine may call its methods.
 type Gate struct {
-	changeable bool
-	reports    *reports
-	outside    *outside
-	names      names
-	pipes      pipePool
+	changeable    bool
+	reports       *reports
+	outside       *outside
+	names         names
+	pipes         pipePool
+	hostListeners listeners
+	// maxConnections is for the sandbox's own, and for each published port. Further ones wait.
+	maxConnections int
 	// closing is closed once the sandbox is gone. alive ends when even its last data may wait no longer.
 	closing chan struct{}
 	alive   context.Context
@@ -70,7 +72,7 @@ func Open(config Config) (*Gate, error) {
 	}
 	g := &Gate{
 		changeable: config.Changeable, reports: newReports(config), outside: newOutside(os.Getenv),
-		closing: make(chan struct{}), list: list, flows: map[attempt]*flow{},
+		closing: make(chan struct{}), list: list, flows: map[attempt]*flow{}, maxConnections: connectionLimit(),
 	}
 	g.alive, g.end = context.WithCancel(context.Background())
 	for _, value := range config.Publish {
@@ -121,11 +123,6 @@ func (g *Gate) Files() []rootfs.File {
 		return nil
 	}
 	return []rootfs.File{{Path: "/etc/resolv.conf", Content: "nameserver " + nameServer().Addr().String() + "\n"}}
-}
-
-// Filter returns the profile: the gate needs no filter of its own.
-func (g *Gate) Filter(profile *seccomp.Filter) (*seccomp.Filter, func(listener int) error) {
-	return profile, nil
 }
 
 func (g *Gate) currentList() netrule.List {

@@ -98,7 +98,7 @@ func (g *Gate) startAccepting(p *publication) {
 }
 
 func (g *Gate) accept(p *publication) {
-	for busy := make(chan struct{}, maxConnections); ; {
+	for busy := make(chan struct{}, g.maxConnections); ; {
 		select {
 		case busy <- struct{}{}:
 		case <-g.closing:

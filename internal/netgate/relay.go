@@ -12,8 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stallLimit is how long a connection that is ending may go without moving a byte.
-const stallLimit = 2 * time.Second
+const (
+	// stallLimit is how long a connection that is ending may go without moving a byte.
+	stallLimit = 2 * time.Second
+	// queueLimit bounds what the kernel holds for a peer that does not read, since no limit of the
+	// sandbox's counts it. What is in flight is not bounded, so a distant host is no slower.
+	queueLimit = 512 << 10
+)
 
 // stream is a connected TCP socket.
 type stream interface {
@@ -47,6 +52,11 @@ var errPeerGone = errors.New("the peer takes no more data")
 func (g *Gate) relay(ctx context.Context, near, far stream) {
 	var moved atomic.Int64
 	nearSide, farSide := &side{raw: rawOf(near)}, &side{raw: rawOf(far)}
+	for _, s := range []*side{nearSide, farSide} {
+		_ = s.raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, queueLimit)
+		})
+	}
 	sent, received := make(chan error, 1), make(chan error, 1)
 	var pumps sync.WaitGroup
 	defer pumps.Wait()

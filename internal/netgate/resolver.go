@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -110,16 +111,11 @@ func ownAddresses() (own []netip.Addr, err error) {
 	if err != nil {
 		return nil, err
 	}
-	count := map[string]int{}
-	for _, address := range served {
-		count[address.String()]--
-	}
 	for _, address := range all {
-		text := address.String()
-		if prefix, err := netip.ParsePrefix(text); err == nil && count[text] >= 0 {
+		prefix, err := netip.ParsePrefix(address.String())
+		if err == nil && !slices.ContainsFunc(served, func(other net.Addr) bool { return other.String() == address.String() }) {
 			own = append(own, prefix.Addr())
 		}
-		count[text]++
 	}
 	return own, nil
 }

@@ -35,6 +35,9 @@ func main() {
 }
 
 func run() error {
+	if played, err := playNetworkEnd(os.Args[1:]); played {
+		return err
+	}
 	var b bench
 	lockrun := flag.String("lockrun", "bin/lockrun", "the `binary` to measure")
 	only := flag.String("only", "", "run only the workloads whose name matches `regexp`; a name starts with its group")
