@@ -11,7 +11,6 @@ import (
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
-	"github.com/lockrun/lockrun/internal/netgate"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -35,7 +34,7 @@ func (s *inNamespaces) prepare() (err error) {
 		}
 	}
 	if s.usesGate() || s.store.lasting && s.policy.Net == policy.NetNone {
-		s.gate, err = netgate.Open(s.gateConfig())
+		err = s.openGate()
 	}
 	return err
 }

@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/lockrun/lockrun/internal/netgate"
+	"github.com/lockrun/lockrun/internal/netrule"
 )
 
 // maxRefusals bounds the result's list.
@@ -34,4 +36,18 @@ func (s *sandbox) usesGate() bool { return len(s.policy.AllowHosts)+len(s.policy
 
 func (s *sandbox) gateConfig() netgate.Config {
 	return netgate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: s.say}
+}
+
+// openGate also names each host port that was left for the kernel to pick.
+func (s *sandbox) openGate() (err error) {
+	if s.gate, err = netgate.Open(s.gateConfig()); err != nil {
+		return err
+	}
+	for _, value := range s.policy.Publish {
+		if wanted, _ := netrule.ParsePublication(value); wanted.Host.Port() == 0 {
+			address, _ := s.gate.Publish(value) // it is bound already
+			s.say(fmt.Sprintf("port %d is published at %s", wanted.Port, address))
+		}
+	}
+	return nil
 }

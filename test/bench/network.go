@@ -9,16 +9,15 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 )
 
 const (
-	transferSize  = 1 << 30
+	transferSize  = 512 << 20
 	chunkSize     = 128 << 10
-	exchanges     = 500
+	exchanges     = 200
 	networkRounds = 5
 
 	// The benchmark runs itself as both ends, with one of these and an address.
@@ -125,11 +124,10 @@ func timeRequests(address string) error {
 var networkWorkloads = []workload{{name: "network", title: "TCP", report: (*bench).measureNetwork}}
 
 // measureNetwork compares the gate, both ways, with the same two programs on the host's loopback.
-func (b *bench) measureNetwork(_ workload, dir string) (rows []row, err error) {
-	self, selfErr := os.Executable()
-	peer := filepath.Join(dir, "peer")
+func (b *bench) measureNetwork(_ workload, _ string) (rows []row, err error) {
+	peer := b.programs["bench"]
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err = errors.Join(err, selfErr, copyProgram(self, peer)); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	address := free.Addr().String()
@@ -162,7 +160,7 @@ func (b *bench) measureNetwork(_ workload, dir string) (rows []row, err error) {
 		}
 	}
 	for _, way := range ways[1:] {
-		for kind, title := range []string{upload: "send 1 GiB", download: "receive 1 GiB", exchange: "connect and get an answer"} {
+		for kind, title := range []string{upload: "send 512 MiB", download: "receive 512 MiB", exchange: "connect and get an answer"} {
 			rows = append(rows, ratios(workload{title: "`" + way.option + "`: " + title},
 				networkFigure("lockrun", byte(kind), way.samples[kind]), networkFigure("plain loopback", byte(kind), ways[0].samples[kind]))...)
 		}

@@ -59,6 +59,16 @@ func TestPublishedPortInUse(t *testing.T) {
 	n.inside("echo ran", "-p", "5000:1", "-p", "5000:2").isRefused("5000:2", "in use")
 }
 
+func TestPublishAtAFreePort(t *testing.T) {
+	skipIfShort(t)
+	n := newOnline(t)
+	n.write("servers.py", threeServers)
+	n.write("ask.py", ask)
+	n.unconfined(`coproc { exec $LOCKRUN -p 0:5001 -- python3 servers.py 2>&1; }
+		while read -r line <&$COPROC && [ "$line" != ready ]; do [[ $line != *"port 5001 is published at "* ]] || address=${line##* }; done
+		python3 ask.py $address; kill $COPROC_PID`).prints("HELLO\n")
+}
+
 func TestPublishOpensNoWayOut(t *testing.T) {
 	skipIfShort(t)
 	n := newOnline(t)
