@@ -48,6 +48,9 @@ func (e *exit) open() error {
 		return err
 	}
 	e.routes = routes(fd)
+	if err := e.inside.switchOffMPTCP(); err != nil {
+		return err
+	}
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
 		client := madeUp(family, clientIndex)
 		if err := e.routes.divert(client); err != nil && family == unix.AF_INET6 {

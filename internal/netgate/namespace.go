@@ -80,25 +80,47 @@ func (n *namespace) socket(family, kind, protocol int, prepare func(fd int) erro
 }
 
 func (n *namespace) bareSocket(family, kind, protocol int) (fd int, err error) {
+	err = n.run(func(plan *nsexec.Plan) {
+		plan.Doing("make a socket in the sandbox's network")
+		socket := plan.Call(unix.SYS_SOCKET, family, kind|unix.SOCK_CLOEXEC, protocol).Result()
+		plan.FetchFile(socket, func(received int) error { fd = received; return nil })
+		plan.Close(socket)
+	})
+	return fd, err
+}
+
+// switchOffMPTCP makes programs fall back to plain TCP, where the host lets it. A Multipath TCP socket
+// never learns that a simultaneous open has succeeded.
+func (n *namespace) switchOffMPTCP() error {
+	return n.run(func(plan *nsexec.Plan) {
+		plan.Doing("switch off Multipath TCP")
+		open := plan.Open("/proc/sys/net/mptcp/enabled", unix.O_WRONLY)
+		open.Branch(func() {
+			setting := open.Result()
+			plan.Write(setting, "0")
+			plan.Close(setting)
+		}, nil, unix.ENOENT, unix.EROFS, unix.EACCES, unix.EPERM)
+	})
+}
+
+func (n *namespace) run(steps func(*nsexec.Plan)) error {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	if n.network < 0 {
-		return -1, errClosed
+		return errClosed
 	}
 	if n.maker == nil {
 		if err := n.startMaker(); err != nil {
-			return -1, err
+			return err
 		}
 	}
 	plan := n.maker.Plan()
-	plan.Doing("make a socket in the sandbox's network")
-	socket := plan.Call(unix.SYS_SOCKET, family, kind|unix.SOCK_CLOEXEC, protocol).Result()
-	plan.FetchFile(socket, func(received int) error { fd = received; return nil })
-	plan.Close(socket)
-	if err = plan.Run(); err != nil {
+	steps(plan)
+	err := plan.Run()
+	if err != nil {
 		n.stopMaker() // the next call starts another
 	}
-	return fd, err
+	return err
 }
 
 // connect makes a TCP connection inside. bind gives the socket its own address.

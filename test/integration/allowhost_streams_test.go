@@ -41,6 +41,23 @@ s.shutdown(socket.SHUT_WR)
 print(s.makefile().read())`, allowing("site.test")...)...).prints("before after\n")
 }
 
+func TestUnusualWaysToConnect(t *testing.T) {
+	newOnline(t).run(python(`
+from socket import *
+echo, MPTCP = ("203.0.113.10", 7), 262
+try:
+    multipath = socket(proto=MPTCP)
+except OSError:
+    multipath = socket()
+multipath.connect(echo)
+multipath.send(b"a")
+bound = create_connection(echo, source_address=("", 5000))
+bound.send(b"b")
+fast = socket()
+fast.sendto(b"c", MSG_FASTOPEN, echo)
+print(b"".join(s.recv(1) for s in (multipath, bound, fast)).decode())`, allowing("203.0.113.10")...)...).prints("abc\n")
+}
+
 func TestLastDataLeavesAfterTheCommandEnds(t *testing.T) {
 	skipIfShort(t)
 	n := newOnline(t)
