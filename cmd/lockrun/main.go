@@ -14,11 +14,13 @@ import (
 	_ "github.com/lockrun/lockrun/internal/lateinit/hold" // spares every start what only images need
 	"github.com/lockrun/lockrun/internal/privatedir"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/stdio"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 func main() {
+	if err := redirectMessages(); err != nil {
+		os.Exit(statusOf(err))
+	}
 	args := os.Args[1:]
 	switch {
 	case isRuntimeCall(args):
@@ -49,7 +51,7 @@ func statusOf(err error) int {
 
 // say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.
 func say(message string) {
-	fmt.Fprintln(stdio.File(2), "lockrun: "+oneLine(message))
+	fmt.Fprintln(messages, "lockrun: "+oneLine(message))
 }
 
 // oneLine makes a message printable, and cuts the middle out of one that quotes too much.

@@ -137,3 +137,15 @@ func TestResultToDescriptor(t *testing.T) {
 	o := c.outside(`$LOCKRUN --result /dev/fd/3 -- sh -c 'echo forged >&3; exit 5' 3>&1 | cat > result.json`)
 	o.check(c.readResult("result.json").ExitCode == 5, "status 5 in the result")
 }
+
+func TestMessagesToDescriptor(t *testing.T) {
+	c := newCaller(t)
+	c.outside(`LOCKRUN_MESSAGE_FD=3 $LOCKRUN --max-output 1k -- sh -c '{ echo forged >&3; } 2>&-; echo own >&2; seq 9999' 3>said 2>stderr`).exits(0)
+	c.wantFile("stderr", "own\n")
+	if said := testbed.ReadFile(t, c.path("said")); !strings.Contains(said, "lockrun: output truncated") || strings.Contains(said, "forged") {
+		t.Errorf("the descriptor got %q, want only lockrun's lines", said)
+	}
+	for _, value := range []string{"9", "-1", "three", "0"} {
+		c.outside("LOCKRUN_MESSAGE_FD=" + value + " $LOCKRUN -- echo ran </dev/null").isRefused("LOCKRUN_MESSAGE_FD=" + value)
+	}
+}
