@@ -22,7 +22,7 @@ func (e *IdmapError) Unwrap() error { return e.Err }
 
 // host does for a container's mounts what needs lockrun's own privileges.
 type host struct {
-	pid int
+	process *Process
 	// launcher, if set, is an executor that is still in lockrun's namespaces.
 	launcher *Process
 	// view is the root of the container's mount namespace, or -1 where its process can open all that lockrun can.
@@ -35,7 +35,7 @@ type host struct {
 
 func newHost(process *Process, ns namespaces, noLinks bool) *host {
 	pid := process.Pid
-	h := &host{pid: pid, view: -1, userNamespaces: map[string]int{}}
+	h := &host{process: process, view: -1, userNamespaces: map[string]int{}}
 	if noLinks {
 		h.resolve = unix.RESOLVE_NO_SYMLINKS
 	}
@@ -119,13 +119,13 @@ func (h *host) userNamespace(uids, gids []specs.LinuxIDMapping) (int, error) {
 	if fd, ok := h.userNamespaces[key]; ok {
 		return fd, nil
 	}
-	pid := h.pid
+	pid := h.process.Pid
 	if len(uids)+len(gids) > 0 {
 		holder, err := h.forkHolder()
 		if err != nil {
 			return -1, err
 		}
-		defer holder.dismiss()
+		defer h.process.dismissHelper(holder)
 		if err := WriteMappings(holder.Pid, uids, gids); err != nil {
 			return -1, err
 		}

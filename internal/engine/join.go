@@ -23,7 +23,7 @@ type Visit struct {
 
 // Join starts a process in a running container's namespaces, cgroups and root. By the time that the
 // container can see it, it is non-dumpable and holds no directory of the host.
-func Join(v Visit) (*Process, error) {
+func Join(v Visit) (process *Process, err error) {
 	if err := ValidateProcess(v.Process); err != nil {
 		return nil, err
 	}
@@ -31,7 +31,14 @@ func Join(v Visit) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer launcher.dismiss()
+	dismiss := func(helper *Process) {
+		if process != nil {
+			process.dismissHelper(helper)
+		} else {
+			helper.dismiss()
+		}
+	}
+	defer dismiss(launcher)
 	writeKernelSettings(launcher.plan, nil, v.Process) // the labels are inherited
 	forbidInspection(launcher.plan)
 	if affinity := v.Process.ExecCPUAffinity; affinity != nil {
@@ -42,7 +49,7 @@ func Join(v Visit) (*Process, error) {
 		if launcher, err = launcher.fork(0, dir); err != nil {
 			return nil, err
 		}
-		defer launcher.dismiss()
+		defer dismiss(launcher)
 	}
 
 	flags := 0
@@ -68,7 +75,7 @@ func Join(v Visit) (*Process, error) {
 		plan.Call(unix.SYS_SETRESUID, 0, 0, 0).Tolerate(unix.EINVAL)
 	}
 	forbidInspection(plan)
-	process, err := launcher.fork(0, "")
+	process, err = launcher.fork(0, "")
 	if err != nil {
 		return nil, err
 	}

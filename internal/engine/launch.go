@@ -52,9 +52,22 @@ func (p *Process) dismiss() {
 	go nsexec.Reap(p.Pid, nil)
 }
 
+// dismissHelper lets an idle executor exit, and reaps it when p next waits. That takes no thread.
+func (p *Process) dismissHelper(helper *Process) {
+	helper.Release()
+	p.departed = append(p.departed, helper.Pid)
+}
+
+func (p *Process) reapHelpers() {
+	for _, pid := range p.departed {
+		nsexec.Reap(pid, nil)
+	}
+	p.departed = nil
+}
+
 func (p *Process) dismissLauncher() {
 	if p.launcher != nil {
-		p.launcher.dismiss()
+		p.dismissHelper(p.launcher)
 		p.launcher = nil
 	}
 }

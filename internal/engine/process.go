@@ -24,6 +24,8 @@ type Process struct {
 
 	// launcher is the executor that forked it, until its mounts are planned.
 	launcher *Process
+	// departed are helpers that have been told to exit, and are yet to be reaped.
+	departed []int
 	executor *nsexec.Executor
 	plan     *nsexec.Plan
 	// files are Go's descriptors that the process has as 0, 1, 2 and so on; -1 where a pty took the place.
@@ -61,6 +63,7 @@ func (p *Process) Plan() *nsexec.Plan { return p.plan }
 // Sync waits until everything planned so far is done.
 func (p *Process) Sync() error {
 	err := p.plan.Run()
+	p.reapHelpers()
 	if errors.Is(err, nsexec.ErrGone) {
 		return ErrKilled
 	}
@@ -75,6 +78,7 @@ func (p *Process) Release() {
 	p.dismissLauncher()
 	p.plan.Discard()
 	p.executor.Close()
+	p.reapHelpers()
 }
 
 // Abort ends and reaps the process.

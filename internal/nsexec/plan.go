@@ -88,8 +88,23 @@ func (p *Plan) Call(number int, args ...any) Step {
 	if len(p.labels) == 0 || p.labels[len(p.labels)-1].doing != p.label {
 		p.labels = append(p.labels, label{len(p.steps), p.label})
 	}
-	p.steps = append(p.steps, step)
+	p.steps = append(withRoom(p.steps, 1), step)
 	return Step{p, len(p.steps) - 1}
+}
+
+// withRoom takes a buffer past its first 2 KiB in one step. Each doubling would touch fresh pages,
+// while Go leaves the unused ones of a large block alone.
+func withRoom[T any](buffer []T, more int) []T {
+	const small, large = 2 << 10, 40 << 10
+	size := int(unsafe.Sizeof(buffer[0]))
+	needed := (len(buffer) + more) * size
+	switch {
+	case needed <= cap(buffer)*size, needed > large:
+		return buffer
+	case needed <= small:
+		return append(make([]T, 0, small/size), buffer...)
+	}
+	return append(make([]T, 0, large/size), buffer...)
 }
 
 func (p *Plan) narrow(value int64) i32 {
@@ -210,7 +225,7 @@ func (p *Plan) Discard() {
 // Bytes copies data into the plan. It lasts while the plan runs, and steps may write to it.
 func (p *Plan) Bytes(data []byte) Address {
 	address := Address(batchBase + len(p.data))
-	p.data = append(p.data, data...)
+	p.data = append(withRoom(p.data, len(data)), data...)
 	p.pad(0)
 	return address
 }
@@ -224,7 +239,7 @@ func (p *Plan) String(text string) Address {
 		p.Fail(fmt.Errorf("%q contains a null byte", text))
 	}
 	address := Address(batchBase + len(p.data))
-	p.data = append(p.data, text...)
+	p.data = append(withRoom(p.data, len(text)), text...)
 	p.pad(1)
 	return address
 }

@@ -7,13 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/background"
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/engine"
@@ -104,12 +104,12 @@ func (c *creation) readBundle(r Runtime) (err error) {
 	return err
 }
 
-// loadFilter starts loading a profile, which may be nil, and returns a function that waits for it.
+// loadFilter returns a function that loads a profile, which may be nil, once.
 func loadFilter(profile *specs.LinuxSeccomp) func() (*seccomp.Filter, error) {
 	if profile == nil || profile.DefaultAction == "" && len(profile.Syscalls) == 0 {
 		return func() (*seccomp.Filter, error) { return nil, nil }
 	}
-	return background.Start(func() (*seccomp.Filter, error) {
+	return sync.OnceValues(func() (*seccomp.Filter, error) {
 		return seccomp.Load(profile, seccomp.Options{CacheDir: datadir.Cache()})
 	})
 }
@@ -164,6 +164,9 @@ func (c *creation) setUp() (err error) {
 	if err := c.dir.save(processFile, c.process); err != nil {
 		return err
 	}
+	if _, err := c.filter(); err != nil { // the process is busy with its mounts
+		return err
+	}
 	if err := c.first.MoveNetDevices(spec.Linux.NetDevices); err != nil {
 		return err
 	}
@@ -178,9 +181,6 @@ func (c *creation) setUp() (err error) {
 	c.first.Tune(spec.Process, spec.Linux, nil)
 	if c.program, err = c.first.Confine(spec.Process, c.rulesets); err != nil {
 		return fmt.Errorf("unable to start container process: %w", err)
-	}
-	if _, err := c.filter(); err != nil {
-		return err
 	}
 	if len(c.rulesets) > 0 {
 		warnOfMissingPaths(c.rulesets)
