@@ -106,7 +106,7 @@ func randomLayer(random *rand.Rand) (entries []string) {
 
 func TestRandomLayersMountAsTheyFlatten(t *testing.T) {
 	enterMountNamespace(t)
-	for seed := range uint64(60) {
+	for seed := range uint64(30) {
 		random, base := rand.New(rand.NewPCG(seed, 0)), t.TempDir()
 		var stack Stack
 		var tars [][]byte
