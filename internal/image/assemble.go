@@ -31,6 +31,8 @@ type assembly struct {
 	progress *progress
 	// resumable puts each checked blob in the store at once, so that a broken pull need not fetch it again.
 	resumable bool
+	// rereads checks the source's copy of a blob even if the store has one, so that a bad archive never passes for good.
+	rereads bool
 
 	layers []string
 	// dirs has each layer's directory, in the store or still in scratch.

@@ -2,15 +2,12 @@ package image
 
 import (
 	"archive/tar"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
-	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/lockrun/lockrun/internal/image/reference"
@@ -109,25 +106,4 @@ func headerOf(name string, size int64) *tar.Header {
 func mustEncode(value any) []byte {
 	encoded, _ := json.Marshal(value)
 	return encoded
-}
-
-// ExportFile is [Export] to a path. A regular file appears whole or not at all.
-func ExportFile(ref, path string) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	draft, flags := fmt.Sprintf("%s/.lockrun-export-%x", filepath.Dir(path), rand.Uint64()), os.O_CREATE|os.O_EXCL
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		draft, flags = path, os.O_CREATE
-	} else {
-		defer os.Remove(draft)
-	}
-	file, err := os.OpenFile(draft, os.O_WRONLY|flags, 0o666)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, errors.Unwrap(err))
-	}
-	if err := cmp.Or(Export(ref, file), file.Close()); err != nil || draft == path {
-		return err
-	}
-	return os.Rename(draft, path)
 }

@@ -38,7 +38,7 @@ func (a *assembly) fetchAll(layers []source.Layer) *fetches {
 		one := &fetch{l, a.store.path(blobsDir, hexOf(l.DiffID)), make(chan struct{})}
 		f.byDiffID[l.DiffID] = one
 		switch {
-		case l.DiffID != "" && exists(one.path):
+		case l.DiffID != "" && !a.rereads && exists(one.path):
 			close(one.done)
 		case l.Size > a.limit:
 			f.cancel(fmt.Errorf("layer %.300s: %w", l.Name, layer.TooLarge(a.limit)))

@@ -83,6 +83,7 @@ func (a *assembly) importDirectory(dir string, choice source.Choice) (*Image, er
 func (a *assembly) importFiles(files source.Files, choice source.Choice) (*Image, error) {
 	found, err := files.Image(choice)
 	if err == nil {
+		a.rereads = true
 		err = a.unpack(found.Layers)
 	}
 	if err != nil {

@@ -102,6 +102,9 @@ func makeStore() (store, error) {
 	}
 	s := store(dir)
 	return s, s.locked(func() error {
+		if exists(s.path(formatFile)) { // another lockrun came first, and may hold locks on that file
+			return nil
+		}
 		for _, name := range []string{namesDir, recordsDir, layersDir, blobsDir, holdsDir, scratchDir} {
 			if err := os.MkdirAll(s.path(name), 0o755); err != nil {
 				return err

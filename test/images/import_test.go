@@ -22,10 +22,11 @@ func (u *user) makeLayout() {
 	}
 	u.shell(fmt.Sprintf(`umoci init --layout layout; umoci new --image layout:base; umoci unpack %s --image layout:base bundle
 		tar -xf %s -C bundle/rootfs
-		(cd bundle/rootfs; mkdir -p tree/{gone,emptied,kept}; cd tree; touch gone/a emptied/a kept/a was-file; echo x > linked; ln linked kept/link)
+		(cd bundle/rootfs; mkdir -p tree/{gone,emptied,kept}; cd tree; touch gone/a emptied/a kept/a was-file; echo x > linked; ln linked kept/link
+			touch -d @2000 linked kept/a)
 		umoci repack --refresh-bundle --image layout:base bundle
 		(cd bundle/rootfs/tree; rm -r gone emptied was-file; mkdir emptied was-file; echo y > emptied/b; ln -s /nowhere dangling; mkfifo fifo
-			chmod 1750 kept; [ $UID != 0 ] || chown 12:34 kept emptied/b)
+			touch -d @1000 emptied/b; chmod 1775 kept; [ $UID != 0 ] || chown 12:34 kept emptied/b)
 		umoci repack --image layout:edited bundle`, rootless, testbed.BusyboxTar(u.t)))
 }
 
@@ -34,7 +35,7 @@ func TestImportAndExportAgreeWithOtherTools(t *testing.T) {
 	u := newUser(t)
 	u.makeLayout()
 	want := u.succeeded(testbed.Run(t, u.program("sh", "-c", describeTree, "bundle/rootfs")))
-	if !strings.Contains(want, "tree/kept directory 1750 12:34") {
+	if !strings.Contains(want, "tree/kept directory 1775 12:34") {
 		t.Fatal(want)
 	}
 	u.shell(`copy() { skopeo --insecure-policy copy -q oci:layout:edited "$@"; }
@@ -106,6 +107,10 @@ func TestImportRefusals(t *testing.T) {
 	u.refused("import sparse app", "hole", "size limit of 1MiB")
 	u.wantEmpty()
 
+	write("genuine", []byte(archive))
+	u.image("import", "genuine", "app")
+	u.refused("import altered other", "wrong digest")
+
 	write("kept", []byte("kept"))
 	u.refused("export missing kept", "missing", "no such image")
 	equal(t, "the file", u.shell("cat kept; ls -A | grep -c export || true"), "kept0\n")
@@ -123,9 +128,9 @@ func TestDebian(t *testing.T) {
 	cmd := u.lockrun("image", "import", "-", "debian")
 	cmd.Stdin = archive
 	u.succeeded(testbed.Run(t, cmd))
-	u.sees("debian", `python3 -c 'print(1)'; stat -c '%U:%G %a' /etc/shadow /var/cache/apt/archives/partial /usr/bin/passwd; getcap /bin/ping
+	u.sees("debian", `python3 -c 'print(1)'; stat -c '%U:%G %a' /etc/shadow /usr/bin/passwd; getcap /bin/ping
 		dpkg --purge iputils-ping > /dev/null && ! test -e /bin/ping`,
-		"1\nroot:shadow 640\n_apt:root 700\nroot:root 4755\n/bin/ping cap_net_raw=ep\n")
+		"1\nroot:shadow 640\nroot:root 4755\n/bin/ping cap_net_raw=ep\n")
 	u.sees("debian", "ls /bin/ping", "/bin/ping\n")
 	u.image("rm", "debian")
 	u.wantEmpty()

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
@@ -110,6 +112,15 @@ func TestPullGivesUp(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
 	defer server.Close()
 	u.refused("pull "+server.Listener.Addr().String()+"/app", "502", "tried 5 times")
+
+	deaf, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	testbed.Must(t, err)
+	defer unix.Close(deaf)
+	testbed.Must(t, unix.Bind(deaf, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := unix.Getsockname(deaf)
+	testbed.Must(t, err)
+	host := fmt.Sprint("127.0.0.1:", bound.(*unix.SockaddrInet4).Port)
+	u.refused("pull "+host+"/app", "connect to "+host+": connection refused\n")
 	u.wantEmpty()
 }
 

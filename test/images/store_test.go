@@ -10,7 +10,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// printCapability prints the first 8 bytes of a file's capability as the sandbox sees it.
+// printCapability prints the size and the permitted set of a file's capability. It has 20 bytes if it is for the sandbox's own root.
 const printCapability = `
 #include <stdio.h>
 #include <sys/xattr.h>
@@ -23,7 +23,7 @@ int main(int argc, char **argv) {
 func TestOwnersAndCapabilities(t *testing.T) {
 	forEachCaller(t, func(u *user, hasIDs bool) {
 		archive := testbed.SavedImage(u.t, `{"User":"keeper"}`, busybox(u.t), testbed.Layer(u.t,
-			"ping mode=755 owner=7:8 "+testbed.NetRaw, "closed/ mode=0", "closed/a text=a", "home/guest/ mode=700 owner=1234:50",
+			"ping mode=755 owner=7:8 "+testbed.NetRaw, "closed/ mode=0", "closed/a text=a", "home/guest/ mode=711 owner=1234:50",
 			"private/ mode=700 owner=9:9", "private/passwd mode=600 owner=9:9 text=keeper:x:9:9::/:/bin/sh%0aroot:x:0:0::/root:/bin/sh%0a",
 			"etc/passwd symlink=/private/passwd", "far owner=1000000:8",
 		), testbed.Layer(u.t, "closed/b", "home/guest/file owner=1234:50", "pong link=ping"))
@@ -32,14 +32,14 @@ func TestOwnersAndCapabilities(t *testing.T) {
 		u.succeeded(imported)
 		u.sees("app", "id -u", "9\n")
 
-		owners, lost := "7:8 755\n1234:50 700\n1234:50 644\n0:0 0\n", "lockrun: 1 of the image's files belong to root"
+		owners, lost := "7:8 755\n1234:50 711\n1234:50 644\n0:0 0\n", "lockrun: 1 of the image's files belong to root"
 		switch {
 		case u.wrapper == nil && !isRoot:
 			return // the caller may or may not have subordinate ids
 		case u.wrapper == nil:
 			lost = ""
 		case !hasIDs:
-			owners, lost = "0:0 755\n0:0 700\n0:0 644\n0:0 0\n", "lockrun: 6 of the image's files belong to root"
+			owners, lost = "0:0 755\n0:0 711\n0:0 644\n0:0 0\n", "lockrun: 6 of the image's files belong to root"
 		}
 		if !strings.HasPrefix(imported.Stderr, lost) || lost == "" && imported.Stderr != "" {
 			u.t.Errorf("want %q on stderr\n%v", lost, imported)
