@@ -27,6 +27,7 @@ func TestDocker(t *testing.T) {
 		docker, dir := startDocker(t, containerd, "cgroupfs")
 		testDockerCgroups(t, docker, dir, "/docker/%s")
 		testDockerCommands(t, docker)
+		t.Run("save and load", func(t *testing.T) { testSaveAndLoad(t, docker) })
 		t.Run("lockrun inside", func(t *testing.T) { testLockrunInside(t, docker) })
 	})
 	t.Run("systemd", func(t *testing.T) {
@@ -96,4 +97,18 @@ func testDockerCommands(t *testing.T, docker client) {
 		docker.prints(t, "/tmp /tmp", "exec", id, "sh", "-c", "until test -s /tmp/first; do sleep 0.1; done; cat /tmp/first;"+writable("/etc /tmp"))
 		docker.ok(t, "rm", "--force", id)
 	})
+}
+
+// testSaveAndLoad takes an image from Docker to lockrun, and another from lockrun to Docker.
+func testSaveAndLoad(t *testing.T, docker client) {
+	dir := testbed.TempDir(t)
+	images := client{"env", "LOCKRUN_HOME=" + dir, testbed.Binary(t), "image"}
+	idOf := append(docker[:len(docker):len(docker)], "image", "inspect", "--format", "{{.Id}}")
+	docker.ok(t, "save", "--output", dir+"/saved.tar", image)
+	idOf.prints(t, images.ok(t, "import", "--quiet", dir+"/saved.tar", "saved"), image)
+
+	id := images.ok(t, "import", "--quiet", testbed.SavedImage(t, "{}", testbed.Layer(t, "a"), testbed.Layer(t, "b")), "exported:1")
+	images.ok(t, "export", "exported:1", dir+"/exported.tar")
+	docker.ok(t, "load", "--input", dir+"/exported.tar")
+	idOf.prints(t, id, "exported:1")
 }
