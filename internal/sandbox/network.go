@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/netgate"
 	"github.com/lockrun/lockrun/internal/netrule"
+	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // maxRefusals bounds the result's list.
@@ -50,4 +51,15 @@ func (s *sandbox) openGate() (err error) {
 		}
 	}
 	return nil
+}
+
+// gateFiles warns where a shared path would stand in for one of them.
+func (s *sandbox) gateFiles() []rootfs.File {
+	files := s.gate.Files()
+	for _, file := range files {
+		if cover := s.view.Covering(file.Path); cover != nil && len(s.policy.AllowHosts) > 0 {
+			s.say(fmt.Sprintf("allowed names may not resolve: %s covers the %s that --allow-host needs", cover.Dest, file.Path))
+		}
+	}
+	return files
 }

@@ -130,7 +130,7 @@ func (s *sandbox) ownerToMap(m view.Mount) (uid, gid uint32, mapped bool) {
 func (s *sandbox) configFiles() []rootfs.File {
 	var files []rootfs.File
 	if s.gate != nil {
-		files = s.gate.Files()
+		files = s.gateFiles()
 	}
 	add := func(path, content string) {
 		if content != "" && !slices.ContainsFunc(files, func(file rootfs.File) bool { return file.Path == path }) {

@@ -3,6 +3,8 @@ package integration
 import (
 	"strings"
 	"testing"
+
+	"github.com/lockrun/lockrun/test/testbed"
 )
 
 // newOnlineWithTLS serves HTTPS too, with a certificate that the project has as cert.pem.
@@ -46,6 +48,14 @@ func TestPipInstallThroughTheGate(t *testing.T) {
 	n.outside("cd " + n.served + " && python3 -m zipfile -c " + wheel + " tiny.py tiny-1.dist-info").exits(0)
 	n.inside(`python3 -m pip install -q --disable-pip-version-check --cert cert.pem -i https://site.test/simple --target /tmp/lib tiny &&
 		python3 /tmp/lib/tiny.py`, allowing("site.test:443", "six.test:443")...).prints("installed\n").saysNothing()
+}
+
+func TestAllowHostInAnotherRoot(t *testing.T) {
+	skipIfShort(t)
+	n := newOnline(t)
+	root := testbed.Busybox(t)
+	n.inside("busybox wget -qO- http://site.test/", "--rootfs", root, "-u", "0", "--allow-host", "site.test").prints("203.0.113.10\n").saysNothing()
+	n.inside("true", "-r", n.write("own", "")+":/etc/resolv.conf", "--allow-host", "site.test").exits(0).says("may not resolve", "/etc/resolv.conf")
 }
 
 func TestAllowHostThroughTheHostsProxy(t *testing.T) {
