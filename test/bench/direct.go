@@ -45,6 +45,11 @@ func plainRun(dir string, options ...string) (command, error) {
 	return lockrun(work, append(options, "--", "/usr/bin/true")...), os.MkdirAll(work, 0o755)
 }
 
+// plainEnvironment is the same for everyone: each toolchain on a caller's own PATH would add a mount.
+func plainEnvironment(dir string) []string {
+	return []string{"HOME=" + filepath.Join(dir, "home"), "PATH=/usr/local/bin:/usr/bin:/bin"}
+}
+
 // prepareDirect runs as user, or as the caller if that is nil.
 func prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
 	own, err := plainRun(dir)
@@ -55,8 +60,7 @@ func prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
 	if err := os.Mkdir(home, 0o755); err != nil {
 		return nil, err
 	}
-	// The same for everyone: each toolchain on a caller's own PATH would add a mount.
-	own.user, own.env = user, []string{"HOME=" + home, "PATH=/usr/local/bin:/usr/bin:/bin"}
+	own.user, own.env = user, plainEnvironment(dir)
 	if user != nil {
 		err = os.Chown(home, int(user.Uid), int(user.Gid))
 	}

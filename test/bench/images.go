@@ -17,7 +17,7 @@ var imageWorkloads = []workload{
 
 func prepareImages(b *bench, dir string) ([]command, error) {
 	plain, err := plainRun(dir)
-	plain.env = []string{"HOME=" + dir + "/home", "PATH=/usr/local/bin:/usr/bin:/bin", "LOCKRUN_HOME=" + os.Getenv("LOCKRUN_HOME")}
+	plain.env = append(plainEnvironment(dir), "LOCKRUN_HOME="+os.Getenv("LOCKRUN_HOME"))
 	inImage := func(name string, files int) command {
 		archive := filepath.Join(dir, name+".tar")
 		if err = errors.Join(err, writeRootfsTar(archive, files)); err == nil {

@@ -93,23 +93,26 @@ func reportCrowdedRun(b *bench, w workload, dir string) ([]row, error) {
 }
 
 // compareInCrowd times c while start has added the crowd, and without it both before and after.
+// These cannot be interleaved, so a command that no crowd concerns shows how the machine drifts.
 func (b *bench) compareInCrowd(w workload, c command, start func(i int) error) ([]row, error) {
-	var phases [3]timings
+	var times, control [2]timings // alone, and in the crowd
 	kept := len(b.cleanups)
-	for phase := range phases {
-		for i := 0; phase == 1 && i < crowd; i++ {
+	for _, crowded := range []int{0, 1, 0} {
+		for i := range crowded * crowd {
 			if err := start(i); err != nil {
 				return nil, err
 			}
 		}
 		time.Sleep(time.Second / 2) // the kernel frees namespaces in the background
-		samples, err := b.interleave(w, []command{c})
+		samples, err := b.interleave(w, []command{c, lockrun("", "--version")})
 		if err = errors.Join(err, b.cleanUpTo(kept)); err != nil {
 			return nil, err
 		}
-		phases[phase] = samples[0]
+		times[crowded], control[crowded] = append(times[crowded], samples[0]...), append(control[crowded], samples[1]...)
 	}
-	alone := figure{name: "alone", value: append(phases[0], phases[2]...).median(), target: sameTarget}
-	alone.text = milliseconds(alone.value)
-	return ratios(w, timeFigure("", phases[1]), alone), nil
+	alone := times[0].median()
+	corrected := alone * control[1].median() / control[0].median()
+	return ratios(w, timeFigure("", times[1]),
+		figure{name: "alone", value: alone, text: milliseconds(alone)},
+		figure{name: "alone, corrected for drift", value: corrected, text: milliseconds(corrected), target: sameTarget}), nil
 }
