@@ -41,9 +41,10 @@ func TestListAndApply(t *testing.T) {
 
 func TestHardLinks(t *testing.T) {
 	inBothForms(t, project+"; ln b ../outside; ln d/x d/x2", func(f *fixture) {
-		f.inside(`ln a a2; echo n > n; ln n d/n2; echo B > b; chmod 600 b; rm d/x d/x2`)
+		f.inside(`ln -P link link2; ln -s /etc/passwd out; ln -P out out2; ln a a2; echo n > n; ln n d/n2; echo B > b; chmod 600 b; rm d/x d/x2`)
 		f.apply()
 		f.onHost(`test a -ef a2; test n -ef d/n2; test ! -e d/x`)
+		f.same("the links' names", f.onHost(`stat -c '%h %F' link2 out2`), "2 symbolic link\n2 symbolic link\n")
 		f.same("a name outside the tree", f.onHost(`cat ../outside; stat -c %a ../outside`), "b\n644\n")
 	})
 }

@@ -7,22 +7,19 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sparse"
 )
 
 const chunkSize = 128 << 10
 
-// nextData returns the first stretch at or after offset that is not a hole, or size twice.
-func nextData(file *os.File, offset, size int64) (start, end int64) {
+// nextData returns the first offset from this one on that is not in a hole, or size.
+func nextData(file *os.File, offset, size int64) int64 {
 	start, err := file.Seek(offset, unix.SEEK_DATA)
 	if errors.Is(err, unix.ENXIO) {
-		return size, size
-	} else if err != nil {
-		return offset, size
+		return size
 	}
-	if end, err = file.Seek(start, unix.SEEK_HOLE); err != nil || end <= start {
-		end = size
-	}
-	return min(start, size), min(end, size)
+	return min(max(start, offset), size)
 }
 
 // equalContent compares two files of one size, and skips the holes that they share.
@@ -31,9 +28,7 @@ func equalContent(a, b *os.File, size int64) (bool, error) {
 	inA, inB := make([]byte, length), make([]byte, length)
 	for offset := int64(0); offset < size; offset += length {
 		if size > chunkSize {
-			startA, _ := nextData(a, offset, size)
-			startB, _ := nextData(b, offset, size)
-			offset = min(startA, startB)
+			offset = min(nextData(a, offset, size), nextData(b, offset, size))
 		}
 		length = min(size-offset, chunkSize)
 		_, errA := a.ReadAt(inA[:length], offset)
@@ -53,17 +48,13 @@ func copyContent(to, from *os.File, size int64) error {
 		return nil
 	}
 	var written int64
-	for offset := int64(0); offset < size; {
-		start, end := nextData(from, offset, size)
-		if offset = end; start == end {
-			break
-		}
+	for start, length := range sparse.Extents(int(from.Fd()), size) {
 		_, errFrom := from.Seek(start, io.SeekStart)
 		_, errTo := to.Seek(start, io.SeekStart)
 		if err := errors.Join(errFrom, errTo); err != nil {
 			return cause(err)
 		}
-		copied, err := to.ReadFrom(io.LimitReader(from, end-start))
+		copied, err := to.ReadFrom(io.LimitReader(from, length))
 		if err != nil {
 			return cause(err)
 		}

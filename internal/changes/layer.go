@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sparse"
 )
 
 const (
@@ -212,12 +214,12 @@ func (w *layerWriter) writeFile(header *tar.Header, parent *dir, name string) er
 		return err
 	}
 	defer file.Close()
-	for offset := int64(0); header.Size > chunkSize && offset < header.Size; {
-		start, end := nextData(file, offset, header.Size)
-		if w.holes += min(start-offset, maxHoles+1); w.holes > maxHoles {
-			return fmt.Errorf("the holes in sparse files pass a layer's limit of %d GiB", maxHoles>>30)
-		}
-		offset = end
+	holes := header.Size
+	for _, length := range sparse.Extents(int(file.Fd()), header.Size) {
+		holes -= length
+	}
+	if w.holes += min(holes, maxHoles+1); w.holes > maxHoles {
+		return fmt.Errorf("the holes in sparse files pass a layer's limit of %d GiB", maxHoles>>30)
 	}
 	if err := w.writeHeader(header); err != nil {
 		return err

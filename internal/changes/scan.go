@@ -44,7 +44,7 @@ func (s *source) scan() ([]step, error) {
 	}
 	sc.judgeOrphans()
 	for i, st := range sc.steps {
-		if first := sc.firstNames[st.New.identity()]; st.New.isFile() && first != st.Path {
+		if first := sc.firstNames[st.New.identity()]; st.New.exists() && first != st.Path {
 			sc.steps[i].Link = first
 		}
 	}
@@ -127,10 +127,7 @@ func (s *scanner) leaf(p place, name string, st step, lost bool) (err error) {
 			return err
 		}
 	}
-	if st.New.isFile() && st.New.Links > 1 && (same || s.firstNames[st.New.identity()] == "") {
-		s.firstNames[st.New.identity()] = st.Path
-	}
-	if same {
+	if s.noteName(st, same); same {
 		return nil
 	}
 	if st.Conflict = st.Conflict || lost; lost && s.copied == nil {
@@ -138,6 +135,12 @@ func (s *scanner) leaf(p place, name string, st step, lost bool) (err error) {
 	}
 	s.steps = append(s.steps, st)
 	return nil
+}
+
+func (s *scanner) noteName(st step, inPlace bool) {
+	if !st.New.isDir() && st.New.Links > 1 && (inPlace || s.firstNames[st.New.identity()] == "") {
+		s.firstNames[st.New.identity()] = st.Path
+	}
 }
 
 func (s *scanner) sameContent(upper, lower *dir, name string, size int64) (bool, error) {
@@ -181,6 +184,7 @@ func (s *scanner) descend(p place, name string, st step, found bool) (err error)
 			st.New = st.Old
 		}
 	}
+	s.noteName(st, false)
 	index := len(s.steps)
 	s.steps = append(s.steps, st)
 	if err := s.directory(child); err != nil {

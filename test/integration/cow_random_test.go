@@ -38,8 +38,8 @@ var (
 		"rm -rf TO", "rm -rf TO; mkdir TO", "rm -rf TO; echo TEXT > TO", "mv -T FROM TO", "mv -T FROM TO", "ln -sfT b TO", "true >> TO", "touch TO",
 		"truncate -s TEXT TO", "chmod 7TEXT5 TO", "sed -i s/TEXT/x/ TO",
 	}, growingEdits...)
-	// These come last, since an overlay moves a directory by copying it, which they would disturb.
-	finalEdits = []string{"ln -T FROM TO", "mkfifo TO", "chmod 5TEXT0 TO"}
+	// These come late, since an overlay moves a directory by copying it, which they would disturb.
+	lateEdits = []string{"ln -T FROM TO.twin", "ln -T FROM TO.twin", "mkfifo TO"}
 )
 
 func TestCowRandomEditsEqualDirectOnes(t *testing.T) {
@@ -51,7 +51,7 @@ func TestCowRandomEditsEqualDirectOnes(t *testing.T) {
 		for seed := range max(seeds, killsAsked(0)) {
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
 			c.outside("chmod -R u+rwx .; rm -rf ./*; mkdir -p a/a a/b b\n" + randomEdits(random, 25, growingEdits...) + randomEdits(random, 5, anyEdits...)).exits(0)
-			script := randomEdits(random, 25, anyEdits...) + randomEdits(random, 6, finalEdits...)
+			script := randomEdits(random, 25, anyEdits...) + randomEdits(random, 6, lateEdits...) + randomEdits(random, 2, "chmod 5TEXT0 TO")
 			want := c.directly(script)
 			c.run(c.command(script, "--apply=success")...).exits(0)
 			if c.wantTree(want); c.t.Failed() {
