@@ -17,12 +17,13 @@ const (
 	connectLimit       = 30 * time.Second
 )
 
-// connectionLimit leaves the rest of lockrun some descriptors. A connection takes two.
+// connectionLimit leaves descriptors for lookups and for the rest of lockrun, so that a sandbox
+// cannot keep its list from being changed.
 func connectionLimit() int {
-	const spare = 256
 	var files unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // Go has raised it as far as it goes
-	return int(min(connectionsCeiling, max(files.Cur, 2*spare)/2-spare/2))
+	spare := min(768, files.Cur/4)
+	return int(min(connectionsCeiling, (files.Cur-spare)/maxDials))
 }
 
 // flow is a connection from the sandbox, from its first SYN on. The gate's mutex guards it.

@@ -15,6 +15,8 @@ import (
 const (
 	// headStart is how long one address of a name is tried alone.
 	headStart = 250 * time.Millisecond
+	// maxDials is how many are tried at once, and so the most descriptors that a connection takes.
+	maxDials = 3
 	// proxiedLookupLimit is short because a host that needs a proxy may have no working resolver.
 	proxiedLookupLimit = 2 * time.Second
 )
@@ -113,7 +115,7 @@ func dialFirst(ctx context.Context, addresses []resolved, port uint16) (stream, 
 	var firstErr error
 	for waiting, running := alternate(addresses), 0; len(waiting) > 0 || running > 0; {
 		var next <-chan time.Time
-		if len(waiting) > 0 {
+		if len(waiting) > 0 && running < maxDials {
 			go try(waiting[0])
 			waiting, running, next = waiting[1:], running+1, time.After(headStart)
 		}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -124,8 +125,11 @@ func timeRequests(address string) error {
 var networkWorkloads = []workload{{name: "network", title: "TCP", report: (*bench).measureNetwork}}
 
 // measureNetwork compares the gate, both ways, with the same two programs on the host's loopback.
-func (b *bench) measureNetwork(_ workload, _ string) (rows []row, err error) {
-	peer := b.programs["bench"]
+func (b *bench) measureNetwork(_ workload, dir string) (rows []row, err error) {
+	peer := filepath.Join(dir, "peer") // a path that a sandbox can be given
+	if err := copyProgram(b.programs["bench"], peer); err != nil {
+		return nil, err
+	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err

@@ -94,15 +94,16 @@ func TestThousandConnections(t *testing.T) {
 
 func TestConnectionsBeyondTheLimitWait(t *testing.T) {
 	skipIfShort(t)
-	newOnline(t).run(python(`
-import resource, select, socket
-resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-held = [socket.create_connection(("203.0.113.10", 7)) for _ in range(2048)]
+	n := newOnline(t)
+	n.wrapper = append(n.wrapper, "prlimit", "--nofile=1024")
+	n.run(python(`
+import select, socket
+held = [socket.create_connection(("203.0.113.10", 7)) for _ in range(256)]
 last, ready = socket.socket(), select.poll()
 last.setblocking(False)
 last.connect_ex(("203.0.113.10", 7))
 ready.register(last, select.POLLOUT)
 print(ready.poll(200))
 held.pop().close()
-print(ready.poll()[0][1] == select.POLLOUT)`, allowing("203.0.113.10")...)...).prints("[]\nTrue\n").says("2048 connections")
+print(ready.poll()[0][1] == select.POLLOUT)`, allowing("203.0.113.10")...)...).prints("[]\nTrue\n").says("256 connections")
 }
