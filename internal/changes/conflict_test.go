@@ -117,8 +117,10 @@ func TestApplyingAgain(t *testing.T) {
 	inBothForms(t, project, func(f *fixture) {
 		want := f.inside(`echo 1 > a; rm b; mkdir b n; echo 1 > n/f; ` + survey)
 		f.onHost(`echo 2 > a`)
-		f.applyIsKept()
-		id := f.applyIsKept().ID
+		first, id := f.applyIsKept().ID, f.applyIsKept().ID
+		if _, err := ShowKept(first); !errors.Is(err, ErrNotKept) {
+			t.Errorf("got %v for the set that was replaced", err)
+		}
 		f.same("the store", f.run(f.top, `ls home/data/changes`), id+"\n")
 
 		// As a kill leaves it.

@@ -91,7 +91,7 @@ func (w *layerWriter) entry(parent, name string, layers stack) error {
 		}
 		return at(path, w.writeMark(join(parent, whiteoutPrefix+name)))
 	case strings.HasPrefix(name, whiteoutPrefix):
-		return at(path, errors.New("a layer cannot hold a name that begins with "+whiteoutPrefix))
+		return at(path, fmt.Errorf("a layer cannot hold a name that begins with %q", whiteoutPrefix))
 	case !w.whole && w.copied.vouchesFor(n, w.copied.look(parent, name)):
 		return nil
 	}

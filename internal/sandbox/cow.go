@@ -37,7 +37,7 @@ func (s *sandbox) settleChanges(store string) error {
 		tree := layer.Tree(store, nil, s.cowSince)
 		listed, err := changes.List(tree)
 		if err != nil {
-			return fmt.Errorf("list the changes in %s: %w", layer.Host, err)
+			return err
 		}
 		trees, s.result.Changes = append(trees, tree), append(s.result.Changes, listed...)
 	}

@@ -69,7 +69,7 @@ func killsAsked(otherwise int) int {
 }
 
 // killAfter runs lockrun, and kills it once this many names have come or gone in these directories.
-func (c cowCaller) killAfter(events int, dirs []string, args ...string) outcome {
+func (c cowCaller) killAfter(events int, dirs []string, args ...string) {
 	c.t.Helper()
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	testbed.Must(c.t, err)
@@ -93,7 +93,7 @@ func (c cowCaller) killAfter(events int, dirs []string, args ...string) outcome 
 		_ = process.Cmd.Process.Kill()
 	}()
 	o := c.wait(process)
-	return o.check(o.Code == 0 || o.Code == -int(unix.SIGKILL), "success or the kill")
+	o.check(o.Code == 0 || o.Code == -int(unix.SIGKILL), "success or the kill")
 }
 
 func (c cowCaller) directories() (dirs []string) {
