@@ -15,9 +15,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// start is [Spawn], except under the sanitizers.
+var start = Spawn
+
 func spawn(t *testing.T) (*Executor, int) {
 	t.Helper()
-	executor, pid, err := Spawn([]int{0, 1, 2})
+	executor, pid, err := start([]int{0, 1, 2})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -93,6 +96,37 @@ func TestOpenInCreatesOnlyInsideTheRoot(t *testing.T) {
 		if entries, _ := os.ReadDir(outside); len(entries) > 0 {
 			t.Errorf("%+v: made %v outside the root", test, entries)
 		}
+	}
+}
+
+func TestOpenInAtTheLimitOfAPath(t *testing.T) {
+	for size := unix.PathMax - 2; size <= unix.PathMax+1; size++ {
+		// The link's target and the rest of the path come to size bytes together.
+		root, target := t.TempDir(), strings.Repeat("./", 1000)+"d"
+		must(t, os.Symlink(target, root+"/link"))
+		for _, path := range []string{"link" + strings.Repeat("/", size-len(target)-1) + "f", strings.Repeat("/", size-1) + "g"} {
+			executor, _ := spawn(t)
+			plan := executor.Plan()
+			plan.OpenIn(plan.Open(root, unix.O_PATH).Result(), path, CreateFile, 0)
+			if err := plan.Run(); (size < unix.PathMax) != (err == nil) || err != nil && !errors.Is(err, unix.ENAMETOOLONG) {
+				t.Errorf("%.4s..., %d bytes: got %v", path, size, err)
+			}
+		}
+	}
+}
+
+func TestPlanCarriesDataAndDescriptorsBothWays(t *testing.T) {
+	executor, _ := spawn(t)
+	plan, want := executor.Plan(), bytes.Repeat([]byte("data"), 1<<18)
+	var last Slot
+	for range MaxFiles {
+		last = plan.Lend(2)
+	}
+	var got []byte
+	plan.Fetch(plan.Bytes(want), len(want), func(data []byte) { got = data })
+	plan.FetchFile(last, unix.Close)
+	if mustRun(t, plan); !bytes.Equal(got, want) {
+		t.Errorf("%d bytes came back changed", len(got))
 	}
 }
 

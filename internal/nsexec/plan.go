@@ -165,7 +165,13 @@ func (p *Plan) OpenIn(root Slot, path string, create Create, flags int) Step {
 // Fetch adds a step that hands size bytes to receive. No branch may skip it.
 func (p *Plan) Fetch(from Address, size int, receive func(data []byte)) {
 	p.Call(opSend, from, size, -1)
-	p.handlers = append(p.handlers, func(data []byte, _ int) error { receive(data); return nil })
+	p.handlers = append(p.handlers, func(data []byte, _ int) error {
+		if len(data) != size {
+			return errors.New("the executor's reply is malformed")
+		}
+		receive(data)
+		return nil
+	})
 }
 
 // FetchValue adds a step that stores a cell's value in *to. No branch may skip it.
