@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 
@@ -18,7 +19,7 @@ import (
 )
 
 func main() {
-	if err := redirectMessages(); err != nil {
+	if err := cmp.Or(redirectMessages(), checkDescriptors()); err != nil {
 		os.Exit(statusOf(err))
 	}
 	args := os.Args[1:]

@@ -1,0 +1,24 @@
+package main
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// spareDescriptors is more than lockrun opens before the Go runtime sets up its poller, which crashes
+// if it gets none. Past that point a lack is an ordinary error.
+const spareDescriptors = 24
+
+// checkDescriptors looks at the last numbers below the limit, which are the last to be taken.
+func checkDescriptors() error {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return nil
+	}
+	first := int(limit.Cur) - spareDescriptors
+	if _, err := unix.FcntlInt(uintptr(first), unix.F_GETFD, 0); first < 0 || err == nil {
+		return fmt.Errorf("%w: fewer than %d descriptors are free under the limit of %d; raise it with ulimit -n", unix.EMFILE, spareDescriptors, limit.Cur)
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package faults_test
+
+import (
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/test/testbed"
+)
+
+// operation makes something, or runs a command that leaves nothing.
+type operation struct {
+	prepare func(s *site)
+	// do makes it, list prints a line for each, and undo removes it. The last two may be empty.
+	do, list, undo string
+	// tidy, if set, clears what a failure may leave.
+	tidy string
+	// exclusive: it cannot be made while it exists.
+	exclusive bool
+}
+
+func operations() map[string]operation {
+	withTar := func(s *site) {
+		testbed.WriteFile(s.t, s.dir+"/image.tar", string(testbed.Layer(s.t, "etc/", "etc/a text=a", "etc/b text=b")), 0o644)
+	}
+	withBundle := func(s *site) { s.bundle("true") }
+	return map[string]operation{
+		"run":                    {do: "-m 256M --max-output 1K -- true"},
+		"run without namespaces": {do: "--isolation landlock -- true"},
+		"run and apply":          {do: "--cow . --apply always -- mktemp -p .", list: "changes ls --json"},
+		"run a container":        {prepare: withBundle, do: "run NAME", list: "list --quiet", exclusive: true},
+		"create a container":     {prepare: withBundle, do: "create NAME", list: "list --quiet", undo: "delete NAME", exclusive: true},
+		"import an image":        {prepare: withTar, do: "image import image.tar NAME", list: "image ls --json", undo: "image rm NAME", tidy: "image prune"},
+	}
+}
+
+// attempt is an operation at a site whose data directory is a small disk of its own.
+type attempt struct {
+	*site
+	operation
+	// none is what list prints while there is nothing.
+	none string
+}
+
+func eachOperation(t *testing.T, test func(a attempt)) {
+	t.Parallel()
+	for name, op := range operations() {
+		t.Run(name, func(t *testing.T) {
+			a := attempt{site: newSite(t), operation: op}
+			testbed.Must(t, unix.Mount("tmpfs", a.home, "tmpfs", 0, "mode=755,"+roomy))
+			t.Cleanup(func() { testbed.Must(t, unix.Unmount(a.home, unix.MNT_DETACH)) })
+			if op.prepare != nil {
+				op.prepare(a.site)
+			}
+			a.none = a.line(op.list)
+			test(a)
+			a.line(op.do)
+			a.line(op.undo)
+			wantNoCgroup(t, a.name)
+		})
+	}
+}
+
+const roomy = "size=256m,nr_inodes=100k"
+
+func (a attempt) remount(flags uintptr, options string) {
+	testbed.Must(a.t, unix.Mount("", a.home, "", unix.MS_REMOUNT|flags, options))
+}
+
+func (a attempt) line(args string) string {
+	a.t.Helper()
+	if args == "" {
+		return ""
+	}
+	return a.ok(strings.Fields(args)...)
+}
+
+func (a attempt) left() string {
+	a.line(a.tidy)
+	return strings.TrimPrefix(a.line(a.list), a.none)
+}
+
+// try runs the operation under a wrapper and then makes room again. The operation must succeed, or
+// name the cause and leave nothing.
+func (a attempt) try(cause string, wrapper ...string) (succeeded bool) {
+	a.t.Helper()
+	cmd := a.command(strings.Fields(a.do)...)
+	wrapped := exec.Command("env", slices.Concat(wrapper, cmd.Args)...)
+	wrapped.Dir, wrapped.Env = cmd.Dir, cmd.Env
+	outcome := a.start(wrapped)()
+	a.remount(0, roomy)
+	if outcome.Code == 0 {
+		a.line(a.undo)
+	} else if !isOrderly(outcome) || !strings.Contains(strings.ToLower(outcome.Stderr), cause) {
+		a.t.Errorf("want %q in an orderly failure: %v", cause, outcome)
+	}
+	if strings.Contains(outcome.Stderr, "lockrun changes apply") {
+		a.line("changes apply")
+	}
+	if left := a.left(); left != "" {
+		a.t.Fatalf("%s is left after %v", left, outcome)
+	}
+	return outcome.Code == 0
+}
+
+// The disk gets a little more room each time, so that each write is in turn the one that fails.
+func TestFullDisk(t *testing.T) {
+	for _, scarce := range []string{"blocks", "inodes"} {
+		t.Run(scarce, func(t *testing.T) {
+			eachOperation(t, func(a attempt) {
+				testbed.WriteFile(a.t, a.home+"/ballast", "a size of 0 would be no limit", 0o644)
+				for room, succeeded := uint64(0), false; !succeeded; room += 1 + room/32 {
+					var disk unix.Statfs_t
+					testbed.Must(a.t, unix.Statfs(a.home, &disk))
+					a.remount(0, map[string]string{
+						"blocks": fmt.Sprint("nr_blocks=", disk.Blocks-disk.Bfree+room), "inodes": fmt.Sprint("nr_inodes=", disk.Files-disk.Ffree+room),
+					}[scarce])
+					if succeeded = a.try("no space left"); room > 1000 {
+						a.t.Fatal("it never succeeded")
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestReadOnlyDataDirectory(t *testing.T) {
+	eachOperation(t, func(a attempt) {
+		a.remount(unix.MS_RDONLY, "")
+		if storesNothing := a.list == ""; a.try("read-only file system") != storesNothing {
+			a.t.Errorf("want success: %t", storesNothing)
+		}
+	})
+}
+
+func TestNoDescriptorsLeft(t *testing.T) {
+	eachOperation(t, func(a attempt) {
+		for limit := 3; !a.try("too many open files", "prlimit", fmt.Sprint("--nofile=", limit)); limit++ {
+			if limit > 256 {
+				a.t.Fatal("it never succeeded")
+			}
+		}
+	})
+}
+
+func TestManyCallersOnOneName(t *testing.T) {
+	eachOperation(t, func(a attempt) {
+		var callers []func() testbed.Outcome
+		for range 64 {
+			callers = append(callers, a.start(a.command(strings.Fields(a.do)...)))
+		}
+		won := 0
+		for _, wait := range callers {
+			if outcome := wait(); outcome.Code == 0 {
+				won++
+			} else if !a.exclusive || !isOrderly(outcome) || !strings.Contains(outcome.Stderr, "already exists") {
+				a.t.Error(outcome)
+			}
+		}
+		if won == 0 || a.exclusive && a.undo != "" && won > 1 {
+			a.t.Errorf("%d callers won", won)
+		}
+		if a.line(a.undo); a.left() != "" {
+			a.t.Error("left behind:", a.left())
+		}
+	})
+}
