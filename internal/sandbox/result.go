@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,8 @@ type Result struct {
 	OutputTruncated bool     `json:"output_truncated"`
 	Enforced        Enforced `json:"enforced"`
 	Degraded        []string `json:"degraded"`
+	// LimitsReached has the long name of each option whose limit the command was seen to meet.
+	LimitsReached []string `json:"limits_reached"`
 
 	Changes []changes.Change `json:"changes"`
 	// Applied: the changes were written to the host.
@@ -57,7 +60,7 @@ type Enforced struct {
 func newResult() Result {
 	return Result{
 		Version: 1, Enforced: Enforced{Isolation: "none", Limits: "none"},
-		Degraded: []string{}, Changes: []changes.Change{}, Refused: []netgate.Refusal{},
+		Degraded: []string{}, LimitsReached: []string{}, Changes: []changes.Change{}, Refused: []netgate.Refusal{},
 	}
 }
 
@@ -110,6 +113,15 @@ func (s *sandbox) conclude(ended ending) {
 	case ended.outOfMemory && r.ExitCode == exitSignalBase+int(unix.SIGKILL): // a shell passes its child's on
 		r.Reason = "oom"
 	}
+	for option, reached := range map[string]bool{
+		"timeout": ended.timedOut, "cpu-time": ended.outOfCPUTime, "memory": ended.outOfMemory,
+		"pids": ended.outOfPids, "disk": ended.outOfDisk, "max-output": r.OutputTruncated,
+	} {
+		if reached {
+			r.LimitsReached = append(r.LimitsReached, option)
+		}
+	}
+	slices.Sort(r.LimitsReached)
 	if r.ExitCode != 0 {
 		if hint := s.hint(ended); hint != "" {
 			s.say(hint)

@@ -268,7 +268,8 @@ type result struct {
 		Seccomp     bool
 		Limits      string
 	}
-	Degraded []string
+	Degraded      []string
+	LimitsReached []string `json:"limits_reached"`
 }
 
 func (c *caller) readResult(name string) (r result) {

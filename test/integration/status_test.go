@@ -75,7 +75,7 @@ func TestResultHasEveryField(t *testing.T) {
 	var fields map[string]json.RawMessage
 	testbed.Must(t, json.Unmarshal([]byte(testbed.ReadFile(t, c.top+"/result.json")), &fields))
 	names := []string{
-		"applied", "changes", "cpu_ms", "degraded", "enforced", "error", "exit_code", "output_truncated", "peak_memory_bytes",
+		"applied", "changes", "cpu_ms", "degraded", "enforced", "error", "exit_code", "limits_reached", "output_truncated", "peak_memory_bytes",
 		"reason", "refused", "signal", "version", "wall_ms",
 	}
 	o.check(slices.Equal(slices.Sorted(maps.Keys(fields)), names), "the fields %q, not %s", names, fields)

@@ -2,8 +2,6 @@ package runtime_test
 
 import (
 	"fmt"
-	"io"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strings"
@@ -15,39 +13,53 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
+// killEach kills a call at seeded moments. before and after run around each kill.
+func (b *bundle) killEach(args []string, before, after func()) {
+	before()
+	began := time.Now()
+	b.detached(args...).ok()
+	killer := testbed.NewKiller(b.t, time.Since(began))
+	after()
+	for kills := testbed.Kills(24); killer.Landed < kills; {
+		before()
+		awaitAllGone := killer.Kill(b.command(args...))
+		after()
+		equal(b.t, "the output", awaitAllGone(), "")
+	}
+}
+
 func TestKilledAtAnyMoment(t *testing.T) {
 	eachDriver(t, func(t *testing.T, newBundle func(string) *bundle) {
-		b := newBundle("sleep 1000")
-		began := time.Now()
-		b.create().ok()
-		span, dirs := time.Since(began), b.cgroupDirs()
-		b.lockrun("delete", "--force", b.id).ok()
-
-		random := rand.New(rand.NewPCG(1, 2))
-		for round := range rounds(96) {
-			// Every process that lockrun starts holds this pipe, so its end shows that none is left.
-			reader, writer, err := os.Pipe()
-			testbed.Must(t, err)
-			cmd := b.command([]string{"create", "run"}[round%2], b.id)
-			cmd.Stdout, cmd.Stderr = writer, writer
-			testbed.Must(t, cmd.Start())
-			testbed.Must(t, writer.Close())
-			time.Sleep(time.Duration(random.Float64() * float64(span)))
-			testbed.Must(t, cmd.Process.Kill())
-			_ = cmd.Wait()
-
-			b.lockrun("delete", "--force", b.id).ok()
-			b.isGone()
-			testbed.Must(t, reader.SetDeadline(time.Now().Add(testbed.Patience)))
-			if output, err := io.ReadAll(reader); err != nil || len(output) > 0 {
-				t.Fatalf("round %d: a process is left, or lockrun failed: %v, %q", round, err, output)
-			}
-			testbed.Must(t, reader.Close())
-			for _, dir := range dirs {
-				testbed.WaitFor(t, fmt.Sprintf("%s to go, in round %d", dir, round), func() bool { return !exists(dir) })
-			}
+		template := newBundle("sleep 1000 & true")
+		for _, call := range []string{"create", "run", "start", "delete --force"} {
+			t.Run(call, func(t *testing.T) {
+				b := *template
+				b.t = t
+				b.create().ok()
+				dirs := b.cgroupDirs()
+				cleanUp := func() {
+					b.lockrun("delete", "--force", b.id).ok()
+					b.isGone()
+					for _, dir := range dirs {
+						testbed.WaitFor(t, dir+" to go", func() bool { return !exists(dir) })
+					}
+				}
+				cleanUp()
+				b.killEach(append(strings.Fields(call), b.id), func() {
+					if call != "create" && call != "run" {
+						b.create().ok()
+					}
+				}, cleanUp)
+			})
 		}
 	})
+}
+
+// A killed exec may have started its process, or not. It leaves no other, and the container is unharmed.
+func TestKilledExec(t *testing.T) {
+	b := newBundle(t, idle).up()
+	b.killEach([]string{"exec", b.id, "true"}, func() {}, func() { b.is(specs.StateRunning) })
+	b.exec("echo works").prints("works")
 }
 
 // race starts a call several times at once, and counts those that succeed.

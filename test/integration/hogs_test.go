@@ -1,0 +1,33 @@
+package integration
+
+import (
+	"os"
+	"slices"
+	"testing"
+)
+
+// These take without end, so a fault in lockrun would take the machine down.
+func TestHogsAreContained(t *testing.T) {
+	if scenario := os.Getenv(scenarioVariable); scenario != "root" && scenario != "user" {
+		t.Skip("needs a guest of make test-vm")
+	}
+	for name, test := range map[string]struct {
+		script        string
+		options       []string
+		reason, limit string
+	}{
+		"fork bomb":      {"f() { while :; do (f &); done; }; f 2>/dev/null | cat & read line </dev/ptmx", []string{"--pids", "24", "-t", "4"}, "timeout", "pids"},
+		"memory hog":     {"exec tail /dev/zero", []string{"-m", "48M"}, "oom", "memory"},
+		"disk filler":    {"exec cat /dev/zero >/tmp/file", []string{"--disk", "16M"}, "exit", "disk"},
+		"endless files":  {`cd /tmp; i=0; while true >$((i += 1)); do :; done; exit 1`, []string{"--disk", "1M"}, "exit", "disk"},
+		"endless output": {"yes >&2 & exec yes", []string{"--max-output", "1K", "-t", "2"}, "timeout", "max-output"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// Serial, since a hog would starve the other tests.
+			c, sleep := newSerialCaller(t), uniqueSleep()
+			o, r := c.runForResult(test.reason, shell("setsid "+sleep+" & "+test.script, test.options...)...)
+			o.check(slices.Contains(r.LimitsReached, test.limit), "%q among the limits reached in %+v", test.limit, r)
+			o.check(len(o.Stdout)+len(o.Stderr) < 4096 && len(processesRunning(sleep)) == 0, "little output, and no survivor")
+		})
+	}
+}
