@@ -70,7 +70,7 @@ fuzz:
 
 soak: build
 	@scripts/setup test
-	LOCKRUN_TEST_KILLS=$(KILLS) $(GO_TEST) -timeout 2h -run '^TestKilled' ./...
+	LOCKRUN_TEST_KILLS=$(KILLS) $(GO_TEST) -timeout 2h -run '^Test(Killed|FailedStep)' ./...
 
 lint:
 	@scripts/setup build lint

@@ -12,7 +12,7 @@ import (
 
 // namespacesFix looks for what stands in the way, once a trial has shown that something does.
 func namespacesFix(failure string) string {
-	const appArmor = "install lockrun in /usr/local/bin, copy packaging/apparmor/lockrun to /etc/apparmor.d/, and: " +
+	const appArmor = "install lockrun's .deb; or make install, copy /usr/local/share/lockrun/apparmor/lockrun to /etc/apparmor.d/, and: " +
 		"sudo apparmor_parser -r /etc/apparmor.d/lockrun"
 	label := textfile.Kernel("/proc/self/attr/apparmor/current")
 	switch {
