@@ -1,7 +1,9 @@
 package install_test
 
 import (
+	"maps"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -106,5 +108,66 @@ func TestManualPageRendersWithoutWarnings(t *testing.T) {
 	outcome := testbed.Run(t, exec.Command("groff", "-man", "-ww", "-Tascii", "-P-cbou", installed(t)+"/share/man/man1/lockrun.1"))
 	if outcome.Stderr != "" || !strings.Contains(outcome.Stdout, "-m, --memory SIZE") {
 		t.Error(outcome)
+	}
+}
+
+// helped returns a command, and each one beneath it, with the verbs and flags that its help names.
+func helped(t *testing.T, command string, found map[string][]string) map[string][]string {
+	help := func(args string) (string, bool) {
+		outcome := testbed.Run(t, testbed.Lockrun(t, strings.Fields(args)[1:]...))
+		return outcome.Stdout, outcome.Code == 0
+	}
+	text, _ := help(command + " --help")
+	if command == "lockrun" {
+		runtime, _ := help("lockrun help")
+		text += runtime
+	}
+	flag := regexp.MustCompile(`(?:  |[,|] |\[)(--?[a-zA-Z][a-z0-9-]*)`)
+	found[command] = nil
+	for line := range strings.Lines(text) {
+		if start := strings.TrimSpace(line); strings.HasPrefix(start, "-") || command != "lockrun" && strings.HasPrefix(start, command+" [") {
+			for _, match := range flag.FindAllStringSubmatch(line, -1) {
+				found[command] = append(found[command], match[1])
+			}
+		}
+	}
+	if command != "lockrun" && !slices.Contains([]string{"box", "image", "changes"}, strings.TrimPrefix(command, "lockrun ")) {
+		return found
+	}
+	// The layouts differ, so any word of the help that has a help of its own is a verb. An alias has another's.
+	words := regexp.MustCompile(`[a-z]+`).FindAllString(text, -1)
+	slices.Sort(words)
+	for _, word := range slices.Compact(words) {
+		if own, ok := help(command + " " + word + " --help"); ok && word != "help" && strings.Contains(own, command+" "+word) {
+			found[command] = append(found[command], word)
+			helped(t, command+" "+word, found)
+		}
+	}
+	return found
+}
+
+func TestEverythingInTheHelpIsCompletedAndInTheManual(t *testing.T) {
+	t.Parallel()
+	named := helped(t, "lockrun", map[string][]string{})
+	if !slices.Contains(named["lockrun image pull"], "--platform") || !slices.Contains(named["lockrun"], "--memory") {
+		t.Fatalf("the help was misread: %q", named)
+	}
+	commands, lines := slices.Sorted(maps.Keys(named)), []string{}
+	for _, command := range commands {
+		lines = append(lines, command+" ", command+" -")
+	}
+	prefix := installed(t)
+	manual := strings.NewReplacer(`\-`, "-", `\&`, "").Replace(testbed.ReadFile(t, prefix+"/share/man/man1/lockrun.1"))
+	// All three shells get the same rows, and TestCompletions shows that each reads them.
+	offered := inBash(t, prefix, lines)
+	for i, command := range commands {
+		_, section, _ := strings.Cut(manual, "\n.SS "+command)
+		section, _, _ = strings.Cut(section, "\n.SS ")
+		for _, word := range named[command] {
+			inManual := strings.Contains(manual, ".SS "+command+" "+word) || word[0] == '-' && strings.Contains(section, " "+word)
+			if !inManual || !slices.Contains(slices.Concat(offered[2*i], offered[2*i+1]), word) {
+				t.Errorf("packaging/commands lacks %s %s", command, word)
+			}
+		}
 	}
 }
