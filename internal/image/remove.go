@@ -122,7 +122,9 @@ func (c contents) unname(labels []label, done *Removal) error {
 func (c contents) drop(id string, done *Removal) error {
 	path := c.store.path(recordsDir, hexOf(id))
 	lock, err := openLocked(path, unix.LOCK_EX|unix.LOCK_NB)
-	defer lock.Close()
+	if err == nil {
+		defer lock.Close()
+	}
 	held := slices.ContainsFunc(slices.Collect(maps.Values(c.holds)), func(h hold) bool { return h.ID == id && c.store.lasts(h) })
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -113,14 +113,14 @@ func TestPullRefusals(t *testing.T) {
 	testbed.Must(t, os.WriteFile(r.blobFile(digest), blob, 0o644))
 	u.refused("pull "+name, "layer "+digest, "wrong digest")
 
-	genuine := u.run("image", "pull", r.behind(func(w http.ResponseWriter, request *http.Request, _ http.Handler) bool {
+	denied := u.run("image", "pull", r.behind(func(w http.ResponseWriter, request *http.Request, _ http.Handler) bool {
 		if strings.Contains(request.URL.Path, "/manifests/") {
 			http.Error(w, `{"errors":[{"code":"DENIED","message":"\u001b[2Jno"}]}`, http.StatusForbidden)
 		}
 		return true
 	})+"/app")
-	if genuine.Code != 125 || strings.Contains(genuine.Stderr, "\x1b") || !strings.Contains(genuine.Stderr, "[2Jno") {
-		t.Errorf("want the registry's words, escaped\n%v", genuine)
+	if denied.Code != 125 || strings.Contains(denied.Stderr, "\x1b") || !strings.Contains(denied.Stderr, "[2Jno") {
+		t.Errorf("want the registry's words, escaped\n%v", denied)
 	}
 	substitute := r.behind(func(_ http.ResponseWriter, request *http.Request, _ http.Handler) bool {
 		if strings.Contains(request.URL.Path, "/manifests/") {

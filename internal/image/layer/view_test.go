@@ -2,6 +2,7 @@ package layer
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -69,7 +70,7 @@ func mounted(t *testing.T, stack Stack) []string {
 	for _, path := range allPaths() {
 		var want []byte
 		fd, err := unix.Openat2(root, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
-		if err == unix.EAGAIN { //nolint:errorlint // a bare errno; a rename elsewhere on the machine raced with it
+		if errors.Is(err, unix.EAGAIN) { // a rename elsewhere on the machine raced with it
 			continue
 		} else if err == nil {
 			var stat unix.Stat_t
