@@ -1,0 +1,78 @@
+"""The errors of this package."""
+
+from __future__ import annotations
+
+from ._result import Result
+
+
+def printable(text: str) -> str:
+    """Escapes a sandbox's text, since a traceback goes to a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+class LockrunError(Exception):
+    """The base of them all."""
+
+
+class UnavailableError(LockrunError):
+    """This is not Linux, or there is no lockrun program to run."""
+
+
+class SetupError(LockrunError):
+    """lockrun refused or failed. `code` is its name for the cause; `result` is there if a command was asked for."""
+
+    def __init__(self, message: str, code: str = "failed", result: Result | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.result = result
+
+
+class NoSuchBoxError(SetupError):
+    """The box never was, was removed, or has expired."""
+
+
+class BoxExistsError(SetupError):
+    """Another box has that name."""
+
+
+class TooManyBoxesError(SetupError):
+    """The cap on boxes is reached."""
+
+
+class BoxStateError(SetupError):
+    """The box is `stopped`, `paused` or `busy`, as `code` says."""
+
+
+class NoSuchFileError(SetupError, FileNotFoundError):
+    """A file to read or copy does not exist."""
+
+
+class ConflictError(SetupError):
+    """The host changed a path that the box also changed, so nothing was applied."""
+
+
+class CommandError(LockrunError):
+    """A command that was run with `check=True` did not exit with 0."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+        self.returncode = result.returncode
+        self.stdout = result.stdout
+        self.stderr = result.stderr
+
+    def __str__(self) -> str:
+        lines = map(printable, self.result.output[-2000:].splitlines())
+        return "\n".join([f"the command ended with status {self.returncode} ({self.result.reason})", *lines])
+
+
+ERROR_OF_CODE: dict[str, type[SetupError]] = {
+    "no-such-box": NoSuchBoxError,
+    "box-exists": BoxExistsError,
+    "too-many-boxes": TooManyBoxesError,
+    "stopped": BoxStateError,
+    "paused": BoxStateError,
+    "busy": BoxStateError,
+    "no-such-file": NoSuchFileError,
+    "conflict": ConflictError,
+}

@@ -1,0 +1,83 @@
+"""What lockrun reports, as Python values."""
+
+from __future__ import annotations
+
+import base64
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Report = dict[str, Any]
+"""A JSON object, as lockrun printed it."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A path that a sandbox changed. `dir` is the `cow` directory on the host that it belongs to, if any."""
+
+    kind: Literal["added", "modified", "deleted"]
+    path: str
+    dir: str
+    type: str
+
+    @classmethod
+    def parse(cls, report: Report) -> Change:
+        exact = report.get("path_bytes")
+        path = os.fsdecode(base64.b64decode(exact)) if exact else report["path"]
+        return cls(report["kind"], path, report.get("dir", ""), report["type"])
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a command ended. `messages` has lockrun's own lines, so `stderr` is the command's alone."""
+
+    returncode: int
+    reason: Literal["exit", "signal", "timeout", "cpu-time", "oom", "setup"]
+    stdout: bytes
+    stderr: bytes
+    messages: list[str]
+    signal: int | None
+    error: str | None
+    wall_ms: float
+    cpu_ms: float
+    peak_memory_bytes: int
+    output_truncated: bool
+    limits_reached: list[str]
+    changes: list[Change]
+    applied: bool
+    refused: list[str]
+    degraded: list[str]
+    enforced: Report
+    report: Report = field(repr=False)
+
+    @classmethod
+    def parse(cls, report: Report, stdout: bytes, stderr: bytes, messages: list[str]) -> Result:
+        return cls(
+            returncode=report["exit_code"],
+            reason=report["reason"],
+            stdout=stdout,
+            stderr=stderr,
+            messages=messages,
+            signal=report["signal"],
+            error=report["error"],
+            wall_ms=report["wall_ms"],
+            cpu_ms=report["cpu_ms"],
+            peak_memory_bytes=report["peak_memory_bytes"],
+            output_truncated=report["output_truncated"],
+            limits_reached=report["limits_reached"],
+            changes=[Change.parse(change) for change in report["changes"]],
+            applied=report["applied"],
+            refused=[refusal["destination"] for refusal in report["refused"]],
+            degraded=report["degraded"],
+            enforced=report["enforced"],
+            report=report,
+        )
+
+    @property
+    def output(self) -> str:
+        """stdout, stderr and lockrun's messages as one text, to show to a model."""
+        parts = [stream.decode(errors="replace") for stream in (self.stdout, self.stderr)]
+        text = ""
+        for part in filter(None, parts + [f"lockrun: {message}\n" for message in self.messages]):
+            text += part if not text or text.endswith("\n") else "\n" + part
+        return text
