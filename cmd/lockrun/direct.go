@@ -13,8 +13,10 @@ const directHelp = `Run untrusted code in a sandbox: lockrun [OPTIONS] -- CMD [A
   lockrun -- python3 script.py
   lockrun -w . -m 512M --pids 64 -t 30 -- make test
   lockrun --image python:3.12-slim --cow . --allow-host example.org -- ./fix.sh
+
 By default CMD can read the system, your toolchains and the working directory,
 and has a private HOME and /tmp, an almost empty environment and no network.
+
   -r, --read PATH[:DEST]   share read-only   -m, --memory SIZE    such as 512M
   -w, --write PATH[:DEST]  share read-write      --pids N         process cap
       --cow DIR[:DEST]     copy-on-write         --cpus N         such as 0.5
@@ -28,6 +30,7 @@ and has a private HOME and /tmp, an almost empty environment and no network.
       --allow-host HOST[:PORT]  may be reached   --explain        print policy
   -p, --publish [HOSTPORT:]PORT                  --strict         never degrade
       --net none|host      --isolation auto|namespaces|landlock
+
 Status: CMD's; 128+signal; 124 time; 125 lockrun; 126 cannot run; 127 not found
 More: lockrun box|image|changes|check --help. As an OCI runtime: lockrun help
 `

@@ -12,6 +12,7 @@ import (
 	"os"
 
 	"github.com/lockrun/lockrun/internal/asowner"
+	"github.com/lockrun/lockrun/internal/box"
 	_ "github.com/lockrun/lockrun/internal/lateinit/hold" // spares every start what only images need
 	"github.com/lockrun/lockrun/internal/privatedir"
 	"github.com/lockrun/lockrun/internal/sandbox"
@@ -28,6 +29,10 @@ func main() {
 		os.Exit(runtimeMain(args))
 	case len(args) > 0 && args[0] == "check":
 		os.Exit(checkMain(args[1:]))
+	case len(args) > 0 && args[0] == "box":
+		os.Exit(boxMain(args[1:]))
+	case len(args) == 2 && args[0] == box.KeeperFlag:
+		os.Exit(statusOf(box.Keep(args[1])))
 	case len(args) > 0 && args[0] == "image":
 		os.Exit(imageMain(args[1:]))
 	case len(args) > 0 && args[0] == "changes":

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/opencontainers/cgroups"
@@ -32,6 +33,9 @@ func (g *Group) makeDirs(dirs []string) error {
 	for _, dir := range dirs {
 		g.cleanup.prepend(undo{path: dir})
 	}
+	if dir, file, _, thawed := g.freezer(); g.freezes && dir != "" { // a frozen process never learns that lockrun is gone
+		g.cleanup.prepend(undo{path: dir + "/" + file, value: thawed})
+	}
 	if err := g.cleanup.startJanitor(); err != nil {
 		return err
 	}
@@ -49,7 +53,7 @@ func (c *cleanup) startJanitor() (err error) {
 			if step.value == "" {
 				planRemoval(p, p.String(step.path), 4*time.Millisecond)
 			} else {
-				p.Write(p.Open(step.path, unix.O_WRONLY).Result(), step.value)
+				p.Write(p.Open(step.path, unix.O_WRONLY).Tolerate(unix.ENOENT).Result(), step.value).Tolerate(unix.EBADF)
 			}
 		}
 	})
@@ -66,6 +70,20 @@ func planRemoval(p *nsexec.Plan, dir nsexec.Address, wait time.Duration) {
 		p.Call(unix.SYS_NANOSLEEP, nsexec.Value(p, unix.NsecToTimespec(int64(wait))), 0)
 		planRemoval(p, dir, 2*wait)
 	}, nil)
+}
+
+// RemoveAbandoned removes what is left of a group whose lockrun and janitor both died.
+func RemoveAbandoned(dirs []string) (err error) {
+	dirs = slices.DeleteFunc(slices.Clone(dirs), func(dir string) bool {
+		return !strings.HasPrefix(dir, mountPoint+"/") || !strings.HasPrefix(filepath.Base(dir), namePrefix) || !exists(dir)
+	})
+	for _, dir := range dirs { // it has one of these at most
+		_, _ = write(dir, "freezer.state", "THAWED"), write(dir, "cgroup.freeze", 0)
+	}
+	for _, dir := range dirs {
+		err = errors.Join(err, cgroups.RemovePath(dir))
+	}
+	return err
 }
 
 func (c *cleanup) run() error {

@@ -13,12 +13,16 @@ import (
 // cpuPeriod is the scheduler's accounting period for a CPU limit, in microseconds.
 const cpuPeriod = 100_000
 
+const namePrefix = "lockrun-"
+
 // Limits is what a direct run asks of its cgroup. Zero is no limit.
 type Limits struct {
 	Memory, Pids int64
 	CPUs         float64
 	// CPUTime and PeakMemory ask for accounting.
 	CPUTime, PeakMemory bool
+	// Freezer asks for a way to freeze the group.
+	Freezer bool
 	// Insist makes the limits worth more than a cgroup that can be had at once.
 	Insist bool
 }
@@ -37,13 +41,14 @@ type Group struct {
 	Held Held
 
 	name    string
+	freezes bool
 	cleanup cleanup
 }
 
 // NewGroup makes a cgroup that stays within the caller's own limits, and holds as many of the limits
 // as this host lets the caller. It is removed even if lockrun is killed.
 func NewGroup(limits Limits) (*Group, error) {
-	g := &Group{Dirs: map[string]string{}, name: fmt.Sprintf("lockrun-%d-%04x", os.Getpid(), rand.N(1<<16))}
+	g := &Group{Dirs: map[string]string{}, freezes: limits.Freezer, name: fmt.Sprintf("%s%d-%04x", namePrefix, os.Getpid(), rand.N(1<<16))}
 	create := g.createLegacy
 	if cgroups.IsCgroup2UnifiedMode() {
 		create = g.createUnified
@@ -87,12 +92,12 @@ func (g *Group) PeakMemory() int64 {
 	return g.legacyNumber("memory", "memory.max_usage_in_bytes", "")
 }
 
-// RanOutOfMemory reports whether the kernel killed a process of the group for memory.
-func (g *Group) RanOutOfMemory() bool {
+// MemoryKills counts the group's processes that the kernel killed for memory.
+func (g *Group) MemoryKills() int64 {
 	if dir := g.Dirs[""]; dir != "" {
-		return readNumber(dir, "memory.events", "oom_kill ") > 0
+		return readNumber(dir, "memory.events", "oom_kill ")
 	}
-	return g.legacyNumber("memory", "memory.oom_control", "oom_kill ") > 0
+	return g.legacyNumber("memory", "memory.oom_control", "oom_kill ")
 }
 
 // ReachedMemoryLimit reports whether the group met its own limit, rather than one above it.
@@ -104,10 +109,10 @@ func (g *Group) ReachedMemoryLimit() bool {
 	return g.PeakMemory() >= g.legacyNumber("memory", "memory.limit_in_bytes", "")-largestCharge
 }
 
-// RanOutOfPids reports whether a fork failed at a limit.
-func (g *Group) RanOutOfPids() bool {
+// RefusedForks counts the forks that failed at a limit.
+func (g *Group) RefusedForks() int64 {
 	if dir := g.Dirs[""]; dir != "" {
-		return readNumber(dir, "pids.events", "max") > 0
+		return readNumber(dir, "pids.events", "max")
 	}
-	return g.legacyNumber("pids", "pids.events", "max") > 0
+	return g.legacyNumber("pids", "pids.events", "max")
 }

@@ -15,6 +15,7 @@ func (g *Group) createLegacy(limits Limits) error {
 	var dirs []string
 	for controller, needed := range map[string]bool{
 		"pids": limits.Pids > 0, "memory": limits.Memory > 0 || limits.PeakMemory, "cpu": limits.CPUs > 0, "cpuacct": limits.CPUTime,
+		"freezer": limits.Freezer,
 	} {
 		if !needed {
 			continue

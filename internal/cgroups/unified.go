@@ -32,10 +32,10 @@ func (g *Group) createUnified(limits Limits) error {
 		return err
 	}
 	dir := filepath.Join(parent, g.name)
+	g.Dirs[""] = dir
 	if err := g.makeDirs([]string{dir}); err != nil {
 		return err
 	}
-	g.Dirs[""] = dir
 	has := strings.Fields(read(dir, "cgroup.controllers"))
 	g.Held = Held{
 		Pids:    limits.Pids > 0 && slices.Contains(has, "pids"),

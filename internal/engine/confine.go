@@ -16,18 +16,7 @@ func (p *Process) Confine(process *specs.Process, rulesets []*landlock.Ruleset) 
 	plan := p.plan
 	p.adoptStdio(process.User)
 	home := p.findHome(process)
-	umask := uint32(0o022)
-	if process.User.Umask != nil {
-		umask = *process.User.Umask
-	}
-	plan.Call(unix.SYS_UMASK, umask)
-
-	// The directory may be open to the runtime and not to the user, or, on NFS, the other way round.
-	entered := plan.Cell()
-	p.enterDirectory(process.Cwd, entered, unix.EACCES)
-	takeCredentials(plan, process)
-	plan.If(entered, -1, 0, func() { p.enterDirectory(process.Cwd, entered) }, nil)
-
+	p.assume(process)
 	for _, ruleset := range rulesets {
 		ruleset.Enforce(plan, p.root)
 	}
@@ -38,6 +27,21 @@ func (p *Process) Confine(process *specs.Process, rulesets []*landlock.Ruleset) 
 	}
 	path, err := search.outcome()
 	return Program{Path: path, Args: process.Args, Env: environment(process.Env, *home), Rlimits: process.Rlimits}, err
+}
+
+// assume plans a process's umask, working directory, user and capabilities.
+func (p *Process) assume(process *specs.Process) {
+	plan, umask := p.plan, uint32(0o022)
+	if process.User.Umask != nil {
+		umask = *process.User.Umask
+	}
+	plan.Call(unix.SYS_UMASK, umask)
+
+	// The directory may be open to the runtime and not to the user, or, on NFS, the other way round.
+	entered := plan.Cell()
+	p.enterDirectory(process.Cwd, entered, unix.EACCES)
+	takeCredentials(plan, process)
+	plan.If(entered, -1, 0, func() { p.enterDirectory(process.Cwd, entered) }, nil)
 }
 
 // enterDirectory resolves inside the root and follows no /proc/self/fd link, so it cannot end up outside.

@@ -21,40 +21,52 @@ type Init struct {
 // BecomeInit forks the process. It stays behind as the init, and the child is to run the command.
 // With a timeout above zero the init keeps the deadline itself, even while lockrun is stopped.
 func (p *Process) BecomeInit(timeout time.Duration) (*Init, *Process, error) {
-	plan := p.plan
-	plan.Doing("start the command's process")
-	command, pid, err := p.forkChild(p.files)
+	command, pid, id, err := p.forkCommand()
 	if err != nil {
 		return nil, nil, err
 	}
-	command.root, command.inUserNamespace = p.root, p.inUserNamespace
+	if descendants := p.planSupervision(pid, timeout, capabilities{}, p.onHost); p.onHost {
+		p.plan.Sweep(descendants)
+	}
+	p.plan.Call(unix.SYS_EXIT_GROUP, 0)
+	if err := p.plan.Send(); err != nil {
+		command.Release()
+		return nil, nil, err
+	}
+	return &Init{process: p, command: id}, command, nil
+}
 
-	init := &Init{process: p}
+// forkCommand returns a child that leads the foreground process group, and its id as a cell and a number.
+func (p *Process) forkCommand() (command *Process, pid nsexec.Slot, id int, err error) {
+	plan := p.plan
+	plan.Doing("start the command's process")
+	if command, pid, err = p.forkChild(p.files); err != nil {
+		return nil, 0, 0, err
+	}
+	command.root, command.inUserNamespace = p.root, p.inUserNamespace
 	plan.Call(unix.SYS_SETPGID, pid, pid)
 	if p.terminal != 0 {
 		plan.Call(unix.SYS_IOCTL, p.terminal, unix.TIOCSPGRP, nsexec.Address(pid))
 	}
-	plan.FetchValue(pid, &init.command)
-	if err = p.Sync(); err == nil {
-		err = p.supervise(pid, timeout)
-	}
-	if err != nil {
+	plan.FetchValue(pid, &id)
+	if err = p.Sync(); err != nil {
 		command.Release()
-		return nil, nil, err
+		return nil, 0, 0, err
 	}
-	return init, command, nil
+	return command, pid, id, nil
 }
 
-func (p *Process) supervise(command nsexec.Slot, timeout time.Duration) error {
+// planSupervision gives up all but the kept capabilities, and supervises the command. For a process
+// that sweeps, it returns what [nsexec.Plan.Sweep] takes.
+func (p *Process) planSupervision(command nsexec.Slot, timeout time.Duration, kept capabilities, sweeps bool) (descendants nsexec.Slot) {
 	plan := p.plan
 	p.closeOtherFiles()
 	plan.Call(unix.SYS_CLOSE_RANGE, 0, len(p.files)-1, 0)
-	capabilities{}.set(plan)
+	kept.set(plan)
 
 	plan.Doing("supervise the command")
 	plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
-	var descendants nsexec.Slot
-	if p.onHost {
+	if sweeps {
 		descendants = plan.Open("/proc/thread-self/children", unix.O_RDONLY).Result()
 	}
 	childSignal := nsexec.Value(plan, uint64(1)<<(unix.SIGCHLD-1))
@@ -63,11 +75,7 @@ func (p *Process) supervise(command nsexec.Slot, timeout time.Duration) error {
 	timer := plan.Call(unix.SYS_TIMERFD_CREATE, unix.CLOCK_MONOTONIC, 0).Result()
 	plan.Call(unix.SYS_TIMERFD_SETTIME, timer, 0, nsexec.Value(plan, unix.ItimerSpec{Value: unix.NsecToTimespec(int64(timeout))}), 0)
 	plan.Supervise(command, children, timer)
-	if p.onHost {
-		plan.Sweep(descendants)
-	}
-	plan.Call(unix.SYS_EXIT_GROUP, 0)
-	return plan.Send()
+	return descendants
 }
 
 // Pid returns the init's id on the host.

@@ -36,8 +36,7 @@ func StartOnHost(files []int, terminal int, cgroup Cgroup) (*Process, error) {
 	plan.Call(unix.SYS_SETSID)
 	plan.Call(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1)
 	if terminal >= 0 {
-		process.terminal = plan.Call(unix.SYS_FCNTL, terminal, unix.F_DUPFD_CLOEXEC, 0).Keep()
-		plan.Call(unix.SYS_IOCTL, terminal, unix.TIOCSCTTY, 0)
+		process.controlTerminal(terminal)
 	}
 	// Without this list the init could not find what to kill, so its lack must show before anything runs.
 	plan.Doing("open /proc/thread-self/children (it needs CONFIG_PROC_CHILDREN)")

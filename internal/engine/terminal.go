@@ -21,6 +21,12 @@ type Terminal struct {
 	Opened func(master int) error
 }
 
+// controlTerminal makes one of a session leader's stdio, a pty of the host's, its controlling terminal.
+func (p *Process) controlTerminal(fd int) {
+	p.terminal = p.plan.Call(unix.SYS_FCNTL, fd, unix.F_DUPFD_CLOEXEC, 0).Keep()
+	p.plan.Call(unix.SYS_IOCTL, fd, unix.TIOCSCTTY, 0)
+}
+
 // OpenTerminal plans the pty. For a new container it comes before [Process.EnterRoot].
 func (p *Process) OpenTerminal(t Terminal) {
 	plan := p.plan

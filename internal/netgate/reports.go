@@ -90,6 +90,9 @@ func (r *reports) fail(line string) {
 	}
 }
 
+// Forget lets each destination be reported once more.
+func (g *Gate) Forget() { g.reports.forget() }
+
 func (r *reports) forget() {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()

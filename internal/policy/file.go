@@ -108,3 +108,10 @@ func Quote(text string) string {
 	}
 	return `"` + quoted.String() + `"`
 }
+
+// ReadFile returns the policy in a file, on top of the defaults.
+func ReadFile(path string) (Policy, error) {
+	p := Default()
+	err := p.readFile(path)
+	return p, err
+}

@@ -21,8 +21,10 @@ func Parse(args []string) (Policy, []string, error) {
 	if i := slices.Index(args, "--"); i >= 0 {
 		args, command = args[:i], args[i+1:]
 	}
-	p, err := ParseOptions(args, Default())
+	p, operands, err := ParseWithOperands(args, Default())
 	switch {
+	case len(operands) > 0:
+		err = fmt.Errorf("unknown command %q; to run it in a sandbox, put -- before it", operands[0])
 	case err != nil:
 	case p.IdleTimeout > 0 || p.TTL > 0:
 		err = errors.New("--idle-timeout and --ttl are for lockrun box create; a single command takes --timeout")
@@ -32,11 +34,11 @@ func Parse(args []string) (Policy, []string, error) {
 	return p, command, err
 }
 
-// ParseOptions is [Parse] for options alone, which change p.
-func ParseOptions(args []string, p Policy) (Policy, error) {
-	settings, policyFile, err := scan(args)
+// ParseWithOperands is [Parse] for options, which change p, among other words, which it returns.
+func ParseWithOperands(args []string, p Policy) (Policy, []string, error) {
+	settings, policyFile, operands, err := scan(args)
 	if err != nil {
-		return Policy{Result: findResult(args)}, err
+		return Policy{Result: findResult(args)}, operands, err
 	}
 	var file Policy
 	if policyFile != "" {
@@ -49,7 +51,7 @@ func ParseOptions(args []string, p Policy) (Policy, error) {
 		}
 	}
 	p.overrideShares(file)
-	return p, cmp.Or(err, p.check())
+	return p, operands, cmp.Or(err, p.check())
 }
 
 // check refuses options that contradict each other.
@@ -75,13 +77,13 @@ type setting struct {
 }
 
 // scan returns the flags in order, and apart from them the policy file, which must be read first.
-func scan(args []string) (settings []setting, policyFile string, err error) {
+func scan(args []string) (settings []setting, policyFile string, operands []string, err error) {
 	if len(args) == 0 {
-		return nil, "", nil
+		return nil, "", nil, nil
 	}
 	flags := pflag.NewFlagSet("lockrun", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.SetInterspersed(false)
+	flags.SetInterspersed(true)
 	flags.Usage = func() {}
 	flags.Func("policy", "", func(value string) (err error) {
 		if policyFile != "" {
@@ -102,12 +104,9 @@ func scan(args []string) (settings []setting, policyFile string, err error) {
 		}
 	}
 	if err := flags.Parse(args); err != nil {
-		return nil, "", fmt.Errorf("%w (see lockrun --help)", err)
+		return nil, "", flags.Args(), fmt.Errorf("%w (see lockrun --help)", err)
 	}
-	if flags.NArg() > 0 {
-		return nil, "", fmt.Errorf("unknown command %q; to run it in a sandbox, put -- before it", flags.Arg(0))
-	}
-	return settings, policyFile, nil
+	return settings, policyFile, flags.Args(), nil
 }
 
 // findResult picks --result out of arguments that do not parse.

@@ -131,3 +131,9 @@ func (p *Policy) overrideShares(file Policy) {
 	p.Read, p.Write = append(kept(file.Read), p.Read...), append(kept(file.Write), p.Write...)
 	p.Cow = append(kept(file.Cow), p.Cow...)
 }
+
+// Set gives the option with this long name a value, as its flag would.
+func (p *Policy) Set(name, value string) error {
+	known := options()
+	return known[slices.IndexFunc(known, func(o option) bool { return o.name == name })].set(p, value)
+}

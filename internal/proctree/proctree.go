@@ -43,6 +43,30 @@ func Beneath(root int) Tree {
 	return tree
 }
 
+// Children returns those of a process's first thread.
+func Children(pid int) (children []int) {
+	for field := range strings.FieldsSeq(read(pid, "task/"+strconv.Itoa(pid)+"/children")) {
+		child, _ := strconv.Atoi(field)
+		children = append(children, child)
+	}
+	return children
+}
+
+// Largest returns the descendant with the most memory, or 0.
+func (t Tree) Largest() (largest int) {
+	var most int64
+	for _, pid := range t.Pids {
+		if size := quickMemory(pid); size > most {
+			largest, most = pid, size
+		}
+	}
+	return largest
+}
+
+func quickMemory(pid int) int64 {
+	return sumKilobytes(readMemoryFile(pid, "status"), "RssAnon:", "RssShmem:", "VmSwap:")
+}
+
 // Threads counts the descendants' threads.
 func (t Tree) Threads() int64 { return t.threads }
 
@@ -65,7 +89,7 @@ func (t Tree) CPUTime() time.Duration {
 func (t Tree) Memory(exactAbove int64) (total int64) {
 	quick := make([]int64, len(t.Pids))
 	for i, pid := range t.Pids {
-		quick[i] = sumKilobytes(readMemoryFile(pid, "status"), "RssAnon:", "RssShmem:", "VmSwap:")
+		quick[i] = quickMemory(pid)
 		total += quick[i]
 	}
 	if total <= exactAbove {

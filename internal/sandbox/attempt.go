@@ -72,10 +72,10 @@ func (s *sandbox) attempt(isolation isolation) error {
 	}
 	_ = s.limits.await() // start has reported its failure, or an earlier one
 	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && (isolation.usage().full || s.storeIsFull())
-	if !ended.outOfMemory && s.limits.group.RanOutOfMemory() {
+	if !ended.outOfMemory && s.limits.group.MemoryKills() > 0 {
 		ended.outOfMemory, ended.byOuterLimit = true, !s.limits.group.ReachedMemoryLimit()
 	}
-	ended.outOfPids = ended.outOfPids || s.limits.sawPidsCap || s.limits.group.RanOutOfPids()
+	ended.outOfPids = ended.outOfPids || s.limits.sawPidsCap || s.limits.group.RefusedForks() > 0
 	if releaseErr := s.limits.release(); releaseErr != nil {
 		s.say(releaseErr.Error())
 	}

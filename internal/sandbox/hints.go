@@ -65,7 +65,7 @@ func (s *sandbox) unsharedCwdHint() string {
 
 // unshared returns the host's file that a word names, if the sandbox does not show it, or "".
 func (s *sandbox) unshared(word string) string {
-	if s.root != nil || word == "" {
+	if s.root != nil || word == "" || s.store.lasting && !filepath.IsAbs(word) {
 		return ""
 	}
 	path, err := filepath.Abs(word)
@@ -83,7 +83,7 @@ func (s *sandbox) explainProgram(e *engine.ProgramError) (int, string) {
 	switch {
 	case e.Found && e.Errno == unix.ENOENT:
 		message := e.Name + ": its interpreter was not found"
-		if s.root != nil { // the file is not the host's
+		if s.root != nil || s.store.lasting { // the file is not the host's
 			return ExitNotFound, message
 		}
 		if interpreter := interpreterOf(e.Name); s.unshared(interpreter) != "" {
@@ -140,6 +140,11 @@ func (s *sandbox) reportOutput(streams *stdio.Streams) {
 		return
 	}
 	s.result.OutputTruncated = true
-	s.say(fmt.Sprintf("output truncated to %s a stream: cut %d bytes from the middle of stdout and %d from stderr; keep more with --max-output",
-		policy.FormatSize(s.policy.MaxOutput), stdout, stderr))
+	s.say(Truncation(s.policy.MaxOutput, stdout, stderr))
+}
+
+// Truncation tells the user how many bytes a cap cut from each stream.
+func Truncation(limit, stdout, stderr int64) string {
+	return fmt.Sprintf("output truncated to %s a stream: cut %d bytes from the middle of stdout and %d from stderr; keep more with --max-output",
+		policy.FormatSize(limit), stdout, stderr)
 }

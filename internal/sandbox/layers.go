@@ -29,6 +29,9 @@ type Layer struct {
 // FilesDir is the part of a store that holds its layers.
 const FilesDir = "files"
 
+// CowDir is the part of that for --cow shares.
+const CowDir = FilesDir + "/cow"
+
 const rootLayer = FilesDir + "/root"
 
 func privateLayer(name string) string { return FilesDir + "/" + name }
@@ -49,10 +52,10 @@ func (l Layer) Tree(store string, root []string, since time.Time) changes.Tree {
 }
 
 func (s *sandbox) cowLayer(m view.Mount) Layer {
-	layer := Layer{Inside: m.Dest, Host: m.Source, Path: FilesDir + "/cow/" + m.Name + "/upper"}
+	layer := Layer{Inside: m.Dest, Host: m.Source, Path: CowDir + "/" + m.Name + "/upper"}
 	if s.store.copies { // under the directory's own name, which tools take for the project's
-		layer.Path = FilesDir + "/cow/" + m.Name + "/copy/" + filepath.Base(m.Source)
-		layer.Manifest = FilesDir + "/cow/" + m.Name + "/manifest"
+		layer.Path = CowDir + "/" + m.Name + "/copy/" + filepath.Base(m.Source)
+		layer.Manifest = CowDir + "/" + m.Name + "/manifest"
 	}
 	return layer
 }

@@ -66,8 +66,8 @@ func (l *limits) makeGroup() (*cgroups.Group, error) {
 	}
 	group, err := cgroups.NewGroup(cgroups.Limits{
 		Memory: p.Memory, Pids: l.pidsWithInit(), CPUs: p.CPUs,
-		CPUTime: p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "",
-		Insist: p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
+		CPUTime: p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "", Freezer: l.lasting,
+		Insist: l.lasting || p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
 	})
 	if err != nil {
 		return &cgroups.Group{}, err
@@ -103,7 +103,15 @@ func (l *limits) diskAsked() bool {
 }
 
 // pidsWithInit leaves the command all that was asked for.
-func (l *limits) pidsWithInit() int64 { return l.pids + 1 }
+func (l *limits) pidsWithInit() int64 {
+	switch {
+	case l.lasting && l.onHost:
+		return l.pids + 3 // the init, the nursery and a supervisor
+	case l.lasting:
+		return l.pids + 2
+	}
+	return l.pids + 1
+}
 
 func (l *limits) rlimits() []specs.POSIXRlimit {
 	var own unix.Rlimit
@@ -142,7 +150,9 @@ func (l *limits) weaknesses() (found []string) {
 	case l.samplesMemory():
 		found = append(found, "no cgroup holds --memory, so it is held by sampling and can be overshot")
 	}
-	if l.samplesCPUTime() {
+	if l.lasting && l.policy.CPUTime > 0 {
+		found = append(found, cpuTimeInBox)
+	} else if l.samplesCPUTime() {
 		found = append(found, "no cgroup holds --cpu-time, so it is held by sampling")
 	}
 	if l.samplesDisk && l.diskAsked() {

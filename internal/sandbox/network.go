@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/lockrun/lockrun/internal/netgate"
@@ -18,12 +19,15 @@ type refusals struct {
 	list  []netgate.Refusal
 }
 
-func (r *refusals) add(refusal netgate.Refusal) {
+// add reports whether the refusal is new.
+func (r *refusals) add(refusal netgate.Refusal) bool {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if len(r.list) < maxRefusals {
-		r.list = append(r.list, refusal)
+	if len(r.list) == maxRefusals || slices.Contains(r.list, refusal) {
+		return false
 	}
+	r.list = append(r.list, refusal)
+	return true
 }
 
 func (r *refusals) all() []netgate.Refusal {

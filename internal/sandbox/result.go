@@ -64,6 +64,13 @@ func newResult() Result {
 	}
 }
 
+// Success returns the result of a set-up that worked, and ran no command.
+func Success(enforced Enforced, degraded []string) Result {
+	result := newResult()
+	result.Reason, result.Enforced, result.Degraded = "exit", enforced, degraded
+	return result
+}
+
 // Failure returns the result of a run that could not be set up.
 func Failure(err error) Result {
 	result := newResult()

@@ -167,7 +167,7 @@ func (s *sandbox) loadFilter() (*seccomp.Filter, error) {
 	if err != nil {
 		return nil, err
 	}
-	filter, err := seccomp.Load(profile, seccomp.Options{Guard: true, CacheDir: datadir.Cache()})
+	filter, err := seccomp.Load(profile, seccomp.Options{Guard: true, AllowSetID: s.installsPackages() && len(s.policy.Write) == 0, CacheDir: datadir.Cache()})
 	if err != nil && s.policy.Seccomp != "" {
 		err = fmt.Errorf("--seccomp %s: %w", s.policy.Seccomp, err)
 	}

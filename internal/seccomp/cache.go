@@ -31,6 +31,7 @@ func newCacheEntry(profile *specs.LinuxSeccomp, options Options) cacheEntry {
 	key := make(keyWriter, 0, 8192)
 	key.text(runtime.GOARCH + LibraryVersion())
 	key.flag(options.Guard)
+	key.flag(options.AllowSetID)
 	key.profile(profile)
 	// The name leaves the binary out, so that a new build replaces the old one's entries.
 	name := sha256.Sum256(key)

@@ -71,7 +71,7 @@ func newVerdict(name specs.LinuxSeccompAction, errnoRet *uint) (verdict, error) 
 	return verdict{action.library.SetReturnCode(int16(errno)), action.kernel | uint32(errno)}, nil
 }
 
-func compile(profile *specs.LinuxSeccomp, guard bool) ([]byte, error) {
+func compile(profile *specs.LinuxSeccomp, options Options) ([]byte, error) {
 	count := 0
 	for _, rule := range profile.Syscalls {
 		count += len(rule.Names) * len(rule.Args)
@@ -79,7 +79,7 @@ func compile(profile *specs.LinuxSeccomp, guard bool) ([]byte, error) {
 	if count > maxConditions {
 		return nil, fmt.Errorf("the profile has %d conditions on arguments; the limit is %d", count, maxConditions)
 	}
-	program, err := translate(profile, guard)
+	program, err := translate(profile, options)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func compile(profile *specs.LinuxSeccomp, guard bool) ([]byte, error) {
 }
 
 // translate returns lockrun's prelude followed by libseccomp's program for the profile.
-func translate(profile *specs.LinuxSeccomp, guard bool) (code, error) {
+func translate(profile *specs.LinuxSeccomp, options Options) (code, error) {
 	fallback, err := newVerdict(profile.DefaultAction, profile.DefaultErrnoRet)
 	if err != nil {
 		return nil, fmt.Errorf("default action: %w", err)
@@ -118,7 +118,7 @@ func translate(profile *specs.LinuxSeccomp, guard bool) (code, error) {
 	if err != nil {
 		return nil, fmt.Errorf("export the program: %w", err)
 	}
-	return append(prelude(profile, fallback, guard), decode(body)...), nil
+	return append(prelude(profile, fallback, options), decode(body)...), nil
 }
 
 func addRule(filter *libseccomp.ScmpFilter, rule specs.LinuxSyscall, fallback verdict) error {

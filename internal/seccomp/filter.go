@@ -31,6 +31,8 @@ type Filter struct {
 type Options struct {
 	// Guard puts the sandbox's own rules, which no profile can lift, in front of the profile's.
 	Guard bool
+	// AllowSetID leaves setuid files out of the guard, for a sandbox that can write to nothing of the host's.
+	AllowSetID bool
 	// CacheDir keeps compiled programs. With "", or a directory that cannot be written, each call compiles.
 	CacheDir string
 }
@@ -44,7 +46,7 @@ func Load(profile *specs.LinuxSeccomp, options Options) (*Filter, error) {
 	entry := newCacheEntry(profile, options)
 	program := entry.read()
 	if program == nil {
-		if program, err = compile(profile, options.Guard); err != nil {
+		if program, err = compile(profile, options); err != nil {
 			return nil, fmt.Errorf("seccomp: %w", err)
 		}
 		entry.write(program)

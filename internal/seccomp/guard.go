@@ -6,15 +6,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	setID = unix.S_ISUID | unix.S_ISGID
-	// deviceKinds is the bit that the modes of both kinds of device have, and no other that mknod takes.
-	deviceKinds = unix.S_IFCHR & unix.S_IFBLK
-)
+// deviceKinds is the bit that the modes of both kinds of device have, and no other that mknod takes.
+const deviceKinds = unix.S_IFCHR & unix.S_IFBLK
 
 // guardCode holds a sandbox's promises that only seccomp can hold, whatever the profile allows.
 // It expects the call's number to be loaded, and leaves it so.
-func guardCode(abi abi) (program code) {
+func guardCode(abi abi, allowSetID bool) (program code) {
+	setID := uint32(unix.S_ISUID | unix.S_ISGID)
+	if allowSetID {
+		setID = 0
+	}
 	for _, rule := range []struct {
 		calls []string
 		check code
@@ -22,8 +23,8 @@ func guardCode(abi abi) (program code) {
 		// No setuid or setgid file is left in a shared path.
 		{[]string{"chmod", "fchmod", "creat"}, refuseBits(1, setID)},
 		{[]string{"fchmodat", "fchmodat2"}, refuseBits(2, setID)},
-		{[]string{"open"}, refuseCreatingSetID(1)},
-		{[]string{"openat"}, refuseCreatingSetID(2)},
+		{[]string{"open"}, refuseCreatingSetID(1, setID)},
+		{[]string{"openat"}, refuseCreatingSetID(2, setID)},
 		// Nor a device. Making a whiteout, the character device 0:0, takes no capability.
 		{[]string{"mknod"}, refuseBits(1, setID|deviceKinds)},
 		{[]string{"mknodat"}, refuseBits(2, setID|deviceKinds)},
@@ -51,7 +52,7 @@ func refuseBits(arg, bits uint32) code {
 }
 
 // refuseCreatingSetID reads the mode only when the flags say that it is meant: it is garbage otherwise.
-func refuseCreatingSetID(flagsArg uint32) code {
+func refuseCreatingSetID(flagsArg, setID uint32) code {
 	const creates = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
 	return slices.Concat(loadArg(flagsArg), when(unix.BPF_JSET, creates, refuseBits(flagsArg+1, setID)))
 }

@@ -51,15 +51,15 @@ func (a abi) number(name string) (uint32, bool) {
 
 // prelude returns what runs before libseccomp's program: the guard, the profile's rules for calls that
 // libseccomp does not know, and ENOSYS for calls newer than the profile.
-func prelude(profile *specs.LinuxSeccomp, fallback verdict, guard bool) code {
+func prelude(profile *specs.LinuxSeccomp, fallback verdict, options Options) code {
 	var program code
 	for i, abi := range machineABIs[runtime.GOARCH] {
 		if i > 0 && !slices.Contains(profile.Architectures, abi.name) {
 			continue // libseccomp's program kills whoever uses it
 		}
 		section := load(offsetNumber)
-		if guard {
-			section = append(section, guardCode(abi)...)
+		if options.Guard {
+			section = append(section, guardCode(abi, options.AllowSetID)...)
 		}
 		section = slices.Concat(section, recentCallCode(abi, profile), newerCallCode(abi, profile, fallback))
 		program = slices.Concat(program, load(offsetArch), when(unix.BPF_JEQ, abi.audit, section))

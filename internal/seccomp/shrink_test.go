@@ -40,7 +40,7 @@ func interpret(t *testing.T, program code, call callWords) uint32 {
 
 func checkShrunk(t *testing.T, random *rand.Rand, profile *specs.LinuxSeccomp) (before, after int) {
 	t.Helper()
-	original, err := translate(profile, true)
+	original, err := translate(profile, Options{Guard: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,8 +2,8 @@ package stdio
 
 import "io"
 
-// capped passes on the first half of its limit at once, and keeps the last half for finish.
-type capped struct {
+// Capped passes on the first half of its limit at once, and keeps the last half for [Capped.Finish].
+type Capped struct {
 	out      io.Writer
 	headLeft int64
 	tailSize int64
@@ -13,11 +13,12 @@ type capped struct {
 	dropped int64
 }
 
-func newCapped(out io.Writer, limit int64) *capped {
-	return &capped{out: out, headLeft: limit - limit/2, tailSize: limit / 2}
+// NewCapped returns one that writes to out.
+func NewCapped(out io.Writer, limit int64) *Capped {
+	return &Capped{out: out, headLeft: limit - limit/2, tailSize: limit / 2}
 }
 
-func (c *capped) Write(data []byte) (int, error) {
+func (c *Capped) Write(data []byte) (int, error) {
 	total := len(data)
 	head := min(int64(total), c.headLeft)
 	if _, err := c.out.Write(data[:head]); err != nil {
@@ -36,8 +37,8 @@ func (c *capped) Write(data []byte) (int, error) {
 	return total, nil
 }
 
-// finish writes the tail, and returns how many bytes were left out before it.
-func (c *capped) finish() (int64, error) {
+// Finish writes the tail, and returns how many bytes were left out before it.
+func (c *Capped) Finish() (int64, error) {
 	_, err := c.out.Write(c.tail[c.oldest:])
 	if err == nil {
 		_, err = c.out.Write(c.tail[:c.oldest])

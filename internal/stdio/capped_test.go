@@ -20,7 +20,7 @@ func TestCappedKeepsHeadAndTailHoweverItIsWritten(t *testing.T) {
 		}
 
 		var out bytes.Buffer
-		writer := newCapped(&out, int64(limit))
+		writer := NewCapped(&out, int64(limit))
 		for rest := data; len(rest) > 0; {
 			size := random.IntN(len(rest)+1) >> random.IntN(4)
 			if count, err := writer.Write(rest[:size]); count != size || err != nil {
@@ -31,7 +31,7 @@ func TestCappedKeepsHeadAndTailHoweverItIsWritten(t *testing.T) {
 		if !bytes.Equal(out.Bytes(), data[:head]) {
 			t.Fatalf("limit %d on %x: passed on %x at once, want the first %d bytes", limit, data, out.Bytes(), head)
 		}
-		dropped, err := writer.finish()
+		dropped, err := writer.Finish()
 		if err != nil || !bytes.Equal(out.Bytes(), want) || int(dropped) != len(data)-len(want) {
 			t.Fatalf("limit %d on %x: got %x, %d dropped, %v; want %x", limit, data, out.Bytes(), dropped, err, want)
 		}

@@ -40,14 +40,14 @@ func (f File) Write(data []byte) (written int, err error) {
 
 func (f File) retry(err error, event int16) bool {
 	if errors.Is(err, unix.EAGAIN) {
-		f.poll(event, -1)
+		f.Poll(event, -1)
 		return true
 	}
 	return errors.Is(err, unix.EINTR)
 }
 
-// poll returns the events that came within the time, in milliseconds; -1 waits for ever.
-func (f File) poll(event int16, milliseconds int) int16 {
+// Poll returns the events that came within the time, in milliseconds; -1 waits for ever.
+func (f File) Poll(event int16, milliseconds int) int16 {
 	fds := []unix.PollFd{{Fd: int32(f), Events: event}}
 	_, _ = unix.Poll(fds, milliseconds)
 	return fds[0].Revents

@@ -114,9 +114,9 @@ func (s *Streams) relayOutput(fd int, limit int64) error {
 			_, out.err = io.Copy(File(fd), File(read))
 			return
 		}
-		capped := newCapped(File(fd), limit)
+		capped := NewCapped(File(fd), limit)
 		if _, out.err = io.Copy(capped, File(read)); out.err == nil {
-			out.dropped, out.err = capped.finish()
+			out.dropped, out.err = capped.Finish()
 		}
 	})
 	return nil

@@ -51,14 +51,12 @@ func NewTerminal(fds []int, canGoRaw bool) *Terminal {
 // Open takes a pty's master and starts relaying its output.
 func (t *Terminal) Open(master int) error {
 	// Holding the peer keeps the master readable while the command has closed its own.
-	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-	if errno != 0 {
-		unix.Close(master)
-		return fmt.Errorf("open the pty: %w", errno)
+	peer, err := openPeer(master)
+	if err != nil {
+		return err
 	}
-	t.master, t.peer, t.drained = master, int(peer), make(chan struct{})
-	t.copyModes()
-	t.Resize()
+	t.peer, t.drained = peer, make(chan struct{})
+	t.OpenForInput(master)
 	go func() {
 		defer close(t.drained)
 		if _, err := io.Copy(File(t.out), File(master)); err != nil {
@@ -68,15 +66,40 @@ func (t *Terminal) Open(master int) error {
 	return nil
 }
 
+// OpenForInput is [Terminal.Open] for a caller that relays the output itself.
+func (t *Terminal) OpenForInput(master int) {
+	t.master = master
+	t.copyModes()
+	t.Resize()
+}
+
+// OpenPty returns the two ends of a pty of the host's.
+func OpenPty() (master, peer int, err error) {
+	if master, err = unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err != nil {
+		return -1, -1, fmt.Errorf("open a pty: %w", err)
+	}
+	_ = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0) // if it stays locked, the peer says so
+	peer, err = openPeer(master)
+	return master, peer, err
+}
+
+// openPeer closes the master if it fails.
+func openPeer(master int) (int, error) {
+	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
+	if errno != 0 {
+		unix.Close(master)
+		return -1, fmt.Errorf("open the pty: %w", errno)
+	}
+	return int(peer), nil
+}
+
 // OpenOnHost is [Terminal.Open] with a pty of the host's. It returns the peer, which stays the relay's.
 func (t *Terminal) OpenOnHost() (int, error) {
-	master, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		err = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0)
-	}
+	master, peer, err := OpenPty()
 	if err != nil {
-		return -1, fmt.Errorf("open a pty: %w", err)
+		return -1, err
 	}
+	defer unix.Close(peer)
 	err = t.Open(master)
 	return t.peer, err
 }
@@ -129,7 +152,7 @@ func (t *Terminal) Resume() {
 		return // whoever made it raw will restore it
 	}
 	// A Ctrl-D that was typed ahead would turn into a null byte.
-	for modes.Lflag&unix.ICANON != 0 && File(t.fd).poll(unix.POLLIN, 0) == unix.POLLIN {
+	for modes.Lflag&unix.ICANON != 0 && File(t.fd).Poll(unix.POLLIN, 0) == unix.POLLIN {
 		t.passInput(modes)
 	}
 	raw := *modes
@@ -162,7 +185,7 @@ func (t *Terminal) WhileRestored(pause func()) {
 func (t *Terminal) relayInput() {
 	const recheck = 50 * time.Millisecond
 	for {
-		if File(t.fd).poll(unix.POLLIN, -1)&(unix.POLLHUP|unix.POLLERR|unix.POLLNVAL) != 0 {
+		if File(t.fd).Poll(unix.POLLIN, -1)&(unix.POLLHUP|unix.POLLERR|unix.POLLNVAL) != 0 {
 			return
 		}
 		t.Resume()
@@ -172,7 +195,7 @@ func (t *Terminal) relayInput() {
 		// In a pipeline, a terminal that is not in line mode belongs to a pager.
 		ours := err == nil && may && !t.closed && (t.raw || modes.Lflag&unix.ICANON != 0)
 		var keys []byte
-		if ours && File(t.fd).poll(unix.POLLIN, 0) == unix.POLLIN {
+		if ours && File(t.fd).Poll(unix.POLLIN, 0) == unix.POLLIN {
 			keys = t.readKeys(modes)
 		}
 		closed := t.closed
@@ -223,8 +246,10 @@ func (t *Terminal) Close() {
 	t.mutex.Lock()
 	t.closed = true
 	t.mutex.Unlock()
-	unix.Close(t.peer)
-	<-t.drained
+	if t.drained != nil {
+		unix.Close(t.peer)
+		<-t.drained
+	}
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	t.restore()

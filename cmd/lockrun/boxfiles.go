@@ -1,0 +1,130 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/boxfs"
+	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/stdio"
+)
+
+func readFromBox(c *boxCall) error {
+	return c.box.WithFiles(c.User, c.args[0], func(files *boxfs.FS, path string) error { return files.Read(path, os.Stdout) })
+}
+
+func writeToBox(c *boxCall) error {
+	return c.box.WithFiles(c.User, c.args[0], func(files *boxfs.FS, path string) error { return files.Write(path, os.Stdin) })
+}
+
+func exportFromBox(c *boxCall) error {
+	if stdio.IsTerminal(1) {
+		return errors.New("a tar is not for a terminal; redirect stdout to a file")
+	}
+	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *boxfs.FS, dir string) error { return files.Export(dir, os.Stdout) })
+}
+
+func importToBox(c *boxCall) error {
+	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *boxfs.FS, dir string) error { return files.Import(dir, os.Stdin) })
+}
+
+// splitBoxPath reads NAME:PATH. As for docker cp, a path of the host's with a colon starts with / or a dot.
+func splitBoxPath(text string) (name, path string) {
+	name, path, found := strings.Cut(text, ":")
+	if !found || strings.HasPrefix(name, ".") || strings.Contains(name, "/") {
+		return "", text
+	}
+	if path == "" {
+		path = "."
+	}
+	return name, path
+}
+
+func copyWithBox(c *boxCall) error {
+	fromBox, from := splitBoxPath(c.args[0])
+	toBox, to := splitBoxPath(c.args[1])
+	if (fromBox == "") == (toBox == "") {
+		return errors.New("box cp: exactly one side must be NAME:PATH")
+	}
+	opened, err := box.Open(fromBox + toBox)
+	switch {
+	case err != nil:
+		return err
+	case fromBox != "" && to == "-":
+		return opened.WithFiles(c.User, from, func(files *boxfs.FS, dir string) error { return files.Export(dir, os.Stdout) })
+	case fromBox != "":
+		return opened.WithFiles(c.User, from, func(files *boxfs.FS, path string) error { return files.CopyOut(path, to) })
+	case from == "-":
+		return opened.WithFiles(c.User, to, func(files *boxfs.FS, dir string) error { return files.Import(dir, os.Stdin) })
+	}
+	return opened.WithFiles(c.User, to, func(files *boxfs.FS, path string) error { return files.CopyIn(from, path) })
+}
+
+func (c *boxCall) printChanges(list []changes.Change) error {
+	if c.json {
+		return printJSON(list, "  ")
+	}
+	var lines strings.Builder
+	for _, change := range list {
+		lines.WriteString(change.String() + "\n")
+	}
+	_, err := os.Stdout.WriteString(lines.String())
+	return err
+}
+
+func diffBox(c *boxCall) error {
+	dir := path.Clean(c.arg(0, "/"))
+	if !path.IsAbs(dir) {
+		return fmt.Errorf("box diff: %s is not an absolute path in the box", dir)
+	}
+	if c.patch {
+		return c.box.Patch(dir, os.Stdout)
+	}
+	list, err := c.box.Diff(dir)
+	if err != nil {
+		return err
+	}
+	return c.printChanges(list)
+}
+
+func applyBox(c *boxCall) error {
+	applied, err := c.box.Apply(c.force)
+	if err != nil {
+		return err
+	}
+	return c.printChanges(applied)
+}
+
+func snapshotBox(c *boxCall) (err error) {
+	switch {
+	case len(c.args) == 0 && c.delete:
+		return errors.New("box snapshot: --delete needs a tag")
+	case c.delete:
+		err = c.box.DeleteSnapshot(c.args[0])
+	case len(c.args) > 0:
+		err = c.box.Snapshot(c.args[0])
+	case !c.json:
+		for _, tag := range c.box.Snapshots() {
+			fmt.Println(tag)
+		}
+	}
+	if err != nil || !c.json {
+		return err
+	}
+	return printJSON(c.box.Snapshots(), "  ")
+}
+
+func commitBox(c *boxCall) error {
+	id, err := c.box.Commit(c.args[0])
+	if err != nil {
+		return err
+	} else if c.json {
+		return printJSON(map[string]string{"name": c.args[0], "id": id}, "  ")
+	}
+	_, err = fmt.Println(id)
+	return err
+}

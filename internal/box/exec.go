@@ -1,0 +1,216 @@
+package box
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sigcatch"
+	"github.com/lockrun/lockrun/internal/stdio"
+)
+
+// Options are those of one command. Of the policy, only Env, Workdir, User, Timeout, CPUTime, MaxOutput and Result count.
+type Options struct {
+	policy.Policy
+	// Input passes the caller's stdin on.
+	Input    bool
+	Terminal bool
+	Say      func(string)
+}
+
+func (o Options) fields() fields {
+	return fields{}.with("env", sandbox.Variables(o.Env, os.Environ())...).with("workdir", o.Workdir).with("user", o.User).
+		withNumber("timeout", int64(o.Timeout)).withNumber("cpu-time", int64(o.CPUTime)).withNumber("max-output", o.MaxOutput).
+		withFlag("input", o.Input).withFlag("terminal", o.Terminal).withFlag("result", o.Result != "")
+}
+
+// Exec runs a command on the caller's streams. Unless the options name a result file, the result has
+// only the exit status. If the caller dies, so does the command.
+func (b *Box) Exec(args []string, o Options) (sandbox.Result, error) {
+	return b.attach("exec", o.fields().with("arg", args...), o)
+}
+
+// Sh is [Box.Exec] for a script in the box's lasting shell.
+func (b *Box) Sh(script string, o Options) (sandbox.Result, error) {
+	if strings.ContainsRune(script, 0) {
+		return sandbox.Result{}, errors.New("the script contains a null byte")
+	}
+	return b.attach("sh", o.fields().with("script", script), o)
+}
+
+// attachment is a caller's side of a running command.
+type attachment struct {
+	Options
+	keeper   *conn
+	streams  []*stream
+	caps     []*stdio.Capped
+	terminal *stdio.Terminal
+	// shared: the keeper reads the streams too, so closing them tells the command nothing.
+	shared bool
+}
+
+func (b *Box) attach(verb string, f fields, o Options) (result sandbox.Result, err error) {
+	keeper, err := b.request(verb, f)
+	if err != nil {
+		return result, err
+	}
+	defer keeper.close()
+	a := &attachment{Options: o, keeper: keeper, shared: verb == "sh"}
+	reply, err := keeper.await(o.Say)
+	if err == nil && reply.verb == "started" {
+		a.connect(reply)
+		a.forwardSignals()
+		reply, err = a.relay()
+	}
+	if errors.Is(err, errHungUp) {
+		return result, errorf(IsStopped, "box %s stopped before the command ended", b.Name)
+	} else if err != nil {
+		return result, err
+	}
+	if result.ExitCode = int(reply.number("status")); o.Result != "" {
+		err = json.Unmarshal([]byte(reply.get("result")), &result)
+	}
+	return result, errors.Join(err, a.finish(&result))
+}
+
+// connect takes the command's streams, and starts passing its input on.
+func (a *attachment) connect(started message) {
+	outputs := started.files
+	if a.MaxOutput == 0 {
+		a.MaxOutput = started.number("max-output")
+	}
+	switch {
+	case a.Terminal && stdio.IsTerminal(0):
+		a.terminal = stdio.NewTerminal([]int{0}, stdio.IsTerminal(1))
+		a.terminal.OpenForInput(duplicate(outputs[0]))
+		a.terminal.Start()
+	case a.Terminal && a.Input:
+		go func(master stdio.File) {
+			_, _ = io.Copy(master, stdio.File(0))
+			_, _ = master.Write([]byte{endOfInput, endOfInput}) // the first may only end a line
+		}(stdio.File(duplicate(outputs[0])))
+	case a.Input:
+		go func(input int) {
+			defer unix.Close(input)
+			_, _ = io.Copy(stdio.File(input), stdio.File(0))
+		}(outputs[0])
+		outputs = outputs[1:]
+	}
+	for i, fd := range outputs {
+		var out io.Writer = stdio.File(i + 1)
+		if a.MaxOutput > 0 {
+			a.caps = append(a.caps, stdio.NewCapped(out, a.MaxOutput))
+			out = a.caps[i]
+		}
+		if a.shared {
+			out = stopOnFailure{out, a}
+		}
+		a.streams = append(a.streams, &stream{fd: fd, out: out})
+	}
+}
+
+// endOfInput is Ctrl-D.
+const endOfInput = 4
+
+// duplicate is for a goroutine that may write after the stream is closed, and its number reused.
+func duplicate(fd int) int {
+	copied, _ := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	return copied
+}
+
+type stopOnFailure struct {
+	io.Writer
+	a *attachment
+}
+
+func (s stopOnFailure) Write(data []byte) (int, error) {
+	count, err := s.Writer.Write(data)
+	if err != nil {
+		s.a.signal(unix.SIGPIPE)
+	}
+	return count, err
+}
+
+func (a *attachment) signal(number unix.Signal) {
+	_ = a.keeper.send("signal", fields{}.withNumber("signal", int64(number))) // relay notices a keeper that is gone
+}
+
+func (a *attachment) forwardSignals() {
+	var wanted []unix.Signal
+	for _, number := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH} {
+		if !signal.Ignored(number) {
+			wanted = append(wanted, number)
+		}
+	}
+	caught, err := sigcatch.Catch(wanted...)
+	if err != nil {
+		return // a signal then ends the caller, and so the command
+	}
+	go func() {
+		for number := range caught {
+			if number != unix.SIGWINCH {
+				a.signal(number.(unix.Signal))
+			} else if a.terminal != nil {
+				a.terminal.Resize()
+			}
+		}
+	}()
+}
+
+// relay passes output on until the command has ended, and returns the keeper's word of that.
+func (a *attachment) relay() (reply message, err error) {
+	var lines []string
+	pump(a.streams, a.keeper.fd, func() bool {
+		if reply, err = a.keeper.receive(); err == nil && reply.verb == "say" {
+			lines = append(lines, reply.get("text"))
+		}
+		// A line about how it ended comes just before the end, and goes after its last output.
+		if err == nil && reply.verb == "say" && !a.keeper.isReadable(1) {
+			a.sayAll(&lines)
+		}
+		return err != nil || reply.verb != "say"
+	})
+	if a.terminal != nil {
+		a.terminal.Close()
+	}
+	a.sayAll(&lines)
+	if open := stillOpen(a.streams); len(open) > 0 && !a.shared && !a.Terminal {
+		_ = a.keeper.send("discard", nil, open...)
+	}
+	if err == nil && reply.verb == "error" {
+		err = &Error{Code: reply.get("code"), Text: reply.get("text")}
+	}
+	return reply, err
+}
+
+func (a *attachment) sayAll(lines *[]string) {
+	for _, line := range *lines {
+		a.Say(line)
+	}
+	*lines = nil
+}
+
+// finish writes what the caps held back.
+func (a *attachment) finish(result *sandbox.Result) (err error) {
+	var dropped [2]int64
+	for i, s := range a.streams {
+		if len(a.caps) > 0 && s.err == nil {
+			dropped[i], s.err = a.caps[i].Finish()
+		}
+		if s.err != nil && !errors.Is(s.err, unix.EPIPE) {
+			err = fmt.Errorf("write the command's output: %w", s.err)
+		}
+	}
+	if result.OutputTruncated = dropped[0]+dropped[1] > 0; result.OutputTruncated {
+		a.Say(sandbox.Truncation(a.MaxOutput, dropped[0], dropped[1]))
+	}
+	return err
+}

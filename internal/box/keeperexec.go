@@ -1,0 +1,135 @@
+package box
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox"
+)
+
+// commandIn returns the command that a request describes, with the box's limits where it names none.
+func (k *keeper) commandIn(request message, say func(string)) sandbox.Command {
+	return sandbox.Command{
+		Args: request.all("arg"), Env: request.all("env"), Workdir: request.get("workdir"), User: request.get("user"),
+		Timeout:  cmp.Or(time.Duration(request.number("timeout")), k.limits.Timeout),
+		CPUTime:  cmp.Or(time.Duration(request.number("cpu-time")), k.limits.CPUTime),
+		Terminal: request.has("terminal"), Say: say,
+	}
+}
+
+// launch starts a command, and returns our ends of its stdin, stdout and stderr, or of its terminal.
+// Where the command itself is to blame for not starting, it returns a result instead.
+func (k *keeper) launch(command sandbox.Command, input bool, outputs int) (running *sandbox.Running, ends []int, failure *sandbox.Result, err error) {
+	if len(command.Args) == 0 {
+		return nil, nil, nil, errMalformed
+	}
+	lasting, entered, err := k.enter()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	defer entered()
+	streams := pipes{theirs: []int{-1, -1, -1}}
+	if !command.Terminal {
+		if streams, err = openPipes(input, outputs); err != nil {
+			return nil, nil, nil, fmt.Errorf("make the command's streams: %w", err)
+		}
+	}
+	defer closeAll(streams.theirs...)
+	command.Files = streams.theirs
+	if running, failure = lasting.Start(command); failure != nil {
+		closeAll(streams.ours...)
+		return nil, nil, failure, nil
+	}
+	if command.Terminal {
+		_ = unix.SetNonblock(running.Master, true)
+		return running, []int{running.Master}, nil, nil
+	}
+	return running, streams.ours, nil, nil
+}
+
+// sendStarted passes the ends that exist, in order.
+func (k *keeper) sendStarted(caller *conn, ends []int) {
+	ends = slices.DeleteFunc(slices.Clone(ends), func(fd int) bool { return fd < 0 })
+	_ = caller.send("started", fields{}.withNumber("max-output", k.limits.MaxOutput), ends...) // follow notices a caller that is gone
+}
+
+func resultFields(request message, result sandbox.Result) fields {
+	f := fields{}.withNumber("status", int64(result.ExitCode))
+	if request.has("result") {
+		text, _ := json.Marshal(result) // it has no value that cannot be written
+		f = f.with("result", string(text))
+	}
+	return f
+}
+
+// follow does what the caller of a running command asks. Once the caller is gone it kills the command,
+// unless that has ended, and closes the channel.
+func follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan struct{} {
+	gone := make(chan struct{})
+	go func() {
+		defer close(gone)
+		defer span.Kill()
+		for {
+			request, err := caller.receive()
+			switch {
+			case err != nil:
+				return
+			case request.verb == "discard":
+				discard(request.files...)
+			case request.verb == "signal":
+				signal(unix.Signal(request.number("signal")))
+			}
+		}
+	}()
+	return gone
+}
+
+func (k *keeper) exec(caller *conn, request message) (fields, error) {
+	k.count(&k.commands, 1)
+	running, ends, failure, err := k.launch(k.commandIn(request, caller.say), request.has("input"), 2)
+	if running == nil {
+		defer k.count(&k.commands, -1)
+		if failure != nil {
+			_ = caller.send("ended", resultFields(request, *failure))
+		}
+		return nil, err
+	}
+	k.sendStarted(caller, ends)
+	closeAll(ends...)
+	gone := follow(caller, running.Span, running.Signal)
+	k.report(caller, request, running.Wait())
+	<-gone
+	return nil, nil
+}
+
+// report tells a caller how its command ended. The command no longer counts by the time that the caller knows.
+func (k *keeper) report(caller *conn, request message, result sandbox.Result) {
+	k.count(&k.reporting, 1)
+	defer k.count(&k.reporting, -1)
+	k.count(&k.commands, -1)
+	_ = caller.send("ended", resultFields(request, result))
+}
+
+// lendExecutor gives the caller an executor in the sandbox. The box is in use until the caller hangs up.
+func (k *keeper) lendExecutor(caller *conn, request message) error {
+	lasting, entered, err := k.enter()
+	if err != nil {
+		return err
+	}
+	socket, room, err := lasting.LendExecutor(request.get("user"))
+	entered()
+	if err != nil {
+		return err
+	}
+	err = caller.send("ok", fields{}.withNumber("room", room).with("path", lasting.Locate(request.get("path"))), socket)
+	unix.Close(socket)
+	if err == nil {
+		_, _ = caller.receive()
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package box
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/textfile"
+)
+
+// keptJobs is how many jobs keep their record and log once they have ended.
+const keptJobs = 256
+
+// jobTable is the jobs that are running.
+type jobTable struct {
+	mutex   sync.Mutex
+	running map[string]*runningJob
+}
+
+type runningJob struct {
+	*sandbox.Running
+	terminal bool
+	// ended becomes readable once the job's record has its result.
+	ended int
+	// input is -1 once it is closed. The table's mutex guards it.
+	input int
+}
+
+// claim makes the directory of the next job, and removes those of the oldest that have ended.
+func (t *jobTable) claim(b *Box) (id string, err error) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	numbers := append([]int{0}, b.jobNumbers()...)
+	for _, number := range numbers[1:max(len(numbers)-keptJobs-len(t.running), 1)] {
+		if t.running[strconv.Itoa(number)] == nil {
+			log(os.RemoveAll(b.jobDir(strconv.Itoa(number))))
+		}
+	}
+	id = strconv.Itoa(numbers[len(numbers)-1] + 1)
+	return id, textfile.Plain(os.MkdirAll(b.jobDir(id), 0o700))
+}
+
+func (k *keeper) writeJob(job Job) error {
+	text, err := json.Marshal(job)
+	if err != nil {
+		return err
+	}
+	return writeFile(k.box.jobDir(job.ID)+"/"+jobFile, text, false)
+}
+
+func (k *keeper) startJob(caller *conn, request message) (_ fields, err error) {
+	command := k.commandIn(request, caller.say) // once the caller is gone, nothing is said
+	job := Job{Command: command.Args, Terminal: command.Terminal, State: Running, Started: time.Now().UTC()}
+	if job.ID, err = k.jobs.claim(k.box); err != nil {
+		return nil, err
+	}
+	var events [2]int
+	for i := range events {
+		if events[i], err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+			closeAll(events[:i]...)
+			_ = os.RemoveAll(k.box.jobDir(job.ID))
+			return nil, fmt.Errorf("start a job: %w", err)
+		}
+	}
+	k.count(&k.commands, 1)
+	running, ends, failure, err := k.launch(command, true, 2)
+	if running == nil {
+		defer k.count(&k.commands, -1)
+		closeAll(events[:]...)
+		_ = os.RemoveAll(k.box.jobDir(job.ID))
+		if failure != nil {
+			return resultFields(request, *failure), nil
+		}
+		return nil, err
+	}
+	started := &runningJob{Running: running, terminal: command.Terminal, ended: events[0], input: ends[0]}
+	if command.Terminal {
+		started.input = duplicate(ends[0])
+	} else {
+		ends = ends[1:]
+	}
+	k.jobs.mutex.Lock()
+	if k.jobs.running == nil {
+		k.jobs.running = map[string]*runningJob{}
+	}
+	k.jobs.running[job.ID] = started
+	k.jobs.mutex.Unlock()
+	if err = k.writeJob(job); err != nil {
+		running.Kill()
+	}
+	size := cmp.Or(request.number("max-output"), k.limits.MaxOutput, defaultLogSize)
+	go k.tendJob(job, started, ends, events[1], &logWriter{dir: k.box.jobDir(job.ID), half: (size + 1) / 2}, k.use())
+	return fields{}.with("job", job.ID), err
+}
+
+func raise(event int) { _, _ = unix.Write(event, []byte{1, 0, 0, 0, 0, 0, 0, 1}) }
+
+// tendJob logs a job's output until it ends, and records how it did.
+func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int, logged *logWriter, done func()) {
+	defer done()
+	result := make(chan sandbox.Result)
+	go func() {
+		ended := running.Wait()
+		raise(exited)
+		result <- ended
+	}()
+	var streams []*stream
+	for i, fd := range outputs {
+		streams = append(streams, &stream{fd: fd, out: logStream{logged, byte(i + 1)}})
+	}
+	pump(streams, exited, func() bool { return true })
+	job.State, job.Result = Exited, new(<-result)
+	job.Result.OutputTruncated = logged.dropped
+	logged.close()
+	discard(stillOpen(streams)...)
+	log(k.writeJob(job))
+
+	k.jobs.mutex.Lock()
+	delete(k.jobs.running, job.ID)
+	k.count(&k.commands, -1)
+	raise(running.ended)
+	closeAll(running.input, running.ended, exited)
+	k.jobs.mutex.Unlock()
+}
+
+// serveJob does something to a running job, and passes what says that it has ended, then its input if
+// it has one. For a job that is not running it passes nothing.
+func (k *keeper) serveJob(caller *conn, request message) {
+	if k.actOnJob(caller, request) {
+		_, _ = caller.receive() // while the conversation lasts, the caller knows that the keeper does
+	}
+}
+
+func (k *keeper) actOnJob(caller *conn, request message) bool {
+	k.jobs.mutex.Lock()
+	defer k.jobs.mutex.Unlock()
+	job := k.jobs.running[request.get("job")]
+	if job == nil {
+		return false
+	}
+	switch {
+	case request.has("kill"):
+		job.Kill()
+	case request.has("signal"):
+		job.Signal(unix.Signal(request.number("signal")))
+	case request.has("close") && job.terminal:
+		if stdio.File(job.input).Poll(unix.POLLOUT, 0) == unix.POLLOUT {
+			_, _ = unix.Write(job.input, []byte{endOfInput})
+		}
+	case request.has("close"):
+		closeAll(job.input)
+		job.input = -1
+	}
+	files := []int{job.ended}
+	if request.has("input") && job.input >= 0 {
+		files = append(files, job.input)
+	}
+	return caller.send("ok", fields{}.withFlag("paused", k.status().State == Paused), files...) == nil
+}

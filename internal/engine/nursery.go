@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/proctree"
+)
+
+// Nursery is an executor that stays in a sandbox and forks each of its commands. They so share one
+// Landlock domain, and can signal and trace each other. Any goroutine may call its methods.
+type Nursery struct {
+	// first is the nursery itself in a pid namespace, and on the host an init above it.
+	first *Init
+	pid   int
+
+	mutex   sync.Mutex
+	process *Process
+	closed  bool
+	// supervisors are the running ones, by their ids inside.
+	supervisors sync.Map
+}
+
+// ErrSandboxGone means that a nursery has ended, and every process with it.
+var ErrSandboxGone = errors.New("the sandbox has stopped")
+
+// nurseryCapabilities are those that a command may be given, and those that it takes to give them.
+const nurseryCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_KILL |
+	1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SETFCAP
+
+// BecomeNursery binds the process by the rulesets and leaves it waiting. Its stdio is the null device.
+// It ends, and everything in the sandbox, when lockrun is gone. It ends too if this fails.
+func (p *Process) BecomeNursery(process *specs.Process, rulesets []*landlock.Ruleset) (n *Nursery, err error) {
+	n = &Nursery{first: &Init{process: p}, pid: p.Pid, process: p}
+	if p.onHost {
+		if n.first, n.process, err = p.BecomeInit(0); err != nil {
+			p.Abort()
+			return nil, err
+		}
+		n.pid, n.process.onHost = n.first.command, true
+	}
+	p, plan := n.process, n.process.plan
+	p.adoptStdio(process.User)
+	if p.onHost {
+		takeCredentials(plan, process)
+	} else {
+		capabilities{effective: nurseryCapabilities, permitted: nurseryCapabilities}.set(plan)
+		plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
+	}
+	for _, ruleset := range rulesets {
+		ruleset.Enforce(plan, p.root)
+	}
+	p.closeOtherFiles()
+	plan.Doing("reset the signals")
+	plan.BlockSignals()
+	for signal := unix.SIGHUP; signal <= unix.SIGSYS; signal++ {
+		if signal != unix.SIGKILL && signal != unix.SIGSTOP {
+			// The kernel then reaps its children. A write past RLIMIT_FSIZE fails, and kills nothing.
+			setIgnored(plan, signal, signal == unix.SIGCHLD || signal == unix.SIGXFSZ)
+		}
+	}
+	if err := p.Sync(); err != nil {
+		n.Kill()
+		n.Wait()
+		return nil, err
+	}
+	return n, nil
+}
+
+func setIgnored(plan *nsexec.Plan, signal unix.Signal, ignored bool) {
+	var action [4]uint64
+	if ignored {
+		action[0] = 1
+	}
+	plan.Call(unix.SYS_RT_SIGACTION, int(signal), nsexec.Value(plan, action), 0, 8)
+}
+
+// Pid returns the id on the host of the process beneath which the whole sandbox lives.
+func (n *Nursery) Pid() int { return n.first.Pid() }
+
+// fork returns a child, and its id inside. Nothing here may fail in the nursery, which would end it.
+func (n *Nursery) fork() (child *Process, id int, err error) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if n.closed {
+		return nil, 0, ErrSandboxGone
+	}
+	parent, plan := n.process, n.process.plan
+	plan.Doing("start a process")
+	pid := plan.Cell()
+	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
+		forks(plan.Call(unix.SYS_CLONE, int(unix.SIGCHLD), 0)).Into(pid).Tolerate(unix.EAGAIN, unix.ENOMEM)
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	plan.FetchValue(pid, &id)
+	if err = plan.Run(); errors.Is(err, nsexec.ErrGone) {
+		err = ErrSandboxGone
+	} else if id < 0 {
+		err = fmt.Errorf("start a process: %w", unix.Errno(-id))
+	}
+	if err != nil {
+		executor.Close()
+		return nil, 0, err
+	}
+	child = newProcess(executor, 0, []int{-1, -1, -1})
+	child.inUserNamespace, child.onHost = parent.inUserNamespace, parent.onHost
+	child.root = child.plan.Open("/", unix.O_PATH).Keep()
+	return child, id, nil
+}
+
+// Lend returns the socket of an executor that has a process's user and working directory, and no
+// seccomp filter. It ends when the socket is closed.
+func (n *Nursery) Lend(process *specs.Process) (socket int, err error) {
+	child, _, err := n.fork()
+	if err != nil {
+		return -1, err
+	}
+	defer child.Release()
+	child.assume(process)
+	child.closeOtherFiles()
+	if err := child.Sync(); err != nil {
+		return -1, err
+	}
+	return child.executor.HandOver()
+}
+
+// Strays returns the top of each tree of processes that no supervisor has: what ended commands left behind.
+func (n *Nursery) Strays() (pids []int) {
+	for _, pid := range proctree.Children(n.Pid()) {
+		if _, supervises := n.supervisors.Load(proctree.InnermostID(pid)); !supervises && pid != n.pid {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// IsEmpty reports whether the sandbox has no process but lockrun's own lasting ones.
+func (n *Nursery) IsEmpty() bool {
+	return len(proctree.Children(n.pid)) == 0 && (n.pid == n.Pid() || len(n.Strays()) == 0)
+}
+
+// Kill ends every process. It must not be called after [Nursery.Wait].
+func (n *Nursery) Kill() { n.first.Kill() }
+
+// AwaitEnd returns once the sandbox has ended, for whatever reason.
+func (n *Nursery) AwaitEnd() {
+	for pid := n.Pid(); errors.Is(unix.Waitid(unix.P_PID, pid, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR); {
+	}
+}
+
+// Wait returns once every process is gone.
+func (n *Nursery) Wait() {
+	n.AwaitEnd()
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.closed = true
+	pid := n.Pid()
+	n.first.Wait()
+	n.first.process.Pid = pid // for those who still ask
+	n.process.Release()
+}

@@ -1,0 +1,69 @@
+package proctree
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// patience bounds a chase of processes that fork as fast as they are signalled, or cannot be woken.
+const patience = 5 * time.Second
+
+func hasState(pid int, states string) bool {
+	fields := statFields(pid)
+	return fields == nil || strings.Contains(states, fields[stateField])
+}
+
+// isDead: a leader that has exited shows as a zombie while its other threads run.
+func isDead(pid int) bool {
+	fields := statFields(pid)
+	return fields == nil || fields[stateField] == "Z" && fields[threadsField] == "1"
+}
+
+// Kill kills the trees whose tops roots returns, until none is left. It is asked anew for each pass.
+func Kill(roots func() []int) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		var living []int
+		for _, root := range roots() {
+			living = slices.Concat(living, []int{root}, Beneath(root).Pids)
+		}
+		if living = slices.DeleteFunc(living, isDead); len(living) == 0 {
+			return
+		}
+		// A death makes room for another fork, so none dies until all are stopped.
+		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
+			for _, pid := range living {
+				_ = unix.Kill(pid, signal) // it may have just ended
+			}
+		}
+	}
+}
+
+// Stop stops every process beneath root. It returns how to continue those that were running, and
+// whether all stopped.
+func Stop(root int) (resume func(), stopped bool) {
+	signalled := map[int]bool{}
+	resume = func() {
+		for _, pid := range Beneath(root).Pids {
+			if signalled[pid] {
+				_ = unix.Kill(pid, unix.SIGCONT)
+			}
+		}
+	}
+	// One that waits in the kernel, as for its vfork child, stops before it runs again.
+	for deadline, quiet := time.Now().Add(patience), 0; time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		quiet++
+		for _, pid := range Beneath(root).Pids {
+			if !hasState(pid, "Tt") && (!signalled[pid] || !hasState(pid, "DZ")) {
+				signalled[pid], quiet = true, 0
+				_ = unix.Kill(pid, unix.SIGSTOP)
+			}
+		}
+		if quiet == 2 {
+			return resume, true
+		}
+	}
+	return resume, false
+}

@@ -1,0 +1,84 @@
+package sandbox
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/snapshot"
+)
+
+// deletionSlack lets a box that is past its limit delete files, which in an overlay takes some space.
+const deletionSlack = 1 << 20
+
+// diskGauge measures a box's files. A walk is slow, so it walks only when the filesystem has lost
+// enough free space for the box to be past its limit, and now and then in case others freed as much.
+type diskGauge struct {
+	dir   string
+	limit int64
+
+	mutex sync.Mutex
+	// used and free are the box's size, and the filesystem's free space, at the last walk.
+	used, free int64
+	walked     time.Time
+	cost       time.Duration
+	// tolerated is the size past the limit that the box has been stopped for already.
+	tolerated int64
+}
+
+func (d *diskGauge) freeSpace() int64 {
+	var stat unix.Statfs_t
+	_ = unix.Statfs(d.dir, &stat)
+	return int64(stat.Bfree) * stat.Bsize
+}
+
+func (d *diskGauge) walk() {
+	start, free := time.Now(), d.freeSpace()
+	if used, err := snapshot.Size(d.dir + "/" + FilesDir); err == nil {
+		d.used = used
+	}
+	d.free, d.walked, d.cost = free, time.Now(), time.Since(start)
+}
+
+// estimate returns the most that the box has likely used.
+func (d *diskGauge) estimate() int64 { return d.used + max(d.free-d.freeSpace(), 0) }
+
+// room returns how much more the box can take.
+func (d *diskGauge) room() int64 {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if d.walked.IsZero() || d.estimate() >= d.limit/2 {
+		d.walk()
+	}
+	return max(d.limit-d.estimate(), 0)
+}
+
+// isOver reports whether the box is at its limit. It waits for no walk unless that is likely.
+func (d *diskGauge) isOver() bool {
+	if !d.mutex.TryLock() {
+		return false
+	}
+	defer d.mutex.Unlock()
+	if d.estimate() >= d.limit {
+		d.walk()
+	}
+	return d.used >= d.limit
+}
+
+// hasGrownPastLimit reports each further step past the limit once.
+func (d *diskGauge) hasGrownPastLimit() bool {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	since := time.Since(d.walked)
+	if since > max(time.Second, 100*d.cost) || since > 4*d.cost && d.estimate() > max(d.limit, d.tolerated) {
+		d.walk()
+	}
+	grown := d.used > max(d.limit, d.tolerated)
+	if d.used <= d.limit {
+		d.tolerated = 0
+	} else if grown || d.used+deletionSlack < d.tolerated {
+		d.tolerated = d.used + deletionSlack
+	}
+	return grown
+}

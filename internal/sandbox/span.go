@@ -1,0 +1,196 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/netgate"
+	"github.com/lockrun/lockrun/internal/proctree"
+)
+
+// Span is a stretch of a [Lasting] sandbox's work that has limits and a result of its own: a command,
+// or one script in a shell.
+type Span struct {
+	lasting *Lasting
+	// run is the sandbox as if it had been set up for this alone.
+	run      sandbox
+	resident bool
+	started  time.Time
+	refusals refusals
+	// These are the sandbox's counts at the start.
+	memoryKills, refusedForks int64
+	cancelDeadline            func()
+	finished                  chan struct{}
+	// cpuTime measures it, if it is a script.
+	cpuTime func() time.Duration
+
+	mutex sync.Mutex
+	kill  func()
+	// cause is why lockrun ended it.
+	cause ending
+}
+
+func (l *Lasting) newSpan(c Command) *Span {
+	p := &Span{lasting: l, run: *l.s, resident: c.Resident, started: time.Now(), cancelDeadline: func() {}, finished: make(chan struct{})}
+	p.run.command, p.run.policy.Timeout, p.run.policy.CPUTime, p.run.say = c.Args, c.Timeout, c.CPUTime, c.Say
+	if c.Say == nil {
+		p.run.say = func(string) {}
+	}
+	p.memoryKills, p.refusedForks = l.watcher.memoryKills(), l.s.limits.group.RefusedForks()
+	return p
+}
+
+// begin starts the clock. kill ends the span's processes, and top returns the one beneath which they are.
+func (p *Span) begin(kill func(), top func() int) error {
+	l, limits := p.lasting, p.run.policy
+	if limits.CPUTime > 0 && l.s.policy.CPUTime == 0 {
+		if limits.Strict {
+			return errors.New("refused by --strict: " + cpuTimeInBox)
+		}
+		p.run.say("degraded: " + cpuTimeInBox)
+		p.run.result.Degraded = append(slices.Clip(p.run.result.Degraded), cpuTimeInBox)
+	}
+	p.kill = sync.OnceFunc(kill)
+	l.mutex.Lock()
+	l.spans[p] = true
+	reported := l.reported
+	l.reported = false
+	l.mutex.Unlock()
+	if reported && l.s.gate != nil {
+		l.s.gate.Forget()
+	}
+	l.watcher.wake()
+	p.cancelDeadline = l.Clock.After(limits.Timeout, func() { p.end(ending{timedOut: true}) })
+	if limits.CPUTime > 0 {
+		go p.watchCPUTime(cpuTimeFromNow(top()))
+	}
+	return nil
+}
+
+const cpuTimeInBox = "a box's commands share a cgroup, so --cpu-time is held for each by sampling"
+
+func cpuTimeFromNow(top int) func() time.Duration {
+	before := proctree.Beneath(top).CPUTime()
+	return func() time.Duration { return max(proctree.Beneath(top).CPUTime()-before, 0) }
+}
+
+func (p *Span) watchCPUTime(used func() time.Duration) {
+	for used() < p.run.policy.CPUTime {
+		select {
+		case <-p.finished:
+			return
+		case <-time.After(sampleInterval):
+		}
+	}
+	p.end(ending{outOfCPUTime: true})
+}
+
+// Script begins the span of one script that a running shell is about to be given. Killing it kills the
+// shell and what it starts from now on, and spares what earlier scripts left running.
+func (r *Running) Script(c Command) (*Span, error) {
+	supervisor, shell := r.supervisor.Pid(), r.supervisor.CommandPid()
+	if shell == 0 {
+		return nil, errors.New("the shell has ended")
+	}
+	earlier := proctree.Beneath(supervisor).Pids
+	p := r.lasting.newSpan(c)
+	p.cpuTime = cpuTimeFromNow(supervisor)
+	return p, p.begin(func() {
+		_ = unix.Kill(shell, unix.SIGSTOP)
+		proctree.Kill(func() []int {
+			tops := slices.Concat(proctree.Children(shell), proctree.Children(supervisor))
+			return slices.DeleteFunc(tops, func(pid int) bool { return slices.Contains(earlier, pid) })
+		})
+		_ = unix.Kill(shell, unix.SIGKILL)
+		_ = unix.Kill(supervisor, unix.SIGCONT)
+	}, func() int { return supervisor })
+}
+
+// Kill ends the span's processes.
+func (p *Span) Kill() { p.end(ending{}) }
+
+func (p *Span) end(cause ending) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	select {
+	case <-p.finished:
+	default:
+		if p.cause.status == 0 {
+			p.cause, p.cause.status = cause, killed
+		}
+		p.kill()
+	}
+}
+
+// close returns why lockrun ended the span, with a status of zero if it did not.
+func (p *Span) close() ending {
+	p.cancelDeadline()
+	p.mutex.Lock()
+	close(p.finished)
+	p.mutex.Unlock()
+	p.lasting.mutex.Lock()
+	delete(p.lasting.spans, p)
+	p.lasting.mutex.Unlock()
+	p.run.result.WallMillis, p.run.result.Refused = millis(time.Since(p.started)), p.refusals.all()
+	return p.cause
+}
+
+// WasKilled reports, after [Span.Finish], whether lockrun ended it.
+func (p *Span) WasKilled() bool { return p.cause.status != 0 }
+
+// Finish returns the result of a span that ended with this status.
+func (p *Span) Finish(status unix.WaitStatus) Result {
+	l, ended := p.lasting, p.close()
+	ended.status = status
+	if p.cpuTime != nil {
+		p.run.result.CPUMillis = millis(p.cpuTime())
+	}
+	if status != 0 {
+		ended.outOfMemory = l.watcher.memoryKills() > p.memoryKills
+		ended.byOuterLimit = ended.outOfMemory && l.s.limits.group.Held.Memory && !l.s.limits.group.ReachedMemoryLimit()
+		ended.outOfPids = ended.outOfPids || l.s.limits.group.RefusedForks() > p.refusedForks
+		ended.outOfDisk = ended.outOfDisk || l.watcher.disk.room() == 0
+	}
+	p.run.conclude(ended)
+	return p.run.result
+}
+
+// fail returns the result of a command that never ran.
+func (p *Span) fail(err error) Result {
+	if ended := p.close(); ended.timedOut {
+		p.run.conclude(ended)
+		return p.run.result
+	}
+	if errors.Is(err, unix.EAGAIN) {
+		err = fmt.Errorf("%w: the box has reached its cap of %d processes and threads (--pids)", err, p.run.policy.Pids)
+	}
+	p.run.result.Enforced = newResult().Enforced
+	p.run.fail(err)
+	return p.run.result
+}
+
+func (l *Lasting) running() (spans []*Span) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for p := range l.spans {
+		spans = append(spans, p)
+	}
+	return spans
+}
+
+// noteRefusal tells every span: the gate does not know whose connection it was.
+func (l *Lasting) noteRefusal(refusal netgate.Refusal) {
+	l.mutex.Lock()
+	l.reported = true
+	l.mutex.Unlock()
+	for _, p := range l.running() {
+		if p.refusals.add(refusal) {
+			p.run.say(refusal.String())
+		}
+	}
+}
