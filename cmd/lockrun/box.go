@@ -13,7 +13,6 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/stdio"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -166,7 +165,7 @@ func boxMain(args []string) int {
 		return statusOf(err)
 	}
 	line, _ := json.Marshal(map[string]string{"error": err.Error(), "code": box.CodeOf(err)})
-	fmt.Fprintf(stdio.File(2), "%s\n", textfile.PrintableJSON(line))
+	fmt.Fprintf(messages, "%s\n", textfile.PrintableJSON(line))
 	return sandbox.ExitSetup
 }
 

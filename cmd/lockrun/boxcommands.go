@@ -12,7 +12,6 @@ import (
 	"text/tabwriter"
 
 	"github.com/lockrun/lockrun/internal/box"
-	"github.com/lockrun/lockrun/internal/oci"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
@@ -138,7 +137,7 @@ func waitForJob(c *boxCall) error {
 }
 
 func killJob(c *boxCall) error {
-	signal, err := oci.ParseSignal(c.arg(1, c.signal))
+	signal, err := parseSignal(c.arg(1, c.signal))
 	if err != nil {
 		return err
 	}

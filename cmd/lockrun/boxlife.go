@@ -56,7 +56,7 @@ func createBox(c *boxCall, args []string) error {
 }
 
 func explainBox(p policy.Policy) error {
-	p, _, _, release, err := sandbox.Settle(p, say)
+	p, _, release, err := sandbox.Settle(p, say)
 	defer release()
 	if err != nil {
 		return err
@@ -109,7 +109,10 @@ func removeBoxes(c *boxCall) (failure error) {
 		if err == nil {
 			removed = append(removed, name)
 		} else if !c.force || box.CodeOf(err) != box.NoSuchBox {
-			failure = errors.Join(failure, err)
+			if failure != nil {
+				say(failure.Error())
+			}
+			failure = err
 		}
 	}
 	if failure != nil || !c.json {

@@ -33,7 +33,7 @@ func (b *Box) withLayers(work func(layers []layer, base *image.Image) error) err
 			return err
 		}
 		var base *image.Image
-		root := []string{p.Rootfs}
+		root := []string{r.Paths[p.Rootfs]}
 		if r.Image != "" {
 			if base, err = image.Open(r.Image, func(string) {}); err != nil {
 				return err

@@ -41,16 +41,12 @@ func Create(name string, p policy.Policy, say func(string)) (*Box, error) {
 	if err := checkRoomFor(name); err != nil { // before a pull
 		return nil, err
 	}
-	p, env, imageID, release, err := sandbox.Settle(p, say)
+	p, origin, release, err := sandbox.Settle(p, say)
 	defer release()
 	if err != nil {
 		return nil, err
 	}
-	r := record{Image: imageID}
-	for _, variable := range env {
-		r.Environment = append(r.Environment, textfile.Name(variable))
-	}
-	return establish(name, r, p, p.Seccomp, say, makeFiles)
+	return establish(name, record{Origin: origin}, p, p.Seccomp, say, makeFiles)
 }
 
 // Fork makes and starts a box with this one's policy and a copy of its files.

@@ -83,13 +83,7 @@ func (k *keeper) start(say func(string)) (listener int, err error) {
 		return -1, err
 	}
 	k.limits = k.policy
-	p, env := k.policy, []string{}
-	for _, variable := range k.record.Environment {
-		env = append(env, string(variable))
-	}
-	if p.Image != "" {
-		p.Image = k.record.Image
-	}
+	p := k.policy
 	if p.Seccomp != "" {
 		p.Seccomp = b.path(seccompFile)
 	}
@@ -102,7 +96,7 @@ func (k *keeper) start(say func(string)) (listener int, err error) {
 			return -1, err
 		}
 	}
-	if k.sandbox, err = sandbox.StartLasting(p, b.dir, env, say); err != nil {
+	if k.sandbox, err = sandbox.StartLasting(p, b.dir, k.record.Origin, say); err != nil {
 		return -1, err
 	}
 	enforced, _ := k.sandbox.Enforced()

@@ -121,7 +121,7 @@ func (k *keeper) lendExecutor(caller *conn, request message) error {
 	if err != nil {
 		return err
 	}
-	socket, room, err := lasting.LendExecutor(request.get("user"))
+	socket, room, err := lasting.LendExecutor(request.get("user"), request.get("path"))
 	entered()
 	if err != nil {
 		return err

@@ -28,10 +28,7 @@ type record struct {
 	Version int       `json:"version"`
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires,omitzero"`
-	// Image is the ID that the policy's image had.
-	Image string `json:"image,omitempty"`
-	// Environment is the part of the creator's that shapes the sandbox.
-	Environment []textfile.Name `json:"environment"`
+	sandbox.Origin
 
 	// The rest is from the last start.
 	Isolation string          `json:"isolation,omitempty"`

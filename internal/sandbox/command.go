@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/view"
 )
 
 // Command is one command for a [Lasting] sandbox. What it leaves empty is the box's.
@@ -119,8 +121,8 @@ func (r *Running) Wait() Result {
 }
 
 // LendExecutor returns the socket of an executor for work on the sandbox's files as one of its users,
-// and how many more bytes its private space can take.
-func (l *Lasting) LendExecutor(user string) (socket int, room int64, err error) {
+// and how many more bytes can be written at a path.
+func (l *Lasting) LendExecutor(user, path string) (socket int, room int64, err error) {
 	process, err := l.processFor(Command{User: user})
 	if err != nil {
 		return -1, 0, err
@@ -129,6 +131,12 @@ func (l *Lasting) LendExecutor(user string) (socket int, room int64, err error) 
 	if errors.Is(err, unix.ENOENT) { // a command has removed the working directory
 		process.Cwd = "/"
 		socket, err = l.nursery.Lend(process)
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(l.process.Cwd, path)
+	}
+	if cover := l.s.view.Covering(filepath.Clean(path)); cover != nil && cover.Kind == view.Write {
+		return socket, math.MaxInt64, err
 	}
 	l.watcher.wake()
 	return socket, l.watcher.disk.room(), err
@@ -170,7 +178,7 @@ func (l *Lasting) processFor(c Command) (*specs.Process, error) {
 }
 
 // installsPackages: the sandbox's root may give files away and become other users, as a package manager does.
-func (s *sandbox) installsPackages() bool { return s.store.lasting && s.root != nil }
+func (s *sandbox) installsPackages() bool { return s.pinned != nil && s.root != nil }
 
 func (l *Lasting) switchUser(process *specs.Process, text string) error {
 	s, accounts := l.s, l.s.root.accounts()

@@ -42,7 +42,7 @@ func (s *sandbox) hint(ended ending) string {
 	case ended.status.Signaled():
 		return ""
 	}
-	for _, arg := range s.command[1:] {
+	for _, arg := range s.command[min(1, len(s.command)):] {
 		// A working directory that holds HOME has had its line already.
 		if path := s.unshared(arg); path != "" && (!s.view.CwdHoldsHome || !view.Within(path, s.view.UnsharedCwd)) {
 			return outsideHint(path)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -21,7 +20,6 @@ import (
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/proctree"
 	"github.com/lockrun/lockrun/internal/stdio"
-	"github.com/lockrun/lockrun/internal/view"
 )
 
 // Lasting is the sandbox of a running box: it is set up once, and runs any number of commands.
@@ -46,37 +44,12 @@ type Lasting struct {
 	reported bool
 }
 
-// Settle works out what a box must keep so that each start gives it the same sandbox: its policy
-// with nothing left to the caller, the part of the caller's environment that shapes it, and its
-// image's ID. The image stays until release is called.
-func Settle(p policy.Policy, say func(string)) (settled policy.Policy, env []string, imageID string, release func(), err error) {
-	s := &sandbox{policy: p, say: say, callerEnv: os.Environ(), store: store{lasting: true}}
-	if err := s.resolve(); err != nil {
-		return p, nil, "", s.root.close, err
-	}
-	used, caller := map[string]bool{"PATH": true, "XDG_CONFIG_HOME": true}, s.caller()
-	caller.Getenv = func(name string) string {
-		used[name] = true
-		return s.getenv(name)
-	}
-	if s.view, err = view.Build(p, caller, s.user.home); err != nil {
-		return p, nil, "", s.root.close, err
-	}
-	env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return !used[name] && !isPassedOn(name)
-	})
-	p.Workdir, p.Env = s.view.Workdir, Variables(p.Env, s.callerEnv)
-	if p.Image != "" {
-		imageID = s.root.image.ID
-	}
-	return p, env, imageID, s.root.close, nil
-}
-
-// StartLasting sets the sandbox up, with its layers in dir. env is the one from [Settle].
-func StartLasting(p policy.Policy, dir string, env []string, say func(string)) (*Lasting, error) {
+// StartLasting sets the sandbox up, with its layers in dir.
+func StartLasting(p policy.Policy, dir string, origin Origin, say func(string)) (*Lasting, error) {
 	l := &Lasting{rootDir: -1, spans: map[*Span]bool{}}
-	l.s = &sandbox{policy: p, callerEnv: env, say: say, refused: l.noteRefusal, store: store{dir: dir, lasting: true}, result: newResult()}
+	l.s = &sandbox{policy: p, say: say, refused: l.noteRefusal, store: store{dir: dir, lasting: true}, result: newResult()}
+	l.s.command = []string{"sh"} // a spec needs one; each command brings its own
+	origin.restore(l.s)
 	err := l.s.resolve()
 	if err == nil {
 		err = l.s.isolate(l.attempt)

@@ -26,6 +26,8 @@ type sandbox struct {
 	command []string
 	// say gives the user one line.
 	say func(message string)
+	// pinned is set for a box, and gives each of its paths the one without links that it had at first.
+	pinned map[string]string
 	// callerEnv is the environment of whoever asked for the sandbox.
 	callerEnv []string
 	// refused is told of each destination that the gate turns down.
@@ -86,9 +88,15 @@ func (s *sandbox) run() (err error) {
 
 // resolve opens the root filesystem, and finds the user in it.
 func (s *sandbox) resolve() (err error) {
-	if s.root, err = openRoot(s.policy, s.say); err == nil {
-		s.user, err = resolveUser(s.policy, s.root, s.store.lasting)
+	if s.root, err = openRoot(s.policy, s.say); err != nil {
+		return err
 	}
+	if dir := s.policy.Rootfs; dir != "" {
+		if err := view.Pin(s.pinned, dir, s.root.dir); err != nil {
+			return fmt.Errorf("--rootfs %s: %w", dir, err)
+		}
+	}
+	s.user, err = resolveUser(s.policy, s.root, s.store.lasting)
 	return err
 }
 
@@ -143,7 +151,7 @@ func (s *sandbox) buildView() (*view.View, error) {
 }
 
 func (s *sandbox) caller() view.Caller {
-	caller := view.Caller{Getenv: s.getenv, Box: s.store.lasting, HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket}
+	caller := view.Caller{Getenv: s.getenv, Box: s.pinned != nil, Pinned: s.pinned, HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket}
 	caller.Cwd, _ = syscall.Getwd() // if it is gone, there is nothing to share
 	if len(s.command) > 0 {
 		caller.Program = s.command[0]

@@ -57,6 +57,17 @@ func (b *builder) addShare(kind Kind, share policy.Share) error {
 			return fmt.Errorf("%s is shared at %s already", other.Source, m.Dest)
 		}
 	}
+	return Pin(b.caller.Pinned, share.Source, m.Source)
+}
+
+// Pin notes where a path leads, or refuses one that leads elsewhere than was noted. Between two starts,
+// a box could otherwise put a link to any of the host's paths in the place of one that it shares.
+func Pin(pinned map[string]string, path, real string) error {
+	if first, known := pinned[path]; known && first != real {
+		return fmt.Errorf("it now leads to %s, and led to %s when the box was made", real, first)
+	} else if pinned != nil {
+		pinned[path] = real
+	}
 	return nil
 }
 

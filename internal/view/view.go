@@ -87,6 +87,8 @@ type Caller struct {
 	Root Root
 	// Box: the sandbox has a workspace, and is not given the working directory.
 	Box bool
+	// Pinned, if set, is for [Pin].
+	Pinned map[string]string
 	// HideSockets: Landlock cannot stop connections to sockets in the working directory.
 	HideSockets bool
 }
