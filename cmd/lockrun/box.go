@@ -36,8 +36,8 @@ LOCKRUN_HOME moves the boxes, and LOCKRUN_MAX_BOXES caps their number.
 // boxCall is one call of a verb. It has the flags of all the verbs.
 type boxCall struct {
 	box.Options
-	json, quiet, force, detach, follow, eof, patch, delete bool
-	signal                                                 string
+	json, quiet, force, detach, follow, raw, eof, patch, delete bool
+	signal                                                      string
 	// box is the one that the first operand names, and args are the operands after it.
 	box  *box.Box
 	args []string
@@ -60,7 +60,7 @@ func boxVerbs() []boxVerb {
 		{"exec", "NAME -- CMD [ARG...]", "run a command", 2, many, "env workdir user timeout cpu-time interactive tty max-output result detach", execInBox},
 		{"sh", "NAME [SCRIPT]", "run a script, by default stdin, in the box's lasting shell", 1, 2, "timeout cpu-time max-output result", runInShell},
 		{"jobs", "NAME", "list the background commands", 1, 1, "", listJobs},
-		{"logs", "NAME JOB", "print a job's output", 2, 2, "follow", printLogs},
+		{"logs", "NAME JOB", "print a job's output", 2, 2, "follow raw", printLogs},
 		{"send", "NAME JOB [TEXT]", "write a line, or else stdin, to a job's input", 2, 3, "eof", sendToJob},
 		{"wait", "NAME JOB", "wait for a job, and exit as it did", 2, 2, "timeout result", waitForJob},
 		{"kill", "NAME JOB [SIGNAL]", "end a job and all that it started, or send it a signal", 2, 3, "signal", killJob},
@@ -122,6 +122,8 @@ func (c *boxCall) define(flags *pflag.FlagSet, verb, name string) {
 		flags.BoolVarP(&c.detach, name, "d", false, "run it as a job, and print the job's id")
 	case "follow":
 		flags.BoolVarP(&c.follow, name, "f", false, "go on until the job ends")
+	case "raw":
+		flags.BoolVar(&c.raw, name, false, "print the exact bytes as they come, even with --json")
 	case "eof":
 		flags.BoolVar(&c.eof, name, false, "then end the input")
 	case "signal":

@@ -95,7 +95,7 @@ func listJobs(c *boxCall) error {
 }
 
 func printLogs(c *boxCall) error {
-	if c.json {
+	if c.json && !c.raw {
 		var stdout, stderr bytes.Buffer
 		truncated, err := c.box.Logs(c.args[0], c.follow, &stdout, &stderr)
 		if err != nil {

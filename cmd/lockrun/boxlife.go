@@ -18,9 +18,10 @@ import (
 const createHelp = `usage: lockrun box create NAME [OPTIONS]
 Make a box and start it. It takes the options of lockrun --help, and:
 
-      --idle-timeout TIME   stop it once nothing has used it for that long
-      --ttl TIME            remove it that long after it was made
-      --json                describe it, and tell of a failure, as JSON
+      --idle-timeout TIME     stop it once nothing has used it for that long
+      --on-idle stop|remove   remove it then instead, with its files
+      --ttl TIME              remove it that long after it was made
+      --json                  describe it, and tell of a failure, as JSON
 
 Its --timeout, --cpu-time and --max-output are for each command in it.
 It starts in a private /workspace, and sees only the paths that you share.

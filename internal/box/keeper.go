@@ -37,6 +37,8 @@ type keeper struct {
 	// sandbox is nil once the box has stopped.
 	sandbox *sandbox.Lasting
 	paused  bool
+	// expiring: the box went idle, and stays stopped only until it is removed.
+	expiring bool
 	// holds counts the callers that need the files still, starting those that are putting a process
 	// in the sandbox, commands those that run, reporting those being told of an end, and users all
 	// that keep the box from being idle.

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
 )
 
@@ -135,9 +136,14 @@ func (k *keeper) stopAfter(wait func()) {
 
 func (k *keeper) stopIfIdle() {
 	k.mutex.Lock()
-	defer k.mutex.Unlock()
 	if k.users == 0 {
+		k.expiring = k.limits.OnIdle == policy.IdleRemove
 		k.stopLocked(false)
+	}
+	expiring := k.expiring
+	k.mutex.Unlock()
+	if expiring {
+		k.expire()
 	}
 }
 
@@ -159,7 +165,7 @@ func (k *keeper) stopLocked(quit bool) {
 	}
 	k.awaitZero(&k.commands) // each caller learns how its command ended
 	k.awaitZero(&k.reporting)
-	if quit || k.record.Expires.IsZero() {
+	if quit || k.record.Expires.IsZero() && !k.expiring {
 		_ = os.Remove(k.box.path(socketFile))
 		os.Exit(0)
 	}
@@ -169,7 +175,7 @@ func (k *keeper) stopLocked(quit bool) {
 func (k *keeper) expire() {
 	remover := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"lockrun", "box", "rm", "--force", k.box.Name}, Stderr: os.Stderr}
 	if err := remover.Run(); err != nil {
-		log(fmt.Errorf("remove the box at the end of its --ttl: %w", err))
+		log(fmt.Errorf("remove the expired box: %w", err))
 	}
 	k.stop(true)
 }

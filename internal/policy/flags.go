@@ -63,6 +63,8 @@ func (p Policy) check() error {
 		return errors.New("--entrypoint needs --image")
 	case p.Apply != "" && p.Apply != ApplyNever && len(p.Cow) == 0:
 		return errors.New("--apply needs a --cow directory")
+	case p.OnIdle != "" && p.IdleTimeout == 0:
+		return errors.New("--on-idle needs --idle-timeout")
 	case p.Net == NetHost && len(p.AllowHosts) > 0:
 		return errors.New("--net host reaches every host, so --allow-host would hold nothing; give one")
 	case p.Net == NetHost && len(p.Publish) > 0:

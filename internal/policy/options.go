@@ -111,6 +111,7 @@ func options() []option {
 		list("allow-host", "", func(p *Policy) *[]string { return &p.AllowHosts }, parseAllowedHost),
 		list("publish", "p", func(p *Policy) *[]string { return &p.Publish }, parsePublished),
 		duration("idle-timeout", "", func(p *Policy) *time.Duration { return &p.IdleTimeout }),
+		text("on-idle", "", func(p *Policy) *string { return &p.OnIdle }, oneOf(IdleStop, IdleRemove)),
 		duration("ttl", "", func(p *Policy) *time.Duration { return &p.TTL }),
 		text("seccomp", "", func(p *Policy) *string { return &p.Seccomp }, parsePath),
 		text("isolation", "", func(p *Policy) *string { return &p.Isolation }, oneOf(IsolationAuto, IsolationNamespaces, IsolationLandlock)),

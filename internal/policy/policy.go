@@ -59,6 +59,8 @@ type Policy struct {
 
 	// IdleTimeout and TTL are for boxes.
 	IdleTimeout, TTL time.Duration
+	// OnIdle is what IdleTimeout does: [IdleStop], as when it is empty, or [IdleRemove].
+	OnIdle string
 
 	Net        string
 	AllowHosts []string
@@ -86,3 +88,9 @@ const DefaultBoxDisk = 16 << 30
 
 // DefaultPids stops a fork bomb and leaves room for a parallel build, whose threads count too.
 func DefaultPids() int64 { return max(1024, 64*int64(runtime.NumCPU())) }
+
+// The values of --on-idle.
+const (
+	IdleStop   = "stop"
+	IdleRemove = "remove"
+)
