@@ -65,7 +65,7 @@ func (b *Box) Diff(dir string) ([]changes.Change, error) {
 			for _, l := range layers {
 				listed, err := changes.List(l.tree)
 				if err != nil {
-					return fmt.Errorf("list the changes in %s: %w", l.Inside, err)
+					return err
 				}
 				for _, change := range listed {
 					made := change.Type == "directory" && change.Kind != changes.Deleted && slices.Contains(l.Made, change.Path)
@@ -112,7 +112,7 @@ func (b *Box) Patch(dir string, out io.Writer) error {
 		})
 	})
 	if err == nil {
-		_, err = io.Copy(out, io.NewSectionReader(patch, 0, 1<<62))
+		_, err = io.Copy(changes.EscapeForTerminal(out), io.NewSectionReader(patch, 0, 1<<62))
 	}
 	return err
 }

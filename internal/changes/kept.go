@@ -165,11 +165,10 @@ func (s *set) patch(out io.Writer, tree treePlan) error {
 		}
 	}
 	p := patcher{
-		patchOptions: patchOptions{ForTerminal: isTerminal(out)},
-		openOld:      func(st step) (*os.File, error) { return host.open(st.path()) },
-		openNew:      s.content,
+		openOld: func(st step) (*os.File, error) { return host.open(st.path()) },
+		openNew: s.content,
 	}
-	return p.write(out, tree.Steps)
+	return p.write(EscapeForTerminal(out), tree.Steps)
 }
 
 // ApplyKept applies kept changes, or what is left of them, and returns them. With force, they win every conflict.

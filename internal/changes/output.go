@@ -33,7 +33,8 @@ func throughPipe(out io.Writer, work func(*os.File) error) error {
 	return err
 }
 
-func isTerminal(out io.Writer) bool {
+// EscapeForTerminal returns a writer for a patch: out itself, unless that is a terminal.
+func EscapeForTerminal(out io.Writer) io.Writer {
 	fd := -1
 	switch file := out.(type) {
 	case *os.File:
@@ -41,8 +42,20 @@ func isTerminal(out io.Writer) bool {
 	case stdio.File:
 		fd = int(file)
 	}
-	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-	return err == nil
+	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); err != nil {
+		return out
+	}
+	return escaper{out}
+}
+
+// escaper also escapes a character that two writes share.
+type escaper struct{ out io.Writer }
+
+func (e escaper) Write(text []byte) (int, error) {
+	if _, err := e.out.Write(appendEscaped(nil, text, "\t\n")); err != nil {
+		return 0, err
+	}
+	return len(text), nil
 }
 
 // appendEscaped writes in octal, as git does, the bytes of whatever is not shown as itself.
@@ -60,8 +73,6 @@ func appendEscaped(to, text []byte, kept string) []byte {
 	}
 	return to
 }
-
-func escapeControls(text []byte) []byte { return appendEscaped(nil, text, "\t\n") }
 
 // gitQuote also quotes a name with spaces, which patch(1) could not otherwise find in git's header.
 func gitQuote(name string) string {

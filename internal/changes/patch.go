@@ -25,19 +25,13 @@ const (
 // Patch writes the changes as a unified diff, with git's headers for modes and links. What that cannot
 // carry is told in lines that begin with "#". If out is a terminal, control characters are escaped.
 func Patch(out io.Writer, tree Tree) error {
-	options := patchOptions{Prefix: textfile.Name(strings.Trim(tree.Prefix, "/")), ForTerminal: isTerminal(out)}
-	return throughPipe(out, func(pipe *os.File) error {
-		_, err := patchTree(tree, options, pipe)
+	return throughPipe(EscapeForTerminal(out), func(pipe *os.File) error {
+		_, err := patchTree(tree, textfile.Name(strings.Trim(tree.Prefix, "/")), pipe)
 		return err
 	})
 }
 
-type patchOptions struct {
-	Prefix      textfile.Name
-	ForTerminal bool
-}
-
-var patchTree = ownersReader("changes-patch", func(s *source, options patchOptions, files []*os.File) (struct{}, error) {
+var patchTree = ownersReader("changes-patch", func(s *source, prefix textfile.Name, files []*os.File) (struct{}, error) {
 	steps, err := s.scan()
 	if err != nil {
 		return struct{}{}, err
@@ -50,15 +44,15 @@ var patchTree = ownersReader("changes-patch", func(s *source, options patchOptio
 		defer done()
 	}
 	p := patcher{
-		patchOptions: options,
-		openOld:      func(st step) (*os.File, error) { return lowers[st.Layer].open(st.path()) },
-		openNew:      func(st step) (*os.File, error) { return upper.open(st.path()) },
+		prefix:  string(prefix),
+		openOld: func(st step) (*os.File, error) { return lowers[st.Layer].open(st.path()) },
+		openNew: func(st step) (*os.File, error) { return upper.open(st.path()) },
 	}
 	return struct{}{}, p.write(files[0], steps)
 })
 
 type patcher struct {
-	patchOptions
+	prefix           string
 	openOld, openNew func(step) (*os.File, error)
 	out              *bufio.Writer
 }
@@ -184,13 +178,10 @@ func (p *patcher) file(path string, before, after side) {
 	if !same {
 		const headerLines = 3
 		hunks := bytes.SplitN(diff.Diff("", before.text, "", after.text), []byte("\n"), headerLines+1)[headerLines]
-		if p.ForTerminal {
-			hunks = escapeControls(hunks)
-		}
 		fmt.Fprintf(p.out, "--- %s\n+++ %s\n%s", oldName, newName, hunks)
 	}
 }
 
 func (p *patcher) name(side, path string) string {
-	return gitQuote(side + join(string(p.Prefix), path))
+	return gitQuote(side + join(p.prefix, path))
 }

@@ -57,8 +57,11 @@ new mode 100755
 `)
 }
 
-func TestEscapeControls(t *testing.T) {
-	if got := string(escapeControls([]byte("é\t\x1b[2J\r\u009b\u202e\xff\n"))); got != "é\t"+`\033[2J\015\302\233\342\200\256\377`+"\n" {
+func TestEscaper(t *testing.T) {
+	var shown strings.Builder
+	_, err := escaper{&shown}.Write([]byte("é\t\x1b[2J\r\u009b\u202e\xff\n"))
+	must(t, err)
+	if got := shown.String(); got != "é\t"+`\033[2J\015\302\233\342\200\256\377`+"\n" {
 		t.Errorf("got %q", got)
 	}
 }

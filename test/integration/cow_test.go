@@ -186,6 +186,15 @@ func TestCowConflict(t *testing.T) {
 	})
 }
 
+func TestCowPatchIsEscapedOnATerminal(t *testing.T) {
+	c := newCowCaller(t, isolation(), "")
+	t.Cleanup(func() { c.run("box", "rm", "-f", "b") })
+	c.run(slices.Concat([]string{"box", "create", "b", "-C", c.dir}, c.options)...).exits(0)
+	c.run("box", "exec", "b", "--", "sh", "-c", `printf '\033[2J\n' > f`).exits(0)
+	c.outside(`$LOCKRUN box diff --patch b | tail -1`).prints("+\x1b[2J\n")
+	c.outside(`python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' $LOCKRUN box diff --patch b | tail -1`).prints(`+\033[2J` + "\r\n")
+}
+
 func TestCowChangesCommandRefusals(t *testing.T) {
 	c := newCowCaller(t, isolation(), "")
 	c.run("changes", "apply").isRefused("no kept changes")
