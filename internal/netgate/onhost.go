@@ -107,3 +107,6 @@ func (h OnHost) MayConnect(address netip.AddrPort) bool {
 func (h OnHost) MayListen() bool {
 	return slices.ContainsFunc(h.Ports, func(rule landlock.PortRule) bool { return rule.Access == landlock.BindTCP })
 }
+
+// Forget lets each destination be reported once more.
+func (h OnHost) Forget() { h.reports.forget() }

@@ -47,7 +47,7 @@ type Lasting struct {
 // StartLasting sets the sandbox up, with its layers in dir.
 func StartLasting(p policy.Policy, dir string, origin Origin, say func(string)) (*Lasting, error) {
 	l := &Lasting{rootDir: -1, spans: map[*Span]bool{}}
-	l.s = &sandbox{policy: p, say: say, refused: l.noteRefusal, store: store{dir: dir, lasting: true}, result: newResult()}
+	l.s = &sandbox{policy: p, say: say, refused: l.noteRefusal, unreachable: l.noteUnreachable, store: store{dir: dir, lasting: true}, result: newResult()}
 	l.s.command = []string{"sh"} // a spec needs one; each command brings its own
 	origin.restore(l.s)
 	err := l.s.resolve()

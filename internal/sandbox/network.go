@@ -40,7 +40,20 @@ func (r *refusals) all() []netgate.Refusal {
 func (s *sandbox) usesGate() bool { return len(s.policy.AllowHosts)+len(s.policy.Publish) > 0 }
 
 func (s *sandbox) gateConfig() netgate.Config {
-	return netgate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: s.say}
+	config := netgate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: s.say}
+	if s.unreachable != nil {
+		config.Failed = s.unreachable
+	}
+	return config
+}
+
+// forgetRefusals lets each destination be reported once more.
+func (s *sandbox) forgetRefusals() {
+	if s.gate != nil {
+		s.gate.Forget()
+	} else if h, ok := s.isolation.(*onHost); ok && s.usesGate() {
+		h.network.Forget()
+	}
 }
 
 // openGate also names each host port that was left for the kernel to pick.

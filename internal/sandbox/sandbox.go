@@ -32,6 +32,8 @@ type sandbox struct {
 	callerEnv []string
 	// refused is told of each destination that the gate turns down.
 	refused func(netgate.Refusal)
+	// unreachable, if set, takes the gate's other lines in place of say.
+	unreachable func(line string)
 	// cowSince is when the sandbox began to see its --cow shares.
 	cowSince time.Time
 

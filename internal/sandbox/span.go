@@ -61,8 +61,8 @@ func (p *Span) begin(kill func(), top func() int) error {
 	reported := l.reported
 	l.reported = false
 	l.mutex.Unlock()
-	if reported && l.s.gate != nil {
-		l.s.gate.Forget()
+	if reported {
+		l.s.forgetRefusals()
 	}
 	l.watcher.wake()
 	p.cancelDeadline = l.Clock.After(limits.Timeout, func() { p.end(ending{timedOut: true}) })
@@ -192,5 +192,14 @@ func (l *Lasting) noteRefusal(refusal netgate.Refusal) {
 		if p.refusals.add(refusal) {
 			p.run.say(refusal.String())
 		}
+	}
+}
+
+func (l *Lasting) noteUnreachable(line string) {
+	l.mutex.Lock()
+	l.reported = true
+	l.mutex.Unlock()
+	for _, p := range l.running() {
+		p.run.say(line)
 	}
 }

@@ -68,6 +68,27 @@ func TestBoxAllowOutlastsARestart(t *testing.T) {
 	n.run(inWork(visiting(nil, "site.test:80", "other.test:80"))...).prints(lines("unknown", "203.0.113.11"))
 }
 
+func TestBoxAllowTellsEachCommand(t *testing.T) {
+	skipIfShort(t)
+	n := newOnline(t)
+	n.startBox(allowing("198.51.100.1")...)
+	for range 2 {
+		n.run(inWork(visiting(nil, "198.51.100.1:80"))...).prints("ECONNREFUSED\n").says("cannot reach 198.51.100.1:80")
+		n.run(inWork(visiting(nil, "203.0.113.10:80"))...).prints("ECONNREFUSED\n").says("--allow-host 203.0.113.10:80")
+	}
+}
+
+func TestBoxAllowWithoutNamespaces(t *testing.T) {
+	skipIfShort(t)
+	needPortRules(t)
+	n := newOnline(t)
+	n.startBox(onHost(allowing("127.0.0.1:80")...)...)
+	for range 2 {
+		n.run(inWork(visiting(nil, "127.0.0.1:80", "127.0.0.1:8080"))...).prints(lines("127.0.0.1", "EACCES")).says("--allow-host 127.0.0.1:8080")
+	}
+	n.run("box", "allow", "work").isRefused("namespaces")
+}
+
 func TestBoxPort(t *testing.T) {
 	skipIfShort(t)
 	n := newOnline(t)
