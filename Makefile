@@ -13,6 +13,7 @@ COMMIT := $(shell git describe --always --dirty 2>/dev/null)
 STATIC := -trimpath -tags netgo,osusergo
 LDFLAGS := -linkmode external -extldflags -static
 GO_TEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun go test -count=1 $(STATIC)
+PYTEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun PYTHONDONTWRITEBYTECODE=1 pytest -q clients/python
 
 BINARY := bin/lockrun
 ifneq ($(ARCH),$(HOST_ARCH))
@@ -25,7 +26,7 @@ CROSS := GOARCH=arm64 CC=aarch64-linux-gnu-gcc PKG_CONFIG_SYSROOT_DIR=$(CURDIR)/
 	PKG_CONFIG_LIBDIR=$(CURDIR)/build/arm64/usr/lib/aarch64-linux-gnu/pkgconfig
 endif
 
-.PHONY: build install uninstall dist demo test test-vm test-k8s test-binaries fuzz soak lint bench clean
+.PHONY: build install uninstall dist demo test test-python test-vm test-k8s test-binaries fuzz soak lint bench clean
 
 build:
 	@scripts/setup build $(CROSS_SETUP)
@@ -52,6 +53,11 @@ demo: build
 test: build
 	@scripts/setup test
 	$(GO_TEST) ./...
+	$(PYTEST)
+
+test-python: build
+	@scripts/setup test
+	$(PYTEST)
 
 test-binaries: build
 	go test -c $(STATIC) -ldflags '$(LDFLAGS)' -o build/tests/ $(wildcard ./test/integration ./test/runtime ./test/engines)
@@ -77,8 +83,8 @@ lint:
 	go vet ./...
 	golangci-lint run
 	for cc in gcc clang; do $$cc -fsyntax-only -Wall -Wextra -Wshadow -Werror internal/nsexec/*.c || exit; done
-	ruff check --no-cache examples test
-	mypy --strict --cache-dir=/dev/null examples
+	ruff check --no-cache clients examples test
+	mypy --strict --cache-dir=/dev/null --enable-incomplete-feature=Unpack clients/python/{src,tests} examples
 	shellcheck packaging/completions/*.bash $$(grep -rlE '^#!/bin/(ba)?sh' .ci scripts packaging examples test/vm)
 
 bench: build

@@ -18,7 +18,11 @@ class Sandcastle:
         self.box = box
 
     def exec(self, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> str:
-        """Returns the output, or raises lockrun.CommandError. Either way the checkout gets the changes."""
+        """Returns the output, or raises lockrun.CommandError. Either way the checkout gets the changes.
+
+        Files outside the checkout last from one command to the next, but processes do not.
+        """
+        self.box.apply()  # nothing to write yet, but the box now starts from the bot's latest edits
         try:
             return self.box.exec(command, env=env, workdir=cwd, check=True).output
         finally:

@@ -64,6 +64,7 @@ class Session:
         return data
 
     async def hydrate_workspace(self, data: IO[bytes]) -> None:
+        """The files then belong to the box's own user, whoever wrote them."""
         await self.box.import_tar(data)
 
     async def stop(self) -> None:

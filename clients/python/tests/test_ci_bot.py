@@ -36,9 +36,9 @@ def test_changes_and_deletions_come_back_even_after_a_failure(image: str, checko
 
 def test_the_bot_may_edit_the_checkout_between_commands(image: str, checkout: Path) -> None:
     with sandcastle(image, checkout) as sandbox:
-        sandbox.exec(["sh", "-c", "echo 2.0 > package.spec"])
+        sandbox.exec(["sh", "-c", "echo 2.0 > package.spec; echo released > /tmp/cache"])
         (checkout / "package.spec").write_text("3.0\n")
-        sandbox.exec(["sh", "-c", "echo released >> package.spec"])
+        sandbox.exec(["sh", "-c", "cat /tmp/cache >> package.spec"])
     assert (checkout / "package.spec").read_text() == "3.0\nreleased\n"
 
 

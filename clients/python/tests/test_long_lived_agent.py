@@ -51,7 +51,6 @@ def test_a_session_from_creation_to_a_fresh_box(image: str, project: Path) -> No
         assert not await session.running()
         with await fresh.read(Path("page")) as page:
             assert page.read() == b"hello again"
-        assert (await fresh.exec("stat -c %U page")).stdout == b"agent\n"
 
     asyncio.run(scenario())
 

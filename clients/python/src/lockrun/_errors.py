@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from errno import ENOENT
+
 from ._result import Result
 
 
@@ -45,6 +47,8 @@ class BoxStateError(SetupError):
 
 class NoSuchFileError(SetupError, FileNotFoundError):
     """A file to read or copy does not exist."""
+
+    errno = ENOENT
 
 
 class ConflictError(SetupError):
