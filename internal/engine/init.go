@@ -67,13 +67,17 @@ func (p *Process) planSupervision(command nsexec.Slot, timeout time.Duration, ke
 	plan.Doing("supervise the command")
 	plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
 	if sweeps {
-		descendants = plan.Open("/proc/thread-self/children", unix.O_RDONLY).Result()
+		descendants = plan.Open("/proc/thread-self/children", unix.O_RDONLY).Keep()
 	}
 	childSignal := nsexec.Value(plan, uint64(1)<<(unix.SIGCHLD-1))
 	plan.BlockSignals()
-	children := plan.Call(unix.SYS_SIGNALFD4, -1, childSignal, 8, unix.SFD_NONBLOCK).Result()
-	timer := plan.Call(unix.SYS_TIMERFD_CREATE, unix.CLOCK_MONOTONIC, 0).Result()
+	children := plan.Call(unix.SYS_SIGNALFD4, -1, childSignal, 8, unix.SFD_NONBLOCK).Keep()
+	timer := plan.Call(unix.SYS_TIMERFD_CREATE, unix.CLOCK_MONOTONIC, 0).Keep()
 	plan.Call(unix.SYS_TIMERFD_SETTIME, timer, 0, nsexec.Value(plan, unix.ItimerSpec{Value: unix.NsecToTimespec(int64(timeout))}), 0)
+	// The command must not start unless these have worked.
+	if err := p.Sync(); err != nil {
+		plan.Fail(err)
+	}
 	plan.Supervise(command, children, timer)
 	return descendants
 }

@@ -42,6 +42,8 @@ type site struct {
 	dir, home string
 	// name is for a container or a box. Their cgroups are named after it.
 	name string
+	// shell, if set, is a script that each call runs instead, with lockrun as $0.
+	shell string
 }
 
 func newSite(t *testing.T) *site {
@@ -56,6 +58,9 @@ func newSite(t *testing.T) *site {
 // command returns a call of lockrun, in which NAME stands for the site's.
 func (s *site) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(testbed.Binary(s.t))
+	if s.shell != "" {
+		cmd, args = exec.Command("sh"), append([]string{"-c", s.shell, cmd.Path}, args...)
+	}
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, strings.ReplaceAll(arg, "NAME", s.name))
 	}

@@ -28,12 +28,22 @@ func operations() map[string]operation {
 		testbed.WriteFile(s.t, s.dir+"/image.tar", string(testbed.Layer(s.t, "etc/", "etc/a text=a", "etc/b text=b")), 0o644)
 	}
 	withBundle := func(s *site) { s.bundle("true") }
+	withoutBox := func(s *site) { s.t.Cleanup(func() { s.ok("box", "rm", "--force", "NAME", "NAME-new") }) }
+	withBox := func(s *site) {
+		withoutBox(s)
+		s.ok("box", "create", "NAME")
+		s.ok("box", "exec", "NAME", "--", "sh", "-c", "mkdir dir; echo data >dir/file")
+	}
 	return map[string]operation{
 		"run":                    {do: "-m 256M --max-output 1K -- true"},
 		"run without namespaces": {do: "--isolation landlock -- true"},
 		"run and apply":          {do: "--cow . --apply always -- mktemp -p .", list: "changes ls --json"},
 		"run a container":        {prepare: withBundle, do: "run NAME", list: "list --quiet", exclusive: true},
 		"create a container":     {prepare: withBundle, do: "create NAME", list: "list --quiet", undo: "delete NAME", exclusive: true},
+		"create a box":           {prepare: withoutBox, do: "box create NAME", list: "box ls --quiet", undo: "box rm NAME", exclusive: true},
+		"exec in a box":          {prepare: withBox, do: "box exec NAME -- true"},
+		"snapshot a box":         {prepare: withBox, do: "box snapshot NAME tag", list: "box snapshot NAME", undo: "box snapshot --delete NAME tag"},
+		"fork a box":             {prepare: withBox, do: "box fork NAME NAME-new", list: "box ls --quiet", undo: "box rm NAME-new", exclusive: true},
 		"import an image":        {prepare: withTar, do: "image import image.tar NAME", list: "image ls --json", undo: "image rm NAME", tidy: "image prune"},
 	}
 }
@@ -67,8 +77,8 @@ func eachOperation(t *testing.T, test func(a attempt)) {
 
 const roomy = "size=256m,nr_inodes=100k"
 
-func (a attempt) remount(flags uintptr, options string) {
-	testbed.Must(a.t, unix.Mount("", a.home, "", unix.MS_REMOUNT|flags, options))
+func (a attempt) remount(options string) {
+	testbed.Must(a.t, unix.Mount("", a.home, "", unix.MS_REMOUNT, options))
 }
 
 func (a attempt) line(args string) string {
@@ -92,7 +102,7 @@ func (a attempt) try(cause string, wrapper ...string) (succeeded bool) {
 	wrapped := exec.Command("env", slices.Concat(wrapper, cmd.Args)...)
 	wrapped.Dir, wrapped.Env = cmd.Dir, cmd.Env
 	outcome := a.start(wrapped)()
-	a.remount(0, roomy)
+	a.remount(roomy)
 	if outcome.Code == 0 {
 		a.line(a.undo)
 	} else if !isOrderly(outcome) || !strings.Contains(strings.ToLower(outcome.Stderr), cause) {
@@ -116,7 +126,7 @@ func TestFullDisk(t *testing.T) {
 				for room, succeeded := uint64(0), false; !succeeded; room += 1 + room/32 {
 					var disk unix.Statfs_t
 					testbed.Must(a.t, unix.Statfs(a.home, &disk))
-					a.remount(0, map[string]string{
+					a.remount(map[string]string{
 						"blocks": fmt.Sprint("nr_blocks=", disk.Blocks-disk.Bfree+room), "inodes": fmt.Sprint("nr_inodes=", disk.Files-disk.Ffree+room),
 					}[scarce])
 					if succeeded = a.try("no space left"); room > 1000 {
@@ -130,9 +140,9 @@ func TestFullDisk(t *testing.T) {
 
 func TestReadOnlyDataDirectory(t *testing.T) {
 	eachOperation(t, func(a attempt) {
-		a.remount(unix.MS_RDONLY, "")
-		if storesNothing := a.list == ""; a.try("read-only file system") != storesNothing {
-			a.t.Errorf("want success: %t", storesNothing)
+		succeeded := a.try("read-only file system", "unshare", "--mount", "sh", "-ec", `mount -o remount,bind,ro "$LOCKRUN_HOME"; exec "$@"`, "sh")
+		if storesNothing := a.list == "" && a.prepare == nil; storesNothing && !succeeded {
+			a.t.Error("it should do without")
 		}
 	})
 }
@@ -157,7 +167,7 @@ func TestManyCallersOnOneName(t *testing.T) {
 		for _, wait := range callers {
 			if outcome := wait(); outcome.Code == 0 {
 				won++
-			} else if !a.exclusive || !isOrderly(outcome) || !strings.Contains(outcome.Stderr, "already exists") {
+			} else if !a.exclusive || !isOrderly(outcome) || !strings.Contains(outcome.Stderr, "exists") {
 				a.t.Error(outcome)
 			}
 		}

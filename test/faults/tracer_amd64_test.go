@@ -1,0 +1,150 @@
+package faults_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/test/testbed"
+)
+
+// step is one system call of an executor, named so that it is the same in every run.
+type step struct {
+	// depth is how many executors the caller is forked from, and nth counts such calls at that depth.
+	depth, number, nth int
+}
+
+// notSteps are how an executor takes its plans, replies, waits and ends; and close, which frees its
+// descriptor whatever it returns.
+var notSteps = []int{unix.SYS_RECVMSG, unix.SYS_READ, unix.SYS_SENDTO, unix.SYS_PPOLL, unix.SYS_WAIT4, unix.SYS_EXIT_GROUP, unix.SYS_CLOSE}
+
+type tracee struct {
+	isExecutor, inCall bool
+	depth              int
+	// failed: this process, or one that it was forked from, had a step fail.
+	failed bool
+}
+
+// trace is a run of lockrun under ptrace, in which one step may be made to fail.
+type trace struct {
+	fail  step
+	errno unix.Errno
+
+	testbed.Outcome
+	pid      int
+	steps    []step
+	injected bool
+	// wentOn: a process ran a program after a step of its own had failed.
+	wentOn bool
+
+	tracees map[int]*tracee
+	counts  map[step]int
+}
+
+// run returns once every process of the run is gone.
+func (r *trace) run(t *testing.T, cmd *exec.Cmd) {
+	runtime.LockOSThread() // a tracer is a thread
+	defer runtime.UnlockOSThread()
+	files, paths := []uintptr{}, []string{os.DevNull, testbed.SharedDir(t) + "/out" + fmt.Sprint(unix.Gettid()), testbed.SharedDir(t) + "/err" + fmt.Sprint(unix.Gettid())}
+	for _, path := range paths {
+		file, err := os.Create(path)
+		testbed.Must(t, err)
+		defer file.Close()
+		files = append(files, file.Fd())
+	}
+	var err error
+	r.pid, err = syscall.ForkExec(cmd.Path, cmd.Args, &syscall.ProcAttr{Dir: cmd.Dir, Env: cmd.Env, Files: files, Sys: &syscall.SysProcAttr{Ptrace: true}})
+	testbed.Must(t, err)
+	defer time.AfterFunc(testbed.Patience, func() { _ = unix.Kill(r.pid, unix.SIGKILL) }).Stop()
+	_, err = unix.Wait4(r.pid, nil, 0, nil)
+	testbed.Must(t, errors.Join(err, unix.PtraceSetOptions(r.pid, unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESYSGOOD|
+		unix.PTRACE_O_TRACECLONE|unix.PTRACE_O_TRACEFORK|unix.PTRACE_O_TRACEVFORK|unix.PTRACE_O_TRACEEXEC)))
+	r.tracees, r.counts = map[int]*tracee{r.pid: {}}, map[step]int{}
+	r.resume(r.pid, 0)
+	r.follow()
+	r.Args, r.Stdout, r.Stderr = cmd.Args, testbed.ReadFile(t, paths[1]), testbed.ReadFile(t, paths[2])
+}
+
+func (r *trace) follow() {
+	// A new process stops once, and so does its parent. It goes on when both have been seen.
+	newborn := map[int]bool{}
+	meet := func(pid int) {
+		if newborn[pid] = !newborn[pid]; !newborn[pid] {
+			r.resume(pid, 0)
+		}
+	}
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WALL|unix.WNOTHREAD, nil)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return
+		case !status.Stopped():
+			if delete(r.tracees, pid); pid == r.pid {
+				r.Code = status.ExitStatus()
+			}
+		case r.tracees[pid] == nil || newborn[pid]:
+			meet(pid)
+		case status.StopSignal() == unix.SIGTRAP|0x80:
+			r.atCall(pid)
+			r.resume(pid, 0)
+		case status.TrapCause() == unix.PTRACE_EVENT_EXEC:
+			r.atExec(pid)
+			r.resume(pid, 0)
+		case status.TrapCause() > 0:
+			if child, err := unix.PtraceGetEventMsg(pid); err == nil {
+				parent := r.tracees[pid]
+				r.tracees[int(child)] = &tracee{isExecutor: parent.isExecutor, depth: parent.depth + 1, failed: parent.failed}
+				meet(int(child))
+			}
+			r.resume(pid, 0)
+		default:
+			r.resume(pid, status.StopSignal())
+		}
+	}
+}
+
+// resume fails only if the process has been killed meanwhile.
+func (r *trace) resume(pid int, signal unix.Signal) {
+	if process := r.tracees[pid]; process != nil && process.isExecutor && !r.injected {
+		_ = unix.PtraceSyscall(pid, int(signal))
+	} else {
+		_ = unix.PtraceCont(pid, int(signal))
+	}
+}
+
+func (r *trace) atExec(pid int) {
+	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	r.wentOn = r.wentOn || r.tracees[pid].failed
+	r.tracees[pid] = &tracee{isExecutor: strings.HasPrefix(program, "/memfd:lockrun"), inCall: true}
+}
+
+func (r *trace) atCall(pid int) {
+	process := r.tracees[pid]
+	var registers unix.PtraceRegs
+	if process.inCall = !process.inCall; !process.inCall || r.injected || unix.PtraceGetRegs(pid, &registers) != nil {
+		return
+	}
+	kind := step{depth: process.depth, number: int(registers.Orig_rax)}
+	if slices.Contains(notSteps, kind.number) {
+		return
+	}
+	r.counts[kind]++
+	this := step{kind.depth, kind.number, r.counts[kind]}
+	if r.steps = append(r.steps, this); this == r.fail {
+		// The kernel skips a call numbered -1, and leaves the result as it is.
+		registers.Orig_rax, registers.Rax = ^uint64(0), -uint64(r.errno)
+		process.failed = unix.PtraceSetRegs(pid, &registers) == nil
+		r.injected = process.failed
+	}
+}
