@@ -19,28 +19,28 @@ type Publication struct {
 // ParsePublication reads [ADDRESS:][HOSTPORT:]PORT. The host's port is the same unless it is given;
 // given as 0 or left empty, it is any free one.
 func ParsePublication(text string) (p Publication, err error) {
-	bad := func(cause any) (Publication, error) {
-		return Publication{}, fmt.Errorf("%q is not [ADDRESS:][HOSTPORT:]PORT: %v", text, cause)
+	bad := func(cause any) error {
+		return fmt.Errorf("%q is not [ADDRESS:][HOSTPORT:]PORT: %v", text, cause)
 	}
 	if strings.HasSuffix(text, "/udp") {
-		return bad("only TCP can be published")
+		return Publication{}, bad("only TCP can be published")
 	}
 	rest, last := cutLast(strings.TrimSuffix(text, "/tcp"))
 	if p.Port, err = ParsePort(last); err != nil {
-		return bad(err)
+		return Publication{}, bad(err)
 	}
 	addr, hostPort := Loopback4(), p.Port
 	p.PortOnly = !strings.Contains(text, ":")
 	if before, middle := cutLast(rest); !p.PortOnly && strings.Trim(middle, "0123456789") == "" {
 		if rest, hostPort = before, 0; middle != "" && middle != "0" {
 			if hostPort, err = ParsePort(middle); err != nil {
-				return bad(err)
+				return Publication{}, bad(err)
 			}
 		}
 	}
 	if rest != "" && rest != "localhost" {
 		if addr, err = netip.ParseAddr(unbracket(rest)); err != nil || addr.Zone() != "" || addr.Is6() && rest[0] != '[' {
-			return bad("an address is like 0.0.0.0 or [::1]")
+			return Publication{}, bad("an address is like 0.0.0.0 or [::1]")
 		}
 	}
 	p.Host = netip.AddrPortFrom(addr.Unmap(), hostPort)
