@@ -63,7 +63,7 @@ func (s *sandbox) attempt(isolation isolation) error {
 	var ended ending
 	init, err := s.start(streams)
 	if err == nil {
-		ended = s.supervise(init, streams.Terminal, s.signals())
+		ended = s.supervise(init, streams.Terminal, s.signals)
 	} else if init != nil {
 		s.kill(init)
 	}
@@ -87,7 +87,7 @@ func (s *sandbox) attempt(isolation isolation) error {
 		}
 		return err
 	}
-	if !drain(streams, s.signals()) {
+	if !drain(streams, s.signals) {
 		return errors.New("interrupted while the command's output was waiting to be read")
 	}
 	s.reportOutput(streams)
@@ -142,7 +142,6 @@ func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
 	if err := s.admit(); err != nil {
 		return init, err
 	}
-	s.signals() // from here on, a signal must not leave the terminal raw
 	if streams.Terminal != nil {
 		streams.Terminal.Start()
 	}

@@ -43,7 +43,7 @@ type sandbox struct {
 	view      *view.View
 	awaitView func() error
 	filter    func() (*seccomp.Filter, error)
-	signals   func() <-chan os.Signal
+	signals   <-chan os.Signal
 
 	// These belong to one attempt.
 	isolation isolation
@@ -84,7 +84,9 @@ func (s *sandbox) run() (err error) {
 	if err := s.prepareChanges(); err != nil {
 		return err
 	}
-	s.signals = catchSignals()
+	if s.signals, err = catchSignals(); err != nil {
+		return err
+	}
 	return s.isolate(s.attempt)
 }
 

@@ -4,32 +4,21 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/background"
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/sigcatch"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
-// catchSignals starts catching the signals to pass on, and returns a function that waits until it does.
-func catchSignals() func() <-chan os.Signal {
-	wait := background.Start(func() (chan os.Signal, error) {
-		caught := make(chan os.Signal, 16)
-		for _, number := range []unix.Signal{
-			unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH,
-		} {
-			if !signal.Ignored(number) { // as under nohup; the command inherits that
-				signal.Notify(caught, number)
-			}
-		}
-		return caught, nil
-	})
-	return func() <-chan os.Signal {
-		caught, _ := wait()
-		return caught
-	}
+// catchSignals catches the signals to pass on.
+func catchSignals() (<-chan os.Signal, error) {
+	return sigcatch.Catch(slices.DeleteFunc([]unix.Signal{
+		unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH,
+	}, func(number unix.Signal) bool { return signal.Ignored(number) })...) // as under nohup; the command inherits that
 }
 
 // forward sends the terminal's signals to the command's process group, and others to the command alone.
@@ -73,7 +62,7 @@ func suspend(init *engine.Init, terminal *stdio.Terminal, withGroup bool) {
 	init.SignalAll(unix.SIGCONT)
 }
 
-// stopSelf takes SIGTSTP's default action, which os/signal cannot put back. Unlike SIGSTOP, it does
+// stopSelf takes SIGTSTP's default action, without the handler. Unlike SIGSTOP, it does
 // nothing where no shell is there to continue the job.
 func stopSelf(withGroup bool) {
 	type sigaction struct{ handler, flags, restorer, mask uint64 }
@@ -101,7 +90,7 @@ func (r Result) PassOnInterrupt() {
 	if session, _ := unix.Getsid(0); session == unix.Getpid() {
 		return // no shell is there
 	}
-	signal.Reset(unix.SIGINT)
+	sigcatch.Restore(unix.SIGINT)
 	_ = unix.Kill(0, unix.SIGINT)
 	runtime.LockOSThread()
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGINT)

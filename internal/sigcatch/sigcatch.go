@@ -49,7 +49,12 @@ static void catch_signals(unsigned long long numbers)
 	pthread_sigmask(SIG_UNBLOCK, &caught, NULL);
 }
 
-static void restore(int number) { sigaction(number, &previous[number], NULL); }
+static void restore(int number)
+{
+	struct sigaction current;
+	if (sigaction(number, NULL, &current) == 0 && current.sa_sigaction == relay)
+		sigaction(number, &previous[number], NULL);
+}
 */
 import "C"
 
