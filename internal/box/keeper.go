@@ -150,6 +150,8 @@ func (k *keeper) serve(caller *conn) {
 	request.closeFiles()
 	if request.verb != "status" {
 		defer k.use()()
+	} else {
+		defer k.trimming.Reset(trimDelay)
 	}
 	caller.finish(k.answer(caller, request))
 }

@@ -50,6 +50,7 @@ func Load(profile *specs.LinuxSeccomp, options Options) (*Filter, error) {
 			return nil, fmt.Errorf("seccomp: %w", err)
 		}
 		entry.write(program)
+		trimHeap()
 	}
 	return &Filter{program: program, flags: flags}, nil
 }
