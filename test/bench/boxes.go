@@ -16,7 +16,7 @@ var boxWorkloads = []workload{
 	{name: "box-exec", title: "`box exec NAME -- true`", needsRoot: true, needsCgroup2: true, headline: true, prepare: prepareBoxExec},
 	{name: "box-idle", title: "private memory of an idle box", report: reportIdleBox},
 	{name: "box-running", title: "`box exec` beside 200 running boxes", runs: 50, report: reportCrowdedBoxExec},
-	{name: "box-snapshot", title: "`box snapshot` after one change, among 10,000 files", runs: 10, prepare: prepareSnapshots},
+	{name: "box-snapshot", title: "`box snapshot` after one change, among 10,000 files of 4 KiB", runs: 5, prepare: prepareSnapshots},
 }
 
 // box returns a call of `lockrun box`.
@@ -99,24 +99,31 @@ func privateMemory(pid int) (size float64) {
 	return size
 }
 
+// prepareSnapshots has three boxes. The warm-up takes their first snapshots, for which every file is a change.
 func prepareSnapshots(b *bench, dir string) (commands []command, err error) {
-	for _, files := range []string{"10000", "10"} {
-		name, count := "of"+files, 0
+	const fill, touchOne = "head -c $(($0 * 4096)) /dev/urandom | split -b 4096 -a 4", "echo more >> xaaaa"
+	for i, way := range []struct {
+		label, files, change string
+		target               float64
+	}{{"", "10000", touchOne, 0}, {"after changing them all", "10000", fill, 0}, {"among 10 files", "10", touchOne, 2}} {
+		name, count := fmt.Sprint("box", i), 0
+		inside := func(script string) error {
+			return b.execute(box(dir, "exec", name, "--", "sh", "-c", script, way.files))
+		}
 		if err := b.startBox(dir, name); err != nil {
 			return nil, err
 		}
-		if err := b.execute(box(dir, "exec", name, "--", "sh", "-c", "for i in $(seq "+files+"); do echo $i > $i; done")); err != nil {
+		if err := inside(fill); err != nil {
 			return nil, err
 		}
-		// The warm-up takes the first snapshot, for which every file is a change.
-		c := box(dir, "snapshot", name, "").as("among "+files, 2)
+		c := box(dir, "snapshot", name, "").as(way.label, way.target)
 		c.before = func() error {
 			count++
 			c.args[len(c.args)-1] = fmt.Sprint("tag", count)
-			return b.execute(box(dir, "exec", name, "--", "sh", "-c", "echo more >> 1"))
+			defer flushDisk(dir)
+			return inside(way.change)
 		}
 		commands = append(commands, c)
 	}
-	flushDisk(dir)
 	return commands, nil
 }
