@@ -18,7 +18,7 @@ class SandboxSettings:
     image: str = "python:3.12-slim"
     work_dir: str = "/workspace"
     memory_limit: str = "512m"
-    cpu_limit: float = 1.0
+    cpu_limit: float | None = None  # needs a cgroup, which `lockrun check` reports on
     timeout: float = 300
     network_enabled: bool = False
 

@@ -42,6 +42,11 @@ def test_with_removes_a_created_box_but_not_an_attached_one() -> None:
         Box.attach("mine")
 
 
+def test_on_idle_needs_a_timeout() -> None:
+    with pytest.raises(lockrun.SetupError, match="needs --idle-timeout"):
+        Box.create(on_idle="remove")
+
+
 def test_a_box_may_be_removed_inside_with(box: Box) -> None:
     box.rm(force=True)
     with pytest.raises(lockrun.NoSuchBoxError):
@@ -99,6 +104,9 @@ def test_jobs(box: Box) -> None:
     box.send(job, eof=True)
     assert box.logs(job, follow=True) == (b"-\xff\n", b"done\n")
     assert box.wait(job).returncode == 3
+
+    with pytest.raises(lockrun.SetupError, match="no-such-program"):
+        box.spawn(["no-such-program"])
 
     sleeper = box.spawn(["sleep", "60"])
     assert [report["id"] for report in box.jobs()] == [job, sleeper]

@@ -4,9 +4,11 @@ import asyncio
 import http.client
 import io
 import json
+import os
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 from long_lived_agent import Client
 from support import run_example
 
@@ -29,9 +31,7 @@ def test_a_session_from_creation_to_a_fresh_box(image: str, project: Path) -> No
         results = await asyncio.gather(*(session.exec("sh", "-c", meet, name, timeout=30) for name in "abcd"))
         assert [result.stdout for result in results] == [b"a\n", b"b\n", b"c\n", b"d\n"]
 
-        await session.write(Path("page"), io.BytesIO(b"hello"), user="agent")
-        assert (await session.exec("id -un; stat -c %U page", user="agent")).stdout == b"agent\nagent\n"
-
+        await session.write(Path("page"), io.BytesIO(b"hello"))
         await session.exec("httpd -p 8000")
         address = await session.resolve_exposed_port(8000)
         assert get(address, "/page") == b"hello"
@@ -51,6 +51,18 @@ def test_a_session_from_creation_to_a_fresh_box(image: str, project: Path) -> No
         assert not await session.running()
         with await fresh.read(Path("page")) as page:
             assert page.read() == b"hello again"
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a second user needs root, or a range in /etc/subuid")
+def test_acting_as_a_user(image: str) -> None:
+    async def scenario() -> None:
+        session = await Client().create(image=image, snapshot="workspace.tar")
+        await session.write(Path("page"), io.BytesIO(b"hello"), user="agent")
+        assert (await session.exec("id -un; stat -c %U page", user="agent")).stdout == b"agent\nagent\n"
+        with pytest.raises(lockrun.SetupError, match="permission denied"):
+            await session.write(Path("/etc/motd"), io.BytesIO(b"hello"), user="agent")
 
     asyncio.run(scenario())
 

@@ -176,8 +176,10 @@ open("got", "wb").write(result.stdout + result.stderr)"""
 
 
 def test_a_degraded_protection_is_logged(caplog: pytest.LogCaptureFixture) -> None:
-    result = sh("true", isolation="landlock")
-    assert result.degraded and result.stderr == b""
+    result = sh("true", isolation="landlock", memory="256m")
+    if not result.degraded:
+        pytest.skip("this caller gets every protection without namespaces")
+    assert result.stderr == b""
     assert [record.levelname for record in caplog.records if "degraded" in record.message] == ["WARNING"]
 
 
