@@ -13,6 +13,8 @@ import (
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
+var errTarToTerminal = errors.New("a tar is not for a terminal; redirect stdout to a file")
+
 func readFromBox(c *boxCall) error {
 	return c.box.WithFiles(c.User, c.args[0], func(files *boxfs.FS, path string) error { return files.Read(path, os.Stdout) })
 }
@@ -23,7 +25,7 @@ func writeToBox(c *boxCall) error {
 
 func exportFromBox(c *boxCall) error {
 	if stdio.IsTerminal(1) {
-		return errors.New("a tar is not for a terminal; redirect stdout to a file")
+		return errTarToTerminal
 	}
 	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *boxfs.FS, dir string) error { return files.Export(dir, os.Stdout) })
 }
@@ -54,8 +56,10 @@ func copyWithBox(c *boxCall) error {
 	switch {
 	case err != nil:
 		return err
+	case fromBox != "" && to == "-" && stdio.IsTerminal(1):
+		return errTarToTerminal
 	case fromBox != "" && to == "-":
-		return opened.WithFiles(c.User, from, func(files *boxfs.FS, dir string) error { return files.Export(dir, os.Stdout) })
+		return opened.WithFiles(c.User, from, func(files *boxfs.FS, path string) error { return files.CopyToTar(path, os.Stdout) })
 	case fromBox != "":
 		return opened.WithFiles(c.User, from, func(files *boxfs.FS, path string) error { return files.CopyOut(path, to) })
 	case from == "-":

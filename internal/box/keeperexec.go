@@ -121,12 +121,12 @@ func (k *keeper) lendExecutor(caller *conn, request message) error {
 	if err != nil {
 		return err
 	}
-	socket, room, err := lasting.LendExecutor(request.get("user"), request.get("path"))
+	socket, path, room, err := lasting.LendExecutor(request.get("user"), request.get("path"))
 	entered()
 	if err != nil {
 		return err
 	}
-	err = caller.send("ok", fields{}.withNumber("room", room).with("path", lasting.Locate(request.get("path"))), socket)
+	err = caller.send("ok", fields{}.withNumber("room", room).with("path", path), socket)
 	unix.Close(socket)
 	if err == nil {
 		_, _ = caller.receive()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -72,13 +73,22 @@ func (b *Box) replace(path string, build func(dir string) error, swap func(excha
 			if err != nil {
 				return fmt.Errorf("replace %s: %w", path, err)
 			}
-			return nil
+			return syncDir(filepath.Dir(path))
 		})
 	}
 	if _, statErr := os.Lstat(fresh); statErr != nil {
 		return err
 	}
 	return errors.Join(err, snapshot.Remove(fresh))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return textfile.Plain(err)
+	}
+	defer dir.Close()
+	return dir.Sync()
 }
 
 // Snapshot saves the box's files under a tag, in place of any snapshot that has it. A running box is frozen meanwhile.

@@ -43,6 +43,8 @@ type FS struct {
 func New(executor *nsexec.Executor, room int64) *FS {
 	f := &FS{batch: newBatch(executor), room: room, temporary: fmt.Sprintf(".lockrun-%016x", rand.Uint64())}
 	f.plan.Call(unix.SYS_UMASK, 0)
+	// A file past the box's limit on size is then an error, and not the executor's end.
+	f.plan.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, nsexec.Value(f.plan, uint64(1)<<(unix.SIGXFSZ-1)), 0, 8)
 	for _, slot := range []*nsexec.Slot{&f.root, &f.dir, &f.other, &f.file} {
 		*slot = f.plan.Open("/", unix.O_PATH).Keep()
 	}

@@ -82,11 +82,8 @@ func (f *FS) enterDestination(to, from string, fromDir bool) (parent, name strin
 	case to == "":
 		return "", "", f.errorHere(unix.ENOENT)
 	case there.isDir():
-		if _, name = path.Split(strings.TrimRight(from, "/")); !isName(name) {
-			name = "."
-		}
 		f.openDir(f.dir, unix.AT_FDCWD, to, openFlags, 0)
-		return to, name, f.run()
+		return to, nameOfCopy(from), f.run()
 	case fromDir && there.kind() != 0:
 		return "", "", f.errorHere(refusal{"a directory cannot be copied onto a file", unix.ENOTDIR})
 	case fromDir:
@@ -101,4 +98,12 @@ func (f *FS) enterDestination(to, from string, fromDir bool) (parent, name strin
 	}
 	name, err = f.locate(to, false)
 	return parent, name, err
+}
+
+// nameOfCopy returns the name that a source gets inside a directory.
+func nameOfCopy(source string) string {
+	if _, name := path.Split(strings.TrimRight(source, "/")); isName(name) {
+		return name
+	}
+	return "."
 }

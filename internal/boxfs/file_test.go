@@ -42,7 +42,6 @@ func TestWriteKeepsTheModeButNotSetuid(t *testing.T) {
 func TestFailedWriteChangesNothing(t *testing.T) {
 	small := func(f *fixture, p *nsexec.Plan) {
 		p.Call(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_FSIZE, nsexec.Value(p, unix.Rlimit{Cur: 3 << 20, Max: 3 << 20}), 0)
-		p.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, nsexec.Value(p, uint64(1)<<(unix.SIGXFSZ-1)), 0, 8)
 	}
 	f := newFixture(t, asNobody, small)
 	must(t, f.write("file", "old"))

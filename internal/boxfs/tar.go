@@ -16,25 +16,38 @@ import (
 // Export writes what a directory holds as a tar. For a file, the tar has that one entry.
 func (f *FS) Export(dir string, out io.Writer) (err error) {
 	defer explain(&err, "export")
-	dir = cmp.Or(dir, ".")
-	source, err := f.openSource(dir, followLink)
+	return f.pack(cmp.Or(dir, "."), followLink, ".", out)
+}
+
+// CopyToTar writes as a tar what [FS.CopyOut] would put in an empty directory.
+func (f *FS) CopyToTar(path string, out io.Writer) (err error) {
+	defer explain(&err, "copy")
+	return f.pack(path, 0, nameOfCopy(path), out)
+}
+
+// pack writes a tar in which a directory has a name, or for "." is left out.
+func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) error {
+	source, err := f.openSource(dir, flags)
 	if err != nil {
 		return err
 	}
 	defer source.close()
 	buffered := bufio.NewWriterSize(out, 256<<10)
 	entries, buffer := tar.NewWriter(buffered), make([]byte, 256<<10)
-	w := &walker{FS: f, source: dir, visit: func(entry *tar.Header, content io.Reader) error {
+	w := &walker{FS: f, source: dir, prefix: name, visit: func(entry *tar.Header, content io.Reader) error {
 		if err := writeEntry(entries, *entry, content, buffer); err != nil {
 			return errorAt(entry.Name, err)
 		}
 		return nil
 	}}
-	if source.isDir() {
-		err = w.walkInside()
-	} else {
+	if !source.isDir() {
 		w.prefix = path.Base(dir)
 		err = w.visitFile(".", source)
+	} else if name != "." {
+		err = w.visit(describe(name, source), nil)
+	}
+	if err == nil && source.isDir() {
+		err = w.walkInside()
 	}
 	if err != nil {
 		return err

@@ -121,25 +121,27 @@ func (r *Running) Wait() Result {
 }
 
 // LendExecutor returns the socket of an executor for work on the sandbox's files as one of its users,
-// and how many more bytes can be written at a path.
-func (l *Lasting) LendExecutor(user, path string) (socket int, room int64, err error) {
+// the name that it has for a path, and how many more bytes can be written there.
+func (l *Lasting) LendExecutor(user, path string) (socket int, located string, room int64, err error) {
 	process, err := l.processFor(Command{User: user})
 	if err != nil {
-		return -1, 0, err
+		return -1, "", 0, err
+	}
+	absolute, located := path, l.Locate(path)
+	if path != "" && !filepath.IsAbs(path) {
+		absolute = process.Cwd + "/" + path
 	}
 	socket, err = l.nursery.Lend(process)
-	if errors.Is(err, unix.ENOENT) { // a command has removed the working directory
-		process.Cwd = "/"
+	// A command has removed the working directory, or this user cannot enter it.
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
+		process.Cwd, located = "/", l.Locate(absolute)
 		socket, err = l.nursery.Lend(process)
 	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(l.process.Cwd, path)
-	}
-	if cover := l.s.view.Covering(filepath.Clean(path)); cover != nil && cover.Kind == view.Write {
-		return socket, math.MaxInt64, err
+	if cover := l.s.view.Covering(filepath.Clean(absolute)); cover != nil && cover.Kind == view.Write {
+		return socket, located, math.MaxInt64, err
 	}
 	l.watcher.wake()
-	return socket, l.watcher.disk.room(), err
+	return socket, located, l.watcher.disk.room(), err
 }
 
 func (l *Lasting) processFor(c Command) (*specs.Process, error) {

@@ -16,7 +16,10 @@ const (
 	maxDepth   = 1 << 16
 )
 
-var errMoved = errors.New("a directory was moved meanwhile")
+var (
+	errMoved   = errors.New("a directory was moved meanwhile")
+	errTooDeep = errors.New("the tree is deeper than the limit of 65,536 directories")
+)
 
 // cursor is a place in a tree, however long its path. It follows no link and enters no mount.
 type cursor struct {
@@ -29,8 +32,8 @@ type level struct {
 	fd   int
 	// inode is noted when fd is closed on the way down.
 	inode uint64
-	// relock is the mode to put back, or 0.
-	relock uint32
+	// relock is the mode to put back, or 0, and rights are what was added to it.
+	relock, rights uint32
 }
 
 func openDir(at int, path string) (int, error) {
@@ -74,12 +77,23 @@ func openEntry(at int, name string, mode, rights uint32) (fd int, relock uint32,
 	return fd, mode, err
 }
 
-func closeEntry(fd int, relock uint32) error {
-	defer unix.Close(fd)
-	if relock != 0 {
-		return unix.Fchmod(fd, relock&0o7777)
+// close puts the mode back, unless a running box has set another meanwhile.
+func (l level) close() error {
+	defer unix.Close(l.fd)
+	var stat unix.Stat_t
+	if l.relock == 0 || unix.Fstat(l.fd, &stat) == nil && stat.Mode != l.relock|l.rights {
+		return nil
 	}
-	return nil
+	return unix.Fchmod(l.fd, l.relock&0o7777)
+}
+
+// lockModes keeps other processes from opening up a tree's entries, and from seeing those that this one has.
+func lockModes(path string) (unlock func()) {
+	fd, err := openDir(unix.AT_FDCWD, path)
+	if err == nil {
+		_ = unix.Flock(fd, unix.LOCK_EX) // a filesystem without locks is not worth a failure
+	}
+	return func() { unix.Close(fd) }
 }
 
 // fd returns the current directory, which at first is the process's.
@@ -93,7 +107,7 @@ func (c *cursor) fd() int {
 // enter goes down into a directory, as by [openEntry].
 func (c *cursor) enter(name string, mode, rights uint32) error {
 	if len(c.levels) == maxDepth {
-		return fmt.Errorf("the tree is deeper than the limit of %d directories", maxDepth)
+		return errTooDeep
 	}
 	fd, relock, err := openEntry(c.fd(), name, mode, rights)
 	if errors.Is(err, unix.EXDEV) {
@@ -109,7 +123,7 @@ func (c *cursor) enter(name string, mode, rights uint32) error {
 			parent.fd, parent.inode = -1, stat.Ino
 		}
 	}
-	c.levels = append(c.levels, level{name: name, fd: fd, relock: relock})
+	c.levels = append(c.levels, level{name: name, fd: fd, relock: relock, rights: rights})
 	return nil
 }
 
@@ -131,7 +145,7 @@ func (c *cursor) leave(finish func(fd int) error) (err error) {
 	if err == nil && finish != nil {
 		err = finish(left.fd)
 	}
-	if closeErr := closeEntry(left.fd, left.relock); err == nil {
+	if closeErr := left.close(); err == nil {
 		err = closeErr
 	}
 	return err

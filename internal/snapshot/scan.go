@@ -23,6 +23,7 @@ type scanner struct {
 }
 
 func (s *scanner) scan(path string) error {
+	defer lockModes(path)()
 	defer s.close()
 	s.linked, s.scratch = map[fileID]*record{}, make([]byte, 64<<10) // the kernel's limit on an attribute
 	return s.visit(path)

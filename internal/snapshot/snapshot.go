@@ -96,7 +96,8 @@ func Remove(path string) error {
 	return explain("remove the files", err)
 }
 
-// Size returns the space that a tree takes. The tree may be changing.
+// Size returns the space that a tree takes. The tree may be changing. One that is too deep to measure
+// counts as larger than any cap.
 func Size(path string) (int64, error) {
 	total, err := size(path, false)
 	if errors.Is(err, fs.ErrPermission) {

@@ -13,6 +13,8 @@ const (
 	entrySize = 512
 	// sizeAttempts allows for deep directories that move while they are measured.
 	sizeAttempts = 3
+	// boundless is the size of a tree that evades measuring, and so could hide any amount.
+	boundless = 1 << 61
 
 	rightsToList = unix.S_IRUSR | unix.S_IXUSR
 )
@@ -96,23 +98,27 @@ func (r *remover) hoist(name string, mode uint32) error {
 func unusedName() string { return ".lockrun-" + strconv.FormatUint(rand.Uint64(), 16) }
 
 // size measures a tree. With unlock, it opens up for the moment the directories that the caller cannot list.
-func size(path string, unlock bool) (total int64, err error) {
+func size(path string, unlock bool) (int64, error) {
 	var stat unix.Stat_t
 	if err := unix.Lstat(path, &stat); err != nil {
 		return 0, new(cursor).errorAt(path, err)
 	}
+	var rights uint32
+	if unlock {
+		defer lockModes(path)()
+		rights = rightsToList
+	}
 	for range sizeAttempts {
-		m := &measure{counted: map[fileID]bool{}}
-		if unlock {
-			m.rights = rightsToList
-		}
-		err = m.add(path)
+		m := &measure{rights: rights, counted: map[fileID]bool{}}
+		err := m.add(path)
 		m.close()
-		if total = max(total, m.total); !errors.Is(err, errMoved) {
+		if errors.Is(err, errTooDeep) {
 			break
+		} else if !errors.Is(err, errMoved) {
+			return m.total, err
 		}
 	}
-	return total, err
+	return boundless, nil
 }
 
 type measure struct {

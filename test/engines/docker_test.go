@@ -29,6 +29,7 @@ func TestDocker(t *testing.T) {
 		testDockerCommands(t, docker)
 		t.Run("save and load", func(t *testing.T) { testSaveAndLoad(t, docker) })
 		t.Run("lockrun inside", func(t *testing.T) { testLockrunInside(t, docker) })
+		t.Run("committed box", func(t *testing.T) { testCommittedBox(t, docker) })
 	})
 	t.Run("systemd", func(t *testing.T) {
 		docker, dir := startDocker(t, containerd, "systemd")

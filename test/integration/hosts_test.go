@@ -52,7 +52,7 @@ func testsForAnyHost() string {
 	pattern := commonCases + "|FallbackHere"
 	if !testing.Short() {
 		pattern += "|Real|GoBuild|ToolchainsBring|MaxOutput|MemoryLimitCoversTheWholeTree|Signal|TimeoutHolds|Redirections|" +
-			"TypedAhead|WindowSize|CtrlC|CtrlZ|TerminalModes|TerminalInA|InputCannot|CallersTerminal|NoSetID|NoDevice|Cow|KilledApply|" +
+			"TypedAhead|WindowSize|CtrlC|CtrlZ|TerminalModes|TerminalInA|InputCannot|CallersTerminal|NoSetID|NoDevice|Cow|KilledApply|BoxFiles|BoxChanges|BoxSnapshot|" +
 			"Box(Exec|Commands|Timeout|Command|Terminal|Shell$|Job|Keeps|Pause|Outlasts|Disk)"
 	}
 	return "^Test(" + pattern + ")"
