@@ -64,7 +64,7 @@ def test_the_cap_holds_in_a_race(image: str) -> None:
 
 
 def test_an_idle_sandbox_goes_and_frees_its_place(image: str) -> None:
-    client = SandboxClient(max_sandboxes=1, idle_timeout=0.3)
+    client = SandboxClient(max_sandboxes=1, idle_timeout=2)
     asyncio.run(client.create(SandboxSettings(image=image)))
     eventually(lambda: lockrun.Box.ls() == [])
     with pytest.raises(lockrun.NoSuchBoxError):
