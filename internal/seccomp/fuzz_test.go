@@ -20,7 +20,7 @@ func FuzzProfile(f *testing.F) {
 		if err != nil {
 			return
 		}
-		program, err := translate(profile, true)
+		program, err := translate(profile, Options{Guard: true})
 		if err != nil {
 			return
 		}
