@@ -58,8 +58,8 @@ func TestCacheIsUsedOnlyWhenItCanBeTrusted(t *testing.T) {
 		},
 		"a FIFO": func(path string) error { return errors.Join(os.Remove(path), unix.Mkfifo(path, 0o600)) },
 		"another build's": func(path string) error {
-			cacheEntry{path: path}.write([]byte("8 bytes."))
-			return nil
+			program := []byte("8 bytes.")
+			return os.WriteFile(path, append(cacheEntry{}.digest(program), program...), 0o600)
 		},
 	}
 	if os.Geteuid() == 0 {
