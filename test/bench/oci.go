@@ -21,7 +21,7 @@ const (
 var ociWorkloads = onCgroup2([]workload{
 	{name: "oci-seccomp", title: "`run` of a bundle, with Docker's seccomp profile", headline: true, prepare: prepareRun},
 	{name: "oci-plain", title: "`run` without seccomp", headline: true, prepare: preparePlainRun},
-	{name: "oci-lifecycle", title: "`create`, `start` and `delete`, with seccomp", headline: true, prepare: prepareLifecycle},
+	{name: "oci-lifecycle", title: "`create`, `start` and `delete`, with seccomp", headline: true, runs: 100, prepare: prepareLifecycle},
 	{name: "oci-exec", title: "`exec` into a running container, with seccomp", headline: true, prepare: prepareExec},
 	{name: "oci-cold", title: "first `run`, with an empty seccomp cache", runs: 20, prepare: prepareColdRun},
 	{name: "oci-flood", title: "1,000 runs with seccomp, 16 at a time", report: reportFlood},

@@ -21,7 +21,7 @@ var overheadWorkloads = []workload{
 
 // overhead compares a script in the sandbox, start-up included, with the same outside.
 func overhead(name, title, script string) workload {
-	return workload{name: name, title: title, runs: 9, prepare: func(b *bench, dir string) ([]command, error) {
+	return workload{name: name, title: title, runs: 7, prepare: func(b *bench, dir string) ([]command, error) {
 		work := filepath.Join(dir, "work")
 		commands := []command{
 			lockrun(work, "-w", ".", "--", "sh", "-c", script),
