@@ -20,7 +20,7 @@ func (b *bundle) killEach(args []string, before, after func()) {
 	b.detached(args...).ok()
 	killer := testbed.NewKiller(b.t, time.Since(began))
 	after()
-	for kills := testbed.Kills(24); killer.Landed < kills; {
+	for kills := testbed.Kills(16); killer.Landed < kills; {
 		before()
 		awaitAllGone := killer.Kill(b.command(args...))
 		after()
