@@ -2,32 +2,44 @@ package asowner
 
 import (
 	"os/exec"
+	"slices"
 	"strconv"
 
 	"github.com/moby/sys/user"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 )
 
 // SubordinateIDs returns an ordinary user's first ranges in /etc/subuid and /etc/subgid, or none if
 // either is missing or cannot be mapped.
 func SubordinateIDs(uid uint32) (uids, gids user.SubID) {
 	account, _ := user.LookupUid(int(uid))
-	first := func(file, helper string) user.SubID {
+	first := func(file, helper, ownMap string) user.SubID {
 		ranges, _ := user.ParseSubIDFileFilter(file, func(ids user.SubID) bool {
 			return ids.Count > 0 && (ids.Name == strconv.Itoa(int(uid)) || ids.Name != "" && ids.Name == account.Name)
 		})
 		if len(ranges) == 0 {
 			return user.SubID{}
 		}
-		if _, err := exec.LookPath(helper); err != nil {
+		if _, err := exec.LookPath(helper); err != nil || !canMap(ranges[0], ownMap) {
 			return user.SubID{}
 		}
 		return ranges[0]
 	}
-	if uids, gids = first("/etc/subuid", "newuidmap"), first("/etc/subgid", "newgidmap"); uids.Count == 0 || gids.Count == 0 {
+	uids, gids = first("/etc/subuid", "newuidmap", "/proc/self/uid_map"), first("/etc/subgid", "newgidmap", "/proc/self/gid_map")
+	if uids.Count == 0 || gids.Count == 0 {
 		return user.SubID{}, user.SubID{}
 	}
 	return uids, gids
+}
+
+// canMap is false where a setuid helper gains nothing, or in a user namespace that lacks the range.
+func canMap(ids user.SubID, ownMap string) bool {
+	noNewPrivileges, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+	known, _ := user.ParseIDMapFile(ownMap)
+	return noNewPrivileges != 1 && slices.ContainsFunc(known, func(m user.IDMap) bool {
+		return m.ID <= ids.SubID && ids.SubID+ids.Count <= m.ID+m.Count
+	})
 }
 
 // Mapping gives id to hostID, and every other id from 0 up a subordinate one while they last.

@@ -131,6 +131,10 @@ func TestSubordinateIDs(t *testing.T) {
 	c.inside("id -u; touch other; "+countRanges, "-u", "500", "-w", ".").prints("500\n3\n")
 	c.outside("find new other ! -user $UID").prints("")
 
+	for _, whereHelpersFail := range []string{"unshare --map-current-user", "setpriv --no-new-privs"} {
+		c.outside(whereHelpersFail + " $LOCKRUN -u 0 -- sh -c '" + countRanges + "'").prints("1\n")
+	}
+
 	c.setenv("PATH", c.mkdir(c.top+"/no-helpers"))
 	c.run("-u", "0", "--", "/usr/bin/stat", "-c", "%u", "owned").prints("65534\n")
 }

@@ -68,7 +68,7 @@ var withoutUserNamespaces = []string{
 func TestAsUserWithoutCgroup(t *testing.T) {
 	pattern := ""
 	if testing.Short() {
-		pattern = "^Test(" + commonCases + "|Pids|CPUs|Strict)"
+		pattern = "^Test(" + commonCases + "|Pids|CPUs|Strict|ImageLayers$)"
 	}
 	rerunAsNobody(t, noCgroup, pattern, nil)
 }
