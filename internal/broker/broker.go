@@ -25,6 +25,8 @@ type Config struct {
 	SharedMemory int
 	// Network is needed if the filter holds connect and listen.
 	Network Network
+	// Watchers, if set, stand in for all the above. Each sees the calls of its name before the kernel carries them out.
+	Watchers map[string]func(Held)
 }
 
 // Broker answers one sandbox's held calls.
@@ -49,7 +51,11 @@ func Start(listener int, config Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{Config: config, listener: listener, stop: stop, stopped: make(chan struct{}), handlers: map[uint32]handler{}}
-	for name, handle := range handlers() {
+	byName := handlers()
+	if config.Watchers != nil {
+		byName = watching(config.Watchers)
+	}
+	for name, handle := range byName {
 		if number, exists := seccomp.Number(name); exists {
 			b.handlers[number] = handle
 		}

@@ -190,6 +190,20 @@ func (p *Plan) FetchFile(fd Slot, receive func(fd int) error) {
 	})
 }
 
+// FetchFileIfAny is [Plan.FetchFile] for the result of a step whose failure is tolerated.
+func (p *Plan) FetchFileIfAny(fd Slot, receive func(fd int) error) {
+	var number int
+	p.FetchValue(fd, &number)
+	p.FetchFile(fd, receive)
+	required := p.handlers[len(p.handlers)-1]
+	p.handlers[len(p.handlers)-1] = func(data []byte, fd int) error {
+		if number < 0 {
+			return nil
+		}
+		return required(data, fd)
+	}
+}
+
 // Supervise adds a step in which the executor reaps children and serves [Executor.Signal] until the
 // command ends, the timer fires, or Go is gone. children is a signalfd for SIGCHLD.
 func (p *Plan) Supervise(command, children, timer Slot) {

@@ -28,8 +28,10 @@ type isolation interface {
 	usage() scratchUsage
 	// storePath leads to the layers until release.
 	storePath() string
-	// ending comes before the processes are killed, and release after they are gone.
+	// ending comes before the processes are killed, and ended and release after they are gone.
 	ending()
+	// ended returns once nothing writes to the layers.
+	ended()
 	release() error
 }
 
@@ -70,6 +72,7 @@ func (s *sandbox) attempt(isolation isolation) error {
 	if init != nil {
 		s.measure(init.Wait())
 	}
+	isolation.ended()
 	_ = s.limits.await() // start has reported its failure, or an earlier one
 	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && (isolation.usage().full || s.storeIsFull())
 	if !ended.outOfMemory && s.limits.group.MemoryKills() > 0 {

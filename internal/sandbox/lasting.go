@@ -187,6 +187,9 @@ func (l *Lasting) Pause() error {
 			return nil
 		}
 	}
+	if mounted, ok := l.s.isolation.(*inNamespaces); ok {
+		mounted.mover.Settle()
+	}
 	l.Clock.Pause()
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/dirmove"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
@@ -23,6 +24,7 @@ type inNamespaces struct {
 	*sandbox
 	// scratchFile is a descriptor of the private filesystem, once there is one.
 	scratchFile *int
+	mover       dirmove.Mover
 }
 
 func (s *inNamespaces) name() string { return policy.IsolationNamespaces }
@@ -76,6 +78,7 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 		s.gate.Plant(process.Plan())
 	}
 	process.EnterRoot()
+	s.findOverlays(process.Plan(), &s.mover)
 	return process, c.Spec.Process, nil
 }
 
@@ -142,7 +145,7 @@ func (s *inNamespaces) rulesets() []*landlock.Ruleset {
 }
 
 func (s *inNamespaces) filter(profile *seccomp.Filter, _ int) (*seccomp.Filter, func(int) error) {
-	return profile, nil
+	return s.mover.Filter(profile)
 }
 
 func (s *inNamespaces) storePath() string {
@@ -162,7 +165,10 @@ func (s *inNamespaces) usage() scratchUsage {
 
 func (s *inNamespaces) ending() {}
 
+func (s *inNamespaces) ended() { s.mover.Stop() }
+
 func (s *inNamespaces) release() error {
+	s.ended()
 	if s.scratchFile != nil {
 		unix.Close(*s.scratchFile)
 	}

@@ -174,6 +174,8 @@ func (h *onHost) storePath() string { return h.store.dir }
 
 func (h *onHost) ending() { h.brokers.Stop() }
 
+func (h *onHost) ended() {}
+
 func (h *onHost) release() error {
 	_ = h.sharedMemory.Close() // it may never have been opened
 	return h.store.release()

@@ -23,6 +23,8 @@ var flagBits = map[specs.LinuxSeccompFlag]int{
 type Filter struct {
 	program []byte
 	flags   int
+	// optional: it is left out if it can have no listener.
+	optional bool
 	// next is loaded after this one.
 	next *Filter
 }
@@ -96,8 +98,12 @@ func (f *Filter) Install(p *nsexec.Plan, listen func(fd int) error) {
 	type sockFprog struct{ length, program uint64 }
 	p.Doing("load the seccomp filter")
 	header := nsexec.Value(p, sockFprog{uint64(len(f.program) / unix.SizeofSockFilter), uint64(p.Bytes(f.program))})
-	listener := p.Call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, f.flags, header).Result()
-	if f.flags&unix.SECCOMP_FILTER_FLAG_NEW_LISTENER != 0 {
+	step := p.Call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, f.flags, header)
+	listener := step.Result()
+	if f.optional {
+		step.Tolerate(unix.EBUSY, unix.EINVAL)
+		p.FetchFileIfAny(listener, listen)
+	} else if f.flags&unix.SECCOMP_FILTER_FLAG_NEW_LISTENER != 0 {
 		p.Doing("hand over the seccomp listener")
 		p.FetchFile(listener, listen)
 	}

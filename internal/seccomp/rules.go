@@ -64,11 +64,29 @@ func (f *Filter) Beneath(rules []Rule) *Filter {
 		load(offsetArch),
 		when(unix.BPF_JEQ, native.audit, load(offsetNumber), when(unix.BPF_JGE, native.end, refuse(unix.ENOSYS)), body, answer(unix.SECCOMP_RET_ALLOW)),
 		refuse(unix.ENOSYS))
+	return &Filter{program: program.encode(), flags: listenerFlags(), next: f}
+}
+
+// Watched returns a filter that holds some native calls for a listener, and then loads f. It protects
+// nothing, so it is left out where the process can have no listener, as when it has one already.
+func (f *Filter) Watched(calls []string) *Filter {
+	native := machineABIs[runtime.GOARCH][0]
+	var body code
+	for _, name := range calls {
+		if number, exists := native.number(name); exists {
+			body = append(body, when(unix.BPF_JEQ, number, answer(unix.SECCOMP_RET_USER_NOTIF))...)
+		}
+	}
+	program := slices.Concat(load(offsetArch), when(unix.BPF_JEQ, native.audit, load(offsetNumber), body), answer(unix.SECCOMP_RET_ALLOW))
+	return &Filter{program: program.encode(), flags: listenerFlags() | f.flags&unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, optional: true, next: f}
+}
+
+func listenerFlags() int {
 	flags := unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
 	if kernelTakes(unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) { // or a signal could make a call run twice
 		flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	}
-	return &Filter{program: program.encode(), flags: flags, next: f}
+	return flags
 }
 
 // kernelTakes reports whether the kernel knows a flag: given no program, it then gets as far as EFAULT.

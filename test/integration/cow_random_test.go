@@ -25,7 +25,7 @@ func randomEdits(random *rand.Rand, count int, edits ...string) string {
 		}
 		return strings.Join(names, "/")
 	}
-	script := "set +e; exec 2> /dev/null\n"
+	script := renameFunction + "set +e; exec 2> /dev/null\n"
 	for range count {
 		script += strings.NewReplacer("FROM", path(), "TO", path(), "TEXT", strconv.Itoa(random.IntN(3))).Replace(edits[random.IntN(len(edits))]) + "\n"
 	}
@@ -36,9 +36,9 @@ var (
 	growingEdits = []string{"mkdir -p TO", "echo TEXT > TO", "echo TEXT > TO", "echo TEXT >> TO"}
 	anyEdits     = append([]string{
 		"rm -rf TO", "rm -rf TO; mkdir TO", "rm -rf TO; echo TEXT > TO", "mv -T FROM TO", "mv -T FROM TO", "ln -sfT b TO", "true >> TO", "touch TO",
-		"truncate -s TEXT TO", "chmod 7TEXT5 TO", "sed -i s/TEXT/x/ TO",
+		"truncate -s TEXT TO", "chmod 7TEXT5 TO", "sed -i s/TEXT/x/ TO", "rename FROM TO", "rename FROM TO", "rename FROM TO.new",
 	}, growingEdits...)
-	// These come late, since an overlay moves a directory by copying it, which they would disturb.
+	// These come late, since the first write to a file in an overlay parts it from its other names.
 	lateEdits = []string{"ln -T FROM TO.twin", "ln -T FROM TO.twin", "mkfifo TO"}
 )
 
