@@ -6,9 +6,11 @@
 package quickjson
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -30,7 +32,7 @@ func Decode(text []byte, into any) bool {
 	if pointer.Kind() != reflect.Pointer || pointer.IsNil() || !pointer.Elem().IsZero() {
 		return false
 	}
-	s := scanner{rest: string(text)}
+	s := scanner{rest: string(text), layouts: map[reflect.Type]layout{}}
 	if s.value(pointer.Elem(), 0) && s.atEnd() {
 		return true
 	}
@@ -42,7 +44,9 @@ func (s *scanner) value(v reflect.Value, depth int) bool {
 	if depth > maxDepth || s.take("null") {
 		return false
 	}
-	switch v.Addr().Interface().(type) {
+	switch pointer := v.Addr().Interface().(type) {
+	case *[]string: // most of a seccomp profile
+		return s.texts(pointer)
 	case json.Unmarshaler, encoding.TextUnmarshaler, *json.Number:
 		return s.delegate(v)
 	}
@@ -52,7 +56,7 @@ func (s *scanner) value(v reflect.Value, depth int) bool {
 		return s.value(v.Elem(), depth+1)
 	case reflect.Struct:
 		return s.object(func(name string) bool {
-			field := fieldNamed(v, name)
+			field := s.field(v, name)
 			return field.IsValid() && field.IsZero() && s.value(field, depth+1)
 		})
 	case reflect.Map:
@@ -91,6 +95,15 @@ func (s *scanner) delegate(v reflect.Value) bool {
 	return json.Unmarshal([]byte(quoted), v.Addr().Interface()) == nil
 }
 
+func (s *scanner) texts(into *[]string) bool {
+	*into = []string{}
+	return s.list("[", "]", func() bool {
+		text, ok := s.text()
+		*into = append(*into, text)
+		return ok
+	})
+}
+
 func (s *scanner) elements(v reflect.Value, depth int) bool {
 	v.Set(reflect.MakeSlice(v.Type(), 0, 0))
 	return s.list("[", "]", func() bool {
@@ -114,25 +127,42 @@ func (s *scanner) entries(v reflect.Value, depth int) bool {
 	})
 }
 
-// fieldNamed finds a struct's own field, or else one of the single struct that it embeds.
-func fieldNamed(v reflect.Value, name string) reflect.Value {
-	var embedded []int
-	for i := range v.NumField() {
-		field := v.Type().Field(i)
+// layout is a struct type's fields by name, and the places of the structs that it embeds.
+type layout struct {
+	names    []string
+	embedded []int
+}
+
+func (s *scanner) layoutOf(t reflect.Type) layout {
+	l, known := s.layouts[t]
+	if known {
+		return l
+	}
+	l.names = make([]string, t.NumField())
+	for i := range l.names {
+		field := t.Field(i)
 		tagged, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		switch {
 		case field.Anonymous && tagged == "":
-			embedded = append(embedded, i)
-		case !field.IsExported(), tagged == "-":
-		case tagged == name && name != "", tagged == "" && field.Name == name:
-			if strings.Contains(options, "string") {
-				return reflect.Value{}
-			}
-			return v.Field(i)
+			l.embedded = append(l.embedded, i)
+		case strings.Contains(options, "string"):
+			return layout{}
+		case field.IsExported() && tagged != "-":
+			l.names[i] = cmp.Or(tagged, field.Name)
 		}
 	}
-	if len(embedded) == 1 && v.Field(embedded[0]).Kind() == reflect.Struct {
-		return fieldNamed(v.Field(embedded[0]), name)
+	s.layouts[t] = l
+	return l
+}
+
+// field finds a struct's own field, or else one of the single struct that it embeds.
+func (s *scanner) field(v reflect.Value, name string) reflect.Value {
+	l := s.layoutOf(v.Type())
+	if i := slices.Index(l.names, name); i >= 0 && name != "" {
+		return v.Field(i)
+	}
+	if len(l.embedded) == 1 && v.Field(l.embedded[0]).Kind() == reflect.Struct {
+		return s.field(v.Field(l.embedded[0]), name)
 	}
 	return reflect.Value{}
 }

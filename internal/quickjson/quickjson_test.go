@@ -20,9 +20,11 @@ type document struct {
 	specs.Spec
 	Process *process  `json:"process"`
 	Created time.Time `json:"created"`
-	Quoted  int       `json:"quoted,string"`
-	Bytes   []byte    `json:"bytes"`
-	Skipped string    `json:"-"`
+	Quoted  struct {
+		Number int `json:",string"`
+	} `json:"quoted"`
+	Bytes   []byte `json:"bytes"`
+	Skipped string `json:"-"`
 }
 
 // samples says of each text whether Decode takes it.
@@ -36,12 +38,12 @@ var samples = map[string]bool{
 
 	``: false, `null`: false, `[]`: false, `{} {}`: false, `{"mounts":[{},]}`: false, `{"hostname":"a",}`: false,
 	`{"hostname":"a`: false, "{\"hostname\":\"\n\"}": false, `{"hostname":"\x"}`: false, `{"hostname":1}`: false,
-	`{"Hostname":"a"}`: false, `{"unknown":1}`: false, `{"-":"a"}`: false, `{"":1}`: false, `{"quoted":1}`: false,
+	`{"Hostname":"a"}`: false, `{"unknown":1}`: false, `{"-":"a"}`: false, `{"":1}`: false, `{"quoted":{"Number":1}}`: false,
 	`{"root":{"path":"a"},"root":{"readonly":true}}`: false, `{"created":"soon"}`: false, `{"bytes":"YQ=="}`: false,
 	`{"process":{"Extra":256}}`: false, `{"process":{"Extra":01}}`: false, `{"process":{"Extra":1.0}}`: false,
 	`{"process":{"Extra":1e1}}`: false, `{"process":{"Extra":+1}}`: false, `{"process":{"terminal":truefalse}}`: false,
 	`{"process":{"user":{"uid":null}}}`: false, `{"process":{"user":{"uid":-1}}}`: false,
-	`{"process":{"user":{"uid":4294967296}}}`: false,
+	`{"process":{"user":{"uid":4294967296}}}`: false, `{"process":{"env":[null]}}`: false,
 }
 
 // decodeAndCompare returns whether Decode took the text, and holds it to encoding/json either way.

@@ -2,12 +2,16 @@ package quickjson
 
 import (
 	"encoding/json"
+	"reflect"
 	"strings"
 	"unicode/utf8"
 )
 
 // scanner takes tokens off the front of a document. Its strings share the document's memory.
-type scanner struct{ rest string }
+type scanner struct {
+	rest    string
+	layouts map[reflect.Type]layout
+}
 
 func (s *scanner) atEnd() bool {
 	for s.rest != "" && (s.rest[0] == ' ' || s.rest[0] == '\n' || s.rest[0] == '\t' || s.rest[0] == '\r') {
