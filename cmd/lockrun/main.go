@@ -20,6 +20,7 @@ import (
 )
 
 func main() {
+	growStack(0)
 	if err := cmp.Or(redirectMessages(), checkDescriptors()); err != nil {
 		os.Exit(statusOf(err))
 	}

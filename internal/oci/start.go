@@ -7,7 +7,6 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
-	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -68,10 +67,8 @@ func (c *Container) launch(process *engine.Process, program engine.Program, conf
 		return err
 	}
 	// Marked first: the program may ask for its own state at once.
-	if err := unix.Renameat(c.dir.fd, createdFile, c.dir.fd, startedFile); err != nil {
-		if err := unix.Mknodat(c.dir.fd, startedFile, unix.S_IFREG|0o600, 0); err != nil {
-			return fmt.Errorf("write %s/%s: %w", c.dir.path, startedFile, err)
-		}
+	if err := c.dir.markStarted(); err != nil {
+		return err
 	}
 	if err := process.Exec(program, filter, listen); err != nil {
 		return fmt.Errorf("unable to start container process: %w", err)
@@ -112,7 +109,9 @@ func (r Runtime) Run(options RunOptions) (int, error) {
 		notifications.forward(c.process, c.process.Pid)
 		return 0, nil
 	}
-	go notifications.forward(c.process, os.Getpid())
+	if notifications != nil {
+		go notifications.forward(c.process, os.Getpid())
+	}
 	status := c.attached.wait(c.process.Pid, signals, func() { c.endOthers() })
 	if !options.Keep && c.dir.lock() == nil { // otherwise someone has deleted it already
 		if err := c.destroy(); err != nil {

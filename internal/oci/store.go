@@ -168,6 +168,18 @@ func (d *stateDir) save(name string, value any) error {
 	return d.write(name, content)
 }
 
+// markStarted makes startedFile, whose content means nothing. After `run`, which has no createdFile,
+// a link spares the filesystem an inode.
+func (d *stateDir) markStarted() error {
+	if unix.Renameat(d.fd, createdFile, d.fd, startedFile) == nil || unix.Linkat(d.fd, processFile, d.fd, startedFile, 0) == nil {
+		return nil
+	}
+	if err := unix.Mknodat(d.fd, startedFile, unix.S_IFREG|0o600, 0); err != nil {
+		return fmt.Errorf("write %s/%s: %w", d.path, startedFile, err)
+	}
+	return nil
+}
+
 func (d *stateDir) read(name string) ([]byte, error) {
 	fd, err := unix.Openat(d.fd, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
