@@ -130,6 +130,11 @@ func (p *Plan) Check(value Slot, mask, want int, errno unix.Errno) Step {
 	return p.Call(opCheck, value, mask, want, int(errno))
 }
 
+// CheckEqual adds a step that fails with errno unless two cells hold the same.
+func (p *Plan) CheckEqual(value, want Slot, errno unix.Errno) {
+	p.Call(opCheck, value, -1, want, int(errno))
+}
+
 // Copy adds a step that stores a number, or the value of a cell, in a cell.
 func (p *Plan) Copy(value any, to Slot) { p.Call(opCheck, value, 0, 0).Into(to) }
 
@@ -243,6 +248,9 @@ func (s Step) Result() Slot {
 // Keep returns a cell with the step's result that later plans, and forked executors, can use too.
 func (s Step) Keep() Slot {
 	cell := s.plan.executor.newSlot()
+	if cell >= batchBase {
+		s.plan.Fail(errors.New("there are too many mounts"))
+	}
 	s.Into(cell)
 	return cell
 }

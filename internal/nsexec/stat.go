@@ -45,6 +45,14 @@ func (p *Plan) RequireDevice(fd Slot, kind, major, minor int) {
 	p.Check(stat.DeviceMinor, -1, minor, unix.ENODEV)
 }
 
+// MountID adds a step that reads the id of the mount that fd is on.
+func (p *Plan) MountID(fd Slot) Slot {
+	var layout unix.Statx_t
+	buffer := Value(p, layout)
+	p.Call(unix.SYS_STATX, fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, buffer)
+	return buffer.At(unsafe.Offsetof(layout.Mnt_id))
+}
+
 // FilesystemType adds a step that reads the magic number of fd's filesystem.
 func (p *Plan) FilesystemType(fd Slot) Slot {
 	var layout unix.Statfs_t

@@ -23,6 +23,7 @@ func (b *Builder) bind(m mount) error {
 		func() { b.openTarget(m, nsexec.CreateFile, target) })
 	b.attach(tree, target)
 	b.setFlags(tree, m)
+	b.notePlace(m.Destination, tree)
 	p.Close(tree, target)
 	return nil
 }

@@ -61,6 +61,8 @@ type Builder struct {
 	storePath string
 	// readOnlyLater are mounts that stay writable until everything beneath them is in place.
 	readOnlyLater []string
+	// placed holds the ids of a sandbox's mounts, by their destinations.
+	placed map[string]nsexec.Slot
 }
 
 // Root returns the cell that holds the root's descriptor, once [Builder.Mount] has run.
@@ -80,6 +82,7 @@ func (b *Builder) Mount(p *nsexec.Plan) error {
 	for _, spec := range b.Spec.Mounts {
 		m := parseMount(spec)
 		ownDev = ownDev && (m.Destination != "/dev" || !m.has(unix.MS_BIND))
+		b.checkPlaceAround(m.Destination)
 		if err := b.mount(m); err != nil {
 			return err
 		}
@@ -90,6 +93,7 @@ func (b *Builder) Mount(p *nsexec.Plan) error {
 			}
 		}
 	}
+	b.checkPlaces()
 	if ownDev {
 		b.populateDev()
 	}

@@ -107,6 +107,7 @@ func (b *Builder) mountScratch(m mount) error {
 	m.Source = "private space"
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.attach(tree, target)
+	b.notePlace(m.Destination, tree)
 	p.Close(tree, target)
 	return nil
 }
