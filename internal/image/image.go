@@ -140,7 +140,7 @@ func (i *Image) Close() {
 	}
 }
 
-// inquiry asks for a file's content, or with a negative limit only whether it exists.
+// inquiry asks for a file's content, or with a negative limit for its path without links.
 type inquiry struct {
 	Layers []textfile.Name
 	Path   textfile.Name
@@ -149,7 +149,8 @@ type inquiry struct {
 
 func inquire(q inquiry, _ []*os.File) ([]byte, error) {
 	if q.Limit < 0 {
-		return nil, stackOf(q.Layers).Access(string(q.Path))
+		real, err := stackOf(q.Layers).Resolve(string(q.Path))
+		return []byte(real), err
 	}
 	return stackOf(q.Layers).ReadFile(string(q.Path), q.Limit)
 }
@@ -184,10 +185,13 @@ func (i *Image) ReadFile(path string, limit int64) []byte {
 	return content
 }
 
-// Has reports whether the image has a path. Links resolve inside the image.
-func (i *Image) Has(path string) bool {
-	_, err := i.inquire(path, -1)
-	return err == nil
+// Resolve returns the path without links that one leads to in the image, or "" if it leads nowhere.
+func (i *Image) Resolve(path string) string {
+	real, err := i.inquire(path, -1)
+	if err != nil {
+		return ""
+	}
+	return string(real)
 }
 
 type hold struct {

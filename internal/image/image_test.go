@@ -36,7 +36,7 @@ func TestCommit(t *testing.T) {
 	image, err := openStored("new")
 	testbed.Must(t, err)
 	defer image.Close()
-	if image.ID != id || image.Has("/a") || string(image.ReadFile("/c", 1)) != "b" || image.ReadFile("/c", 0) != nil {
+	if image.ID != id || image.Resolve("/a") != "" || string(image.ReadFile("/c", 1)) != "b" || image.ReadFile("/c", 0) != nil {
 		t.Errorf("the new image is not the base with the layer: %+v", image)
 	}
 	var exported strings.Builder
@@ -53,7 +53,7 @@ func TestHoldLastsAsLongAsTheHolder(t *testing.T) {
 	testbed.Must(t, errors.Join(Remove("base", NewRemoval()), Prune(true, NewRemoval())))
 	held, err := Open(base.ID, nil)
 	testbed.Must(t, err)
-	if !held.Has("/a") {
+	if held.Resolve("/a") == "" {
 		t.Error("a held image lost its layer")
 	}
 	held.Close()

@@ -67,13 +67,16 @@ func (r *ownRoot) close() {
 	}
 }
 
-// Has implements [view.Root].
-func (r *ownRoot) Has(path string) bool {
+// Resolve implements [view.Root].
+func (r *ownRoot) Resolve(path string) string {
 	if r.image != nil {
-		return r.image.Has(path)
+		return r.image.Resolve(path)
 	}
 	onHost, err := securejoin.SecureJoin(r.dir, path)
-	return err == nil && unix.Access(onHost, unix.F_OK) == nil
+	if err != nil || unix.Access(onHost, unix.F_OK) != nil {
+		return ""
+	}
+	return filepath.Join("/", onHost[len(r.dir):])
 }
 
 // Workdir implements [view.Root].

@@ -144,7 +144,7 @@ func (s *sandbox) configFiles() []rootfs.File {
 		add("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
 		add("/etc/gitconfig", view.GitIdentity(s.getenv))
 	}
-	if s.installsPackages() && !s.user.uids.several() && s.root.Has("/etc/apt/apt.conf.d") {
+	if s.installsPackages() && !s.user.uids.several() && s.root.Resolve("/etc/apt/apt.conf.d") != "" {
 		add("/etc/apt/apt.conf.d/00lockrun", "APT::Sandbox::User \"root\";\n") // there is no other user for it to become
 	}
 	return slices.DeleteFunc(files, func(file rootfs.File) bool { return s.view.Covering(file.Path) != nil })

@@ -34,7 +34,7 @@ func (b *builder) restrict() error {
 		if inRoot := b.maskInRoot(path); inRoot && !b.exists(path) && b.Covering(path) == nil {
 			continue
 		}
-		if err := b.hide(path); err != nil {
+		if err := b.hide(path, b.caller.Pinned); err != nil {
 			return fmt.Errorf("--hide %s: %w", path, err)
 		}
 	}
@@ -115,7 +115,7 @@ func (b *builder) conceal(dir string) error {
 		return nil //nolint:nilerr // nothing can be stored there
 	}
 	b.targets = map[string]linkTarget{}
-	err := b.hide(dir)
+	err := b.hide(dir, nil)
 	for i, m := range b.Mounts {
 		if m.Kind == Hidden && m.Source == real {
 			b.Mounts[i].Protected = true
@@ -129,15 +129,18 @@ func (b *builder) maskInRoot(path string) bool {
 	if dir := b.policy.Rootfs; dir != "" && Within(path, dir) {
 		path = rebase(path, dir, "/")
 	}
-	if b.caller.Root == nil || !b.caller.Root.Has(path) {
+	if b.caller.Root == nil {
 		return false
 	}
-	b.Masked = append(b.Masked, path)
-	return true
+	real := b.caller.Root.Resolve(path) // a box can change the links on the way
+	if real != "" {
+		b.Masked = append(b.Masked, real)
+	}
+	return real != ""
 }
 
 // hide takes a path as the host names it, or as the sandbox does.
-func (b *builder) hide(path string) error {
+func (b *builder) hide(path string, pinned map[string]string) error {
 	hostPaths := []string{path}
 	if cover := b.Covering(path); cover != nil && cover.showsHost() && cover.Source != cover.Dest {
 		hostPaths = append(hostPaths, rebase(path, cover.Dest, cover.Source))
@@ -146,9 +149,15 @@ func (b *builder) hide(path string) error {
 	found := false
 	for _, hostPath := range hostPaths {
 		real, _, err := b.resolve(hostPath)
-		if err != nil {
+		if _, known := pinned[hostPath]; err != nil && !known {
 			missing = err
 			continue
+		}
+		if err == nil {
+			err = Pin(pinned, hostPath, real)
+		}
+		if err != nil {
+			return err
 		}
 		found = true
 		b.overlay(Hidden, real, func(Mount) bool { return true })

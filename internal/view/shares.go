@@ -61,7 +61,7 @@ func (b *builder) addShare(kind Kind, share policy.Share) error {
 }
 
 // Pin notes where a path leads, or refuses one that leads elsewhere than was noted. Between two starts,
-// a box could otherwise put a link to any of the host's paths in the place of one that it shares.
+// a box could otherwise put a link to any of the host's paths in the place of one that it shares or hides.
 func Pin(pinned map[string]string, path, real string) error {
 	if first, known := pinned[path]; known && first != real {
 		return fmt.Errorf("it now leads to %s, and led to %s when the box was made", real, first)
@@ -100,7 +100,7 @@ func (b *builder) addCwd() {
 	case asked:
 	case b.caller.Box:
 		b.Workdir = Workspace
-	case b.caller.Root != nil && (cwd == "" || b.tooBroad(cwd) || b.caller.Root.Has(cwd)): // it would hide the root's own
+	case b.caller.Root != nil && (cwd == "" || b.tooBroad(cwd) || b.caller.Root.Resolve(cwd) != ""): // it would hide the root's own
 		b.Workdir = "/"
 	case cwd == "":
 		b.Workdir = b.Home

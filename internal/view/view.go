@@ -95,7 +95,8 @@ type Caller struct {
 
 // Root is an image or a --rootfs.
 type Root interface {
-	Has(path string) bool
+	// Resolve returns the path without links that one leads to there, or "" if it leads nowhere.
+	Resolve(path string) string
 	// Workdir is where it says to start, or "".
 	Workdir() string
 }

@@ -3,6 +3,7 @@
 package layer
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -126,10 +127,10 @@ func (s Stack) find(path string) (node, error) {
 	return trail[len(trail)-1], nil
 }
 
-// Access returns nil if the path exists.
-func (s Stack) Access(path string) error {
-	_, err := s.find(path)
-	return err
+// Resolve returns the path without links that one leads to.
+func (s Stack) Resolve(path string) (string, error) {
+	found, err := s.find(path)
+	return cmp.Or(found.path, "/"), err
 }
 
 // ReadFile returns a regular file of at most limit bytes.

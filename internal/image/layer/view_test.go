@@ -79,8 +79,9 @@ func mounted(t *testing.T, stack Stack) []string {
 			}
 			unix.Close(fd)
 		}
-		if got, _ := stack.ReadFile(path, testLimit); !bytes.Equal(got, want) || (stack.Access(path) == nil) != (err == nil) {
-			t.Errorf("%s: the stack has %q, %v; the kernel has %q, %v", path, got, stack.Access(path), want, err)
+		_, missing := stack.Resolve(path)
+		if got, _ := stack.ReadFile(path, testLimit); !bytes.Equal(got, want) || (missing == nil) != (err == nil) {
+			t.Errorf("%s: the stack has %q, %v; the kernel has %q, %v", path, got, missing, want, err)
 		}
 	}
 	return list(t, point, false)
