@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -18,11 +20,12 @@ import (
 type Nursery struct {
 	// first is the nursery itself in a pid namespace, and on the host an init above it.
 	first *Init
-	pid   int
+	// top is the first's id on the host, and pid the nursery's. Once ended is set they may be others'.
+	top, pid int
+	ended    atomic.Bool
 
 	mutex   sync.Mutex
 	process *Process
-	closed  bool
 	// supervisors are the running ones, by their ids inside.
 	supervisors sync.Map
 }
@@ -37,7 +40,7 @@ const nurseryCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<un
 // BecomeNursery binds the process by the rulesets and leaves it waiting. Its stdio is the null device.
 // It ends, and everything in the sandbox, when lockrun is gone. It ends too if this fails.
 func (p *Process) BecomeNursery(process *specs.Process, rulesets []*landlock.Ruleset) (n *Nursery, err error) {
-	n = &Nursery{first: &Init{process: p}, pid: p.Pid, process: p}
+	n = &Nursery{first: &Init{process: p}, top: p.Pid, pid: p.Pid, process: p}
 	if p.onHost {
 		if n.first, n.process, err = p.BecomeInit(0); err != nil {
 			p.Abort()
@@ -81,17 +84,43 @@ func setIgnored(plan *nsexec.Plan, signal unix.Signal, ignored bool) {
 	plan.Call(unix.SYS_RT_SIGACTION, int(signal), nsexec.Value(plan, action), 0, 8)
 }
 
-// Pid returns the id on the host of the process beneath which the whole sandbox lives.
-func (n *Nursery) Pid() int { return n.first.Pid() }
+// Pid returns the id on the host of the process beneath which the whole sandbox lives, or 0 once it has ended.
+func (n *Nursery) Pid() int { return n.unlessEnded(n.top) }
+
+func (n *Nursery) unlessEnded(pid int) int {
+	if n.ended.Load() {
+		return 0
+	}
+	return pid
+}
+
+// keepAwake continues the nursery until stop is called. Outside a pid namespace, commands can stop it.
+func (n *Nursery) keepAwake() (stop func()) {
+	stopped := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case <-time.After(sweepGrace / 10):
+				n.first.Signal(unix.SIGCONT)
+			}
+		}
+	}()
+	return func() { stopped <- struct{}{} }
+}
 
 // fork returns a child, and its id inside. Nothing here may fail in the nursery, which would end it.
 func (n *Nursery) fork() (child *Process, id int, err error) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
-	if n.closed {
+	if n.ended.Load() {
 		return nil, 0, ErrSandboxGone
 	}
 	parent, plan := n.process, n.process.plan
+	if parent.onHost {
+		defer n.keepAwake()()
+	}
 	plan.Doing("start a process")
 	pid := plan.Cell()
 	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
@@ -161,9 +190,7 @@ func (n *Nursery) Wait() {
 	n.AwaitEnd()
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
-	n.closed = true
-	pid := n.Pid()
+	n.ended.Store(true)
 	n.first.Wait()
-	n.first.process.Pid = pid // for those who still ask
 	n.process.Release()
 }

@@ -32,6 +32,8 @@ type Supervisor struct {
 	mutex    sync.Mutex
 	released bool
 	forcing  *time.Timer
+	// swept: lockrun killed it, and had killed what it was to kill.
+	swept bool
 }
 
 // Supervise starts a supervisor in a session of its own. files become the command's stdio, where -1
@@ -110,7 +112,7 @@ func (s *Supervisor) Fork() (*Process, error) {
 }
 
 // Pid returns its id on the host, or 0 if it is gone.
-func (s *Supervisor) Pid() int { return childWithID(s.nursery.pid, s.id) }
+func (s *Supervisor) Pid() int { return childWithID(s.nursery.unlessEnded(s.nursery.pid), s.id) }
 
 // CommandPid returns the command's id on the host, or 0 if it is gone.
 func (s *Supervisor) CommandPid() int { return childWithID(s.Pid(), s.command) }
@@ -143,10 +145,42 @@ func (s *Supervisor) Kill() {
 	s.process.executor.AskToStop()
 	s.forcing = time.AfterFunc(sweepGrace, func() {
 		if pid := s.Pid(); pid != 0 {
-			proctree.Kill(func() []int { return proctree.Children(pid) })
-			_ = unix.Kill(pid, unix.SIGCONT)
+			s.seeOut(proctree.Kill(func() []int { return proctree.Children(pid) }))
 		}
 	})
+}
+
+// KillSparing ends the command and what it started, but for the trees of some of its and the supervisor's children.
+func (s *Supervisor) KillSparing(spared []int) {
+	supervisor, command := s.Pid(), s.CommandPid()
+	if command != 0 {
+		_ = unix.Kill(command, unix.SIGSTOP)
+	}
+	swept := proctree.Kill(func() []int {
+		tops := slices.Concat(proctree.Children(command), proctree.Children(supervisor))
+		return slices.DeleteFunc(tops, func(pid int) bool { return pid == command || slices.Contains(spared, pid) })
+	})
+	if command = s.CommandPid(); command != 0 { // by now its id may be another's
+		_ = unix.Kill(command, unix.SIGKILL)
+	}
+	go s.seeOut(swept)
+}
+
+// seeOut continues a supervisor whose command was killed, and kills one that the sandbox stops again.
+func (s *Supervisor) seeOut(swept bool) {
+	for signal := unix.SIGCONT; ; time.Sleep(sweepGrace) {
+		pid := s.Pid()
+		s.mutex.Lock()
+		over := s.released || pid == 0
+		if !over && (signal == unix.SIGCONT || proctree.IsStopped(pid)) {
+			s.swept = swept && signal == unix.SIGKILL
+			_ = unix.Kill(pid, signal)
+		}
+		s.mutex.Unlock()
+		if signal = unix.SIGKILL; over {
+			return
+		}
+	}
 }
 
 // Wait returns how the command ended and what its waited-for processes used.
@@ -164,6 +198,7 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	}
 	s.mutex.Lock()
 	s.released = true
+	swept := s.swept
 	if s.forcing != nil {
 		s.forcing.Stop()
 	}
@@ -174,7 +209,7 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	if s.usage != nil {
 		return status, *s.usage
 	}
-	if s.command != 0 && !ended {
+	if s.command != 0 && !ended && !swept {
 		s.killStrays()
 	}
 	return status, usage

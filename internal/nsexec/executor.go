@@ -221,8 +221,8 @@ func (e *Executor) NextEvent() (Event, error) {
 // Signal asks a supervising executor to call kill(2). Unlike the other methods, any goroutine may call it.
 func (e *Executor) Signal(pid int, signal unix.Signal) {
 	request := wireSignal{pid: i32(pid), signal: i32(signal)}
-	// An executor that is gone has nobody left to signal.
-	_ = unix.Send(e.socket, bytesOf(&request), unix.MSG_NOSIGNAL)
+	// An executor that is gone has nobody left to signal, and one that is stopped must not hold up its killer.
+	_ = unix.Send(e.socket, bytesOf(&request), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 }
 
 // StopSupervising makes a supervising executor go on with its plan. Any goroutine may call it.

@@ -22,15 +22,18 @@ func isDead(pid int) bool {
 	return fields == nil || fields[stateField] == "Z" && fields[threadsField] == "1"
 }
 
-// Kill kills the trees whose tops roots returns, until none is left. It is asked anew for each pass.
-func Kill(roots func() []int) {
+// IsStopped reports whether a signal has stopped a process, or it is gone.
+func IsStopped(pid int) bool { return hasState(pid, "T") }
+
+// Kill kills the trees whose tops roots returns, which is asked anew for each pass. It reports whether all died.
+func Kill(roots func() []int) bool {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		var living []int
 		for _, root := range roots() {
 			living = slices.Concat(living, []int{root}, Beneath(root).Pids)
 		}
 		if living = slices.DeleteFunc(living, isDead); len(living) == 0 {
-			return
+			return true
 		}
 		// A death makes room for another fork, so none dies until all are stopped.
 		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
@@ -39,6 +42,7 @@ func Kill(roots func() []int) {
 			}
 		}
 	}
+	return false
 }
 
 // Stop stops every process beneath root. It returns how to continue those that were running, and

@@ -93,22 +93,14 @@ func (p *Span) watchCPUTime(used func() time.Duration) {
 // Script begins the span of one script that a running shell is about to be given. Killing it kills the
 // shell and what it starts from now on, and spares what earlier scripts left running.
 func (r *Running) Script(c Command) (*Span, error) {
-	supervisor, shell := r.supervisor.Pid(), r.supervisor.CommandPid()
-	if shell == 0 {
+	supervisor := r.supervisor.Pid()
+	if !r.IsAlive() {
 		return nil, errors.New("the shell has ended")
 	}
 	earlier := proctree.Beneath(supervisor).Pids
 	p := r.lasting.newSpan(c)
 	p.cpuTime = cpuTimeFromNow(supervisor)
-	return p, p.begin(func() {
-		_ = unix.Kill(shell, unix.SIGSTOP)
-		proctree.Kill(func() []int {
-			tops := slices.Concat(proctree.Children(shell), proctree.Children(supervisor))
-			return slices.DeleteFunc(tops, func(pid int) bool { return slices.Contains(earlier, pid) })
-		})
-		_ = unix.Kill(shell, unix.SIGKILL)
-		_ = unix.Kill(supervisor, unix.SIGCONT)
-	}, func() int { return supervisor })
+	return p, p.begin(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
 }
 
 // Kill ends the span's processes.
