@@ -64,11 +64,6 @@ func (b *Box) status() (Status, error) {
 	return status, err
 }
 
-func (b *Box) state() string {
-	status, _ := b.status() // whatever is done next meets the same error
-	return status.State
-}
-
 // Inspect describes the box.
 func (b *Box) Inspect() (Info, error) {
 	info := Info{Version: FormatVersion, Name: b.Name, Status: stoppedStatus(), Dir: b.dir, AllowHosts: []string{}, Snapshots: b.Snapshots()}

@@ -37,6 +37,8 @@ type keeper struct {
 	// sandbox is nil once the box has stopped.
 	sandbox *sandbox.Lasting
 	paused  bool
+	// stopping: it takes no more commands. brief: it was started for a file verb, and stops once nothing uses it.
+	stopping, brief bool
 	// expiring: the box went idle, and stays stopped only until it is removed.
 	expiring bool
 	// holds counts the callers that need the files still, starting those that are putting a process
@@ -178,6 +180,8 @@ func (k *keeper) answer(caller *conn, request message) (fields, error) {
 		return nil, k.allow(request.all("host"))
 	case "pause", "resume":
 		return nil, k.setPaused(request.verb == "pause")
+	case "stay":
+		return nil, k.stay()
 	case "hold":
 		return nil, k.hold(caller)
 	case "stop", "quit":

@@ -117,6 +117,10 @@ func (k *keeper) report(caller *conn, request message, result sandbox.Result) {
 
 // lendExecutor gives the caller an executor in the sandbox. The box is in use until the caller hangs up.
 func (k *keeper) lendExecutor(caller *conn, request message) error {
+	k.mutex.Lock()
+	brief := k.brief || request.has("brief")
+	k.brief = brief
+	k.mutex.Unlock()
 	lasting, entered, err := k.enter()
 	if err != nil {
 		return err
@@ -126,7 +130,7 @@ func (k *keeper) lendExecutor(caller *conn, request message) error {
 	if err != nil {
 		return err
 	}
-	err = caller.send("ok", fields{}.withNumber("room", room).with("path", path), socket)
+	err = caller.send("ok", fields{}.withNumber("room", room).with("path", path).withFlag("brief", brief), socket)
 	unix.Close(socket)
 	if err == nil {
 		_, _ = caller.receive()

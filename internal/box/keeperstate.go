@@ -32,7 +32,9 @@ func (k *keeper) use() (done func()) {
 	return func() {
 		k.mutex.Lock()
 		defer k.mutex.Unlock()
-		if k.users--; k.users == 0 && k.sandbox != nil {
+		if k.users--; k.users == 0 && k.sandbox != nil && k.brief {
+			k.stopLocked(false)
+		} else if k.users == 0 && k.sandbox != nil {
 			k.cancelIdle = k.clock.After(k.limits.IdleTimeout, k.stopIfIdle)
 		}
 		if !first {
@@ -45,11 +47,11 @@ func (k *keeper) use() (done func()) {
 func (k *keeper) enter() (l *sandbox.Lasting, entered func(), err error) {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
-	for k.holds > 0 && k.sandbox != nil {
+	for k.holds > 0 && !k.stopping {
 		k.changed.Wait()
 	}
 	switch {
-	case k.sandbox == nil:
+	case k.stopping:
 		return nil, nil, k.box.isStopped()
 	case k.paused:
 		return nil, nil, k.box.isPaused()
@@ -129,6 +131,19 @@ func (k *keeper) hold(caller *conn) error {
 	return k.refreeze(give, func() {})
 }
 
+// stay keeps a running box so, though it was started for a file verb.
+func (k *keeper) stay() error {
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	switch k.brief = false; {
+	case k.stopping:
+		return k.box.isStopped()
+	case k.paused:
+		return k.box.isPaused()
+	}
+	return nil
+}
+
 func (k *keeper) stopAfter(wait func()) {
 	wait()
 	k.stop(false)
@@ -155,6 +170,10 @@ func (k *keeper) stop(quit bool) {
 }
 
 func (k *keeper) stopLocked(quit bool) {
+	if !k.stopping {
+		k.stopping = true
+		k.awaitZero(&k.starting) // they use descriptors that the sandbox is about to close
+	}
 	if k.sandbox != nil {
 		log(k.sandbox.Stop())
 		if k.paused || k.holds > 0 {

@@ -34,11 +34,8 @@ func (b *Box) Start(say func(string)) error {
 		return errors.Join(err, b.isGone())
 	}
 	return b.locked(func() error {
-		switch b.state() {
-		case Running:
-			return nil
-		case Paused:
-			return b.isPaused()
+		if err := b.tell("stay", nil); CodeOf(err) != IsStopped {
+			return err
 		}
 		return b.start(say)
 	})

@@ -63,6 +63,9 @@ func (c *Clock) Pause() {
 func (c *Clock) Resume() time.Duration {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
+	if c.pausedAt.IsZero() {
+		return 0
+	}
 	paused := time.Since(c.pausedAt)
 	c.pausedAt = time.Time{}
 	for t := range c.timers {
