@@ -99,7 +99,10 @@ func probeNamespaces(user identity, net string) error {
 }
 
 func (s *inNamespaces) weaknesses() (found []string) {
-	if s.user.staysRootBecause != "" {
+	if s.user.staysRootBecause != "" && s.installsPackages() {
+		found = append(found, "the box's users are the host's, so its root can read every user's files in shared paths, and change them in writable ones: "+
+			s.user.staysRootBecause)
+	} else if s.user.staysRootBecause != "" {
 		found = append(found, "the command runs as the host's root without capabilities, and can read root-only files in shared paths: "+
 			s.user.staysRootBecause)
 	}
