@@ -35,10 +35,16 @@ func (d *diskGauge) freeSpace() int64 {
 
 func (d *diskGauge) walk() {
 	start, free := time.Now(), d.freeSpace()
-	if used, err := snapshot.Size(d.dir + "/" + FilesDir); err == nil {
-		d.used = used
+	used, err := snapshot.Size(d.dir + "/" + FilesDir)
+	if err == nil && unix.Access(d.dir+"/"+SharedMemoryDir, unix.F_OK) == nil {
+		var shared int64
+		shared, err = snapshot.Size(d.dir + "/" + SharedMemoryDir)
+		used += shared
 	}
-	d.free, d.walked, d.cost = free, time.Now(), time.Since(start)
+	if err != nil { // a command can make a tree that defeats the walk
+		used = max(used, d.estimate())
+	}
+	d.used, d.free, d.walked, d.cost = used, free, time.Now(), time.Since(start)
 }
 
 // estimate returns the most that the box has likely used.
