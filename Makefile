@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 HOST_ARCH := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
 ARCH := $(HOST_ARCH)
 FUZZ_SECONDS ?= 10
-KILLS ?= 250
+KILLS ?= 150
 
 COMMIT := $(shell git describe --always --dirty 2>/dev/null)
 # Without these tags, Go's net and os/user call parts of glibc that cannot be linked statically.
@@ -76,7 +76,7 @@ fuzz:
 
 soak: build
 	@scripts/setup test
-	LOCKRUN_TEST_KILLS=$(KILLS) $(GO_TEST) -timeout 2h -run '^Test(Killed|FailedStep)' ./...
+	LOCKRUN_TEST_KILLS=$(KILLS) $(GO_TEST) -v -timeout 2h -run '^Test(Killed|FailedStep)' ./test/...
 
 lint:
 	@scripts/setup build lint

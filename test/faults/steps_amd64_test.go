@@ -11,10 +11,11 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// survey prints what confines a shell. Under no_new_privs, the bounding set does not.
+// survey prints what confines a shell. Under no_new_privs, the bounding set does not. A device that
+// cannot be made is mounted instead.
 const survey = `echo ran
 	while read -r key value; do case $key in Uid:|Gid:|Groups:|Cap[IPEA]*|NoNewPrivs:|Seccomp*) echo $key $value; esac; done </proc/$$/status
-	while read -r _ _ _ _ path options _; do case $path in */lockrun-*) ;; *) echo $path $options; esac; done </proc/$$/mountinfo
+	while read -r _ _ _ _ path options _; do case $path in */lockrun-*|/dev/null|/dev/zero|/dev/full|/dev/*random|/dev/tty) ;; *) echo $path $options; esac; done </proc/$$/mountinfo
 	for path in /dev/shm/new /proc/$$/comm; do true 2>/dev/null >$path && echo writes $path; done; true`
 
 // failEachStep runs lockrun once for each system call of its executors, with that call failing.
