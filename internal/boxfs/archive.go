@@ -127,7 +127,7 @@ func (a *archive) admit(entry *tar.Header) error {
 	if entry.Typeflag != tar.TypeReg {
 		entry.Size = 0
 	}
-	entry.Name = path.Clean(given)
+	entry.Name = strings.Clone(path.Clean(given)) // or it would keep the whole of a long header in memory
 	err := checkName(given)
 	if err == nil {
 		err = a.checkType(entry)

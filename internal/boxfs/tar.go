@@ -11,6 +11,8 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sparse"
 )
 
 // Export writes what a directory holds as a tar. For a file, the tar has that one entry.
@@ -34,7 +36,14 @@ func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) err
 	defer source.close()
 	buffered := bufio.NewWriterSize(out, 256<<10)
 	entries, buffer := tar.NewWriter(buffered), make([]byte, 256<<10)
+	var holes int64
 	w := &walker{FS: f, source: dir, prefix: name, visit: func(entry *tar.Header, content io.Reader) error {
+		if file, onDisk := content.(*os.File); onDisk && entry.Size > 0 {
+			if holes += min(holesIn(file, entry.Size), maxHoles+1); holes > maxHoles {
+				return errorAt(entry.Name, fmt.Errorf("the holes in sparse files pass a tar's limit of %d GiB; `lockrun box cp` to a directory keeps them as holes", maxHoles>>30))
+			}
+			content = io.NewSectionReader(file, 0, entry.Size)
+		}
 		if err := writeEntry(entries, *entry, content, buffer); err != nil {
 			return errorAt(entry.Name, err)
 		}
@@ -56,6 +65,18 @@ func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) err
 		return errorAt(dir, err)
 	}
 	return nil
+}
+
+// maxHoles bounds the zeros that sparse files add to a tar. They cost a box nothing.
+const maxHoles = 4 << 30
+
+// holesIn moves the file's offset.
+func holesIn(file *os.File, size int64) int64 {
+	holes := size
+	for _, length := range sparse.Extents(int(file.Fd()), size) {
+		holes -= length
+	}
+	return holes
 }
 
 func writeEntry(entries *tar.Writer, entry tar.Header, content io.Reader, buffer []byte) error {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -128,6 +129,36 @@ func TestImportWritesThroughNoLinkAndMakesNoSetuid(t *testing.T) {
 	f.wantNames(f.box, "dir file group")
 	f.wantNames(f.host, "kept")
 	f.wantFile(kept, "kept")
+}
+
+func TestImportKeepsNoLongHeaders(t *testing.T) {
+	var entries []*tar.Header
+	for i := range 32 {
+		entries = append(entries, &tar.Header{Name: fmt.Sprint("é", i), PAXRecords: map[string]string{"comment": strings.Repeat("x", 1<<19)}})
+	}
+	archive := tarOf(t, entries...).Bytes()
+	var names []string
+	kept := testbed.HeapKeptBy(func() {
+		must(t, readArchive(bytes.NewReader(archive), math.MaxInt64, func(entry *tar.Header, _ io.Reader) error {
+			names = append(names, entry.Name)
+			return nil
+		}))
+	})
+	if kept > 4<<20 || len(names) != len(entries) {
+		t.Errorf("%d names of a tar of %d bytes keep %d", len(names), len(archive), kept)
+	}
+	runtime.KeepAlive(archive)
+}
+
+func TestExportRefusesEndlessHoles(t *testing.T) {
+	f := newFixture(t)
+	must(t, os.Truncate(testbed.WriteFile(t, f.host+"/tree/sparse", "head", 0o644), 1<<20))
+	var out bytes.Buffer
+	if must(t, f.Export(f.host+"/tree", &out)); out.Len() < 1<<20 || !bytes.Contains(out.Bytes(), []byte("head\x00")) {
+		t.Errorf("a small sparse file gave a tar of %d bytes, or lost its data", out.Len())
+	}
+	must(t, os.Truncate(f.host+"/tree/sparse", 5<<30))
+	f.wantError(f.Export(f.host+"/tree", io.Discard), "holes")
 }
 
 func FuzzArchive(f *testing.F) {

@@ -202,6 +202,8 @@ func (w *Writer) enter(dir string) error {
 		}
 		trail[i].layers = append(Stack{w.stack[0]}, step.layers...)
 	}
+	// Through a link the path that is remembered can be far longer than the name that was counted.
+	w.names += max(len(trail[len(trail)-1].path)-len(dir), 0)
 	return w.moveTo(trail[len(trail)-1])
 }
 

@@ -160,6 +160,21 @@ func TestBadEntriesAreRefusedByName(t *testing.T) {
 	}
 }
 
+// Through a link, a short name in the tar is a long path in memory.
+func TestNamesCountAtTheirResolvedLength(t *testing.T) {
+	w, err := NewWriter(t.TempDir()+"/top", nil)
+	testbed.Must(t, err)
+	defer w.Close()
+	long := strings.Repeat("d", 250)
+	entries := []string{long + "/", "s symlink=" + long}
+	for i := range 100 {
+		entries = append(entries, fmt.Sprint("s/", i, "/"))
+	}
+	if testbed.Must(t, w.Apply(bytes.NewReader(testbed.Layer(t, entries...)), testLimit)); w.names < 100*len(long) {
+		t.Errorf("the names count as %d bytes", w.names)
+	}
+}
+
 func TestAbsoluteLinksStayInside(t *testing.T) {
 	outside, top := t.TempDir(), t.TempDir()+"/top"
 	testbed.Must(t, unpack(top, nil, testbed.Layer(t, "a symlink="+outside, "a/x text=inside")))

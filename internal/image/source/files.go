@@ -64,7 +64,7 @@ func Scan(stream io.Reader, position func() int64) (Members, error) {
 		case err != nil && !errors.Is(err, tar.ErrInsecurePath):
 			return nil, fmt.Errorf("read the tar: %w", err)
 		}
-		name := path.Clean("/" + header.Name)
+		name := clean(header.Name)
 		first, _, _ := strings.Cut(name[1:], "/")
 		if count == maxMembers || slices.Contains([]string{"bin", "dev", "etc", "lib", "usr"}, first) {
 			return nil, ErrNoImage
@@ -76,10 +76,13 @@ func Scan(stream io.Reader, position func() int64) (Members, error) {
 		case header.Typeflag == tar.TypeSymlink: // docker save links a layer that comes twice
 			members[name] = member{link: path.Join(path.Dir(name), header.Linkname)}
 		case header.Typeflag == tar.TypeLink:
-			members[name] = member{link: path.Clean("/" + header.Linkname)}
+			members[name] = member{link: clean(header.Linkname)}
 		}
 	}
 }
+
+// clean copies the name, which would otherwise keep the whole of a long header in memory.
+func clean(name string) string { return strings.Clone(path.Clean("/" + name)) }
 
 // MayHoldImage reports whether the tar has any file by which an image's archive is known.
 func (m Members) MayHoldImage() bool {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -77,6 +78,21 @@ func TestBadManifestsAreRefused(t *testing.T) {
 			t.Errorf("%.100s: got %v, want %s", document, err, want)
 		}
 	}
+}
+
+// A header may be a mebibyte long, and a name that is cut from it must not keep all that alive.
+func TestScanKeepsNoLongHeaders(t *testing.T) {
+	var entries []string
+	for i := range 32 {
+		entries = append(entries, fmt.Sprint(i, strings.Repeat("/", 1<<19), "."), fmt.Sprint("link", i, " link=0"))
+	}
+	archive := bytes.NewReader(testbed.Layer(t, entries...))
+	var members Members
+	var err error
+	if kept := testbed.HeapKeptBy(func() { members, err = Scan(archive, archive.Size) }); err != nil || kept > 4<<20 || len(members) != 64 {
+		t.Errorf("%d members keep %d bytes: %v", len(members), kept, err)
+	}
+	runtime.KeepAlive(archive)
 }
 
 func checkImage(t *testing.T, image *Image) {
