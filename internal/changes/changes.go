@@ -23,6 +23,9 @@ type Tree struct {
 	Upper string
 	// Manifest, if set, is the file from [Copy]. Upper is then that whole copy.
 	Manifest string
+	// Store, if set, is the directory that Upper and Manifest start with. No link beneath it is followed:
+	// a sandbox that shares a directory above it could have put one there.
+	Store string
 	// Dir is where the sandbox saw the tree.
 	Dir string
 	// Ignore lists paths, relative to the top, that lockrun made for mounts. They are no changes, and

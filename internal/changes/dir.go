@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -49,7 +50,24 @@ func openOwn(path string) (*os.File, error) {
 // openShared opens a directory of the host's by the path that it had when it was shared. A sandbox that
 // could write above it may have put a link there since.
 func openShared(path string) (*os.File, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	return openWithoutLinks(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY)
+}
+
+// openStored opens the tree's Upper or Manifest.
+func (t Tree) openStored(path string, flags int) (*os.File, error) {
+	if t.Store == "" {
+		return os.OpenFile(path, flags, 0)
+	}
+	store, err := openOwn(t.Store)
+	if err != nil {
+		return nil, err
+	}
+	defer store.Close()
+	return openWithoutLinks(int(store.Fd()), strings.TrimPrefix(path, t.Store+"/"), flags)
+}
+
+func openWithoutLinks(dir int, path string, flags int) (*os.File, error) {
+	fd, err := unix.Openat2(dir, path, &unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if errors.Is(err, unix.ELOOP) {
 		err = errors.New("its path now leads through a link")
 	}

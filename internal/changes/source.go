@@ -64,9 +64,14 @@ func send[In, Out any](tree Tree, in In, extra []*os.File, to func(request[In], 
 			err = fmt.Errorf("read the changes to %s: %w", tree.name(), textfile.Plain(err))
 		}
 	}()
-	for i, path := range append([]string{tree.Upper}, tree.Lowers...) {
+	upper, err := tree.openStored(tree.Upper, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return out, err
+	}
+	files = append(files, upper)
+	for _, path := range tree.Lowers {
 		open := openOwn
-		if i > 0 && tree.isShared() {
+		if tree.isShared() {
 			open = openShared
 		}
 		file, err := open(path)
@@ -77,11 +82,14 @@ func send[In, Out any](tree Tree, in In, extra []*os.File, to func(request[In], 
 	}
 	r := request[In]{Lowers: len(tree.Lowers), HasManifest: tree.Manifest != "", Since: never, In: in}
 	if r.HasManifest {
-		file, err := os.Open(tree.Manifest)
+		file, err := tree.openStored(tree.Manifest, unix.O_RDONLY|unix.O_NONBLOCK)
 		if err != nil {
 			return out, err
 		}
 		files = append(files, file)
+		if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+			return out, at(tree.Manifest, errNotFile)
+		}
 	}
 	if !tree.Since.IsZero() {
 		r.Since = tree.Since.UnixNano()

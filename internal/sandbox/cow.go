@@ -20,11 +20,6 @@ func (s *sandbox) prepareChanges() error {
 			s.say(line)
 		}
 	}
-	for _, dir := range s.lowers() {
-		if warning := changes.Unfinished(dir); warning != "" {
-			s.say(warning)
-		}
-	}
 	s.cowSince = changes.Now()
 	if s.policy.Apply == policy.ApplySuccess || s.policy.Apply == policy.ApplyAlways {
 		return changes.Prepare()

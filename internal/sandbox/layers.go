@@ -38,7 +38,7 @@ func privateLayer(name string) string { return FilesDir + "/" + name }
 
 // Tree returns what is needed to read the layer's changes. root is the root filesystem's own layers.
 func (l Layer) Tree(store string, root []string, since time.Time) changes.Tree {
-	tree := changes.Tree{Upper: store + "/" + l.Path, Dir: l.Inside, Ignore: l.Covered, Since: since}
+	tree := changes.Tree{Store: store, Upper: store + "/" + l.Path, Dir: l.Inside, Ignore: l.Covered, Since: since}
 	switch {
 	case l.Host != "":
 		tree.Lowers = []string{l.Host}

@@ -239,10 +239,24 @@ func TestCowOnAFullDiskCanBeFinished(t *testing.T) {
 	needMounts(t)
 	c := newCowCaller(t, isolation(), "")
 	c.afterMounting(`mount -t tmpfs -o size=3m none .; cd "$PWD"`)
-	c.finish(c.program(append(c.wrapper, "sh", "-c", `echo old > big; head -c 2M /dev/zero > filler
+	o := c.finish(c.program(append(c.wrapper, "sh", "-c", `echo old > big; head -c 2M /dev/zero > filler
 		$LOCKRUN --cow . --apply success -- sh -c 'echo a > a; head -c 2M /dev/zero > big'
 		echo $?; rm filler; ls -A; cat big
 		$LOCKRUN --cow . -- true; $LOCKRUN changes apply > /dev/null; ls -A; wc -c < big`)...)).
 		prints("125\na\nbig\nold\na\nbig\n2097152\n").hasInStderr("big: no space left").hasInStderr("was cut short")
+	o.check(strings.Count(o.Stderr, "was cut short") == 1, "one reminder")
 	c.wantNothingKept()
+}
+
+// A shared TMPDIR lets the command reach the directory that holds its copy.
+func TestCowFollowsNoLinkInPlaceOfItsCopy(t *testing.T) {
+	if landlockABI() == 0 {
+		t.Skip("needs Landlock")
+	}
+	c := newCowCaller(t, "--isolation=landlock", "")
+	c.write(c.top+"/secrets/key", "secret")
+	c.setenv("TMPDIR", c.mkdir(c.top+"/tmp"))
+	c.run(c.command(`copy=$PWD; cd /; rmdir "$copy"; ln -s `+c.top+`/secrets "$copy"; echo swapped`, "--apply=always", "-w", c.top+"/tmp")...).
+		hasStdout("swapped\n").exits(125).hasInStderr("leads through a link")
+	c.wantNoFile("key")
 }
