@@ -3,7 +3,6 @@
 package privatedir
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/snapshot"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -25,9 +25,7 @@ const (
 
 // Dir is one sandbox's private directory.
 type Dir struct {
-	path string
-	// fd is held open: the command may be able to rename the directory.
-	fd      int
+	path    string
 	janitor *nsexec.Janitor
 }
 
@@ -53,9 +51,10 @@ func create(base string) (*Dir, error) {
 		return nil, err
 	}
 	defer unix.Close(self)
-	d := &Dir{fd: -1, path: filepath.Join(base, fmt.Sprintf("%s%012x", prefix, rand.Uint64()>>16))}
+	d := &Dir{path: filepath.Join(base, fmt.Sprintf("%s%012x", prefix, rand.Uint64()>>16))}
 	d.janitor, err = nsexec.StartJanitor(func(p *nsexec.Plan) {
-		p.Call(unix.SYS_EXECVEAT, p.Lend(self), "", p.Strings([]string{"lockrun", RemoveFlag, d.path}), p.Strings(nil), unix.AT_EMPTY_PATH)
+		env := []string{"PATH=" + os.Getenv("PATH")} // files of subordinate ids take newuidmap
+		p.Call(unix.SYS_EXECVEAT, p.Lend(self), "", p.Strings([]string{"lockrun", RemoveFlag, d.path}), p.Strings(env), unix.AT_EMPTY_PATH)
 	})
 	if err != nil {
 		return nil, err
@@ -64,22 +63,22 @@ func create(base string) (*Dir, error) {
 		d.janitor.Dismiss()
 		return nil, err
 	}
-	if d.fd, err = openDir(unix.AT_FDCWD, d.path); err != nil {
-		return nil, errors.Join(err, d.Remove())
-	}
 	return d, nil
 }
 
 // Path returns the directory, without links.
 func (d *Dir) Path() string { return d.path }
 
-// Size returns the space that the files take. A directory that cannot be listed could hide any amount,
-// so it is made listable.
-func (d *Dir) Size() int64 {
+// Size returns the space that some of its directories take.
+func (d *Dir) Size(names ...string) (total int64) {
 	if d == nil {
 		return 0
 	}
-	return walk(d.fd, unix.S_IRUSR|unix.S_IXUSR, 0)
+	for _, name := range names {
+		size, _ := snapshot.SizeAlone(d.path + "/" + name) // after an error, what was counted so far
+		total += size
+	}
+	return total
 }
 
 // Remove removes the directory, once the sandbox's processes are gone. It does nothing to a nil one.
@@ -88,20 +87,12 @@ func (d *Dir) Remove() error {
 		return nil
 	}
 	defer d.janitor.Dismiss()
-	unix.Close(d.fd)
 	return remove(d.path)
 }
 
 func remove(path string) error {
-	if os.RemoveAll(path) == nil {
-		return nil
-	}
-	if fd, err := openDir(unix.AT_FDCWD, path); err == nil { // tools such as Go leave read-only directories
-		walk(fd, unix.S_IRWXU, 0)
-		unix.Close(fd)
-	}
-	if err := os.RemoveAll(path); err != nil {
-		return fmt.Errorf("remove the private directory: %w", err)
+	if err := snapshot.Remove(path); err != nil {
+		return fmt.Errorf("the private directory: %w", err)
 	}
 	return nil
 }

@@ -122,7 +122,7 @@ func (s *sandbox) release(isolation isolation) {
 }
 
 // storeIsFull looks at a single run's store on the host's disk, if it has one.
-func (s *sandbox) storeIsFull() bool { return s.store.private.Size()-s.store.copied > s.policy.Disk }
+func (s *sandbox) storeIsFull() bool { return s.store.privateSize()-s.store.copied > s.policy.Disk }
 
 // start takes the command as far as execve. Even with an error it may return an init, to be ended.
 func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {

@@ -68,6 +68,9 @@ func (s *store) createIn(dir string) (err error) {
 	return err
 }
 
+// privateSize leaves out overlayfs's work directories, which only a second process could read.
+func (s *store) privateSize() int64 { return s.private.Size(FilesDir, SharedMemoryDir) }
+
 // release removes a single run's store.
 func (s *store) release() error {
 	if s.lasting {
@@ -144,7 +147,7 @@ func (s *sandbox) copyShares() error {
 		}
 	}
 	if len(s.policy.Cow) > 0 {
-		s.store.copied = s.store.private.Size()
+		s.store.copied = s.store.privateSize()
 	}
 	return nil
 }

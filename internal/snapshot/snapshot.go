@@ -48,6 +48,11 @@ import (
 
 type request struct{ Source, Dest, Previous textfile.Name }
 
+type sizeRequest struct {
+	Path  textfile.Name
+	Alone bool
+}
+
 var (
 	saveAsOwner = asowner.Job("save-snapshot", func(r request, _ []*os.File) (struct{}, error) {
 		return struct{}{}, create(string(r.Dest), func(dest int) error { return save(string(r.Source), dest, string(r.Previous)) })
@@ -61,8 +66,11 @@ var (
 	removeAsOwner = asowner.Job("remove-tree", func(path textfile.Name, _ []*os.File) (struct{}, error) {
 		return struct{}{}, remove(string(path))
 	})
-	sizeAsOwner = asowner.Job("measure-tree", func(path textfile.Name, _ []*os.File) (int64, error) {
-		return size(string(path), true)
+	sizeAsOwner = asowner.Job("measure-tree", func(r sizeRequest, _ []*os.File) (int64, error) {
+		if !r.Alone {
+			defer lockModes(string(r.Path))()
+		}
+		return size(string(r.Path), true)
 	})
 )
 
@@ -98,10 +106,16 @@ func Remove(path string) error {
 
 // Size returns the space that a tree takes. The tree may be changing. One that is too deep to measure
 // counts as larger than any cap.
-func Size(path string) (int64, error) {
-	total, err := size(path, false)
+func Size(path string) (int64, error) { return sizeOf(sizeRequest{Path: textfile.Name(path)}) }
+
+// SizeAlone is [Size] for a tree that no other lockrun reads. It waits for no lock, which a sandbox
+// that can see the tree's top could hold.
+func SizeAlone(path string) (int64, error) { return sizeOf(sizeRequest{textfile.Name(path), true}) }
+
+func sizeOf(r sizeRequest) (int64, error) {
+	total, err := size(string(r.Path), false)
 	if errors.Is(err, fs.ErrPermission) {
-		total, err = sizeAsOwner(textfile.Name(path))
+		total, err = sizeAsOwner(r)
 	}
 	return total, explain("measure the files", err)
 }

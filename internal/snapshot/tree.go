@@ -105,7 +105,6 @@ func size(path string, unlock bool) (int64, error) {
 	}
 	var rights uint32
 	if unlock {
-		defer lockModes(path)()
 		rights = rightsToList
 	}
 	for range sizeAttempts {

@@ -100,6 +100,22 @@ func TestOnHostPrivateSpace(t *testing.T) {
 	}
 }
 
+func TestOnHostDeepTreeIsNoFullDisk(t *testing.T) {
+	c := newCaller(t)
+	const deep = `mkdir -p ~/$(printf 'd/%.0s' $(seq 600)); `
+	c.inside(deep+"exit 3", onHost("--disk", "8M")...).exits(3).saysNothing()
+	c.inside(deep+`cd ~/$(printf 'd/%.0s' $(seq 600)); head -c 7M /dev/zero | tee a > b; sleep 600`, onHost("--disk", "8M")...).exits(137).says("8M", "--disk")
+}
+
+const fillSharedMemory = `
+import _posixshmem as shm, os, time
+for name in "abc": os.write(shm.shm_open("/" + name, os.O_RDWR | os.O_CREAT), bytes(3 << 20))
+time.sleep(30)`
+
+func TestOnHostCountsSharedMemory(t *testing.T) {
+	newCaller(t).run(python(fillSharedMemory, onHost("--disk", "4M")...)...).exits(137).says("--disk")
+}
+
 func TestOnHostSharedMemoryIsPrivate(t *testing.T) {
 	c := newCaller(t)
 	name := filepath.Base(c.top)
