@@ -3,6 +3,7 @@ package rootfs
 import (
 	"io/fs"
 	"os"
+	"path"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -28,10 +29,7 @@ func (b *Builder) copyUp(m mount, covered, mounted nsexec.Slot) error {
 	defer source.Close()
 
 	copied := 0
-	err := fs.WalkDir(source.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || name == "." {
-			return err
-		}
+	err := walk(source, ".", func(name string, entry fs.DirEntry) error {
 		if err := b.copyEntry(source, name, entry, from, to); err != nil {
 			return err
 		}
@@ -48,6 +46,23 @@ func (b *Builder) copyUp(m mount, covered, mounted nsexec.Slot) error {
 	return nil
 }
 
+// walk visits a directory before its entries. fs.WalkDir would refuse a name that is not UTF-8.
+func walk(root *os.Root, dir string, visit func(name string, entry fs.DirEntry) error) error {
+	listing, err := root.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	entries, err := listing.ReadDir(-1)
+	listing.Close()
+	for i := 0; err == nil && i < len(entries); i++ {
+		name := path.Join(dir, entries[i].Name())
+		if err = visit(name, entries[i]); err == nil && entries[i].IsDir() {
+			err = walk(root, name, visit)
+		}
+	}
+	return err
+}
+
 func (b *Builder) copyEntry(source *os.Root, name string, entry fs.DirEntry, from, to nsexec.Slot) error {
 	p := b.plan
 	switch entry.Type() {
@@ -60,7 +75,7 @@ func (b *Builder) copyEntry(source *os.Root, name string, entry fs.DirEntry, fro
 		}
 		p.Call(unix.SYS_SYMLINKAT, target, to, name)
 	case 0:
-		if err := b.copyContent(source, name, to); err != nil {
+		if err := b.copyContent(source, name, from, to); err != nil {
 			return err
 		}
 	default:
@@ -75,23 +90,16 @@ func (b *Builder) copyEntry(source *os.Root, name string, entry fs.DirEntry, fro
 	return nil
 }
 
-func (b *Builder) copyContent(source *os.Root, name string, to nsexec.Slot) error {
+func (b *Builder) copyContent(source *os.Root, name string, from, to nsexec.Slot) error {
 	const chunk = 1 << 30 // sendfile moves less than 2 GiB a call
-	file, err := source.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	info, err := source.Lstat(name)
 	if err != nil {
 		return err
 	}
 	p := b.plan
-	in := p.Give(fd)
+	// The executor opens it, or the container would get a copy of what only lockrun may read.
+	how := unix.OpenHow{Flags: unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
+	in := p.Call(unix.SYS_OPENAT2, from, name, nsexec.Value(p, how), unix.SizeofOpenHow).Result()
 	out := p.Call(unix.SYS_OPENAT, to, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600).Result()
 	for left := int(info.Size()); left > 0; left -= chunk {
 		size := min(left, chunk)

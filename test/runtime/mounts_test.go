@@ -59,6 +59,24 @@ func TestTmpcopyup(t *testing.T) {
 	equal(t, "the image's file", testbed.ReadFile(t, original), "original")
 }
 
+func TestTmpcopyupTakesAnyName(t *testing.T) {
+	b := newBundle(t, "cat /data/*/*/file")
+	testbed.WriteFile(t, b.rootfs+"/data/\xff/sub/file", "copied", 0o644)
+	b.Mounts = append(b.Mounts, specs.Mount{Destination: "/data", Type: "tmpfs", Source: "tmpfs", Options: []string{"tmpcopyup"}})
+	b.run().prints("copied")
+}
+
+func TestTmpcopyupReadsAsTheContainer(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "cat /data/file")
+	file := testbed.WriteFile(t, b.rootfs+"/data/file", "the host's", 0o644)
+	b.mapUsers()
+	b.Mounts = append(b.Mounts, specs.Mount{Destination: "/data", Type: "tmpfs", Source: "tmpfs", Options: []string{"tmpcopyup"}})
+	b.run().prints("the host's")
+	testbed.Must(t, os.Chmod(file, 0o600))
+	b.run().fails("/data", "permission denied")
+}
+
 func TestRecursiveAttributes(t *testing.T) {
 	needRoot(t)
 	b := newBundle(t, writable("/ro /ro/sub /rro /rro/sub")+";"+optionsOf("/rro/sub"))
