@@ -45,6 +45,7 @@ func TestPrelude(t *testing.T) {
 	rules := func(action specs.LinuxSeccompAction) []specs.LinuxSyscall {
 		return []specs.LinuxSyscall{{Names: []string{"read", "mseal"}, Action: action}}
 	}
+	newest := specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Syscalls: []specs.LinuxSyscall{{Names: []string{"listns"}, Action: specs.ActErrno}}}
 	allowList := specs.LinuxSeccomp{DefaultAction: specs.ActErrno, Syscalls: rules(specs.ActAllow)}
 	denyList := specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Syscalls: rules(specs.ActErrno)}
 	twoABIs := allowList
@@ -59,6 +60,7 @@ func TestPrelude(t *testing.T) {
 		"older than the profile":   {allowList, native, unix.SYS_MSEAL - 1, eperm},
 		"newer than the profile":   {allowList, native, unix.SYS_MSEAL + 1, enosys},
 		"denied and recent":        {denyList, native, unix.SYS_MSEAL, eperm},
+		"denied and newest":        {newest, native, unix.SYS_LISTNS, eperm},
 		"newer than a deny list":   {denyList, native, unix.SYS_MSEAL + 1, allow},
 		"unlisted architecture":    {allowList, other, unix.SYS_MSEAL, unix.SECCOMP_RET_KILL_THREAD},
 		"recent on the second ABI": {twoABIs, other, unix.SYS_MSEAL, allow},
