@@ -100,12 +100,13 @@ func (b *Box) Patch(dir string, out io.Writer) error {
 			return fmt.Errorf("a patch is for the whole box, or for one of: %s", strings.Join(tops, ", "))
 		}
 		return b.whileStill(func() (err error) {
+			spool := &boundedWriter{patch, maxPatch}
 			for _, l := range layers {
 				if dir == "/" {
 					l.tree.Prefix = l.Inside[1:]
 				}
 				if dir == "/" || dir == l.Inside {
-					err = errors.Join(err, changes.Patch(patch, l.tree))
+					err = errors.Join(err, changes.Patch(spool, l.tree))
 				}
 			}
 			return err
@@ -115,6 +116,22 @@ func (b *Box) Patch(dir string, out io.Writer) error {
 		_, err = io.Copy(changes.EscapeForTerminal(out), io.NewSectionReader(patch, 0, 1<<62))
 	}
 	return err
+}
+
+// maxPatch bounds what a patch takes of the host's disk. It shows a file once for each hard link,
+// and those cost the box next to nothing.
+const maxPatch = 1 << 30
+
+type boundedWriter struct {
+	to   io.Writer
+	left int
+}
+
+func (w *boundedWriter) Write(data []byte) (int, error) {
+	if w.left -= len(data); w.left < 0 {
+		return 0, fmt.Errorf("the patch is larger than the limit of %d GiB", maxPatch>>30)
+	}
+	return w.to.Write(data)
 }
 
 // Apply writes the changes in the box's --cow shares to the host, over conflicts if forced, and
@@ -137,7 +154,7 @@ func (b *Box) Apply(force bool) (applied []changes.Change, err error) {
 		}
 		return b.restarting(func() error {
 			written, err := write(trees)
-			if _, kept := errors.AsType[*changes.KeptError](err); kept {
+			if kept, ok := errors.AsType[*changes.KeptError](err); ok && len(kept.Conflicts) > 0 {
 				return &Error{Code: Conflict, Text: err.Error()}
 			} else if err != nil {
 				return err

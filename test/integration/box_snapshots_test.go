@@ -109,10 +109,30 @@ func TestBoxChangesAreListedAndApplied(t *testing.T) {
 		b.exec("echo again > changed").prints("")
 		c.write("changed", "the user's edit")
 		b.do("apply").isRefused("changed")
+		b.do("apply", "--json").exits(125).hasInStderr(`"code":"conflict"`)
 		c.wantFile("changed", "the user's edit")
 		b.do("apply", "--force").exits(0)
 		c.wantFile("changed", "again\n")
 	})
+}
+
+func TestBoxApplyToAFullDiskIsNoConflict(t *testing.T) {
+	skipInGuest(t)
+	needMounts(t)
+	c := newCowCaller(t, isolation(), "")
+	c.afterMounting(`mount -t tmpfs -o size=1m none .; cd "$PWD"`)
+	c.finish(c.program(append(c.wrapper, "sh", "-c", `trap '$LOCKRUN box rm -f full' EXIT
+		$LOCKRUN box create full --cow . -C "$PWD"; $LOCKRUN box exec full -- sh -c 'head -c 2M /dev/zero > big'
+		$LOCKRUN box apply full --json`)...)).exits(125).hasInStderr("no space left").hasInStderr(`"code":"failed"`)
+}
+
+func TestBoxWithoutNamespacesCountsSharedMemory(t *testing.T) {
+	skipInGuest(t)
+	if landlockABI() == 0 {
+		t.Skip("needs Landlock")
+	}
+	b := newCaller(t).newBox(onHost("--disk", "4M")...)
+	b.do("exec", python(fillSharedMemory)...).exits(137).hasInStderr("--disk")
 }
 
 func TestBoxChangesToAnImageAreCommitted(t *testing.T) {
