@@ -166,9 +166,9 @@ func (l *Lasting) processFor(c Command) (*specs.Process, error) {
 		process.Capabilities = &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps}
 	}
 	// No one file can pass the cap between two looks. The limit knows no paths, so it would cap shared files too.
-	if len(s.policy.Write) == 0 {
+	if full := l.watcher.settleDisk(); len(s.policy.Write) == 0 {
 		limit := uint64(s.policy.Disk)
-		if !c.Resident && l.watcher.disk.isOver() {
+		if !c.Resident && full {
 			limit = 0
 		}
 		var own unix.Rlimit

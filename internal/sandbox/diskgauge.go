@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,14 +19,17 @@ type diskGauge struct {
 	dir   string
 	limit int64
 
-	mutex sync.Mutex
-	// used and free are the box's size, and the filesystem's free space, at the last walk.
-	used, free int64
-	walked     time.Time
-	cost       time.Duration
+	// last is nil before the first walk. It is read without the mutex, which a walk holds.
+	last   atomic.Pointer[diskReading]
+	mutex  sync.Mutex
+	walked time.Time
+	cost   time.Duration
 	// tolerated is the size past the limit that the box has been stopped for already.
 	tolerated int64
 }
+
+// diskReading is the box's size, and the filesystem's free space, at a walk.
+type diskReading struct{ used, free int64 }
 
 func (d *diskGauge) freeSpace() int64 {
 	var stat unix.Statfs_t
@@ -44,11 +48,18 @@ func (d *diskGauge) walk() {
 	if err != nil { // a command can make a tree that defeats the walk
 		used = max(used, d.estimate())
 	}
-	d.used, d.free, d.walked, d.cost = used, free, time.Now(), time.Since(start)
+	d.last.Store(&diskReading{used, free})
+	d.walked, d.cost = time.Now(), time.Since(start)
 }
 
 // estimate returns the most that the box has likely used.
-func (d *diskGauge) estimate() int64 { return d.used + max(d.free-d.freeSpace(), 0) }
+func (d *diskGauge) estimate() int64 {
+	last := d.last.Load()
+	if last == nil {
+		return 0
+	}
+	return last.used + max(last.free-d.freeSpace(), 0)
+}
 
 // room returns how much more the box can take.
 func (d *diskGauge) room() int64 {
@@ -62,14 +73,13 @@ func (d *diskGauge) room() int64 {
 
 // isOver reports whether the box is at its limit. It waits for no walk unless that is likely.
 func (d *diskGauge) isOver() bool {
-	if !d.mutex.TryLock() {
+	if d.estimate() < d.limit {
 		return false
 	}
+	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if d.estimate() >= d.limit {
-		d.walk()
-	}
-	return d.used >= d.limit
+	d.walk()
+	return d.last.Load().used >= d.limit
 }
 
 // hasGrownPastLimit reports each further step past the limit once.
@@ -80,11 +90,12 @@ func (d *diskGauge) hasGrownPastLimit() bool {
 	if since > max(time.Second, 100*d.cost) || since > 4*d.cost && d.estimate() > max(d.limit, d.tolerated) {
 		d.walk()
 	}
-	grown := d.used > max(d.limit, d.tolerated)
-	if d.used <= d.limit {
+	used := d.last.Load().used
+	grown := used > max(d.limit, d.tolerated)
+	if used <= d.limit {
 		d.tolerated = 0
-	} else if grown || d.used+deletionSlack < d.tolerated {
-		d.tolerated = d.used + deletionSlack
+	} else if grown || used+deletionSlack < d.tolerated {
+		d.tolerated = used + deletionSlack
 	}
 	return grown
 }

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ const backgroundInterval = 500 * time.Millisecond
 type watcher struct {
 	lasting        *Lasting
 	disk           diskGauge
+	holdingDisk    sync.Mutex
 	kills          atomic.Int64
 	woken, stopped chan struct{}
 	done           chan struct{}
@@ -68,9 +70,7 @@ func (w *watcher) run() {
 func (w *watcher) look() time.Duration {
 	l, limits := w.lasting, w.lasting.s.limits
 	empty := l.nursery.IsEmpty()
-	if w.disk.hasGrownPastLimit() {
-		w.killAll(ending{outOfDisk: true})
-	}
+	w.holdDisk()
 	if empty {
 		return 0
 	}
@@ -88,6 +88,22 @@ func (w *watcher) look() time.Duration {
 		return backstopInterval
 	}
 	return backgroundInterval
+}
+
+func (w *watcher) holdDisk() {
+	w.holdingDisk.Lock()
+	defer w.holdingDisk.Unlock()
+	if w.disk.hasGrownPastLimit() {
+		w.killAll(ending{outOfDisk: true})
+	}
+}
+
+// settleDisk reports whether the box is at its limit. A command that starts next is not killed for what came before.
+func (w *watcher) settleDisk() (over bool) {
+	if over = w.disk.isOver(); over {
+		w.holdDisk()
+	}
+	return over
 }
 
 // holdMemory kills the largest process, as the kernel would.
