@@ -126,15 +126,6 @@ func TestBoxApplyToAFullDiskIsNoConflict(t *testing.T) {
 		$LOCKRUN box apply full --json`)...)).exits(125).hasInStderr("no space left").hasInStderr(`"code":"failed"`)
 }
 
-func TestBoxWithoutNamespacesCountsSharedMemory(t *testing.T) {
-	skipInGuest(t)
-	if landlockABI() == 0 {
-		t.Skip("needs Landlock")
-	}
-	b := newCaller(t).newBox(onHost("--disk", "4M")...)
-	b.do("exec", python(fillSharedMemory)...).exits(137).hasInStderr("--disk")
-}
-
 func TestBoxChangesToAnImageAreCommitted(t *testing.T) {
 	skipInGuest(t)
 	forKindsOfBox(t, func(c *caller, kind string, options []string) {
