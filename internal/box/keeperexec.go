@@ -125,15 +125,20 @@ func (k *keeper) lendExecutor(caller *conn, request message) error {
 	if err != nil {
 		return err
 	}
-	socket, path, room, err := lasting.LendExecutor(request.get("user"), request.get("path"))
+	loan, err := lasting.LendExecutor(request.get("user"), request.get("path"))
 	entered()
 	if err != nil {
 		return err
 	}
-	err = caller.send("ok", fields{}.withNumber("room", room).with("path", path).withFlag("brief", brief), socket)
-	unix.Close(socket)
-	if err == nil {
-		_, _ = caller.receive()
+	err = caller.send("ok", fields{}.withNumber("room", loan.Room).with("path", loan.Path).withFlag("brief", brief), loan.Socket)
+	unix.Close(loan.Socket)
+	const reviveMillis = 250
+	for err == nil && !caller.isReadable(reviveMillis) {
+		k.mutex.Lock()
+		if k.sandbox != nil && !k.paused && k.holds == 0 {
+			loan.Revive()
+		}
+		k.mutex.Unlock()
 	}
 	return nil
 }

@@ -27,6 +27,11 @@ func (f *found) kind() uint32 { return uint32(f.stat.Mode) & unix.S_IFMT }
 func (f *found) isDir() bool  { return f.kind() == unix.S_IFDIR }
 func (f *found) close()       { f.file.Close() }
 
+// isHidden reports whether a directory is the mount that --hide puts over one. A file gets a device.
+func (f *found) isHidden() bool {
+	return f.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 && f.stat.Mode&0o444 == 0
+}
+
 type identity struct {
 	major, minor uint32
 	inode        uint64

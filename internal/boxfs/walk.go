@@ -17,8 +17,8 @@ const lookupBatch = 128
 
 var errKernels = errors.New("the kernel's own files can only be read one by one, with `lockrun box read`")
 
-// walker reads a tree. It passes over sockets, devices, what vanishes meanwhile, and the insides of
-// /proc and /sys.
+// walker reads a tree. It passes over sockets, devices, hidden paths, what vanishes meanwhile, and
+// the insides of /proc and /sys.
 type walker struct {
 	*FS
 	visit visitor
@@ -58,7 +58,7 @@ func (w *walker) walk(dir string) error {
 				err = errorAt(path.Join(w.source, name), file.err)
 			case !file.isDir():
 				err = w.visitFile(name, file)
-			case file.identity() != w.avoid:
+			case file.identity() != w.avoid && !file.isHidden():
 				subdirs = append(subdirs, describe(name, file))
 			}
 			file.close()

@@ -146,19 +146,24 @@ func (n *Nursery) fork() (child *Process, id int, err error) {
 }
 
 // Lend returns the socket of an executor that has a process's user and working directory, and no
-// seccomp filter. It ends when the socket is closed.
-func (n *Nursery) Lend(process *specs.Process) (socket int, err error) {
-	child, _, err := n.fork()
+// seccomp filter. It ends when the socket is closed. revive continues it, should a command have stopped it.
+func (n *Nursery) Lend(process *specs.Process) (socket int, revive func(), err error) {
+	child, id, err := n.fork()
 	if err != nil {
-		return -1, err
+		return -1, nil, err
 	}
 	defer child.Release()
 	child.assume(process)
 	child.closeOtherFiles()
 	if err := child.Sync(); err != nil {
-		return -1, err
+		return -1, nil, err
 	}
-	return child.executor.HandOver()
+	socket, err = child.executor.HandOver()
+	return socket, func() {
+		if pid := childWithID(n.pid, id); pid != 0 {
+			_ = unix.Kill(pid, unix.SIGCONT) // it may have just ended
+		}
+	}, err
 }
 
 // Strays returns the top of each tree of processes that no supervisor has: what ended commands left behind.

@@ -120,28 +120,38 @@ func (r *Running) Wait() Result {
 	return r.Finish(status)
 }
 
-// LendExecutor returns the socket of an executor for work on the sandbox's files as one of its users,
-// the name that it has for a path, and how many more bytes can be written there.
-func (l *Lasting) LendExecutor(user, path string) (socket int, located string, room int64, err error) {
+// Loan is an executor for work on a path in the sandbox.
+type Loan struct {
+	Socket int
+	// Path is the executor's name for it, and Room is how many more bytes can be written there.
+	Path string
+	Room int64
+	// Revive continues the executor, should a command have stopped it.
+	Revive func()
+}
+
+// LendExecutor returns one that acts as a user of the sandbox.
+func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
 	process, err := l.processFor(Command{User: user})
 	if err != nil {
-		return -1, "", 0, err
+		return loan, err
 	}
-	absolute, located := path, l.Locate(path)
+	absolute := path
 	if path != "" && !filepath.IsAbs(path) {
 		absolute = process.Cwd + "/" + path
 	}
-	socket, err = l.nursery.Lend(process)
+	loan.Socket, loan.Revive, err = l.nursery.Lend(process)
 	// A command has removed the working directory, or this user cannot enter it.
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
-		process.Cwd, located = "/", l.Locate(absolute)
-		socket, err = l.nursery.Lend(process)
+		process.Cwd, path = "/", absolute
+		loan.Socket, loan.Revive, err = l.nursery.Lend(process)
 	}
-	if cover := l.s.view.Covering(filepath.Clean(absolute)); cover != nil && cover.Kind == view.Write {
-		return socket, located, math.MaxInt64, err
+	loan.Path, loan.Room = l.Locate(path), math.MaxInt64
+	if cover := l.s.view.Covering(filepath.Clean(absolute)); cover == nil || cover.Kind != view.Write {
+		l.watcher.wake()
+		loan.Room = l.watcher.disk.room()
 	}
-	l.watcher.wake()
-	return socket, located, l.watcher.disk.room(), err
+	return loan, err
 }
 
 func (l *Lasting) processFor(c Command) (*specs.Process, error) {

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -57,6 +58,18 @@ func (b testBox) feed(input, verb string, args ...string) outcome {
 	cmd := b.lockrun(slices.Concat([]string{"box", verb, b.name}, args)...)
 	cmd.Stdin = strings.NewReader(input)
 	return b.finish(cmd)
+}
+
+// beginWrite returns a write that is under way, and waits for more input.
+func (b testBox) beginWrite(path string) (*testbed.Process, io.Closer) {
+	b.t.Helper()
+	cmd := b.lockrun("box", "write", b.name, path)
+	input, err := cmd.StdinPipe()
+	testbed.Must(b.t, err)
+	writer := testbed.Start(b.t, cmd)
+	_, err = input.Write(make([]byte, 4<<20))
+	testbed.Must(b.t, err)
+	return writer, input
 }
 
 // at names a path of the box's for cp.
@@ -189,12 +202,7 @@ func TestBoxFilesSurviveAKilledWrite(t *testing.T) {
 	forKindsOfBox(t, func(c *caller, _ string, options []string) {
 		b := c.newBox(options...)
 		b.feed("old", "write", "/tmp/dir/file").prints("")
-		cmd := b.lockrun("box", "write", b.name, "/tmp/dir/file")
-		input, err := cmd.StdinPipe()
-		testbed.Must(c.t, err)
-		writer := testbed.Start(c.t, cmd)
-		_, err = input.Write(make([]byte, 4<<20))
-		testbed.Must(c.t, err)
+		writer, _ := b.beginWrite("/tmp/dir/file")
 		// The process that writes has no seccomp filter, so the box must not get hold of it.
 		b.exec(`for p in $(grep -l lockrun /proc/[0-9]*/comm); do p=${p%/comm}; true < $p/mem && echo $p; readlink $p/fd/*; done 2>/dev/null; true`).prints("")
 		b.do("read", "/tmp/dir/file").prints("old")
@@ -202,6 +210,40 @@ func TestBoxFilesSurviveAKilledWrite(t *testing.T) {
 		writer.Wait()
 		b.exec(`cd "${TMPDIR:-/tmp}/dir"; ls -A; cat file`).prints("file\nold")
 	})
+}
+
+func TestBoxFilesLetAStoppedBoxBeStarted(t *testing.T) {
+	skipInGuest(t)
+	c := newCaller(t)
+	b := c.newBox(isolation())
+	b.do("stop").exits(0)
+	writer, input := b.beginWrite("file")
+	b.do("start").exits(0)
+	testbed.Must(t, input.Close())
+	c.wait(writer).prints("")
+	b.exec("ls").prints("file\n")
+}
+
+func TestBoxFilesCannotBeHeldUp(t *testing.T) {
+	skipInGuest(t)
+	needMounts(t)
+	c := newCaller(t)
+	b := c.newBox()
+	writer, input := b.beginWrite("file")
+	b.exec(`for p in $(grep -l lockrun /proc/[0-9]*/comm | cut -d/ -f3); do test $p = $PPID -o $p = 1 || { kill -STOP $p && echo stopped; }; done | uniq`).prints("stopped\n")
+	testbed.Must(t, input.Close())
+	c.wait(writer).prints("")
+}
+
+func TestBoxFilesLeaveOutWhatIsHidden(t *testing.T) {
+	skipInGuest(t)
+	needMounts(t)
+	c := newCaller(t)
+	c.outside("mkdir secrets; touch secrets/key .env shown").prints("")
+	b := c.newBox("--cow", ".", "-C", c.dir, "--hide", "secrets", "--hide", ".env")
+	c.box("cp", b.at("."), c.top+"/copy").prints("")
+	c.outside("ls -A " + c.top + "/copy").prints("shown\n")
+	b.do("read", "secrets/key").isRefused()
 }
 
 func TestBoxFilesWithoutTheirWorkingDirectory(t *testing.T) {
