@@ -100,3 +100,15 @@ func TestNamesFromAContainerAreEscaped(t *testing.T) {
 	testbed.Must(t, json.Unmarshal([]byte(testbed.ReadFile(t, s.dir+"/json")), &entry))
 	wantEscaped(t, "what an engine shows of the log", entry.Msg)
 }
+
+func TestNamesFromABoxAreEscaped(t *testing.T) {
+	s := newSite(t)
+	t.Cleanup(func() { s.ok("box", "rm", "--force", "NAME") })
+	s.ok("box", "create", "NAME")
+	s.ok("box", "exec", "NAME", "--", "sh", "-ec", `mkdir "$0"; ln -s "$0" "$0/link"`, hostile)
+	s.ok("box", "exec", "NAME", "--detach", "--", "true", hostile)
+	for _, args := range [][]string{{"diff"}, {"diff", "--json"}, {"jobs"}, {"jobs", "--json"}, {"read", hostile}, {"read", "--json", hostile}} {
+		outcome := s.start(s.command(append([]string{"box", args[0], "NAME"}, args[1:]...)...))()
+		wantEscaped(t, fmt.Sprintf("%q", args), outcome.Stdout+outcome.Stderr)
+	}
+}

@@ -80,9 +80,7 @@ func TestFailedStepStopsARun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
 			testbed.WriteFile(t, s.dir+"/secret", "", 0o644)
-			if strings.Contains(options, "ROOT") {
-				options = strings.Replace(options, "ROOT", testbed.Busybox(t), 1)
-			}
+			options = strings.Replace(options, "ROOT", testbed.Busybox(t), 1)
 			s.failEachStep(append(strings.Fields(options), "--", "sh", "-c", survey)...)
 		})
 	}

@@ -4,6 +4,9 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
+
+	"github.com/lockrun/lockrun/test/testbed"
 )
 
 // These take without end, so a fault in lockrun would take the machine down.
@@ -16,16 +19,25 @@ func TestHogsAreContained(t *testing.T) {
 		options       []string
 		reason, limit string
 	}{
-		"fork bomb":      {"f() { while :; do (f &); done; }; f 2>/dev/null | cat & read line </dev/ptmx", []string{"--pids", "24", "-t", "4"}, "timeout", "pids"},
+		"fork bomb":      {"f() { while :; do (f &); done; }; f 2>/dev/null | cat & read line </dev/ptmx", []string{"--pids", "24"}, "timeout", "pids"},
 		"memory hog":     {"exec tail /dev/zero", []string{"-m", "48M"}, "oom", "memory"},
 		"disk filler":    {"exec cat /dev/zero >/tmp/file", []string{"--disk", "16M"}, "exit", "disk"},
 		"endless files":  {`cd /tmp; i=0; while true >$((i += 1)); do :; done; exit 1`, []string{"--disk", "1M"}, "exit", "disk"},
-		"endless output": {"yes >&2 & exec yes", []string{"--max-output", "1K", "-t", "2"}, "timeout", "max-output"},
+		"endless output": {"yes >&2 & exec yes", []string{"--max-output", "1K"}, "timeout", "max-output"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			// Serial, since a hog would starve the other tests.
 			c, sleep := newSerialCaller(t), uniqueSleep()
-			o, r := c.runForResult(test.reason, shell("setsid "+sleep+" & "+test.script, test.options...)...)
+			var o outcome
+			var r result
+			timeout := testbed.Patience
+			if test.reason == "timeout" {
+				timeout = 2 * time.Second
+			}
+			// On a slow machine the time can run out before the hog has got going.
+			for ; timeout <= testbed.Patience && !slices.Contains(r.LimitsReached, test.limit); timeout *= 2 {
+				o, r = c.runForResult(test.reason, shell("setsid "+sleep+" & "+test.script, append(test.options, "-t", timeout.String())...)...)
+			}
 			o.check(slices.Contains(r.LimitsReached, test.limit), "%q among the limits reached in %+v", test.limit, r)
 			o.check(len(o.Stdout)+len(o.Stderr) < 4096 && len(processesRunning(sleep)) == 0, "little output, and no survivor")
 		})
