@@ -209,7 +209,7 @@ func (a *attachment) finish(result *sandbox.Result) (err error) {
 			err = fmt.Errorf("write the command's output: %w", s.err)
 		}
 	}
-	if result.OutputTruncated = dropped[0]+dropped[1] > 0; result.OutputTruncated {
+	if result.SetTruncated(dropped[0]+dropped[1] > 0) {
 		a.Say(sandbox.Truncation(a.MaxOutput, dropped[0], dropped[1]))
 	}
 	return err

@@ -118,7 +118,7 @@ func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int
 	}
 	pump(streams, exited, func() bool { return true })
 	job.State, job.Result = Exited, new(<-result)
-	job.Result.OutputTruncated = logged.dropped
+	job.Result.SetTruncated(logged.dropped)
 	logged.close()
 	discard(stillOpen(streams)...)
 	log(k.writeJob(job))

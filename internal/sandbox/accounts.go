@@ -57,6 +57,8 @@ func (a accounts) find(text string) (account, error) {
 	return found, nil
 }
 
+func isID(number int) bool { return number >= 0 && number <= maxID }
+
 func parseID(text string) (uint32, bool) {
 	id, err := strconv.ParseUint(text, 10, 31)
 	return uint32(id), err == nil
@@ -65,7 +67,7 @@ func parseID(text string) (uint32, bool) {
 func (a accounts) user(match func(user.User) bool) (account, bool) {
 	// The parser reads a malformed id as 0.
 	users, _ := user.ParsePasswdFilter(bytes.NewReader(a("/etc/passwd")), func(u user.User) bool {
-		return u.Name != "" && (u.Uid != 0 || u.Name == "root") && u.Uid >= 0 && u.Uid <= maxID && match(u)
+		return u.Name != "" && (u.Uid != 0 || u.Name == "root") && isID(u.Uid) && isID(u.Gid) && match(u)
 	})
 	if len(users) == 0 {
 		return account{}, false
@@ -78,7 +80,7 @@ func (a accounts) user(match func(user.User) bool) (account, bool) {
 }
 
 func (a accounts) groups(match func(user.Group) bool) []user.Group {
-	groups, _ := user.ParseGroupFilter(bytes.NewReader(a("/etc/group")), match)
+	groups, _ := user.ParseGroupFilter(bytes.NewReader(a("/etc/group")), func(g user.Group) bool { return isID(g.Gid) && match(g) })
 	return groups
 }
 

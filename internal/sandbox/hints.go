@@ -139,7 +139,7 @@ func (s *sandbox) reportOutput(streams *stdio.Streams) {
 	if stdout+stderr == 0 {
 		return
 	}
-	s.result.OutputTruncated = true
+	s.result.SetTruncated(true)
 	s.say(Truncation(s.policy.MaxOutput, stdout, stderr))
 }
 

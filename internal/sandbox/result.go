@@ -88,6 +88,14 @@ func (s *sandbox) fail(err error) {
 	s.say(message)
 }
 
+// SetTruncated records whether --max-output cut anything, and returns that.
+func (r *Result) SetTruncated(cut bool) bool {
+	if r.OutputTruncated = cut; cut && !slices.Contains(r.LimitsReached, "max-output") {
+		r.LimitsReached = slices.Sorted(slices.Values(append(r.LimitsReached, "max-output")))
+	}
+	return cut
+}
+
 func millis(duration time.Duration) float64 { return float64(duration.Microseconds()) / 1000 }
 
 // measure takes the cgroup's figures, or else the kernel's sums over the processes that were waited for.
@@ -122,7 +130,7 @@ func (s *sandbox) conclude(ended ending) {
 	}
 	for option, reached := range map[string]bool{
 		"timeout": ended.timedOut, "cpu-time": ended.outOfCPUTime, "memory": ended.outOfMemory,
-		"pids": ended.outOfPids, "disk": ended.outOfDisk, "max-output": r.OutputTruncated,
+		"pids": ended.outOfPids, "disk": ended.outOfDisk,
 	} {
 		if reached {
 			r.LimitsReached = append(r.LimitsReached, option)

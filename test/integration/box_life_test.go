@@ -25,7 +25,9 @@ func wantEmptyDir(t *testing.T, dir string) {
 	}
 }
 
-func cgroupsOfKeeper(pid int) []string { return cgroupsBeneath("/sys/fs/cgroup", fmt.Sprintf("lockrun-%d-", pid)) }
+func cgroupsOfKeeper(pid int) []string {
+	return cgroupsBeneath("/sys/fs/cgroup", fmt.Sprintf("lockrun-%d-", pid))
+}
 
 func awaitKeeperGone(t *testing.T, pid int) {
 	t.Helper()

@@ -152,7 +152,8 @@ func TestTimeout(t *testing.T) {
 func TestMaxOutput(t *testing.T) {
 	c := newCaller(t)
 	o, r := c.runForResult("exit", shell("printf head; head -c 1M /dev/zero; printf tail; printf 12345678 >&2; exit 3", "--max-output", "8")...)
-	o.exits(3).hasStdout("headtail").hasInStderr("12345678").says("1048576 bytes", "--max-output").check(r.OutputTruncated, "the cut to be flagged")
+	o.exits(3).hasStdout("headtail").hasInStderr("12345678").says("1048576 bytes", "--max-output").
+		check(r.OutputTruncated && fmt.Sprint(r.LimitsReached) == "[max-output]", "the cut to be flagged")
 
 	o, r = c.runForResult("exit", shell("printf 12345678", "--max-output", "8")...)
 	o.prints("12345678").saysNothing().check(!r.OutputTruncated, "no cut to be flagged")
