@@ -48,7 +48,7 @@ func (s *scanner) visit(name string) error {
 			return s.errorAt(name, s.emit(&again, noFile))
 		}
 		s.linked[id] = r
-		r.linkGroup, r.links = int64(len(s.linked)), int64(stat.Nlink) //nolint:unconvert // it is narrower on arm64
+		r.linkGroup, r.links = int64(len(s.linked)), int64(stat.Nlink)
 	}
 	if r.kind() == unix.S_IFREG {
 		return s.errorAt(name, s.visitFile(r))
