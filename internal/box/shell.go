@@ -27,8 +27,9 @@ const (
 	// "command" keeps a syntax error from ending the shell.
 	scriptStart = "command eval '"
 	scriptEnd   = "' </dev/null >&6 2>&7 6>&- 7>&- 8>&-\n"
-	reportLine  = `{ command printf '%s\numask ' "$?"; umask; case ${BASH_VERSION+bash} in bash) shopt -p; declare -p; declare -f;; ` +
-		`*) set; export -p;; esac; command printf '\0'; } >&8` + "\n"
+	// Each command has its own redirection, or what a DEBUG trap prints would be in the report.
+	reportLine = `command printf '%s\numask ' "$?" >&8; umask >&8; case ${BASH_VERSION+bash} in bash) shopt -p >&8; declare -p >&8; declare -f >&8;; ` +
+		`*) set >&8; export -p >&8;; esac; command printf '\0' >&8` + "\n"
 
 	maxShellState   = 4 << 20
 	shellStartLimit = 30 * time.Second

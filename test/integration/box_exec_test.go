@@ -168,6 +168,8 @@ func TestBoxShell(t *testing.T) {
 	b.do("sh", `echo "unclosed`).fails("")
 	b.do("sh", show).prints(shown)
 
+	b.do("sh", "trap 'echo traced' DEBUG; (exit 5)").exits(5)
+	b.do("sh", "trap - DEBUG").exits(0)
 	b.do("sh", "plain=lost; exit 7").exits(7)
 	b.do("sh", show).prints(shown)
 	for _, script := range []string{"setsid " + doomed + " & " + doomed + "; touch after", "while :; do :; done"} {
