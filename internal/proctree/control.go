@@ -46,22 +46,28 @@ func Kill(roots func() []int) bool {
 }
 
 // Stop stops every process beneath root. It returns how to continue those that were running, and
-// whether all stopped.
+// whether all stopped. A parent stops before its children and continues after them: a shell that saw
+// its command stop would take it for suspended.
 func Stop(root int) (resume func(), stopped bool) {
 	signalled := map[int]bool{}
 	resume = func() {
-		for _, pid := range Beneath(root).Pids {
+		for _, pid := range slices.Backward(Beneath(root).Pids) {
 			if signalled[pid] {
 				_ = unix.Kill(pid, unix.SIGCONT)
 			}
 		}
 	}
 	// One that waits in the kernel, as for its vfork child, stops before it runs again.
-	for deadline, quiet := time.Now().Add(patience), 0; time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	isStill := func(pid int) bool { return hasState(pid, "Tt") || signalled[pid] && hasState(pid, "DZ") }
+	for start, quiet := time.Now(), 0; time.Since(start) < patience; time.Sleep(time.Millisecond) {
 		quiet++
 		for _, pid := range Beneath(root).Pids {
-			if !hasState(pid, "Tt") && (!signalled[pid] || !hasState(pid, "DZ")) {
-				signalled[pid], quiet = true, 0
+			if isStill(pid) {
+				continue
+			}
+			quiet = 0
+			if parent, _ := parentOf(pid); parent == root || isStill(parent) || time.Since(start) > patience/5 {
+				signalled[pid] = true
 				_ = unix.Kill(pid, unix.SIGSTOP)
 			}
 		}

@@ -90,3 +90,16 @@ func TestBoxJobLogIsBounded(t *testing.T) {
 	o.check(len(o.Stdout) >= 5<<10 && len(o.Stdout) <= 10<<10 && strings.HasSuffix(o.Stdout, "99999\n100000\n"), "the last 5 to 10 KiB")
 	b.outside("test $(cat " + b.inspect().Dir + "/jobs/*/log.* | wc -c) -lt 11000").exits(0)
 }
+
+func TestBoxPauseGoesUnseenByAShell(t *testing.T) {
+	b := newCaller(t).newBox()
+	const script = "set -m; sh -c 'touch ready; until [ -e go ]; do sleep 0.1; done; exit 5'; exit $?"
+	b.do("exec", "--detach", "--tty", "--", "bash", "-c", script).prints("1\n")
+	b.exec("until [ -e ready ]; do sleep 0.1; done").exits(0)
+	for range 5 {
+		b.do("pause").exits(0)
+		b.do("resume").exits(0)
+	}
+	b.exec("touch go").exits(0)
+	b.do("wait", "1").exits(5)
+}
