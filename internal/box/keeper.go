@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"sync"
 	"time"
 
@@ -103,16 +104,28 @@ func (k *keeper) start(say func(string)) (listener int, err error) {
 	if k.sandbox, err = sandbox.StartLasting(p, b.dir, k.record.Origin, say); err != nil {
 		return -1, err
 	}
-	enforced, _ := k.sandbox.Enforced()
-	k.record.Isolation, k.record.Cgroups = enforced.Isolation, k.sandbox.Cgroups()
-	k.record.noteLayers(k.sandbox.Layers())
-	if err = b.writeRecord(k.record); err == nil {
+	if err = k.noteStart(); err == nil {
 		listener, err = b.listen()
 	}
 	if err != nil {
 		return -1, errors.Join(err, k.sandbox.Stop())
 	}
 	return listener, nil
+}
+
+// noteStart lets a box start on a full disk, so that its files can be saved or deleted, unless it has
+// more to note than its cgroups. Those only serve to clear up after a crash.
+func (k *keeper) noteStart() error {
+	last := k.record
+	enforced, _ := k.sandbox.Enforced()
+	k.record.Isolation, k.record.Cgroups = enforced.Isolation, k.sandbox.Cgroups()
+	k.record.noteLayers(k.sandbox.Layers())
+	err := k.box.writeRecord(k.record)
+	isFull := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)
+	if isFull && last.Isolation == k.record.Isolation && reflect.DeepEqual(last.Layers, k.record.Layers) {
+		return nil
+	}
+	return err
 }
 
 func (b *Box) listen() (int, error) {

@@ -53,7 +53,17 @@ func (k *keeper) writeJob(job Job) error {
 	if err != nil {
 		return err
 	}
-	return writeFile(k.box.jobDir(job.ID)+"/"+jobFile, text, false)
+	path := k.box.jobDir(job.ID) + "/" + jobFile
+	if err = writeFile(path, text, false); err == nil {
+		return nil
+	}
+	// The job may have filled the disk. Its first record, which is shorter, has a block with room to spare.
+	file, openErr := os.OpenFile(path, os.O_WRONLY, 0)
+	if openErr != nil {
+		return err
+	}
+	_, err = file.Write(text)
+	return cmp.Or(err, file.Close())
 }
 
 func (k *keeper) startJob(caller *conn, request message) (_ fields, err error) {

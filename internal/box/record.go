@@ -43,7 +43,7 @@ func (r *record) noteLayers(layers []sandbox.Layer) {
 	for i, layer := range layers {
 		for _, old := range r.Layers {
 			if old.Path == layer.Path {
-				layers[i].Covered = slices.Compact(slices.Sorted(slices.Values(append(old.Covered, layer.Covered...))))
+				layers[i].Covered = slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.Covered, layer.Covered))))
 			}
 		}
 	}

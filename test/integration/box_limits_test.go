@@ -44,3 +44,17 @@ func TestBoxDisk(t *testing.T) {
 	b.exec("for i in $(seq 500); do head -c 1M /dev/zero > $i; sleep 0.05; done").exits(137).says("--disk")
 	b.exec("test $(ls | wc -l) -lt 250 && rm *").exits(0)
 }
+
+func TestBoxOnAFullDisk(t *testing.T) {
+	needRoot(t)
+	c := newCaller(t)
+	c.setenv("LOCKRUN_HOME", c.mkdir("small"))
+	c.afterMounting("mount -t tmpfs -o size=2M small small")
+	c.finish(c.program(append(c.wrapper, "sh", "-c", `
+		box() { $LOCKRUN box "$@"; }
+		box create full && box exec full --detach -- sh -c 'echo kept > file; sleep 0.2; cat /dev/zero > large; exit 7'
+		box wait full 1; echo $?
+		box stop full; cat /dev/zero > small/rest
+		box start full && box read full file
+		box rm -f full`)...)).prints("full\n1\n7\nkept\n")
+}
