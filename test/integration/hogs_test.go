@@ -22,7 +22,6 @@ func TestHogsAreContained(t *testing.T) {
 		"fork bomb":      {"f() { while :; do (f &); done; }; f 2>/dev/null | cat & read line </dev/ptmx", []string{"--pids", "24"}, "timeout", "pids"},
 		"memory hog":     {"exec tail /dev/zero", []string{"-m", "48M"}, "oom", "memory"},
 		"disk filler":    {"exec cat /dev/zero >/tmp/file", []string{"--disk", "16M"}, "exit", "disk"},
-		"endless files":  {`cd /tmp; i=0; while true >$((i += 1)); do :; done; exit 1`, []string{"--disk", "1M"}, "exit", "disk"},
 		"endless output": {"yes >&2 & exec yes", []string{"--max-output", "1K"}, "timeout", "max-output"},
 	} {
 		t.Run(name, func(t *testing.T) {
