@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 // peerNames are the programs that lockrun is compared with, where they are installed.
@@ -55,12 +57,13 @@ func (b *bench) describeSetting() string {
 	var host unix.Utsname
 	_ = unix.Uname(&host) // fails only on a bad pointer
 	kernel, _, _ := strings.Cut(unix.ByteSliceToString(host.Release[:]), "-")
+	load, _, _ := strings.Cut(textfile.Kernel("/proc/loadavg"), " ")
 	var versions []string
 	for _, name := range append([]string{"lockrun"}, peerNames...) {
 		versions = append(versions, b.version(name))
 	}
-	return fmt.Sprintf("Linux %s, %d %s processors; up to %d interleaved runs of each program.\nPrograms: %s.",
-		kernel, runtime.NumCPU(), unix.ByteSliceToString(host.Machine[:]), b.runs, strings.Join(versions, ", "))
+	return fmt.Sprintf("Linux %s, %d %s processors, load average %s at the start; up to %d interleaved runs of each program.\nPrograms: %s.",
+		kernel, runtime.NumCPU(), unix.ByteSliceToString(host.Machine[:]), load, b.runs, strings.Join(versions, ", "))
 }
 
 func (b *bench) version(name string) string {
