@@ -145,7 +145,7 @@ func (p *Span) Finish(status unix.WaitStatus) Result {
 	if status != 0 {
 		ended.outOfMemory = l.watcher.memoryKills() > p.memoryKills
 		ended.byOuterLimit = ended.outOfMemory && l.s.limits.group.Held.Memory && !l.s.limits.group.ReachedMemoryLimit()
-		ended.outOfPids = ended.outOfPids || l.s.limits.group.RefusedForks() > p.refusedForks
+		ended.outOfPids = ended.outOfPids || l.s.limits.group.RefusedForks() > p.refusedForks || l.watcher.isAtRlimit()
 		ended.outOfDisk = ended.outOfDisk || l.watcher.disk.room() == 0
 	}
 	p.run.conclude(ended)

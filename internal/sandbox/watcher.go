@@ -45,6 +45,17 @@ func (w *watcher) stop() {
 // memoryKills counts the processes that were killed for memory, by the kernel or the watcher.
 func (w *watcher) memoryKills() int64 { return w.kills.Load() + w.lasting.s.limits.group.MemoryKills() }
 
+// isAtRlimit reports whether a command that has just ended leaves RLIMIT_NPROC used up, but for its own place.
+func (w *watcher) isAtRlimit() bool {
+	limits := w.lasting.s.limits
+	isFull := func() bool { return proctree.Beneath(w.lasting.nursery.Pid()).Threads() >= max(limits.pids-1, 2) }
+	if !limits.watchesRlimit() {
+		return false
+	}
+	first := isFull() // one look can miss the orphans, as they move from the command's supervisor
+	return first || isFull()
+}
+
 func (w *watcher) run() {
 	defer close(w.done)
 	w.disk.hasGrownPastLimit() // what it starts with is no command's doing
