@@ -13,6 +13,9 @@ import (
 // deletionSlack lets a box that is past its limit delete files, which in an overlay takes some space.
 const deletionSlack = 1 << 20
 
+// cheapWalk is a cost at which a walk beats the estimate, which falls short when others free space.
+const cheapWalk = 5 * time.Millisecond
+
 // diskGauge measures a box's files. A walk is slow, so it walks only when the filesystem has lost
 // enough free space for the box to be past its limit, and now and then in case others freed as much.
 type diskGauge struct {
@@ -65,7 +68,7 @@ func (d *diskGauge) estimate() int64 {
 func (d *diskGauge) room() int64 {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if d.walked.IsZero() || d.estimate() >= d.limit/2 {
+	if d.cost < cheapWalk || d.estimate() >= d.limit/2 {
 		d.walk()
 	}
 	return max(d.limit-d.estimate(), 0)
