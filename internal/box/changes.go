@@ -196,7 +196,7 @@ func (b *Box) Commit(ref string) (id string, err error) {
 				written <- err
 			}()
 			id, err = image.Commit(ref, base.ID, reader, base.Config)
-			reader.Close()
+			_ = reader.Close() // it cannot fail
 			<-written // its error has reached Commit
 			return err
 		})
