@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"runtime"
@@ -147,7 +148,7 @@ func Serve(name, fileCount string) error {
 	socket := os.NewFile(conversation, name)
 	var request json.RawMessage
 	if err := json.NewDecoder(socket).Decode(&request); err != nil {
-		return err
+		return unlessAbandoned(err)
 	}
 	var answer reply
 	value, err := jobs[name](request, files)
@@ -158,5 +159,13 @@ func Serve(name, fileCount string) error {
 		answer.Error = err.Error()
 		answer.Errno, _ = errors.AsType[unix.Errno](err)
 	}
-	return json.NewEncoder(socket).Encode(answer)
+	return unlessAbandoned(json.NewEncoder(socket).Encode(answer))
+}
+
+// unlessAbandoned drops the error that a killed caller causes. Nobody is left to tell.
+func unlessAbandoned(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
+		return nil
+	}
+	return err
 }
