@@ -6,7 +6,7 @@ import (
 )
 
 func FuzzRuntimeOperands(f *testing.F) {
-	for _, seed := range []string{"sigterm", "64", "cpu,memory:a b", "1.5g"} {
+	for _, seed := range []string{"sigterm", "64", "cpu,memory:a b", "1.5g", "1e30"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -62,5 +62,9 @@ func parseMemory(text string) (int64, error) {
 	if text == "-1" {
 		return -1, nil
 	}
-	return units.RAMInBytes(text)
+	size, err := units.RAMInBytes(text)
+	if err == nil && size < 0 {
+		err = errors.New("the size is out of range")
+	}
+	return size, err
 }
