@@ -23,6 +23,8 @@ type bench struct {
 	dir      string            // scratch space
 	runs     int
 	warmup   int
+	// keepPages leaves the programs in the page cache as they were written.
+	keepPages bool
 	// cleanups end what the current workload has started.
 	cleanups []func() error
 }
@@ -47,6 +49,7 @@ func run() error {
 	flag.StringVar(&b.config, "config", "", "use this `file` as the bundle's config.json")
 	flag.IntVar(&b.runs, "n", 200, "timed `runs` of each program, at most")
 	flag.IntVar(&b.warmup, "warmup", 10, "untimed `runs` of each program, at most")
+	flag.BoolVar(&b.keepPages, "keep-pages", false, "measure the programs as just after an install, not as after a reboot")
 	flag.Parse()
 	switch {
 	case *filtered && flag.NArg() > 0:

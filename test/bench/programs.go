@@ -30,7 +30,9 @@ func (b *bench) findPrograms(lockrun string) error {
 		return err
 	}
 	for _, name := range append([]string{"lockrun"}, peerNames...) {
-		forgetPages(b.programs[name])
+		if !b.keepPages {
+			forgetPages(b.programs[name])
+		}
 	}
 	return nil
 }
@@ -43,8 +45,8 @@ func copyProgram(from, to string) error {
 	return os.WriteFile(to, data, 0o755)
 }
 
-// forgetPages has a program read from disk by its first run, as an installed one is. A file that was
-// just written in one piece sits in large pages, and would start a fifth faster.
+// forgetPages has a program read from disk by its first run, as after a reboot. A file that was
+// just written sits in large pages, which are quicker to map.
 func forgetPages(path string) {
 	if file, err := os.Open(path); err == nil {
 		_ = file.Sync()
@@ -58,12 +60,16 @@ func (b *bench) describeSetting() string {
 	_ = unix.Uname(&host) // fails only on a bad pointer
 	kernel, _, _ := strings.Cut(unix.ByteSliceToString(host.Release[:]), "-")
 	load, _, _ := strings.Cut(textfile.Kernel("/proc/loadavg"), " ")
+	pages := ""
+	if b.keepPages {
+		pages = ", with -keep-pages"
+	}
 	var versions []string
 	for _, name := range append([]string{"lockrun"}, peerNames...) {
 		versions = append(versions, b.version(name))
 	}
-	return fmt.Sprintf("Linux %s, %d %s processors, load average %s at the start; up to %d interleaved runs of each program.\nPrograms: %s.",
-		kernel, runtime.NumCPU(), unix.ByteSliceToString(host.Machine[:]), load, b.runs, strings.Join(versions, ", "))
+	return fmt.Sprintf("Linux %s, %d %s processors, load average %s at the start; up to %d interleaved runs of each program%s.\nPrograms: %s.",
+		kernel, runtime.NumCPU(), unix.ByteSliceToString(host.Machine[:]), load, b.runs, pages, strings.Join(versions, ", "))
 }
 
 func (b *bench) version(name string) string {
