@@ -197,7 +197,7 @@ func (b *Box) Commit(ref string) (id string, err error) {
 			}()
 			id, err = image.Commit(ref, base.ID, reader, base.Config)
 			_ = reader.Close() // it cannot fail
-			<-written // its error has reached Commit
+			<-written          // its error has reached Commit
 			return err
 		})
 	})

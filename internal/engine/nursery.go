@@ -176,6 +176,18 @@ func (n *Nursery) Strays() (pids []int) {
 	return pids
 }
 
+// ReviveSupervisors continues those that a command has stopped, which could not report its end.
+func (n *Nursery) ReviveSupervisors() {
+	for _, pid := range proctree.Children(n.unlessEnded(n.pid)) {
+		if !proctree.IsStopped(pid) {
+			continue
+		}
+		if _, supervises := n.supervisors.Load(proctree.InnermostID(pid)); supervises {
+			_ = unix.Kill(pid, unix.SIGCONT)
+		}
+	}
+}
+
 // IsEmpty reports whether the sandbox has no process but lockrun's own lasting ones.
 func (n *Nursery) IsEmpty() bool {
 	return len(proctree.Children(n.pid)) == 0 && (n.pid == n.Pid() || len(n.Strays()) == 0)

@@ -15,6 +15,7 @@ const backgroundInterval = 500 * time.Millisecond
 // watcher holds, by sampling, those of a lasting sandbox's limits that no cgroup does. It sleeps
 // while the sandbox is empty.
 type watcher struct {
+	revived        time.Time
 	lasting        *Lasting
 	disk           diskGauge
 	holdingDisk    sync.Mutex
@@ -84,6 +85,10 @@ func (w *watcher) look() time.Duration {
 	w.holdDisk()
 	if empty {
 		return 0
+	}
+	if time.Since(w.revived) > backgroundInterval {
+		l.nursery.ReviveSupervisors()
+		w.revived = time.Now()
 	}
 	if limits.samplesMemory() || limits.samplesPids() {
 		tree := proctree.Beneath(l.nursery.Pid())

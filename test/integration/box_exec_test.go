@@ -76,10 +76,8 @@ func TestBoxCommandsAreConfined(t *testing.T) {
 }
 
 func TestBoxRunsManyAtOnce(t *testing.T) {
+	skipIfShort(t)
 	b, count := newCaller(t).newBox(), 24
-	if testing.Short() {
-		count = 4
-	}
 	var running []*testbed.Process
 	for i := range count { // none ends until all have started
 		script := fmt.Sprintf("touch %d; while [ $(ls | wc -l) -lt %d ]; do sleep 0.2; done; echo out%[1]d; echo err%[1]d >&2; exit %[1]d", i, count)
@@ -110,10 +108,11 @@ func TestBoxCommandCannotShedItsSupervisor(t *testing.T) {
 	b, sleep := newCaller(t).newBox(), uniqueSleep()
 	b.exec("(setsid "+sleep+" &); kill -9 $PPID; "+sleep, "-t", "600").exits(137)
 	wantRunning(t, sleep, 0)
-	b.exec("echo alive").prints("alive\n")
+	b.exec("kill -STOP $PPID; echo alive").prints("alive\n")
 }
 
 func TestBoxCommandFollowsItsCaller(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	b, sleep := c.newBox(), uniqueSleep()
 	c.wrapper = []string{"env", "--default-signal"}
@@ -131,6 +130,7 @@ func TestBoxCommandFollowsItsCaller(t *testing.T) {
 }
 
 func TestBoxLeftoverOutputIsDropped(t *testing.T) {
+	skipIfShort(t)
 	b := newCaller(t).newBox()
 	const late = "(while [ ! -e go ]; do sleep 0.1; done; rm go; seq 200000 && touch done) & echo ok"
 	for verb, args := range map[string][]string{"exec": shell(late), "sh": {late}} {
@@ -158,6 +158,7 @@ func TestBoxTerminal(t *testing.T) {
 }
 
 func TestBoxShell(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	b, spared, doomed := c.newBox(), uniqueSleep(), uniqueSleep()
 	const show, shown = `echo "$(basename "$PWD") $plain $(printenv exported) $(greet)"`, "a b it's 2 hello\n"
@@ -185,6 +186,7 @@ func TestBoxShell(t *testing.T) {
 }
 
 func TestBoxShellWithoutBash(t *testing.T) {
+	skipIfShort(t)
 	b := newCaller(t).newBox("--rootfs", testbed.Busybox(t))
 	b.do("sh", `cd /etc; plain="it's"; greet() { echo hello; }`).prints("")
 	b.do("sh", "greet; if").fails("syntax error")

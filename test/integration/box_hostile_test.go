@@ -32,6 +32,7 @@ func TestLinksCannotDivertWhatNarrowsAShare(t *testing.T) {
 }
 
 func TestBoxCannotUnhideByALink(t *testing.T) {
+	skipIfShort(t)
 	c, root := newCaller(t), testbed.Busybox(t)
 	c.write("secret", "text")
 	c.write("decoy", "")
@@ -52,6 +53,7 @@ func TestBoxCannotUnhideByALink(t *testing.T) {
 }
 
 func TestBoxTimeoutOutlastsStopSignals(t *testing.T) {
+	skipIfShort(t)
 	b, spared := newCaller(t).newBox(), uniqueSleep()
 	b.exec(spared + " &").exits(0)
 	// Each stops the process that supervises the other, for as long as that exists.

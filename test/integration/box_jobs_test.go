@@ -31,6 +31,7 @@ func (b testBox) wantJobs(want string) {
 }
 
 func TestBoxJob(t *testing.T) {
+	skipIfShort(t)
 	b := newCaller(t).newBox()
 	job := b.detach(`echo start; while read line; do echo "got $line"; done; echo end >&2; exit 4`)
 	b.wantJobs("1 running")
@@ -53,6 +54,7 @@ func TestBoxJob(t *testing.T) {
 }
 
 func TestBoxJobEnds(t *testing.T) {
+	skipIfShort(t)
 	b, sleep := newCaller(t).newBox(), uniqueSleep()
 	killed := b.detach("setsid " + sleep + " & " + sleep)
 	awaitRunning(t, sleep, 2)
@@ -74,6 +76,7 @@ func TestBoxJobEnds(t *testing.T) {
 }
 
 func TestBoxJobWithTerminal(t *testing.T) {
+	skipIfShort(t)
 	b := newCaller(t).newBox()
 	job := b.detach("test -t 0 && tr a-z A-Z", "--tty")
 	b.do("send", job, "word", "--eof").exits(0)
@@ -82,6 +85,7 @@ func TestBoxJobWithTerminal(t *testing.T) {
 }
 
 func TestBoxJobLogIsBounded(t *testing.T) {
+	skipIfShort(t)
 	b := newCaller(t).newBox()
 	job := b.detach("seq 100000", "--max-output", "10k")
 	o, r := b.execForResult("exit", "wait", job)

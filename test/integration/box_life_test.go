@@ -59,6 +59,7 @@ func TestBoxKeepsItsFiles(t *testing.T) {
 }
 
 func TestBoxOutlivesItsMaker(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	b := c.nameBox()
 	// The reader waits for every holder of the pipe, and the maker's whole group is killed.
@@ -70,6 +71,7 @@ func TestBoxOutlivesItsMaker(t *testing.T) {
 }
 
 func TestBoxIsItsOwnersAlone(t *testing.T) {
+	skipIfShort(t)
 	needRoot(t)
 	c := newCaller(t)
 	c.ownBoxes()
@@ -99,6 +101,7 @@ func TestBoxesAreHiddenFromSandboxes(t *testing.T) {
 }
 
 func TestBoxRefusesASharedPathThatMoved(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	c.mkdir("sub")
 	c.write(c.home+"/secrets/key", "text")
@@ -183,6 +186,7 @@ func TestBoxTTL(t *testing.T) {
 }
 
 func TestBoxRefusals(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	boxes := c.ownBoxes()
 	for _, name := range []string{"../x", ".x", "a b", "é", strings.Repeat("x", 65)} {
@@ -209,6 +213,7 @@ func TestBoxRefusals(t *testing.T) {
 }
 
 func TestKilledBoxCalls(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	boxes, sleep := c.ownBoxes(), uniqueSleep()
 	b, other := c.newBox(), c.nameBox()

@@ -26,12 +26,14 @@ func TestBoxOutlastsItsLimits(t *testing.T) {
 }
 
 func TestBoxLimitsApplyToEachCommand(t *testing.T) {
+	skipIfShort(t)
 	b := newCaller(t).newBox("-t", "2", "--max-output", "4")
 	b.exec("sleep 600").exits(124)
 	b.exec("sleep 2.5; echo 123456", "-t", "600").prints("126\n")
 }
 
 func TestBoxDisk(t *testing.T) {
+	skipIfShort(t)
 	b := newCaller(t).newBox("--disk", "4M")
 	if degraded := strings.Join(b.inspect().Degraded, ";"); !strings.Contains(degraded, "--disk") {
 		t.Errorf("the weaker method is not named in %q", degraded)

@@ -162,6 +162,7 @@ func TestBoxChangesToAnImageAreCommitted(t *testing.T) {
 
 // TestKilledSnapshotAndRollback wants the files, and each snapshot, to be one whole version after every kill.
 func TestKilledSnapshotAndRollback(t *testing.T) {
+	skipIfShort(t)
 	const files = 40
 	forKindsOfBox(t, func(c *caller, _ string, options []string) {
 		b := c.newBox(options...)

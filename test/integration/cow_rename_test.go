@@ -126,6 +126,7 @@ assert survey("e") == before and failures > 20, failures`
 }
 
 func TestCowRenameCutShortLosesNothing(t *testing.T) {
+	skipIfShort(t)
 	c := newOverlayCaller(t, `for i in $(seq 10); do mkdir -p d/$i; (cd d/$i; touch $(seq 30)); done`)
 	// The run ends as soon as a directory's twin is seen.
 	const program = `

@@ -53,6 +53,7 @@ func TestImageOfManyLayers(t *testing.T) {
 }
 
 func TestImageConfiguration(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	c.importImage(`{"Env":["PATH=/opt:/bin","A=image","B=image"],"User":"guest","WorkingDir":"/made/here","Entrypoint":["tool","first"],"Cmd":["default"]}`,
 		testbed.Layer(t, "opt/tool mode=755 text=#!/bin/sh%0aecho%20$*%20$A%20$B%20$(id%20-u)%20$HOME%20$(pwd)%0a"))
@@ -63,6 +64,7 @@ func TestImageConfiguration(t *testing.T) {
 }
 
 func TestImageWithoutACommand(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	c.importImage("null")
 	c.run("--image", "app").isRefused("no command")
