@@ -74,7 +74,7 @@ func (s *sandbox) attempt(isolation isolation) error {
 	}
 	isolation.ended()
 	_ = s.limits.await() // start has reported its failure, or an earlier one
-	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && (isolation.usage().full || s.storeIsFull())
+	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && (isolation.usage().full || s.storeIsFull(0))
 	if !ended.outOfMemory && s.limits.group.MemoryKills() > 0 {
 		ended.outOfMemory, ended.byOuterLimit = true, !s.limits.group.ReachedMemoryLimit()
 	}
@@ -120,9 +120,6 @@ func (s *sandbox) release(isolation isolation) {
 		s.say(err.Error())
 	}
 }
-
-// storeIsFull looks at a single run's store on the host's disk, if it has one.
-func (s *sandbox) storeIsFull() bool { return s.store.privateSize()-s.store.copied > s.policy.Disk }
 
 // start takes the command as far as execve. Even with an error it may return an init, to be ended.
 func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {

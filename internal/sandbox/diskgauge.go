@@ -21,6 +21,8 @@ const cheapWalk = 5 * time.Millisecond
 type diskGauge struct {
 	dir   string
 	limit int64
+	// deleted measures what the box holds open and a walk cannot find.
+	deleted func() int64
 
 	// last is nil before the first walk. It is read without the mutex, which a walk holds.
 	last   atomic.Pointer[diskReading]
@@ -48,7 +50,7 @@ func (d *diskGauge) walk() {
 		shared, err = snapshot.Size(d.dir + "/" + SharedMemoryDir)
 		used += shared
 	}
-	if err != nil { // a command can make a tree that defeats the walk
+	if used += d.deleted(); err != nil { // a command can make a tree that defeats the walk
 		used = max(used, d.estimate())
 	}
 	d.last.Store(&diskReading{used, free})

@@ -27,6 +27,7 @@ type watcher struct {
 func startWatcher(l *Lasting) *watcher {
 	w := &watcher{lasting: l, woken: make(chan struct{}, 1), stopped: make(chan struct{}), done: make(chan struct{})}
 	w.disk.dir, w.disk.limit = l.s.store.dir, l.s.policy.Disk
+	w.disk.deleted = func() int64 { return l.s.deletedFiles(l.nursery.Pid()) }
 	go w.run()
 	return w
 }

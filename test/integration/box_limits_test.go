@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -59,4 +60,16 @@ func TestBoxOnAFullDisk(t *testing.T) {
 		box stop full; cat /dev/zero > small/rest
 		box start full && box read full file
 		box rm -f full`)...)).prints("full\n1\n7\nkept\n")
+}
+
+func TestDiskCountsDeletedFilesThatAreOpen(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	const hoard = `import tempfile, time
+held = [tempfile.TemporaryFile(buffering=0) for _ in range(8)]
+for file in held: file.write(b"x" * 2**20)
+time.sleep(%d)`
+	c.newBox("--disk", "16M").do("exec", python(fmt.Sprintf(hoard, 2))...).exits(0)
+	c.newBox("--disk", "4M").do("exec", python(fmt.Sprintf(hoard, 600))...).exits(137).says("--disk")
+	c.run(python(fmt.Sprintf(hoard, 600), onHost("--disk", "4M")...)...).exits(137).says("--disk")
 }
