@@ -77,20 +77,14 @@ func WithoutNamespaces(config Config, abi int) (OnHost, error) {
 func tcpOnly() []seccomp.Rule {
 	const typeMask = 0xf
 	socket, notUnix := []string{"socket"}, seccomp.IsNot(0, unix.AF_UNIX)
-	fastOpen := func(flagsIndex uint32) []seccomp.ArgTest {
-		return []seccomp.ArgTest{{Index: flagsIndex, Mask: unix.MSG_FASTOPEN, Value: unix.MSG_FASTOPEN}}
-	}
-	return []seccomp.Rule{
+	return append([]seccomp.Rule{
 		{Errno: unix.EACCES, Calls: []string{"socketpair"}, When: []seccomp.ArgTest{notUnix}},
 		{Errno: unix.EACCES, Calls: socket, When: []seccomp.ArgTest{notUnix, seccomp.IsNot(0, unix.AF_INET), seccomp.IsNot(0, unix.AF_INET6)}},
 		{Errno: unix.EACCES, Calls: socket, When: []seccomp.ArgTest{notUnix, {Index: 1, Mask: typeMask, Value: unix.SOCK_STREAM, Not: true}}},
 		// Programs that try MPTCP first fall back on this error.
 		{Errno: unix.EPROTONOSUPPORT, Calls: socket, When: []seccomp.ArgTest{notUnix, seccomp.IsNot(2, 0), seccomp.IsNot(2, unix.IPPROTO_TCP)}},
-		// These would connect without connect.
-		{Errno: unix.EOPNOTSUPP, Calls: []string{"sendto", "sendmmsg"}, When: fastOpen(3)},
-		{Errno: unix.EOPNOTSUPP, Calls: []string{"sendmsg"}, When: fastOpen(2)},
 		{Calls: []string{"connect", "listen"}},
-	}
+	}, seccomp.PastPortRules()...)
 }
 
 // MayConnect is for the broker: it judges the address too, and reports a refusal.

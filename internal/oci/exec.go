@@ -74,7 +74,7 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 		if err := attached.announce(process.Pid); err != nil {
 			return err
 		}
-		return process.Exec(program, loaded, c.seccompAgent(config.Linux.Seccomp, specs.StateRunning, process.Pid))
+		return process.Exec(program, guardPorts(loaded, rulesets), c.seccompAgent(config.Linux.Seccomp, specs.StateRunning, process.Pid))
 	}()
 	if err != nil {
 		process.Abort()

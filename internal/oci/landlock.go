@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/textfile"
 	"github.com/lockrun/lockrun/profiles"
 )
@@ -194,4 +195,12 @@ func warnOfMissingPaths(rulesets []*landlock.Ruleset) {
 	if len(missing) > 0 {
 		logrus.Warnf("the Landlock policy allows nothing at paths that the container lacks: %s", strings.Join(missing, ", "))
 	}
+}
+
+// guardPorts returns the filter, which may be nil, for a process that the rulesets bind.
+func guardPorts(filter *seccomp.Filter, rulesets []*landlock.Ruleset) *seccomp.Filter {
+	if slices.ContainsFunc(rulesets, func(r *landlock.Ruleset) bool { return r.HandledNet != 0 }) {
+		return filter.Beneath(seccomp.PastPortRules())
+	}
+	return filter
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/seccomp"
 )
 
@@ -35,6 +36,10 @@ func (c *Container) Start() error {
 	if err != nil {
 		return err
 	}
+	var rulesets []*landlock.Ruleset
+	if _, err := c.dir.load(rulesetsFile, &rulesets); err != nil {
+		return err
+	}
 	var program engine.Program
 	if _, err := c.dir.load(createdFile, &program); err != nil {
 		return err
@@ -49,7 +54,7 @@ func (c *Container) Start() error {
 	}
 	process, err := engine.Resume(socket)
 	if err == nil {
-		err = c.launch(process, program, config, filter)
+		err = c.launch(process, program, config, guardPorts(filter, rulesets))
 	}
 	if err != nil {
 		return errors.Join(err, c.stop())
@@ -97,7 +102,7 @@ func (r Runtime) Run(options RunOptions) (int, error) {
 	filter, _ := c.filter() // create has checked it
 	notifications, err := c.listenForReadiness()
 	if err == nil {
-		err = c.launch(c.first, c.program, c.config, filter)
+		err = c.launch(c.first, c.program, c.config, guardPorts(filter, c.rulesets))
 	}
 	if err != nil {
 		if lockErr := c.dir.lock(); lockErr != nil {

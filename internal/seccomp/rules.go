@@ -34,8 +34,27 @@ func IsNot(index, value uint32) ArgTest {
 // Number returns a call's number on this machine's native ABI, if it has one.
 func Number(name string) (uint32, bool) { return machineABIs[runtime.GOARCH][0].number(name) }
 
-// Beneath returns a filter that loads rules, with a listener, and then f. The kernel takes the stricter
-// verdict of the two. The first rule that matches decides; calls by another ABI get ENOSYS.
+// PastPortRules refuses the ways to a TCP port that Landlock's port rules do not judge.
+func PastPortRules() []Rule {
+	fastOpen := func(flagsIndex uint32) []ArgTest {
+		return []ArgTest{{Index: flagsIndex, Mask: unix.MSG_FASTOPEN, Value: unix.MSG_FASTOPEN}}
+	}
+	socket := []string{"socket"}
+	return []Rule{
+		// Each of these falls back to TCP on the wire. Programs that try one first fall back on this error.
+		{Errno: unix.EPROTONOSUPPORT, Calls: socket, When: []ArgTest{Is(2, unix.IPPROTO_MPTCP)}},
+		{Errno: unix.EPROTONOSUPPORT, Calls: socket, When: []ArgTest{Is(2, unix.IPPROTO_SMC)}},
+		{Errno: unix.EAFNOSUPPORT, Calls: socket, When: []ArgTest{Is(0, unix.AF_SMC)}},
+		// These would connect without connect.
+		{Errno: unix.EOPNOTSUPP, Calls: []string{"sendto", "sendmmsg"}, When: fastOpen(3)},
+		{Errno: unix.EOPNOTSUPP, Calls: []string{"sendmsg"}, When: fastOpen(2)},
+		// A ring could do any of those unseen.
+		{Errno: unix.ENOSYS, Calls: []string{"io_uring_setup"}},
+	}
+}
+
+// Beneath returns a filter that loads rules, with a listener if one needs it, and then f, which may be nil. The
+// kernel takes the stricter verdict of the two. The first rule that matches decides; calls by another ABI get ENOSYS.
 func (f *Filter) Beneath(rules []Rule) *Filter {
 	native := machineABIs[runtime.GOARCH][0]
 	var body code
@@ -64,7 +83,11 @@ func (f *Filter) Beneath(rules []Rule) *Filter {
 		load(offsetArch),
 		when(unix.BPF_JEQ, native.audit, load(offsetNumber), when(unix.BPF_JGE, native.end, refuse(unix.ENOSYS)), body, answer(unix.SECCOMP_RET_ALLOW)),
 		refuse(unix.ENOSYS))
-	return &Filter{program: program.encode(), flags: listenerFlags(), next: f}
+	flags := unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW // whether to mitigate is the profile's choice
+	if slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Errno == 0 }) {
+		flags = listenerFlags()
+	}
+	return &Filter{program: program.encode(), flags: flags, next: f}
 }
 
 // Watched returns a filter that holds some native calls for a listener, and then loads f. It protects

@@ -31,6 +31,12 @@ static long tcp(int listens, long port)
 	return (listens ? bind : connect)(socket(AF_INET, SOCK_STREAM, 0), (struct sockaddr *)&address, sizeof address);
 }
 
+static long fast_open(long port)
+{
+	struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+	return sendto(socket(AF_INET, SOCK_STREAM, 0), "x", 1, MSG_FASTOPEN, (struct sockaddr *)&address, sizeof address);
+}
+
 static long local(const char *path, const char *datagram)
 {
 	struct sockaddr_un address = {AF_UNIX};
@@ -50,6 +56,10 @@ static long probe(const char *verb, char **args)
 		return call32(number(args[0]));
 	if (!strcmp(verb, "bind") || !strcmp(verb, "connect"))
 		return tcp(verb[0] == 'b', number(args[0]));
+	if (!strcmp(verb, "multipath"))
+		return socket(AF_INET, SOCK_STREAM, IPPROTO_MPTCP) < 0 ? -1 : 0;
+	if (!strcmp(verb, "fastopen"))
+		return fast_open(number(args[0]));
 	if (!strcmp(verb, "unix"))
 		return local(args[0], args[1]);
 	if (!strcmp(verb, "type"))
