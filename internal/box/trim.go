@@ -15,8 +15,20 @@ func trimMemory() {
 	ranges := unchangedRanges()
 	debug.FreeOSMemory()
 	for _, r := range ranges {
-		_, _, _ = unix.Syscall(unix.SYS_MADVISE, uintptr(r[0]), uintptr(r[1]-r[0]), unix.MADV_DONTNEED)
+		// One touch maps the whole of a large page again, unless that spans mappings which differ.
+		for start := (r[0] + 2*stripe - 1) &^ (2*stripe - 1); start+stripe <= r[1]; start += 2 * stripe {
+			advise(start, stripe, unix.MADV_RANDOM)
+		}
 	}
+	for _, r := range ranges {
+		advise(r[0], r[1]-r[0], unix.MADV_DONTNEED)
+	}
+}
+
+const stripe = 256 << 10
+
+func advise(start, size uint64, advice int) {
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, uintptr(start), uintptr(size), uintptr(advice))
 }
 
 // unchangedRanges leaves out a read-only range that was written to first, as for relocations.
