@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
@@ -173,18 +174,23 @@ func boxMain(args []string) int {
 
 func (v boxVerb) call(c *boxCall, args []string) error {
 	flags := newFlagSet(v.name)
-	flags.SetInterspersed(true)
 	flags.BoolVar(&c.json, "json", false, "report, and tell of a failure, as JSON")
 	for name := range strings.FieldsSeq(v.flags) {
 		c.define(flags, v.name, name)
 	}
 	usage := strings.TrimSpace("usage: lockrun box " + v.name + " [OPTIONS] " + strings.Replace(v.operands, "BOX", "NAME", 1))
-	err := flags.Parse(args)
-	switch c.args = flags.Args(); {
+	var err error
+	switch c.args, err = operandsOf(flags, args, v.name == "exec"); {
 	case errors.Is(err, pflag.ErrHelp):
 		fmt.Printf("%s\n%s%s.\n\n%s", usage, strings.ToUpper(v.does[:1]), v.does[1:], flags.FlagUsages())
 		return nil
 	case err != nil:
+		if end := slices.Index(args, "--"); end >= 0 {
+			args = args[:end]
+		}
+		if flags.Lookup("result") != nil {
+			c.Result = policy.FindResult(args)
+		}
 		c.json, err = c.json || slices.Contains(args, "--json"), fmt.Errorf("box %s: %w; %s", v.name, err, usage)
 	case len(c.args) < v.least || len(c.args) > v.most:
 		err = errors.New(usage)
@@ -198,4 +204,17 @@ func (v boxVerb) call(c *boxCall, args []string) error {
 		return err
 	}
 	return v.run(c)
+}
+
+// operandsOf parses the options and returns the other words. A command's own options are not lockrun's,
+// so those end at its first word, which follows the box's name.
+func operandsOf(flags *pflag.FlagSet, args []string, hasCommand bool) ([]string, error) {
+	flags.SetInterspersed(!hasCommand)
+	err := flags.Parse(args)
+	words := flags.Args()
+	if err != nil || !hasCommand || len(words) < 2 || flags.ArgsLenAtDash() >= 0 {
+		return words, err
+	}
+	err = flags.Parse(words[1:])
+	return append([]string{words[0]}, flags.Args()...), err
 }

@@ -42,7 +42,9 @@ func execInBox(c *boxCall) error {
 		return c.withResult(func() (sandbox.Result, error) { return c.box.Exec(c.args, c.Options) })
 	}
 	if c.Result != "" {
-		return errors.New("a job has no result yet; give --result to lockrun box wait")
+		return c.withResult(func() (sandbox.Result, error) {
+			return sandbox.Result{}, errors.New("a job has no result yet; give --result to lockrun box wait")
+		})
 	}
 	id, failure, err := c.box.Detach(c.args, c.Options)
 	if c.status = failure.ExitCode; id == "" {

@@ -38,7 +38,7 @@ func Parse(args []string) (Policy, []string, error) {
 func ParseWithOperands(args []string, p Policy) (Policy, []string, error) {
 	settings, policyFile, operands, err := scan(args)
 	if err != nil {
-		return Policy{Result: findResult(args)}, operands, err
+		return Policy{Result: FindResult(args)}, operands, err
 	}
 	var file Policy
 	if policyFile != "" {
@@ -111,8 +111,8 @@ func scan(args []string) (settings []setting, policyFile string, operands []stri
 	return settings, policyFile, flags.Args(), nil
 }
 
-// findResult picks --result out of arguments that do not parse.
-func findResult(args []string) (path string) {
+// FindResult picks --result out of arguments that do not parse.
+func FindResult(args []string) (path string) {
 	for i, arg := range args {
 		if value, ok := strings.CutPrefix(arg, "--result="); ok {
 			path, _ = parsePath(value)

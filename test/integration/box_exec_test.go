@@ -54,6 +54,25 @@ func TestBoxExec(t *testing.T) {
 	o.prints("1\n2\n3\n00000\n").says("truncated").check(r.OutputTruncated, "output_truncated")
 }
 
+func TestBoxExecOptionsEndAtTheCommand(t *testing.T) {
+	b := newCaller(t).newBox()
+	b.do("exec", "-e", "A=1", "printf", "%s ", "-i", "-d", "--json", "--", "-x").prints("-i -d --json -- -x ")
+	b.box("exec", "-e", "A=1", b.name, "-e", "B=2", "--", "printenv", "A", "B").prints("1\n2\n")
+	b.box("exec", "--", b.name, "echo", "-t").prints("-t\n")
+	b.do("exec", "-t", "5").isRefused("usage")
+}
+
+func TestBoxExecWritesTheResultOfBadOptions(t *testing.T) {
+	c := newCaller(t)
+	b := c.newBox()
+	for i, option := range []string{"--timeout=soon", "--no-such-option", "--detach"} {
+		path := c.path(fmt.Sprint("result-", i))
+		o := b.do("exec", option, "--result", path, "--", "true", "--result", c.path("of-the-command")).exits(125)
+		o.check(c.readResult(path).Reason == "setup", "the reason setup")
+	}
+	c.wantNoFile("of-the-command")
+}
+
 func TestBoxCommandsAreConfined(t *testing.T) {
 	c := newCaller(t)
 	secret, shared := c.write(c.home+"/secret", "text"), c.write("shared/file", "text")
