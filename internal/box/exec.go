@@ -58,7 +58,7 @@ type attachment struct {
 }
 
 func (b *Box) attach(verb string, f fields, o Options) (result sandbox.Result, err error) {
-	keeper, err := b.request(verb, f)
+	keeper, err := b.request(verb, f.withFlag("merge", o.MaxOutput == 0 && stdio.OutputsAreOne()))
 	if err != nil {
 		return result, err
 	}

@@ -22,7 +22,10 @@ func (k *keeper) commandIn(request message, say func(string)) sandbox.Command {
 	}
 }
 
-// launch starts a command, and returns our ends of its stdin, stdout and stderr, or of its terminal.
+// merges reports whether a command's stderr goes down its stdout, which keeps the two in order. A cap is per stream.
+func (k *keeper) merges(request message) bool { return request.has("merge") && k.limits.MaxOutput == 0 }
+
+// launch starts a command, and returns our ends of its stdin and outputs, or of its terminal. One output is stderr too.
 // Where the command itself is to blame for not starting, it returns a result instead.
 func (k *keeper) launch(command sandbox.Command, input bool, outputs int) (running *sandbox.Running, ends []int, failure *sandbox.Result, err error) {
 	if len(command.Args) == 0 {
@@ -40,7 +43,9 @@ func (k *keeper) launch(command sandbox.Command, input bool, outputs int) (runni
 		}
 	}
 	defer closeAll(streams.theirs...)
-	command.Files = streams.theirs
+	if command.Files = streams.theirs; len(command.Files) == 2 {
+		command.Files = append(command.Files, command.Files[1])
+	}
 	if running, failure = lasting.Start(command); failure != nil {
 		closeAll(streams.ours...)
 		return nil, nil, failure, nil
@@ -91,7 +96,11 @@ func follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan s
 
 func (k *keeper) exec(caller *conn, request message) (fields, error) {
 	k.count(&k.commands, 1)
-	running, ends, failure, err := k.launch(k.commandIn(request, caller.say), request.has("input"), 2)
+	outputs := 2
+	if k.merges(request) {
+		outputs = 1
+	}
+	running, ends, failure, err := k.launch(k.commandIn(request, caller.say), request.has("input"), outputs)
 	if running == nil {
 		defer k.count(&k.commands, -1)
 		if failure != nil {

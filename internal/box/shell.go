@@ -27,6 +27,7 @@ const (
 	// "command" keeps a syntax error from ending the shell.
 	scriptStart = "command eval '"
 	scriptEnd   = "' </dev/null >&6 2>&7 6>&- 7>&- 8>&-\n"
+	mergedEnd   = "' </dev/null >&6 2>&6 6>&- 7>&- 8>&-\n"
 	// Each command has its own redirection, or what a DEBUG trap prints would be in the report.
 	reportLine = `command printf '%s\numask ' "$?" >&8; umask >&8; case ${BASH_VERSION+bash} in bash) shopt -p >&8; declare -p >&8; declare -f >&8;; ` +
 		`*) set >&8; export -p >&8;; esac; command printf '\0' >&8` + "\n"
@@ -157,7 +158,11 @@ func (k *keeper) runScript(caller *conn, request message) (fields, error) {
 		signalled.Store(int32(signal))
 		span.Kill()
 	})
-	report, alive := p.send(scriptStart + quoted(request.get("script")) + scriptEnd)
+	end := scriptEnd
+	if k.merges(request) {
+		end = mergedEnd
+	}
+	report, alive := p.send(scriptStart + quoted(request.get("script")) + end)
 	status := unix.WaitStatus(report.status & 0xff << 8)
 	if !alive {
 		status = p.Status

@@ -92,6 +92,12 @@ func isWritableFile(stat unix.Stat_t, byOtherUser bool) bool {
 	return stat.Mode&unix.S_IWOTH != 0 || !byOtherUser && (int(stat.Uid) == unix.Geteuid() || stat.Mode&unix.S_IWGRP != 0)
 }
 
+// OutputsAreOne reports whether stdout and stderr lead to the same place, as after 2>&1.
+func OutputsAreOne() bool {
+	var out, errs unix.Stat_t
+	return unix.Fstat(1, &out) == nil && unix.Fstat(2, &errs) == nil && sameFile(out, errs)
+}
+
 func sameFile(a, b unix.Stat_t) bool { return a.Dev == b.Dev && a.Ino == b.Ino }
 
 func pipe() (read, write int, err error) {

@@ -73,6 +73,16 @@ func TestBoxExecWritesTheResultOfBadOptions(t *testing.T) {
 	c.wantNoFile("of-the-command")
 }
 
+func TestBoxKeepsOutputsInOrderWhenTheyGoToOnePlace(t *testing.T) {
+	c := newCaller(t)
+	b := c.newBox()
+	const script = " 'for i in $(seq 50); do echo out; echo err >&2; done' 2>&1"
+	want := strings.Repeat("out\nerr\n", 50)
+	c.outside("$LOCKRUN box exec " + b.name + " -- sh -c" + script).prints(want)
+	c.outside("$LOCKRUN box sh " + b.name + script).prints(want)
+	b.do("sh", "echo out; echo err >&2").hasStdout("out\n").hasInStderr("err\n")
+}
+
 func TestBoxCommandsAreConfined(t *testing.T) {
 	c := newCaller(t)
 	secret, shared := c.write(c.home+"/secret", "text"), c.write("shared/file", "text")
