@@ -182,7 +182,7 @@ func (v boxVerb) call(c *boxCall, args []string) error {
 	var err error
 	switch c.args, err = operandsOf(flags, args, v.name == "exec"); {
 	case errors.Is(err, pflag.ErrHelp):
-		fmt.Printf("%s\n%s%s.\n\n%s", usage, strings.ToUpper(v.does[:1]), v.does[1:], flags.FlagUsages())
+		fmt.Printf("%s\n%s%s.\n\n%s", usage, strings.ToUpper(v.does[:1]), v.does[1:], optionsHelp(flags))
 		return nil
 	case err != nil:
 		if end := slices.Index(args, "--"); end >= 0 {

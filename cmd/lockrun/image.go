@@ -98,7 +98,7 @@ func (v imageVerb) call(args []string) error {
 	usage := strings.TrimSpace("usage: lockrun image " + v.name + " [OPTIONS] " + v.operands)
 	switch err := flags.Parse(args); {
 	case errors.Is(err, pflag.ErrHelp):
-		fmt.Printf("%s\n%s%s.\n\n%s", usage, strings.ToUpper(v.does[:1]), v.does[1:], flags.FlagUsages())
+		fmt.Printf("%s\n%s%s.\n\n%s", usage, strings.ToUpper(v.does[:1]), v.does[1:], optionsHelp(flags))
 		return nil
 	case err != nil:
 		return fmt.Errorf("image %s: %w; %s", v.name, err, usage)

@@ -149,7 +149,7 @@ func (g *globals) run(name string, args []string) (int, error) {
 	act := v.define(flags)
 	flags.SetInterspersed(v.maxArgs >= 0)
 	if err := flags.Parse(args); errors.Is(err, pflag.ErrHelp) {
-		fmt.Printf("NAME:\n  lockrun %s - %s\n\nUSAGE:\n  lockrun %[1]s [OPTIONS] %[3]s\n\nOPTIONS:\n%[4]s", v.name, v.summary, v.operands, flags.FlagUsages())
+		fmt.Printf("NAME:\n  lockrun %s - %s\n\nUSAGE:\n  lockrun %[1]s [OPTIONS] %[3]s\n\nOPTIONS:\n%[4]s", v.name, v.summary, v.operands, optionsHelp(flags))
 		return 0, nil
 	} else if err != nil {
 		return 0, fmt.Errorf("%s: %w", name, err)
@@ -201,5 +201,5 @@ func printRuntimeHelp(globalFlags *pflag.FlagSet) {
 	for _, v := range verbs() {
 		fmt.Printf("  %-11s %s\n", v.name, v.summary)
 	}
-	fmt.Print("\nGLOBAL OPTIONS:\n", globalFlags.FlagUsages())
+	fmt.Print("\nGLOBAL OPTIONS:\n", optionsHelp(globalFlags))
 }
