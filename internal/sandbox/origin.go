@@ -16,7 +16,7 @@ type Origin struct {
 	Image string `json:"image,omitempty"`
 	// Environment is the part of the creator's that shapes the sandbox.
 	Environment []textfile.Name `json:"environment"`
-	// Paths gives each shared path the one without links that it led to.
+	// Paths gives each shared path the one without links that it led to, and "workdir" any that is private.
 	Paths map[string]string `json:"paths"`
 }
 

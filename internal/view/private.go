@@ -9,6 +9,8 @@ import (
 const (
 	// Workspace is a box's working directory.
 	Workspace = "/workspace"
+	// ownWorkdir names the private directory that a box gets for a --workdir that the host lacks.
+	ownWorkdir = "workdir"
 	// fallbackHome is for a user whose own cannot be used inside.
 	fallbackHome = "/home/sandbox"
 	openToAll    = unix.S_IFDIR | 0o1777

@@ -116,7 +116,7 @@ func (b *builder) addCwd() {
 	}
 }
 
-// chooseWorkdir applies --workdir. Only in private space may it be a directory that does not exist yet.
+// chooseWorkdir applies --workdir. Only in private space or a box may it be a directory that does not exist yet.
 func (b *builder) chooseWorkdir() error {
 	asked := b.policy.Workdir
 	if asked == "" {
@@ -143,9 +143,17 @@ func (b *builder) chooseWorkdir() error {
 		}
 	}
 	cover := b.Covering(dir)
+	firstInside := slices.IndexFunc(b.Mounts, func(m Mount) bool { return Within(m.Dest, dir) })
 	switch {
-	case withinAny(dir, "/proc", "/dev") || dir == b.caller.Cwd,
-		slices.ContainsFunc(b.Mounts, func(m Mount) bool { return Within(m.Dest, dir) }):
+	case withinAny(dir, "/proc", "/dev"):
+		return nil
+	case cover == nil && b.caller.Box && b.caller.Root == nil && (!b.exists(dir) || b.caller.Pinned[ownWorkdir] == dir):
+		if firstInside < 0 {
+			firstInside = len(b.Mounts)
+		}
+		b.Mounts = slices.Insert(b.Mounts, firstInside, Mount{Kind: Private, Name: ownWorkdir, Dest: dir, Mode: openToAll})
+		return Pin(b.caller.Pinned, ownWorkdir, dir) // so that the box still starts once the host has that path
+	case dir == b.caller.Cwd || firstInside >= 0:
 		return nil
 	case cover != nil && cover.showsHost():
 		if _, err := b.readLink(rebase(dir, cover.Dest, cover.Source)); err != nil {

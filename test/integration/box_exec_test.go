@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"testing"
 
@@ -81,6 +82,24 @@ func TestBoxKeepsOutputsInOrderWhenTheyGoToOnePlace(t *testing.T) {
 	c.outside("$LOCKRUN box exec " + b.name + " -- sh -c" + script).prints(want)
 	c.outside("$LOCKRUN box sh " + b.name + script).prints(want)
 	b.do("sh", "echo out; echo err >&2").hasStdout("out\n").hasInStderr("err\n")
+}
+
+func TestBoxWorkdirThatTheHostLacksIsPrivate(t *testing.T) {
+	c := newCaller(t)
+	dir := fmt.Sprintf("/lockrun-test-%d/app", os.Getpid())
+	b := c.newBox("--workdir", dir)
+	b.exec("echo kept > file").exits(0)
+	b.do("stop").exits(0)
+	b.do("diff").prints("A " + dir + "/file\n")
+	b.do("start").exits(0)
+	b.do("read", dir+"/file").prints("kept\n")
+	b.do("rollback").exits(0)
+	b.exec("ls; touch again").prints("")
+	c.wantNoFile(dir)
+	if !lacksNamespaces() {
+		c.newBox("--workdir", dir, "-w", c.dir+":"+dir+"/src").exec("echo new > file; cp file src").exits(0)
+		c.wantFile("file", "new\n")
+	}
 }
 
 func TestBoxCommandsAreConfined(t *testing.T) {
