@@ -170,7 +170,7 @@ func (b *Box) Remove(force bool) error {
 				return fmt.Errorf("%w; remove it anyway with -f", err)
 			}
 			if status, _ := b.status(); status.State == Running && status.Commands > 0 {
-				return errorf(IsBusy, "box %s is running %d commands; end them and remove it with -f", b.Name, status.Commands)
+				return errorf(IsBusy, "box %s has commands running (%d); end them and remove it with -f", b.Name, status.Commands)
 			}
 		}
 		return b.remove()
