@@ -13,10 +13,10 @@ import (
 
 	"github.com/docker/go-units"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/stdio"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -128,11 +128,6 @@ func pullImage(o imageOptions, args []string) error {
 	return o.stored(summary)
 }
 
-func isTerminalFile(file *os.File) bool {
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return err == nil
-}
-
 func importImage(o imageOptions, args []string) (err error) {
 	from := os.Stdin
 	if args[0] != "-" {
@@ -141,7 +136,7 @@ func importImage(o imageOptions, args []string) (err error) {
 		}
 		defer from.Close()
 	}
-	if isTerminalFile(from) {
+	if stdio.IsTerminal(int(from.Fd())) {
 		return errors.New("import: stdin is a terminal; give a file, or pipe a tar in")
 	}
 	summary, err := image.Import(from, args[1], o.ref, o.platform, say)
@@ -158,7 +153,7 @@ func exportImage(o imageOptions, args []string) (err error) {
 	switch path := cmp.Or(o.output, strings.Join(args[1:], ""), "-"); {
 	case path != "-":
 		err = image.ExportFile(args[0], path)
-	case isTerminalFile(os.Stdout):
+	case stdio.IsTerminal(int(os.Stdout.Fd())):
 		err = errors.New("stdout is a terminal; give a FILE, or redirect it")
 	default:
 		err = image.Export(args[0], os.Stdout)

@@ -221,12 +221,9 @@ func (b *Box) restarting(work func() error) error {
 
 // whileStill does work while nothing changes the box's files.
 func (b *Box) whileStill(work func() error) error {
-	keeper, err := b.request("hold", nil)
-	if err == nil {
+	if keeper, _, err := b.converse("hold", nil, nil); err == nil {
 		defer keeper.close()
-		_, err = keeper.await(nil)
-	}
-	if err != nil && CodeOf(err) != IsStopped && !errors.Is(err, errHungUp) {
+	} else if CodeOf(err) != IsStopped {
 		return err
 	}
 	return work()

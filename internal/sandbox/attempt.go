@@ -149,6 +149,11 @@ func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
 	if err := command.Exec(program, filter, listen); err != nil {
 		return init, err
 	}
-	s.result.Enforced = Enforced{Isolation: s.isolation.name(), LandlockABI: landlock.KernelABI(), Seccomp: true, Limits: s.limits.method()}
+	s.result.Enforced = s.enforced()
 	return init, nil
+}
+
+// enforced returns what confines a sandbox that has been set up.
+func (s *sandbox) enforced() Enforced {
+	return Enforced{Isolation: s.isolation.name(), LandlockABI: landlock.KernelABI(), Seccomp: true, Limits: s.limits.method()}
 }

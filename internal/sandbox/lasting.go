@@ -14,7 +14,6 @@ import (
 
 	"github.com/lockrun/lockrun/internal/deadline"
 	"github.com/lockrun/lockrun/internal/engine"
-	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/netgate"
 	"github.com/lockrun/lockrun/internal/netrule"
 	"github.com/lockrun/lockrun/internal/policy"
@@ -108,7 +107,7 @@ func (l *Lasting) launch() error {
 		l.nursery.Wait()
 		return err
 	}
-	s.result.Enforced = Enforced{Isolation: s.isolation.name(), LandlockABI: landlock.KernelABI(), Seccomp: true, Limits: s.limits.method()}
+	s.result.Enforced = s.enforced()
 	return nil
 }
 
