@@ -1,0 +1,81 @@
+package sandbox
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/engine"
+)
+
+func outsideHint(path string) string {
+	return fmt.Sprintf("%s is outside the shared paths; share it with -r (--read) %[1]s", path)
+}
+
+func (s *sandbox) unsharedCwdHint() string {
+	return fmt.Sprintf("the working directory %s holds too much to share by default; share a file with -r FILE, or a directory with -w DIR",
+		s.view.UnsharedCwd)
+}
+
+// unshared returns the host's file that a word names, if the sandbox does not show it, or "".
+func (s *sandbox) unshared(word string) string {
+	if s.root != nil || word == "" || s.store.lasting && !filepath.IsAbs(word) {
+		return ""
+	}
+	path, err := filepath.Abs(word)
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil || s.view.Accounts(path) {
+		return ""
+	}
+	return path
+}
+
+// explainProgram gives the exit status and the message for a program that cannot be run.
+func (s *sandbox) explainProgram(e *engine.ProgramError) (int, string) {
+	switch {
+	case e.Found && e.Errno == unix.ENOENT:
+		message := e.Name + ": its interpreter was not found"
+		if s.root != nil || s.store.lasting { // the file is not the host's
+			return ExitNotFound, message
+		}
+		if interpreter := interpreterOf(e.Name); s.unshared(interpreter) != "" {
+			message += ": " + outsideHint(s.unshared(interpreter))
+		} else if interpreter != "" {
+			message += ": " + interpreter
+		}
+		return ExitNotFound, message
+	case e.Errno == unix.ENOEXEC:
+		return ExitNotExecutable, e.Name + ": not a program for this machine, nor a script with a #! line"
+	case e.Found:
+		return ExitNotExecutable, fmt.Sprintf("%s: cannot be executed: %v", e.Name, e.Errno)
+	}
+	if onHost, err := exec.LookPath(e.Name); err == nil && s.unshared(onHost) != "" {
+		return ExitNotFound, e.Name + ": not found: " + outsideHint(s.unshared(onHost))
+	}
+	return ExitNotFound, e.Name + ": command not found"
+}
+
+// interpreterOf returns the program in a script's #! line, or "".
+func interpreterOf(script string) string {
+	file, err := os.OpenFile(script, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	head, _ := io.ReadAll(io.LimitReader(file, 256))
+	line, _, _ := bytes.Cut(head, []byte("\n"))
+	rest, isScript := strings.CutPrefix(string(line), "#!")
+	if !isScript {
+		return ""
+	}
+	interpreter, _, _ := strings.Cut(strings.TrimLeft(rest, " \t"), " ")
+	return interpreter
+}
