@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"os"
 	"slices"
 
 	"github.com/lockrun/lockrun/internal/rootfs"
@@ -29,4 +30,14 @@ func (s *sandbox) configFiles() []rootfs.File {
 		add("/etc/apt/apt.conf.d/00lockrun", "APT::Sandbox::User \"root\";\n") // there is no other user for it to become
 	}
 	return slices.DeleteFunc(files, func(file rootfs.File) bool { return s.view.Covering(file.Path) != nil })
+}
+
+// writeConfigFiles gives a sandbox without mounts the caller's settings. home is its private HOME.
+func (h *onHost) writeConfigFiles(home *os.Root) error {
+	if _, missing := home.Lstat(".gitconfig"); missing != nil {
+		if identity := view.GitIdentity(h.getenv); identity != "" {
+			return home.WriteFile(".gitconfig", []byte(identity), 0o600)
+		}
+	}
+	return nil
 }
