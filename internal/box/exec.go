@@ -50,7 +50,7 @@ func (b *Box) Sh(script string, o Options) (sandbox.Result, error) {
 type attachment struct {
 	Options
 	keeper   *conn
-	streams  []*stream
+	streams  []*stdio.Stream
 	caps     []*stdio.Capped
 	terminal *stdio.Terminal
 	// shared: the keeper reads the streams too, so closing them tells the command nothing.
@@ -58,7 +58,7 @@ type attachment struct {
 }
 
 func (b *Box) attach(verb string, f fields, o Options) (result sandbox.Result, err error) {
-	keeper, err := b.request(verb, f.withFlag("merge", o.MaxOutput == 0 && stdio.OutputsAreOne()))
+	keeper, err := b.request(verb, f.withFlag("merge", stdio.OutputsAreOne()))
 	if err != nil {
 		return result, err
 	}
@@ -113,7 +113,7 @@ func (a *attachment) connect(started message) {
 		if a.shared {
 			out = stopOnFailure{out, a}
 		}
-		a.streams = append(a.streams, &stream{fd: fd, out: out})
+		a.streams = append(a.streams, &stdio.Stream{FD: fd, Out: out})
 	}
 }
 
@@ -168,7 +168,7 @@ func (a *attachment) forwardSignals() {
 // relay passes output on until the command has ended, and returns the keeper's word of that.
 func (a *attachment) relay() (reply message, err error) {
 	var lines []string
-	pump(a.streams, a.keeper.fd, func() bool {
+	stdio.Pump(a.streams, a.keeper.fd, func() bool {
 		if reply, err = a.keeper.receive(); err == nil && reply.verb == "say" {
 			lines = append(lines, reply.get("text"))
 		}
@@ -202,15 +202,13 @@ func (a *attachment) sayAll(lines *[]string) {
 func (a *attachment) finish(result *sandbox.Result) (err error) {
 	var dropped [2]int64
 	for i, s := range a.streams {
-		if len(a.caps) > 0 && s.err == nil {
-			dropped[i], s.err = a.caps[i].Finish()
+		if len(a.caps) > 0 && s.Err == nil {
+			dropped[i], s.Err = a.caps[i].Finish()
 		}
-		if s.err != nil && !errors.Is(s.err, unix.EPIPE) {
-			err = fmt.Errorf("write the command's output: %w", s.err)
+		if s.Err != nil && !errors.Is(s.Err, unix.EPIPE) {
+			err = fmt.Errorf("write the command's output: %w", s.Err)
 		}
 	}
-	if result.SetTruncated(dropped[0]+dropped[1] > 0) {
-		a.Say(sandbox.Truncation(a.MaxOutput, dropped[0], dropped[1]))
-	}
+	result.NoteCut(a.MaxOutput, dropped[0], dropped[1], a.Terminal || stdio.OutputsAreOne(), a.Say)
 	return err
 }

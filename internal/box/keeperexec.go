@@ -22,8 +22,8 @@ func (k *keeper) commandIn(request message, say func(string)) sandbox.Command {
 	}
 }
 
-// merges reports whether a command's stderr goes down its stdout, which keeps the two in order. A cap is per stream.
-func (k *keeper) merges(request message) bool { return request.has("merge") && k.limits.MaxOutput == 0 }
+// merges reports whether a command's stderr goes down its stdout, which keeps the two in order.
+func (k *keeper) merges(request message) bool { return request.has("merge") }
 
 // launch starts a command, and returns our ends of its stdin and outputs, or of its terminal. One output is stderr too.
 // Where the command itself is to blame for not starting, it returns a result instead.

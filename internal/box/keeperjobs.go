@@ -111,22 +111,20 @@ func (k *keeper) startJob(caller *conn, request message) (_ fields, err error) {
 	return fields{}.with("job", job.ID), err
 }
 
-func raise(event int) { _, _ = unix.Write(event, []byte{1, 0, 0, 0, 0, 0, 0, 1}) }
-
 // tendJob logs a job's output until it ends, and records how it did.
 func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int, logged *logWriter, done func()) {
 	defer done()
 	result := make(chan sandbox.Result)
 	go func() {
 		ended := running.Wait()
-		raise(exited)
+		stdio.Raise(exited)
 		result <- ended
 	}()
-	var streams []*stream
+	var streams []*stdio.Stream
 	for i, fd := range outputs {
-		streams = append(streams, &stream{fd: fd, out: logStream{logged, byte(i + 1)}})
+		streams = append(streams, &stdio.Stream{FD: fd, Out: logStream{logged, byte(i + 1)}})
 	}
-	pump(streams, exited, func() bool { return true })
+	stdio.Pump(streams, exited, func() bool { return true })
 	job.State, job.Result = Exited, new(<-result)
 	job.Result.SetTruncated(logged.dropped)
 	logged.close()
@@ -136,7 +134,7 @@ func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int
 	k.jobs.mutex.Lock()
 	delete(k.jobs.running, job.ID)
 	k.count(&k.commands, -1)
-	raise(running.ended)
+	stdio.Raise(running.ended)
 	closeAll(running.input, running.ended, exited)
 	k.jobs.mutex.Unlock()
 }

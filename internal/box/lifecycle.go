@@ -51,7 +51,7 @@ func (b *Box) isStopped() error {
 
 // start replaces any keeper with a new one, and waits until its sandbox is up.
 func (b *Box) start(say func(string)) error {
-	lock, err := b.dismissKeeper()
+	lock, err := b.dismissKeeper("start")
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,8 @@ func (b *Box) spawnKeeper(lock *os.File) (*conn, error) {
 }
 
 // dismissKeeper returns the keeper's lock once the keeper, if there is one, and its sandbox are gone.
-func (b *Box) dismissKeeper() (*os.File, error) {
+// verb is the one of lockrun box that the callers of running commands are told to blame.
+func (b *Box) dismissKeeper(verb string) (*os.File, error) {
 	lock, err := os.OpenFile(b.path(keeperLock), os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("box %s: %w", b.Name, textfile.Plain(err))
@@ -132,7 +133,7 @@ func (b *Box) dismissKeeper() (*os.File, error) {
 			lock.Close()
 			return nil, fmt.Errorf("the keeper of box %s does not end", b.Name)
 		}
-		if keeper, err := b.request("quit", nil); err == nil {
+		if keeper, err := b.request("quit", fields{}.with("by", verb)); err == nil {
 			keeper.awaitHangUp(quitLimit)
 		}
 	}
@@ -146,7 +147,7 @@ func (b *Box) dismissKeeper() (*os.File, error) {
 func (b *Box) Stop() error { return b.locked(b.stop) }
 
 func (b *Box) stop() error {
-	keeper, err := b.request("stop", nil)
+	keeper, err := b.request("stop", fields{}.with("by", "stop"))
 	if CodeOf(err) == IsStopped {
 		return nil
 	} else if err != nil {
@@ -178,7 +179,7 @@ func (b *Box) Remove(force bool) error {
 }
 
 func (b *Box) remove() error {
-	lock, err := b.dismissKeeper()
+	lock, err := b.dismissKeeper("rm")
 	if err != nil && !errors.Is(err, unix.ENOSPC) { // without room for the lock's file, no keeper has it
 		return err
 	}
@@ -190,8 +191,10 @@ func (b *Box) remove() error {
 	return snapshot.Remove(doomed)
 }
 
-// restarting does work on the files of a box that is stopped meanwhile, and leaves it as it was.
-func (b *Box) restarting(work func() error) error {
+func (b *Box) restarting(work func() error) error { return b.whileStopped("apply", work) }
+
+// whileStopped does a verb's work on the files of a box that is stopped meanwhile, and leaves it as it was.
+func (b *Box) whileStopped(verb string, work func() error) error {
 	status, err := b.status()
 	if err != nil {
 		return err
@@ -199,7 +202,7 @@ func (b *Box) restarting(work func() error) error {
 	if status.State == Stopped {
 		return work()
 	}
-	lock, err := b.dismissKeeper()
+	lock, err := b.dismissKeeper(verb)
 	if err != nil {
 		return err
 	}

@@ -133,13 +133,14 @@ func (b *Box) Rollback(tag string) error {
 		if _, err := b.readRecord(); err != nil {
 			return err
 		}
+		whileStopped := func(exchange func() error) error { return b.whileStopped("rollback", exchange) }
 		if tag == "" {
-			return b.replace(b.path(sandbox.FilesDir), makeFiles, b.restarting)
+			return b.replace(b.path(sandbox.FilesDir), makeFiles, whileStopped)
 		}
 		if err := b.checkSnapshot(tag); err != nil {
 			return err
 		}
-		err := b.replace(b.path(sandbox.FilesDir), func(dir string) error { return snapshot.Restore(b.snapshotDir(tag), dir) }, b.restarting)
+		err := b.replace(b.path(sandbox.FilesDir), func(dir string) error { return snapshot.Restore(b.snapshotDir(tag), dir) }, whileStopped)
 		if err == nil {
 			b.noteBase(tag)
 		}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -93,7 +94,8 @@ func (s *sandbox) attempt(isolation isolation) error {
 	if !drain(streams, s.signals) {
 		return errors.New("interrupted while the command's output was waiting to be read")
 	}
-	s.reportOutput(streams)
+	stdout, stderr := streams.Dropped()
+	s.result.NoteCut(s.policy.MaxOutput, stdout, stderr, streams.AreMerged(), s.say)
 	s.conclude(ended)
 	s.result.interrupted = ended.status.Signal() == unix.SIGINT && streams.Terminal != nil && streams.Terminal.JustTyped(unix.SIGINT)
 	if err := streams.Err(); err != nil || len(s.policy.Cow) == 0 {
@@ -142,6 +144,11 @@ func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
 	if err := s.admit(); err != nil {
 		return init, err
 	}
+	named, err := streams.AddNamed(slices.Concat(s.command, s.policy.Env), s.say)
+	if err != nil {
+		return init, err
+	}
+	command.Pass(named)
 	if streams.Terminal != nil {
 		streams.Terminal.Start()
 	}

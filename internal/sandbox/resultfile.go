@@ -37,6 +37,9 @@ func OpenResultFile(path string) (*ResultFile, error) {
 func openResultFile(path string) (*ResultFile, error) {
 	if view.Within(path, "/proc") || view.Within(path, "/dev") && !view.Within(path, "/dev/shm") {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		if fd, _ := strconv.Atoi(filepath.Base(path)); fd > 2 && filepath.Base(filepath.Dir(path)) == "fd" {
+			unix.CloseOnExec(fd) // it is lockrun's now, so a command that names it too does not get it
+		}
 		return &ResultFile{file: file}, err
 	}
 	dir, err := filepath.EvalSymlinks(filepath.Dir(path))

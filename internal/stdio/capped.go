@@ -1,16 +1,23 @@
 package stdio
 
-import "io"
+import (
+	"io"
+	"unicode/utf8"
+)
+
+// tailBlock is the size of the pieces in which a tail is kept. One growing slice would leave several
+// times its size to the garbage collector.
+const tailBlock = 64 << 10
 
 // Capped passes on the first half of its limit at once, and keeps the last half for [Capped.Finish].
+// Neither edge of the cut splits a UTF-8 character.
 type Capped struct {
 	out      io.Writer
 	headLeft int64
 	tailSize int64
-	// tail grows to tailSize, and is then a ring whose oldest byte is at oldest.
-	tail    []byte
-	oldest  int
-	dropped int64
+	// tail is a ring of tailSize bytes, whose blocks are made as they are needed. written counts all that it was given.
+	tail    [][]byte
+	written int64
 }
 
 // NewCapped returns one that writes to out.
@@ -20,28 +27,69 @@ func NewCapped(out io.Writer, limit int64) *Capped {
 
 func (c *Capped) Write(data []byte) (int, error) {
 	total := len(data)
-	head := min(int64(total), c.headLeft)
-	if _, err := c.out.Write(data[:head]); err != nil {
-		return 0, err
+	if c.headLeft > 0 {
+		head := c.takeHead(data)
+		if _, err := c.out.Write(data[:head]); err != nil {
+			return 0, err
+		}
+		data = data[head:]
 	}
-	c.headLeft -= head
-	data = data[head:]
-
-	fits := min(int64(len(data)), c.tailSize-int64(len(c.tail)))
-	c.tail, data = append(c.tail, data[:fits]...), data[fits:]
-	c.dropped += int64(len(data))
-	for data = data[max(0, len(data)-len(c.tail)):]; len(data) > 0; {
-		count := copy(c.tail[c.oldest:], data)
-		c.oldest, data = (c.oldest+count)%len(c.tail), data[count:]
+	for len(data) > 0 && c.tailSize > 0 {
+		count := copy(c.tailAt(c.written), data)
+		c.written, data = c.written+int64(count), data[count:]
 	}
+	c.written += int64(len(data))
 	return total, nil
 }
 
-// Finish writes the tail, and returns how many bytes were left out before it.
-func (c *Capped) Finish() (int64, error) {
-	_, err := c.out.Write(c.tail[c.oldest:])
-	if err == nil {
-		_, err = c.out.Write(c.tail[:c.oldest])
+// takeHead returns how much of data belongs to the head. That ends early at a character that would
+// not fit, and leaves its room to the tail.
+func (c *Capped) takeHead(data []byte) int64 {
+	head := min(int64(len(data)), c.headLeft)
+	for start := max(c.headLeft-utf8.UTFMax+1, 0); start < head; start++ {
+		if start+characterSize(data[start]) > c.headLeft {
+			c.tailSize, c.headLeft = c.tailSize+c.headLeft-start, 0
+			return start
+		}
 	}
-	return c.dropped, err
+	c.headLeft -= head
+	return head
+}
+
+// characterSize returns the size of the UTF-8 character that a byte starts, or 1. The rest may not have come yet.
+func characterSize(first byte) int64 {
+	switch {
+	case first < 0xc2 || first > 0xf4:
+		return 1
+	case first < 0xe0:
+		return 2
+	case first < 0xf0:
+		return 3
+	}
+	return 4
+}
+
+// tailAt returns the ring from the place of the byte at an offset to the end of its block.
+func (c *Capped) tailAt(offset int64) []byte {
+	place := offset % c.tailSize
+	if place/tailBlock == int64(len(c.tail)) {
+		c.tail = append(c.tail, make([]byte, min(tailBlock, c.tailSize-place)))
+	}
+	return c.tail[place/tailBlock][place%tailBlock:]
+}
+
+// Finish writes the tail, and returns how many bytes were left out before it.
+func (c *Capped) Finish() (dropped int64, err error) {
+	if dropped = max(c.written-c.tailSize, 0); dropped > 0 {
+		for limit := min(dropped+utf8.UTFMax-1, c.written); dropped < limit && !utf8.RuneStart(c.tailAt(dropped)[0]); {
+			dropped++
+		}
+	}
+	for offset := dropped; offset < c.written && err == nil; {
+		block := c.tailAt(offset)
+		block = block[:min(int64(len(block)), c.written-offset)]
+		_, err = c.out.Write(block)
+		offset += int64(len(block))
+	}
+	return dropped, err
 }

@@ -26,6 +26,23 @@ func (f File) Read(buffer []byte) (int, error) {
 	}
 }
 
+// ReadAt leaves the descriptor's offset alone.
+func (f File) ReadAt(buffer []byte, offset int64) (total int, err error) {
+	for total < len(buffer) {
+		count, err := unix.Pread(int(f), buffer[total:], offset+int64(total))
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return total, err
+		case count == 0:
+			return total, io.EOF
+		default:
+			total += count
+		}
+	}
+	return total, nil
+}
+
 func (f File) Write(data []byte) (written int, err error) {
 	for written < len(data) {
 		count, err := unix.Write(int(f), data[written:])

@@ -13,7 +13,7 @@ import (
 
 // Options says what the streams must hold to.
 type Options struct {
-	// MaxOutput caps each output stream; zero is no cap.
+	// MaxOutput caps each output stream, or the two together if they lead to one place; zero is no cap.
 	MaxOutput int64
 	// OtherUser: the command runs as another user on the host, so it could not reopen the caller's
 	// files as /dev/stdin or /dev/stdout.
@@ -34,6 +34,8 @@ type Streams struct {
 	relays    sync.WaitGroup
 	outputs   [3]output
 	input     *fileInput
+	named     *Named
+	namedErr  error
 }
 
 type output struct {
@@ -68,7 +70,7 @@ func Open(options Options) (*Streams, error) {
 			if foreign && stat.Mode&unix.S_IROTH == 0 || options.CanTruncate && isWritableFile(stat, options.OtherUser) {
 				err = s.relayInput()
 			}
-		case fd == 2 && s.Files[1] != 1 && options.MaxOutput == 0 && sameFile(stat, stats[1]):
+		case fd == 2 && s.Files[1] != 1 && sameFile(stat, stats[1]):
 			s.Files[2] = s.Files[1] // one pipe keeps the two in order
 		case tty || foreign || options.MaxOutput > 0:
 			canGoRaw = canGoRaw && !tty
@@ -128,8 +130,18 @@ func (s *Streams) relayOutput(fd int, limit int64) error {
 	return nil
 }
 
+// AddNamed is [OpenNamed] for descriptors that are closed with the streams. It returns [Named.Pipes].
+func (s *Streams) AddNamed(args []string, say func(string)) (pipes map[int]int, err error) {
+	if s.named, err = OpenNamed(args, say); err != nil {
+		return nil, err
+	}
+	return s.named.Pipes, nil
+}
+
 // Relays reports whether any output passes through lockrun.
-func (s *Streams) Relays() bool { return len(s.childEnds) > 0 || s.Terminal != nil }
+func (s *Streams) Relays() bool {
+	return len(s.childEnds) > 0 || s.Terminal != nil || s.named != nil && s.named.Relays()
+}
 
 // Close waits until all output is written, and puts the terminal back as it was.
 func (s *Streams) Close() {
@@ -140,6 +152,9 @@ func (s *Streams) Close() {
 	if s.input != nil {
 		s.input.close()
 	}
+	if s.named != nil {
+		s.namedErr = s.named.Close()
+	}
 	s.relays.Wait()
 	if s.Terminal != nil {
 		s.Terminal.Close()
@@ -148,6 +163,9 @@ func (s *Streams) Close() {
 
 // Dropped returns, after Close, how many bytes of stdout and of stderr the cap left out.
 func (s *Streams) Dropped() (stdout, stderr int64) { return s.outputs[1].dropped, s.outputs[2].dropped }
+
+// AreMerged reports whether stdout and stderr pass through one pipe.
+func (s *Streams) AreMerged() bool { return s.Files[1] == s.Files[2] }
 
 // Err returns, after Close, a failure of a relay, which the command could not see.
 func (s *Streams) Err() error {
@@ -159,5 +177,5 @@ func (s *Streams) Err() error {
 			return fmt.Errorf("write the command's %s: %w", names[fd], out.err)
 		}
 	}
-	return nil
+	return s.namedErr
 }
