@@ -28,3 +28,6 @@ func GitIdentity(getenv func(string) string) string {
 	}
 	return "[user]\n" + strings.Join(lines, "")
 }
+
+// UnsignedMarker is the file in /dev/shm that shows that git asked for a signature and got none.
+const UnsignedMarker = ".lockrun-unsigned"

@@ -67,6 +67,10 @@ type View struct {
 	Workdir string
 	// Locators are the variables that tell toolchains where they are.
 	Locators []string
+	// WithholdsSigningKey: git is set to sign, and leaves an [UnsignedMarker] in its place.
+	WithholdsSigningKey bool
+	// Warnings are lines for the user, before the command starts.
+	Warnings []string
 	// UnsharedCwd is the working directory, if it is too broad to share and nothing in it was asked for.
 	UnsharedCwd string
 	// CwdHoldsHome: it is the caller's HOME, or above it.
@@ -79,6 +83,10 @@ type Caller struct {
 	Getenv func(string) string
 	// Program is the command's name, whose toolchain is looked for too.
 	Program string
+	// Command is the program and its arguments, which may name toolchains too.
+	Command []string
+	// Environ is for the names of the caller's variables.
+	Environ []string
 	// Protect lists lockrun's own directories, which no share makes writable.
 	Protect []string
 	// Conceal lists those that no share shows.
