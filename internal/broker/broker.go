@@ -21,8 +21,12 @@ type Config struct {
 	InitPid int
 	// Writable are the paths, without links, that the sandbox may change.
 	Writable []string
+	// Readable are the host's paths that it may only read.
+	Readable []string
 	// SharedMemory is a descriptor of the directory that stands in for /dev/shm.
 	SharedMemory int
+	// Met is told of each obstacle that the command meets.
+	Met *LastObstacle
 	// Network is needed if the filter holds connect and listen.
 	Network Network
 	// Watchers, if set, stand in for all the above. Each sees the calls of its name before the kernel carries them out.

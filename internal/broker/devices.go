@@ -2,6 +2,7 @@ package broker
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,6 +13,10 @@ import (
 // Anything else goes on to Landlock, which allows no /dev/shm.
 func (b *Broker) sharedName(c *call, index int) string {
 	path, _ := c.path(index)
+	return b.nameInShared(c, path)
+}
+
+func (b *Broker) nameInShared(c *call, path string) string {
 	name, ok := strings.CutPrefix(path, "/dev/shm/")
 	if !ok || name == "." || name == ".." || strings.Contains(name, "/") || b.stillWaiting(c) != nil {
 		return ""
@@ -19,15 +24,24 @@ func (b *Broker) sharedName(c *call, index int) string {
 	return name
 }
 
-func openingShared(pathIndex int) handler {
+// opening serves shm_open, sem_open and tmpfile, whose paths the C library fixes, from the private directory.
+func opening(pathIndex int) handler {
 	return func(b *Broker, c *call) (int, error) {
-		name, flags := b.sharedName(c, pathIndex), c.int(pathIndex+1)
-		if name == "" {
-			return 0, errContinue
-		}
+		path, _ := c.path(pathIndex)
+		name, flags := b.nameInShared(c, path), c.int(pathIndex+1)
 		// The directory may lie in a writable path, where the command can put a link or a FIFO in it.
 		const passed, forced = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC, unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
-		fd, err := unix.Openat(b.SharedMemory, name, flags&passed|forced, uint32(c.args[pathIndex+2])&0o777)
+		own := flags&passed | forced
+		switch {
+		case flags&unix.O_TMPFILE == unix.O_TMPFILE && slices.Contains(TempDirs, path) && !isWithinAny(path, b.Writable):
+			name, own = ".", own|unix.O_TMPFILE|flags&unix.O_APPEND
+		case name == "":
+			if flags&unix.O_CREAT != 0 {
+				b.noteCreation(path)
+			}
+			return 0, errContinue
+		}
+		fd, err := unix.Openat(b.SharedMemory, name, own, uint32(c.args[pathIndex+2])&0o777)
 		if err != nil {
 			return 0, err
 		}

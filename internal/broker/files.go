@@ -7,8 +7,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/lockrun/lockrun/internal/view"
 )
 
 // finder opens the file that a call is about.
@@ -98,7 +96,7 @@ func changing(find finder, change func(c *call, f file) error) handler {
 // /proc may be one from another mount namespace.
 func (b *Broker) mayWrite(f file) bool {
 	name, err := os.Readlink(f.path())
-	if err != nil || !slices.ContainsFunc(b.Writable, func(dir string) bool { return view.Within(name, dir) }) {
+	if err != nil || !isWithinAny(name, b.Writable) {
 		return false
 	}
 	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})

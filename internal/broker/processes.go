@@ -73,11 +73,19 @@ func joiningGroup(b *Broker, c *call) (int, error) {
 	return 0, errContinue
 }
 
-// tracing allows only the caller's descendants. A process could hold a traced ancestor at its exit,
-// and so never become the init's child, to be killed.
-func tracing(_ *Broker, c *call) (int, error) {
-	if _, descends := proctree.Descends(c.int(1), proctree.Leader(int(c.tid))); descends {
-		return 0, errContinue
+// tracing lets a process stop only its descendants at their exit. An ancestor that it stopped there
+// would never hand it over to the init, to be killed.
+func tracing(b *Broker, c *call) (int, error) {
+	if c.int(0) == unix.PTRACE_ATTACH || c.int(3)&unix.PTRACE_O_TRACEEXIT == 0 {
+		return b.judge(c.int(1))
 	}
+	exists, descends := proctree.Descends(c.int(1), proctree.Leader(int(c.tid)))
+	switch {
+	case descends:
+		return 0, errContinue
+	case !exists:
+		return 0, unix.ESRCH
+	}
+	b.note(Obstacle{Kind: TraceExit})
 	return 0, unix.EPERM
 }

@@ -15,6 +15,11 @@ const (
 	fsEnableVerity = 0x40806685
 )
 
+// ptraceOldSetOptions is a second number for PTRACE_SETOPTIONS.
+const ptraceOldSetOptions = 21
+
+var tracesExit = seccomp.ArgTest{Index: 3, Mask: unix.PTRACE_O_TRACEEXIT, Value: unix.PTRACE_O_TRACEEXIT}
+
 func names(list ...string) []string { return list }
 
 func when(tests ...seccomp.ArgTest) []seccomp.ArgTest { return tests }
@@ -23,8 +28,8 @@ func when(tests ...seccomp.ArgTest) []seccomp.ArgTest { return tests }
 func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 	rules := []seccomp.Rule{
 		// The host's System V objects and message queues have no path that Landlock could judge.
-		{Errno: unix.ENOSYS, Calls: names("shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl",
-			"msgget", "msgsnd", "msgrcv", "msgctl", "mq_open", "mq_unlink")},
+		{Calls: names("shmget", "semget", "msgget", "mq_open")},
+		{Errno: unix.ENOSYS, Calls: names("shmat", "shmctl", "semop", "semtimedop", "semctl", "msgsnd", "msgrcv", "msgctl", "mq_unlink")},
 
 		// A later listener would get these calls once the broker's is closed.
 		{Errno: unix.EBUSY, Calls: names("seccomp"), When: when(seccomp.ArgTest{
@@ -34,8 +39,8 @@ func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 		// Landlock does not cover a file's mode, owner, times or attributes.
 		{Calls: names("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "lchown", "fchown", "fchownat", "utimensat")},
 		{Errno: unix.ENOSYS, Calls: names("utime", "utimes", "futimesat", "file_setattr")},
-		{Errno: unix.EOPNOTSUPP, Calls: names("setxattr", "lsetxattr", "fsetxattr", "setxattrat",
-			"removexattr", "lremovexattr", "fremovexattr", "removexattrat")},
+		{Calls: names("setxattr", "lsetxattr", "fsetxattr")},
+		{Errno: unix.EOPNOTSUPP, Calls: names("setxattrat", "removexattr", "lremovexattr", "fremovexattr", "removexattrat")},
 
 		// Nor another process's limits and priorities. 0 is the caller itself.
 		{Calls: names("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr"), When: when(seccomp.IsNot(0, 0))},
@@ -44,10 +49,15 @@ func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 		{Calls: names("setsid", "setpgid")},
 		{Calls: names("ptrace"), When: when(seccomp.Is(0, unix.PTRACE_ATTACH))},
 		{Calls: names("ptrace"), When: when(seccomp.Is(0, unix.PTRACE_SEIZE))},
+		{Calls: names("ptrace"), When: when(seccomp.Is(0, unix.PTRACE_SETOPTIONS), tracesExit)},
+		{Calls: names("ptrace"), When: when(seccomp.Is(0, ptraceOldSetOptions), tracesExit)},
 
 		{Calls: names("ioctl"), When: when(seccomp.Is(1, unix.TIOCGPTPEER))},
 		{Calls: names("link", "linkat", "unlink")},
 		{Calls: names("unlinkat"), When: when(seccomp.Is(0, atCwd), seccomp.Is(2, 0))},
+		// This is how mkdtemp makes a directory.
+		{Calls: names("mkdir"), When: when(seccomp.Is(1, 0o700))},
+		{Calls: names("mkdirat"), When: when(seccomp.Is(0, atCwd), seccomp.Is(2, 0o700))},
 	}
 	for _, request := range []uint32{unix.FS_IOC_SETFLAGS, fsSetXattr, fsSetVersion, fsEnableVerity} {
 		rules = append(rules, seccomp.Rule{Errno: unix.EOPNOTSUPP, Calls: names("ioctl"), When: when(seccomp.Is(1, request))})
@@ -75,10 +85,13 @@ func openRules(call string, flags uint32, abi int) (rules []seccomp.Rule) {
 	if abi < landlock.ABITruncate { // it would empty a file that may only be read
 		rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)})
 	}
-	// These are the flags of sem_open and shm_open, and of little else.
-	const exclusive = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL
+	// These are the flags of sem_open, shm_open and temporary files, and of little else. Other opens
+	// must not wait for the broker: a signal could interrupt them, which few programs expect.
+	const exclusive = unix.O_CREAT | unix.O_EXCL
 	return append(rules,
-		seccomp.Rule{Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_CREAT|unix.O_EXCL, exclusive)},
+		seccomp.Rule{Calls: names(call), When: masked(unix.O_ACCMODE|exclusive, unix.O_RDWR|exclusive)},
+		seccomp.Rule{Calls: names(call), When: append(masked(exclusive, exclusive), seccomp.Is(flags+1, 0o600))},
+		seccomp.Rule{Calls: names(call), When: masked(unix.O_TMPFILE, unix.O_TMPFILE)},
 		seccomp.Rule{Calls: names(call), When: masked(unix.O_NOFOLLOW|unix.O_DIRECTORY|unix.O_PATH|unix.O_NOCTTY, unix.O_NOFOLLOW)})
 }
 
@@ -94,21 +107,28 @@ func signalRules() []seccomp.Rule {
 	}
 }
 
+// NetlinkRule refuses a netlink socket through the broker, for a filter whose other rules would do so unseen.
+func NetlinkRule() seccomp.Rule {
+	return seccomp.Rule{Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_NETLINK))}
+}
+
 func socketRules(abi int, hostNetwork bool) (rules []seccomp.Rule) {
 	if !hostNetwork {
-		rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names("socket", "socketpair"), When: when(seccomp.IsNot(0, unix.AF_UNIX))})
+		rules = append(rules, seccomp.Rule{Calls: names("socket", "socketpair"), When: when(seccomp.IsNot(0, unix.AF_UNIX))})
 	}
 	if abi >= landlock.ABIUnixSocket {
 		return rules
 	}
 	// Any Unix socket could connect to the host's, but for a connected pair of streams.
-	const typeMask = 0xf
+	const typeMask, nscdSocketType = 0xf, unix.SOCK_STREAM | unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 	isNot := func(kind uint32) seccomp.ArgTest {
 		return seccomp.ArgTest{Index: 1, Mask: typeMask, Value: kind, Not: true}
 	}
 	return append(rules,
-		seccomp.Rule{Errno: unix.EACCES, Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX))},
-		seccomp.Rule{Errno: unix.EACCES, Calls: names("socketpair"), When: when(isNot(unix.SOCK_STREAM), isNot(unix.SOCK_SEQPACKET))})
+		// The C library tries nscd so at each look-up of a user, and does without. That is no obstacle to report.
+		seccomp.Rule{Errno: unix.EACCES, Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX), seccomp.Is(1, nscdSocketType))},
+		seccomp.Rule{Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX))},
+		seccomp.Rule{Calls: names("socketpair"), When: when(isNot(unix.SOCK_STREAM), isNot(unix.SOCK_SEQPACKET))})
 }
 
 // handlers has one for each call that the rules hold.
@@ -132,9 +152,14 @@ func handlers() map[string]handler {
 		"setpriority": prioritising(unix.PRIO_PROCESS), "ioprio_set": prioritising(1),
 		"setsid": func(*Broker, *call) (int, error) { return 0, errContinue }, "setpgid": joiningGroup, "ptrace": tracing,
 
-		"open": openingShared(0), "openat": openingShared(1), "link": linkingShared(0, 1), "linkat": linkingShared(1, 3),
+		"open": opening(0), "openat": opening(1), "link": linkingShared(0, 1), "linkat": linkingShared(1, 3),
 		"unlink": unlinkingShared(0), "unlinkat": unlinkingShared(1), "ioctl": openingPeer,
 
 		"connect": connecting, "listen": listening,
+
+		// These are held only so that the user can be told why the command failed.
+		"mkdir": makingDirectory(0), "mkdirat": makingDirectory(1), "socket": refusingSocket, "socketpair": refusingSocket,
+		"setxattr": refusingXattr, "lsetxattr": refusingXattr, "fsetxattr": refusingXattr,
+		"shmget": refusingIPC, "semget": refusingIPC, "msgget": refusingIPC, "mq_open": refusingIPC,
 	}
 }

@@ -33,6 +33,8 @@ func (s *sandbox) hint(ended ending) string {
 		return fmt.Sprintf("filled the %s of private space; allow more with --disk", policy.FormatSize(p.Disk))
 	case ended.status.Signal() == unix.SIGSYS && p.Seccomp != "":
 		return "killed for a system call; allow it in the --seccomp profile"
+	case ended.status.Signal() == unix.SIGABRT: // many runtimes end so after an error
+		return s.obstacleHint()
 	case ended.status.Signaled():
 		return ""
 	}
@@ -45,7 +47,7 @@ func (s *sandbox) hint(ended ending) string {
 	if s.view.UnsharedCwd != "" && !s.view.CwdHoldsHome && ended.status.ExitStatus() >= ExitNotExecutable && ended.status.ExitStatus() <= ExitNotFound {
 		return s.unsharedCwdHint()
 	}
-	return ""
+	return s.obstacleHint()
 }
 
 // explainSetup adds the fix to a failure of the engine, where one is known.

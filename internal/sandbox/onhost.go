@@ -26,7 +26,10 @@ type onHost struct {
 	places       []view.Mount
 	sharedMemory *os.File
 	network      netgate.OnHost
-	brokers      broker.Group
+	brokers      *broker.Group
+	links        *shareLinks
+	// met belongs to one command, so each command of a box has its own copy of this struct.
+	met *broker.LastObstacle
 }
 
 // hostAccountFiles stand in for those that a sandbox with mounts is given.
@@ -42,6 +45,7 @@ func (r refusal) Error() string { return string(r) }
 func needsNamespaces(option string) error { return refusal(option + " needs namespaces") }
 
 func (h *onHost) prepare() (err error) {
+	h.brokers = &broker.Group{}
 	switch {
 	case landlock.KernelABI() == 0:
 		return refusal("this kernel has no Landlock (Linux 5.13, with landlock in its lsm= list)")
@@ -59,7 +63,7 @@ func (h *onHost) prepare() (err error) {
 			return refusal(err.Error())
 		}
 	}
-	h.store.copies = true
+	h.store.copies, h.met = true, &broker.LastObstacle{}
 	if h.store.lasting {
 		return nil
 	}
@@ -157,13 +161,20 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 }
 
 func (h *onHost) filter(profile *seccomp.Filter, initPid int) (*seccomp.Filter, func(int) error) {
-	config := broker.Config{InitPid: initPid, Network: h.network, SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()}}
+	config := broker.Config{
+		InitPid: initPid, Network: h.network, Met: h.met, SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()},
+	}
 	for _, m := range slices.Concat(h.places, h.view.Mounts) {
 		if m.Kind == view.Write {
 			config.Writable = append(config.Writable, m.Source)
+		} else if m.Kind >= view.Cwd {
+			config.Readable = append(config.Readable, m.Source)
 		}
 	}
-	rules := slices.Concat(h.network.Rules, broker.Rules(landlock.KernelABI(), h.policy.Net == policy.NetHost || h.usesGate()))
+	rules := broker.Rules(landlock.KernelABI(), h.policy.Net == policy.NetHost || h.usesGate())
+	if h.usesGate() {
+		rules = slices.Concat([]seccomp.Rule{broker.NetlinkRule()}, h.network.Rules, rules)
+	}
 	return profile.Beneath(rules), func(listener int) error { return h.brokers.Start(listener, config) }
 }
 

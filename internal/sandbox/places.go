@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -26,7 +27,6 @@ func (h *onHost) furnish() (_ *specs.Process, err error) {
 	if h.sharedMemory, err = os.Open(sharedMemory); err != nil {
 		return nil, err
 	}
-	h.places = []view.Mount{{Kind: view.Write, Source: home, Dest: h.view.Home}, {Kind: view.Write, Source: temp, Dest: "/tmp"}}
 	for _, m := range h.view.Mounts {
 		place := view.Mount{Kind: view.Write, Dest: m.Dest}
 		switch {
@@ -40,11 +40,20 @@ func (h *onHost) furnish() (_ *specs.Process, err error) {
 		}
 		h.places = append(h.places, place)
 	}
-	if err := errors.Join(err, h.furnishHome(home)); err != nil {
+	h.places = append(h.places, view.Mount{Kind: view.Write, Source: home, Dest: h.view.Home}, view.Mount{Kind: view.Write, Source: temp, Dest: "/tmp"})
+	h.links = h.planLinks()
+	if err := cmp.Or(err, h.links.make(h.say), inside(home, h.writeConfigFiles)); err != nil {
 		return nil, err
 	}
-	// Git gives up on a system config that exists but cannot be read.
-	process := h.process("HOME="+home, "TMPDIR="+temp, "GIT_CONFIG_NOSYSTEM=1")
+	// A share of all HOME or /tmp takes the private one's place, as its mount would.
+	if h.view.Covering(h.view.Home).Kind != view.Private {
+		home = h.locate(h.view.Home)
+	}
+	if h.view.Covering("/tmp").Kind != view.Private {
+		temp = h.locate("/tmp")
+	}
+	// Zsh ignores TMPDIR, and git gives up on a system config that exists but cannot be read.
+	process := h.process("HOME="+home, "TMPDIR="+temp, "TMPPREFIX="+temp+"/zsh", "GIT_CONFIG_NOSYSTEM=1")
 	// A working directory that is too broad to share is the host's own, and no private one.
 	if cover := h.view.Covering(process.Cwd); cover != nil && (cover.Kind == view.Cow || h.policy.Workdir != "" || h.store.lasting) {
 		process.Cwd = h.locate(process.Cwd)
@@ -53,26 +62,6 @@ func (h *onHost) furnish() (_ *specs.Process, err error) {
 		err = inside(h.store.dir, func(store *os.Root) error { return store.MkdirAll(rest, 0o700) })
 	}
 	return process, err
-}
-
-// furnishHome follows no link out of HOME, which a box's commands have had.
-func (h *onHost) furnishHome(path string) error {
-	return inside(path, func(home *os.Root) (err error) {
-		for _, m := range h.view.Mounts {
-			// Toolchains look for themselves under HOME.
-			if name, found := strings.CutPrefix(m.Dest, h.view.Home+"/"); found && m.Kind == view.Toolchain {
-				if _, missing := home.Lstat(name); errors.Is(missing, os.ErrNotExist) { // or an earlier link leads there
-					err = errors.Join(err, home.MkdirAll(filepath.Dir(name), 0o700), home.Symlink(m.Source, name))
-				}
-			}
-		}
-		if _, missing := home.Lstat(".gitconfig"); missing != nil {
-			if identity := view.GitIdentity(h.getenv); identity != "" {
-				err = errors.Join(err, home.WriteFile(".gitconfig", []byte(identity), 0o600))
-			}
-		}
-		return err
-	})
 }
 
 func inside(dir string, work func(*os.Root) error) error {
