@@ -96,7 +96,7 @@ func diffBox(c *boxCall) error {
 }
 
 func applyBox(c *boxCall) error {
-	applied, err := c.box.Apply(c.force)
+	applied, err := c.box.Apply(c.force, say)
 	if err != nil {
 		return err
 	}

@@ -142,7 +142,13 @@ func showKeptChanges(id string, asJSON bool) error {
 }
 
 func applyKeptChanges(id string, force, asJSON bool) error {
+	notices := changes.Notices(id)
 	list, err := changes.ApplyKept(id, force)
+	if err == nil {
+		for _, line := range notices {
+			say(line)
+		}
+	}
 	if asJSON && list != nil {
 		report := struct {
 			ID        string           `json:"id"`

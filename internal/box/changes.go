@@ -136,7 +136,7 @@ func (w *boundedWriter) Write(data []byte) (int, error) {
 
 // Apply writes the changes in the box's --cow shares to the host, over conflicts if forced, and
 // returns them. It ends the box's processes, since the directory beneath an overlay must not change.
-func (b *Box) Apply(force bool) (applied []changes.Change, err error) {
+func (b *Box) Apply(force bool, say func(string)) (applied []changes.Change, err error) {
 	applied = []changes.Change{}
 	if _, p, err := b.read(); err != nil || len(p.Cow) == 0 {
 		return nil, errors.Join(err, fmt.Errorf("box %s has no --cow directory to apply changes to", b.Name))
@@ -149,10 +149,11 @@ func (b *Box) Apply(force bool) (applied []changes.Change, err error) {
 		var trees []changes.Tree
 		for _, l := range layers {
 			if l.Host != "" {
+				l.tree.Say = say
 				trees = append(trees, l.tree)
 			}
 		}
-		return b.restarting(func() error {
+		return b.whileStopped("apply", func() error {
 			written, err := write(trees)
 			if kept, ok := errors.AsType[*changes.KeptError](err); ok && len(kept.Conflicts) > 0 {
 				return &Error{Code: Conflict, Text: err.Error()}

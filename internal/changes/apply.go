@@ -14,9 +14,10 @@ import (
 // KeptError says that changes were not applied, or not all, and are kept.
 type KeptError struct {
 	ID string
-	// Conflicts are the absolute paths that the host changed too. If there are none, Err is the cause.
+	// Conflicts are the absolute paths that the host changed too.
 	Conflicts []string
-	Err       error
+	// Err, if set, is a cause that force does not overcome.
+	Err error
 	// Partly says that the host may hold some of the changes.
 	Partly bool
 }
@@ -24,24 +25,16 @@ type KeptError struct {
 func (e *KeptError) Unwrap() error { return e.Err }
 
 func (e *KeptError) Error() string {
-	const named = 10
 	outcome := "nothing was applied"
 	if e.Partly {
 		outcome = "part may have been applied"
 	}
-	if len(e.Conflicts) == 0 {
+	if e.Err != nil {
 		return fmt.Sprintf("apply the changes: %v; %s, and they are kept: finish with `lockrun changes apply %s`", e.Err, outcome, e.ID)
-	}
-	var names []string
-	for _, path := range e.Conflicts[:min(named, len(e.Conflicts))] {
-		names = append(names, abridge(path))
-	}
-	if len(e.Conflicts) > named {
-		names = append(names, fmt.Sprintf("and %d more", len(e.Conflicts)-named))
 	}
 	return fmt.Sprintf("conflict: %s changed on the host meanwhile; %s, and the changes are kept: "+
 		"see `lockrun changes show --patch %[3]s`, then `lockrun changes apply --force %[3]s` or `lockrun changes discard %[3]s`",
-		strings.Join(names, ", "), outcome, e.ID)
+		nameSome(e.Conflicts), outcome, e.ID)
 }
 
 // Apply writes each tree's changes to its one lower directory, and returns them, with an error too. If it
@@ -72,16 +65,21 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 	}
 	p := plan{Version: planVersion, Created: time.Now().UTC()}
 	var changed []Tree
-	for _, tree := range trees {
+	notices := make([]string, len(trees))
+	for i, tree := range trees {
 		planned, err := planTree(tree)
 		if err != nil {
 			return list, err
 		}
+		notices[i] = planned.notice()
 		if len(planned.Steps) > 0 {
 			p.Trees, changed = append(p.Trees, planned), append(changed, tree)
 		}
 	}
 	list = append(list, p.changes()...)
+	if err := p.checkOverlap(); err != nil {
+		return list, err
+	}
 	var s *set
 	if len(changed) > 0 {
 		if s, err = keep(store, p, changed, origin); err != nil {
@@ -91,10 +89,39 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 	for _, earlier := range replaced {
 		_ = earlier.remove() // at worst it stays listed
 	}
-	if s == nil {
-		return list, nil
+	if s != nil {
+		err = s.apply(force)
 	}
-	return list, s.apply(force)
+	for i, tree := range trees {
+		if err == nil && notices[i] != "" && tree.Say != nil {
+			tree.Say(notices[i])
+		}
+	}
+	return list, err
+}
+
+// checkOverlap refuses changes to one place through two trees. Only a box of an earlier release has such trees.
+func (p plan) checkOverlap() error {
+	within := func(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
+	for i, outer := range p.Trees {
+		for j, inner := range p.Trees {
+			if i == j || !within(string(inner.Dir), string(outer.Dir)) {
+				continue
+			}
+			through := map[string]bool{}
+			for _, s := range inner.Steps {
+				through[join(string(inner.Dir), s.path())] = s.onlyLeadsOn()
+			}
+			for _, s := range outer.Steps {
+				path := join(string(outer.Dir), s.path())
+				leadsOn, shared := through[path]
+				if shared && !leadsOn || !s.onlyLeadsOn() && (shared || within(string(inner.Dir), path)) {
+					return fmt.Errorf("nothing was applied: %s was changed through two --cow shares; undo the change in one of them", abridge(path))
+				}
+			}
+		}
+	}
+	return nil
 }
 
 func planTree(tree Tree) (treePlan, error) {
@@ -109,7 +136,7 @@ func planTree(tree Tree) (treePlan, error) {
 	if info, err := os.Stat(host); err == nil {
 		planned.Mode = uint32(info.Mode().Perm())
 	}
-	planned.Steps, err = scanTree(tree, struct{}{})
+	planned.findings, err = scanTree(tree, struct{}{})
 	return planned, err
 }
 
@@ -135,6 +162,8 @@ func (s *set) apply(force bool) error {
 	})
 	if _, kept := errors.AsType[*KeptError](err); kept {
 		return err
+	} else if blocked, found := errors.AsType[*blockedError](err); found {
+		return &KeptError{ID: s.id, Conflicts: []string{blocked.path}, Err: err, Partly: s.started()}
 	} else if err != nil {
 		return &KeptError{ID: s.id, Err: err, Partly: s.started()}
 	}

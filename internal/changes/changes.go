@@ -28,11 +28,16 @@ type Tree struct {
 	Store string
 	// Dir is where the sandbox saw the tree.
 	Dir string
-	// Ignore lists paths, relative to the top, that lockrun made for mounts. They are no changes, and
-	// neither are directories that hold nothing else.
+	// Ignore lists paths, relative to the top, that lockrun covered with mounts. They are no changes, and
+	// neither are directories that hold nothing else. No apply harms what the host has there.
 	Ignore []string
 	// Since is when the sandbox began to see Lowers, from [Now]. What changed there later is a conflict.
 	Since time.Time
+	// Baseline, if set, reveals the changes there that move no ctime. BaselineFile is a saved one, which may be missing.
+	Baseline     *Baseline
+	BaselineFile string
+	// Say, if set, is told of the host's files that an apply left in a directory which the sandbox removed.
+	Say func(line string)
 	// Prefix is a relative path that [Patch] puts before each name, to tell several trees apart.
 	Prefix string
 }
@@ -109,11 +114,11 @@ func (c *Change) UnmarshalJSON(data []byte) error {
 // List returns the changes, sorted by path. A directory is listed only if its mode changed, or if it
 // came or went with nothing in it.
 func List(tree Tree) ([]Change, error) {
-	steps, err := scanTree(tree, struct{}{})
+	found, err := scanTree(tree, struct{}{})
 	if err != nil {
 		return nil, err
 	}
-	return describe(tree.name(), steps), nil
+	return describe(tree.name(), found.Steps), nil
 }
 
 func describe(dir string, steps []step) []Change {

@@ -45,6 +45,11 @@ func (t *target) temporary() string { return ".lockrun-" + t.set.id }
 
 // check returns the conflicts, or an error if a step is bound to fail.
 func (t *target) check() (conflicts []string, err error) {
+	present, err := t.findSpared()
+	if err != nil {
+		return nil, err
+	}
+	t.Steps = present.keep(t.Steps)
 	t.found, t.done = make([]node, len(t.Steps)), make([]bool, len(t.Steps))
 	planned := make(map[string]bool, len(t.Steps))
 	for _, s := range t.Steps {
@@ -57,7 +62,10 @@ func (t *target) check() (conflicts []string, err error) {
 			t.done[i], err = t.isWanted(s, parent, name, now)
 		}
 		if err == nil && !t.done[i] {
-			if s.Conflict || !t.isExpected(s, now) {
+			if present.isInTheWayOf(s, now) {
+				return nil, t.blocked(present, s.path())
+			}
+			if s.Conflict || !t.isExpected(s, now) || now.isFile() && differsFrom(s.Digest, parent, name) {
 				conflicts = append(conflicts, t.hostPath(s.path()))
 			}
 			err = mayChange(s, parent, now)

@@ -26,6 +26,7 @@ type copier struct {
 	omit    map[string]bool
 	dest    identity
 	entries []manifestEntry
+	leftOut []textfile.Name
 	spent   budget
 }
 
@@ -64,6 +65,7 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 	if unix.Fstatfs(to.fd(), &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC {
 		header.Settled = Now().UnixNano()
 	}
+	header.LeftOut = c.leftOut
 	return c.writeManifest(manifestPath, header)
 }
 
@@ -71,6 +73,8 @@ func (c *copier) directory(path string, to, from *dir) error {
 	names, err := from.names()
 	if err != nil && (path == "" || !isOutOfReach(err)) {
 		return at(path, err)
+	} else if errors.Is(err, unix.EACCES) {
+		c.leftOut = append(c.leftOut, textfile.Name(path))
 	}
 	for _, name := range names {
 		if err := c.entry(join(path, name), name, to, from); err != nil {
@@ -91,7 +95,10 @@ func (c *copier) entry(path, name string, to, from *dir) error {
 	}
 	switch {
 	case err != nil:
-	case !n.exists(), n.isSpecial(), c.omit[path], n.identity() == c.dest:
+	case !n.exists():
+		return nil
+	case n.isSpecial(), c.omit[path], n.identity() == c.dest:
+		c.leftOut = append(c.leftOut, textfile.Name(path))
 		return nil
 	case n.isDir():
 		if err := c.descend(path, name, to, from); err != nil {
@@ -102,6 +109,9 @@ func (c *copier) entry(path, name string, to, from *dir) error {
 		err = copyFile(name, n, to, from)
 	default:
 		err = to.makeContentless(name, n)
+	}
+	if errors.Is(err, unix.EACCES) {
+		c.leftOut = append(c.leftOut, textfile.Name(path))
 	}
 	if isOutOfReach(err) {
 		return nil

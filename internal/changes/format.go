@@ -27,8 +27,16 @@ type plan struct {
 type treePlan struct {
 	Dir textfile.Name `json:"dir"`
 	// Mode is that of Dir itself.
-	Mode  uint32 `json:"mode"`
+	Mode uint32 `json:"mode"`
+	findings
+}
+
+// findings are what a scan finds in a tree.
+type findings struct {
 	Steps []step `json:"steps"`
+	// Spared are the paths that the sandbox could not see, and Stays those of them that it would have removed.
+	Spared []textfile.Name `json:"spared,omitempty"`
+	Stays  []textfile.Name `json:"stays,omitempty"`
 }
 
 func (p plan) changes() []Change {
@@ -53,6 +61,11 @@ func readPlan(file io.Reader) (p plan, err error) {
 		}
 		for _, s := range tree.Steps {
 			if err := s.validate(); err != nil {
+				return plan{}, err
+			}
+		}
+		for _, path := range tree.Spared {
+			if err := checkPath(path); err != nil {
 				return plan{}, err
 			}
 		}

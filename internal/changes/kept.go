@@ -47,6 +47,20 @@ func (s *set) summary() Kept {
 	return kept
 }
 
+// Notices returns lines about the host's files that kept changes leave in a directory which the sandbox removed.
+func Notices(id string) (lines []string) {
+	s, err := load(id)
+	if err != nil {
+		return nil
+	}
+	for _, tree := range s.Trees {
+		if line := tree.notice(); line != "" {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
 // ListKept returns all kept changes, the oldest first.
 func ListKept() ([]Kept, error) {
 	list := []Kept{}

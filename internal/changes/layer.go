@@ -123,7 +123,7 @@ func (w *layerWriter) descend(path, name string, header *tar.Header, layers stac
 	case err != nil:
 	case opaque:
 		err = w.writeMark(join(path, opaqueName))
-	case !w.leadsToIgnored(path):
+	case !w.ignored.leadsTo(path):
 		err = w.writeHeader(nil)
 	}
 	if err != nil {

@@ -21,6 +21,8 @@ type manifest struct {
 	// written without moving it.
 	Began   int64 `json:"began"`
 	Settled int64 `json:"settled"`
+	// LeftOut are the paths that were not copied, and the directories that could not be listed.
+	LeftOut []textfile.Name `json:"left_out,omitempty"`
 
 	dirs map[string]map[string]node
 }
@@ -36,6 +38,9 @@ func readManifest(file io.Reader) (*manifest, error) {
 	err := decoder.Decode(m)
 	if err == nil {
 		err = checkVersion(m.Version, manifestVersion)
+	}
+	for i := 0; err == nil && i < len(m.LeftOut); i++ {
+		err = checkPath(m.LeftOut[i])
 	}
 	for err == nil && decoder.More() {
 		var entry manifestEntry

@@ -32,7 +32,7 @@ func Patch(out io.Writer, tree Tree) error {
 }
 
 var patchTree = ownersReader("changes-patch", func(s *source, prefix textfile.Name, files []*os.File) (struct{}, error) {
-	steps, err := s.scan()
+	found, err := s.scan()
 	if err != nil {
 		return struct{}{}, err
 	}
@@ -48,7 +48,7 @@ var patchTree = ownersReader("changes-patch", func(s *source, prefix textfile.Na
 		openOld: func(st step) (*os.File, error) { return lowers[st.Layer].open(st.path()) },
 		openNew: func(st step) (*os.File, error) { return upper.open(st.path()) },
 	}
-	return struct{}{}, p.write(files[0], steps)
+	return struct{}{}, p.write(files[0], found.Steps)
 })
 
 type patcher struct {

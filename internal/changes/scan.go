@@ -3,13 +3,14 @@ package changes
 import (
 	"errors"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
-var scanTree = reader("changes-scan", func(s *source, _ struct{}, _ []*os.File) ([]step, error) { return s.scan() })
+var scanTree = reader("changes-scan", func(s *source, _ struct{}, _ []*os.File) (findings, error) { return s.scan() })
 
 type scanner struct {
 	*source
@@ -19,6 +20,10 @@ type scanner struct {
 	firstNames map[identity]textfile.Name
 	// orphans are the steps whose files overlayfs copied up, though the host has none of that name.
 	orphans []int
+	// unseen is what the copy left out, and stays is the part of that, and of the ignored paths, that the sandbox would have removed.
+	unseen, stays spared
+	// unapplied has the format and time of each new socket or device.
+	unapplied map[[2]int64]bool
 }
 
 // place is one directory on both sides.
@@ -33,22 +38,29 @@ type place struct {
 	entriesChanged, moved bool
 }
 
-func (s *source) scan() ([]step, error) {
-	sc := scanner{source: s, firstNames: map[identity]textfile.Name{}}
+func (s *source) scan() (findings, error) {
+	sc := scanner{source: s, firstNames: map[identity]textfile.Name{}, unseen: spared{}, stays: spared{}, unapplied: map[[2]int64]bool{}}
+	if s.copied != nil {
+		for _, path := range s.copied.LeftOut {
+			sc.unseen.add(string(path))
+		}
+	}
 	top, _, err := s.lowers.look("")
 	if err == nil {
-		err = sc.directory(place{upper: s.upper, lowers: s.lowers, entriesChanged: top.changedAfter(s.since)})
+		err = sc.directory(place{upper: s.upper, lowers: s.lowers, entriesChanged: top.changedAfter(s.since), moved: s.baseline.doubts("", top)})
 	}
 	if err != nil {
-		return nil, err
+		return findings{}, err
 	}
 	sc.judgeOrphans()
+	sc.spareMovedSpecials()
+	sc.steps = sc.stays.keep(sc.steps)
 	for i, st := range sc.steps {
 		if first := sc.firstNames[st.New.identity()]; st.New.exists() && first != st.Path {
 			sc.steps[i].Link = first
 		}
 	}
-	return sc.steps, nil
+	return findings{Steps: sc.steps, Spared: slices.Concat(sc.unseen.paths(), s.ignored.paths()), Stays: sc.stays.paths()}, nil
 }
 
 func (s *scanner) directory(p place) error {
@@ -74,6 +86,9 @@ func (s *scanner) directory(p place) error {
 func (s *scanner) entry(p place, name string) (err error) {
 	path := join(p.path, name)
 	if s.ignored[path] {
+		if old, _, _ := p.lowers.look(name); old.exists() && p.upper == nil {
+			s.stays.add(path)
+		}
 		return nil
 	}
 	st := step{Path: textfile.Name(path)}
@@ -87,7 +102,17 @@ func (s *scanner) entry(p place, name string) (err error) {
 	if st.Old, st.Layer, err = p.lowers.look(name); s.excuse(err) != nil {
 		return at(path, err)
 	}
-	if seemsUntouched(st.New, began) && (!st.Old.exists() || p.moved || st.Old.changedAfter(s.since)) {
+	if s.wasLeftOut(p, path, st.Old, began) {
+		if s.unseen.add(path); p.upper == nil {
+			s.stays.add(path)
+		}
+		st.Old = node{}
+	}
+	if st.Old.isFile() {
+		st.Digest = s.baseline.digest(path)
+	}
+	st.Conflict = st.Old.exists() && (p.moved || st.Old.changedAfter(s.since) || differsFrom(st.Digest, p.lowers[st.Layer], name))
+	if seemsUntouched(st.New, began) && (!st.Old.exists() || st.Conflict) {
 		return nil // the host's file is no longer fit to compare with
 	}
 	if began.Mode == st.New.Mode && st.Old.format() == st.New.format() {
@@ -97,6 +122,7 @@ func (s *scanner) entry(p place, name string) (err error) {
 		if st.New.format() == st.Old.format() && !st.New.isWhiteout() {
 			return nil
 		}
+		s.unapplied[[2]int64{int64(st.New.format()), st.New.Mtime}] = !st.New.isWhiteout()
 		st.New = node{}
 	}
 	if !st.Old.exists() && !st.New.exists() {
@@ -105,7 +131,6 @@ func (s *scanner) entry(p place, name string) (err error) {
 	if err := s.spent.spend(path); err != nil {
 		return at(path, err)
 	}
-	st.Conflict = st.Old.exists() && (p.moved || st.Old.changedAfter(s.since))
 	lost := !st.Old.exists() && began.exists()
 	if s.copied == nil && !st.Old.exists() && p.entriesChanged {
 		if _, lost, err = overlayMark(p.upper, name, "origin"); s.excuse(err) != nil {
@@ -117,6 +142,22 @@ func (s *scanner) entry(p place, name string) (err error) {
 		return s.descend(p, name, st, lost || began.isDir())
 	}
 	return at(path, s.leaf(p, name, st, lost))
+}
+
+// wasLeftOut says whether the host had a path that the copy lacked from the start. The manifest of an
+// earlier release does not list those, but they are older than the copy.
+func (s *scanner) wasLeftOut(p place, path string, old, began node) bool {
+	return s.copied != nil && old.exists() && !began.exists() && (s.unseen.covers(path) || !p.moved && !old.changedAfter(s.since))
+}
+
+// spareMovedSpecials keeps the sockets and devices that the sandbox renamed, since their new names are not applied.
+func (s *scanner) spareMovedSpecials() {
+	for _, st := range s.steps {
+		if st.Old.isSpecial() && s.unapplied[[2]int64{int64(st.Old.format()), st.Old.Mtime}] {
+			s.unseen.add(st.path())
+			s.stays.add(st.path())
+		}
+	}
 }
 
 // leaf takes a path that is a directory on neither side. If lost, the sandbox found a file that the host now lacks.
@@ -163,7 +204,9 @@ func (s *scanner) sameContent(upper, lower *dir, name string, size int64) (bool,
 func (s *scanner) descend(p place, name string, st step, found bool) (err error) {
 	changed := st.Old.isDir() && st.Old.changedAfter(s.since)
 	child := place{path: st.path(), opaque: p.opaque || !st.New.isDir(), entriesChanged: changed}
-	child.moved = p.moved || changed && st.Old.Ctime != st.Old.Mtime
+	// A rename changes the parent and sets the ctime alone, but a later change of entries hides that.
+	child.moved = p.moved || st.Old.isMount ||
+		changed && (st.Old.Ctime != st.Old.Mtime || p.entriesChanged && s.baseline.doubts(child.path, st.Old))
 	if st.New.isDir() {
 		if child.upper, err = p.upper.enter(name); err != nil {
 			return at(child.path, err)
@@ -180,8 +223,8 @@ func (s *scanner) descend(p place, name string, st step, found bool) (err error)
 			return at(child.path, err)
 		}
 		defer child.lowers.close()
-		if !st.New.exists() && s.leadsToIgnored(child.path) {
-			st.New = st.Old
+		if !st.New.exists() && s.unseen[child.path] { // the copy had it, but not its entries
+			s.stays.add(child.path)
 		}
 	}
 	s.noteName(st, false)
@@ -192,7 +235,7 @@ func (s *scanner) descend(p place, name string, st step, found bool) (err error)
 	}
 	isBare := len(s.steps) == index+1
 	switch {
-	case isBare && (st.onlyLeadsOn() || !st.Old.isDir() && (found || s.leadsToIgnored(child.path))):
+	case isBare && (st.onlyLeadsOn() || !st.Old.isDir() && (found || s.ignored.leadsTo(child.path))):
 		s.steps = s.steps[:index]
 	case st.onlyLeadsOn(), !isBare && !st.New.isDir():
 		s.steps[index].Conflict = false // the entries are judged one by one

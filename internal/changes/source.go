@@ -20,8 +20,10 @@ type source struct {
 	// copied is nil for an overlay.
 	copied *manifest
 	since  int64
-	// ignored is true for the paths in Tree.Ignore, and false for the directories above them.
-	ignored map[string]bool
+	// baseline may be nil.
+	baseline *Baseline
+	// ignored has the paths in Tree.Ignore.
+	ignored spared
 	// asOwner says that no greater rights can be had.
 	asOwner bool
 }
@@ -32,6 +34,7 @@ type request[In any] struct {
 	HasManifest bool
 	Ignore      []textfile.Name
 	Since       int64
+	Baseline    *Baseline
 	In          In
 }
 
@@ -91,6 +94,9 @@ func send[In, Out any](tree Tree, in In, extra []*os.File, to func(request[In], 
 			return out, at(tree.Manifest, errNotFile)
 		}
 	}
+	if r.Baseline, err = tree.baseline(); err != nil {
+		return out, err
+	}
 	if !tree.Since.IsZero() {
 		r.Since = tree.Since.UnixNano()
 	}
@@ -101,7 +107,7 @@ func send[In, Out any](tree Tree, in In, extra []*os.File, to func(request[In], 
 }
 
 func receive[In, Out any](r request[In], files []*os.File, asOwner bool, work func(*source, In, []*os.File) (Out, error)) (out Out, err error) {
-	s := &source{since: r.Since, ignored: map[string]bool{}, asOwner: asOwner, lowers: make(stack, r.Lowers)}
+	s := &source{since: r.Since, baseline: r.Baseline, ignored: spared{}, asOwner: asOwner, lowers: make(stack, r.Lowers)}
 	var rights uint32
 	if asOwner && os.Geteuid() != 0 { // there is no user namespace to be root in
 		rights = toRead
@@ -123,17 +129,9 @@ func receive[In, Out any](r request[In], files []*os.File, asOwner bool, work fu
 		s.since, files = min(s.since, s.copied.Began), files[1:]
 	}
 	for _, ignored := range r.Ignore {
-		s.ignored[string(ignored)] = true
-		for above, _ := split(string(ignored)); above != "" && !s.ignored[above]; above, _ = split(above) {
-			s.ignored[above] = false
-		}
+		s.ignored.add(string(ignored))
 	}
 	return work(s, r.In, files)
-}
-
-func (s *source) leadsToIgnored(path string) bool {
-	_, found := s.ignored[path]
-	return found
 }
 
 // excuse passes over a part of the lowers that nobody here may read: the sandbox could not either.

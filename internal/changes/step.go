@@ -61,7 +61,7 @@ func (n node) typeName() string {
 // one of several names moves the ctime of all, and an apply does that itself.
 func (n node) isStill(earlier node) bool {
 	return n.Mode == earlier.Mode && n.Inode == earlier.Inode && n.Size == earlier.Size && n.Mtime == earlier.Mtime &&
-		(n.Ctime == earlier.Ctime || n.Links != earlier.Links)
+		(n.Ctime == earlier.Ctime || n.Links != earlier.Links && earlier.Links > 1)
 }
 
 // step takes one path from Old to New. Steps come in the order of a walk, a directory before its entries.
@@ -75,6 +75,8 @@ type step struct {
 	Link textfile.Name `json:"link,omitempty"`
 	// Content numbers the kept file that holds New's bytes.
 	Content int `json:"content,omitempty"`
+	// Digest is that of Old's content, where a write may move no ctime.
+	Digest []byte `json:"old_digest,omitempty"`
 	// Conflict says that the host changed the path while the sandbox ran.
 	Conflict bool `json:"conflict,omitempty"`
 }

@@ -41,7 +41,8 @@ func (l Layer) Tree(store string, root []string, since time.Time) changes.Tree {
 	tree := changes.Tree{Store: store, Upper: store + "/" + l.Path, Dir: l.Inside, Ignore: l.Covered, Since: since}
 	switch {
 	case l.Host != "":
-		tree.Lowers = []string{l.Host}
+		share, _, _ := strings.Cut(strings.TrimPrefix(l.Path, CowDir+"/"), "/")
+		tree.Lowers, tree.BaselineFile = []string{l.Host}, baselineFile(store, share)
 	case l.Inside == "/":
 		tree.Lowers = root
 	}
@@ -92,9 +93,20 @@ func (s *sandbox) layers() (layers []Layer) {
 		layers[i].Covered = beneath(layer.Inside, covered)
 		if layer.Host == "" {
 			layers[i].Made = beneath(layer.Inside, made)
+		} else if s.isolation.name() == policy.IsolationLandlock { // nothing is mounted on the copy
+			layers[i].Covered = beneath(layer.Inside, s.protectedPaths())
 		}
 	}
 	return layers
+}
+
+func (s *sandbox) protectedPaths() (paths []string) {
+	for _, m := range s.view.Mounts {
+		if m.Protected {
+			paths = append(paths, m.Dest)
+		}
+	}
+	return paths
 }
 
 // beneath returns those paths that are in a directory, relative to it.

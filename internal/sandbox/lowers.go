@@ -34,6 +34,9 @@ func (s *sandbox) checkLowers() error {
 		return nil
 	}
 	mounts, err := mountinfo.GetMounts(nil)
+	if !s.store.lasting { // a box was checked when it was made
+		err = cmp.Or(err, s.view.CheckOverlap(mounts))
+	}
 	for _, lower := range lowers {
 		if s.store.dir != "" && view.Within(s.store.dir, lower) {
 			return fmt.Errorf("%s can have no private layer: that would be kept inside it, in %s; set LOCKRUN_HOME and TMPDIR to places outside it", lower, s.store.dir)
@@ -47,17 +50,22 @@ func (s *sandbox) checkLowers() error {
 	return err
 }
 
+// checkOverlap is for a box that is about to be made.
+func (s *sandbox) checkOverlap() error {
+	if len(s.policy.Cow) == 0 {
+		return nil
+	}
+	mounts, err := mountinfo.GetMounts(nil)
+	return cmp.Or(err, s.view.CheckOverlap(mounts))
+}
+
 // copyShares gives each --cow share that has none its copy.
 func (s *sandbox) copyShares() error {
 	for _, m := range s.view.Mounts {
 		if m.Kind != view.Cow {
 			continue
 		}
-		var protected []string
 		for _, inner := range s.view.Mounts {
-			if inner.Protected {
-				protected = append(protected, inner.Dest)
-			}
 			if inner.Kind >= view.Write && !inner.Protected && inner.Dest != m.Dest && view.Within(inner.Dest, m.Dest) {
 				return refusal("sharing or hiding " + inner.Dest + " inside the --cow directory " + m.Source + " needs overlayfs")
 			}
@@ -72,7 +80,7 @@ func (s *sandbox) copyShares() error {
 		if unix.Access(filepath.Dir(manifest), unix.F_OK) == nil {
 			err = snapshot.Remove(filepath.Dir(manifest))
 		}
-		err = cmp.Or(err, os.MkdirAll(filepath.Dir(dest), 0o700), changes.Copy(m.Source, dest, manifest+".new", beneath(m.Dest, protected)...))
+		err = cmp.Or(err, os.MkdirAll(filepath.Dir(dest), 0o700), changes.Copy(m.Source, dest, manifest+".new", beneath(m.Dest, s.protectedPaths())...))
 		if err == nil {
 			err = os.Rename(manifest+".new", manifest)
 		}
