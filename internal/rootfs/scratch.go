@@ -43,14 +43,22 @@ type Scratch struct {
 type Link struct{ Path, Target string }
 
 // File is a small file to make in the root.
-type File struct{ Path, Content string }
+type File struct {
+	Path, Content string
+	Executable    bool
+	// InScratchMount: its directory is in a scratch mount, so on an overlay it needs no mount of its own.
+	InScratchMount bool
+}
 
 func (b *Builder) makeScratchRoot() (err error) {
 	p, scratch := b.plan, b.Options.Scratch
 	p.Doing("mount the scratch filesystem")
 	// Inodes are not counted in the size, so they get a cap of their own. The extra pages are for Files.
 	const pageSize, spareInodes = 4096, 1 << 14
-	size := scratch.Size + int64(len(scratch.Files))*pageSize
+	size := scratch.Size
+	for _, file := range scratch.Files {
+		size += int64(len(file.Content)/pageSize+1) * pageSize
+	}
 	p.Call(unix.SYS_MOUNT, "scratch", scratchStage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV,
 		"size="+strconv.FormatInt(size, 10)+",nr_inodes="+strconv.FormatInt(size/pageSize+spareInodes, 10))
 	b.scratch = p.Open(scratchStage, unix.O_PATH).Keep()
@@ -120,15 +128,15 @@ func (b *Builder) populateScratch() {
 	_, layered := scratch.Overlays["/"]
 	for i, file := range scratch.Files {
 		p.Doing("create", file.Path)
-		if !layered {
+		if !layered || file.InScratchMount {
 			dir, name := b.openParent(file.Path)
-			b.createFile(dir, name, file.Content)
+			b.createFile(dir, name, file)
 			p.Close(dir)
 			continue
 		}
 		// A mount keeps it out of the layer, which may become an image.
 		name := "file" + strconv.Itoa(i)
-		b.createFile(b.scratch, name, file.Content)
+		b.createFile(b.scratch, name, file)
 		tree := b.cloneTree(b.scratch, name, false).Result()
 		b.BindFile(tree, file.Path)
 		p.Close(tree)
@@ -139,8 +147,12 @@ func (b *Builder) populateScratch() {
 	p.Close(b.scratch)
 }
 
-func (b *Builder) createFile(dir nsexec.Slot, name, content string) {
-	fd := b.plan.Call(unix.SYS_OPENAT, dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644).Result()
-	b.plan.Write(fd, content)
+func (b *Builder) createFile(dir nsexec.Slot, name string, file File) {
+	mode := 0o644
+	if file.Executable {
+		mode = 0o755
+	}
+	fd := b.plan.Call(unix.SYS_OPENAT, dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode).Result()
+	b.plan.Write(fd, file.Content)
 	b.plan.Close(fd)
 }

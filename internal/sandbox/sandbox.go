@@ -157,9 +157,7 @@ func (s *sandbox) buildView() (*view.View, error) {
 func (s *sandbox) caller() view.Caller {
 	caller := view.Caller{Getenv: s.getenv, Box: s.pinned != nil, Pinned: s.pinned, HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket}
 	caller.Cwd, _ = syscall.Getwd() // if it is gone, there is nothing to share
-	if len(s.command) > 0 {
-		caller.Program = s.command[0]
-	}
+	caller.Command, caller.Environ = s.command, s.callerEnv
 	if s.root != nil {
 		caller.Root = s.root
 	}
@@ -203,6 +201,9 @@ func (s *sandbox) admit() error {
 			return fmt.Errorf("refused by --strict: %s", all)
 		}
 		s.say("degraded: " + all)
+	}
+	for _, warning := range s.view.Warnings {
+		s.say(warning)
 	}
 	if s.view.UnsharedCwd != "" && s.view.CwdHoldsHome {
 		s.say(s.unsharedCwdHint())
