@@ -51,6 +51,9 @@ func StartLasting(p policy.Policy, dir string, origin Origin, say func(string)) 
 	origin.restore(l.s)
 	err := l.s.resolve()
 	if err == nil {
+		_, err = l.s.takeBaselines()
+	}
+	if err == nil {
 		err = l.s.isolate(l.attempt)
 	}
 	if err != nil {

@@ -36,6 +36,8 @@ type sandbox struct {
 	unreachable func(line string)
 	// cowSince is when the sandbox began to see its --cow shares.
 	cowSince time.Time
+	// cowBaselines reveal the host's later edits there that move no ctime.
+	cowBaselines baselines
 
 	root *ownRoot
 	user identity
