@@ -18,7 +18,6 @@ import (
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/stdio"
-	"github.com/lockrun/lockrun/internal/view"
 )
 
 // Command is one command for a [Lasting] sandbox. What it leaves empty is the box's.
@@ -30,7 +29,9 @@ type Command struct {
 	// Files become its descriptors, where -1 is the null device. With Terminal, the first three are a pty instead.
 	Files    []int
 	Terminal bool
-	// Resident: it serves others, as a shell does, and outlasts a time when the disk is full.
+	// Named maps the number of each further descriptor that it is to have to a pipe.
+	Named map[int]int
+	// Resident: it serves others, as a shell does.
 	Resident bool
 	// Say, if set, is given each line for the user.
 	Say func(string)
@@ -44,6 +45,8 @@ type Running struct {
 	// Status is set by [Running.Wait].
 	Status     unix.WaitStatus
 	supervisor *engine.Supervisor
+	// deletesOnly: it started while the box was past --disk.
+	deletesOnly bool
 }
 
 // Start runs a command. If that fails, it returns the result instead.
@@ -68,6 +71,8 @@ func (r *Running) start(c Command) error {
 	if err != nil {
 		return err
 	}
+	r.deletesOnly = l.watcher.settleDisk()
+	rulesets := s.limitWrites(process, r.deletesOnly)
 	if c.Terminal && s.isolation.name() == policy.IsolationLandlock {
 		master, peer, err := stdio.OpenPty()
 		if err != nil {
@@ -96,12 +101,13 @@ func (r *Running) start(c Command) error {
 		return err
 	}
 	defer command.Release()
-	program, err := command.Confine(process, nil)
+	program, err := command.Confine(process, rulesets)
 	if err != nil {
 		return err
 	}
+	command.Pass(c.Named)
 	profile, _ := s.filter() // the sandbox started, so there is one
-	filter, listen := s.isolation.filter(profile, l.nursery.Pid())
+	filter, listen := r.commandFilter(profile)
 	return command.Exec(program, filter, listen)
 }
 
@@ -123,7 +129,7 @@ func (r *Running) Wait() Result {
 // Loan is an executor for work on a path in the sandbox.
 type Loan struct {
 	Socket int
-	// Path is the executor's name for it, and Room is how many more bytes can be written there.
+	// Path is the executor's name for it, and at least Room more bytes can be written there.
 	Path string
 	Room int64
 	// Revive continues the executor, should a command have stopped it.
@@ -136,6 +142,8 @@ func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
 	if err != nil {
 		return loan, err
 	}
+	room := l.Room(1)
+	l.watcher.holdDisk() // the executor is not killed for what came before
 	absolute := path
 	if path != "" && !filepath.IsAbs(path) {
 		absolute = process.Cwd + "/" + path
@@ -147,12 +155,16 @@ func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
 		loan.Socket, loan.Revive, err = l.nursery.Lend(process)
 	}
 	loan.Path, loan.Room = l.Locate(path), math.MaxInt64
-	if cover := l.s.view.Covering(filepath.Clean(absolute)); cover == nil || cover.Kind != view.Write {
-		l.watcher.wake()
-		loan.Room = l.watcher.disk.room()
+	if !l.s.isSharedWritable(filepath.Clean(absolute)) {
+		loan.Room = room
 	}
+	l.watcher.wake()
 	return loan, err
 }
+
+// Room returns how many more bytes the box's private space can take. That is exact if it is less than
+// needed, and may otherwise be too little.
+func (l *Lasting) Room(needed int64) int64 { return max(l.watcher.disk.roomFor(needed), 0) }
 
 func (l *Lasting) processFor(c Command) (*specs.Process, error) {
 	s, process := l.s, *l.process
@@ -174,17 +186,6 @@ func (l *Lasting) processFor(c Command) (*specs.Process, error) {
 			caps = append(caps, "CAP_SETFCAP")
 		}
 		process.Capabilities = &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps}
-	}
-	// No one file can pass the cap between two looks. The limit knows no paths, so it would cap shared files too.
-	if full := l.watcher.settleDisk(); len(s.policy.Write) == 0 {
-		limit := uint64(s.policy.Disk)
-		if !c.Resident && full {
-			limit = 0
-		}
-		var own unix.Rlimit
-		_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &own)
-		limit = min(limit, own.Cur)
-		process.Rlimits = append(slices.Clip(process.Rlimits), specs.POSIXRlimit{Type: "RLIMIT_FSIZE", Soft: limit, Hard: limit})
 	}
 	return &process, nil
 }

@@ -2,105 +2,229 @@ package sandbox
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/snapshot"
+	"github.com/lockrun/lockrun/internal/proctree"
 )
 
-// deletionSlack lets a box that is past its limit delete files, which in an overlay takes some space.
-const deletionSlack = 1 << 20
+const (
+	// deletionSlack lets a box that is past its limit delete files, which in an overlay takes some space.
+	deletionSlack = 1 << 20
+	// inodeSize is what a walk counts for an empty file.
+	inodeSize = 512
+	// cheapWalk is a cost at which a walk is better than trusting the estimate, once the filesystem
+	// has changed by smallChurn.
+	cheapWalk  = 5 * time.Millisecond
+	smallChurn = 256 << 10
+	// freezeAfter is how long a walk lets a sandbox that may be past its limit go on writing.
+	freezeAfter = 10 * time.Millisecond
+)
 
-// cheapWalk is a cost at which a walk beats the estimate, which falls short when others free space.
-const cheapWalk = 5 * time.Millisecond
-
-// diskGauge measures a box's files. A walk is slow, so it walks only when the filesystem has lost
-// enough free space for the box to be past its limit, and now and then in case others freed as much.
+// diskGauge measures private space that is on the host's disk. Only a walk of the files is exact, and
+// its cost grows with their number. So the gauge estimates from the filesystem's usage, and walks when
+// the estimate passes the limit. Others share that filesystem, so only a walk can convict the sandbox,
+// which is frozen meanwhile so that the overshoot does not depend on the walk's length.
 type diskGauge struct {
 	dir   string
 	limit int64
-	// deleted measures what the box holds open and a walk cannot find.
-	deleted func() int64
+	// size walks the files. top returns the process beneath which the sandbox lives, or 0.
+	size   func() (int64, error)
+	top    func() int
+	freeze func() (thaw func() error, err error)
 
-	// last is nil before the first walk. It is read without the mutex, which a walk holds.
-	last   atomic.Pointer[diskReading]
-	mutex  sync.Mutex
-	walked time.Time
-	cost   time.Duration
-	// tolerated is the size past the limit that the box has been stopped for already.
+	// walking is taken before mutex, which no walk holds.
+	walking sync.Mutex
+	mutex   sync.Mutex
+	// used is the size at the last walk.
+	used int64
+	walk timing
+	// filesystem is its usage at the last sample. Since the last walk, grown adds up its rises, so that
+	// what others free at another time hides nothing, and churn adds up all its changes.
+	filesystem, grown, churn int64
+	// frozen and empty: the sandbox cannot write, so the filesystem's changes are others'.
+	frozen, empty bool
+	// wrote is what the sandbox's processes have written since the last walk, to any path.
+	wrote         int64
+	writtenAtWalk proctree.Written
+	writeCount    timing
+	// falseAlarm: the last walk found little of the growth that had been estimated.
+	falseAlarm bool
+	// tolerated is the size past the limit that the sandbox has been stopped for already, first at overSince.
 	tolerated int64
+	overSince time.Time
 }
 
-// diskReading is the box's size, and the filesystem's free space, at a walk.
-type diskReading struct{ used, free int64 }
+// timing is when a piece of work last ended, and how long it took.
+type timing struct {
+	ended time.Time
+	cost  time.Duration
+}
 
-func (d *diskGauge) freeSpace() int64 {
+func timingSince(start time.Time) timing { return timing{time.Now(), time.Since(start)} }
+
+// isDue reports whether doing the work again keeps it within one part in share of the time.
+func (t timing) isDue(share time.Duration) bool { return time.Since(t.ended) >= share*t.cost }
+
+func (d *diskGauge) filesystemUsage() int64 {
 	var stat unix.Statfs_t
 	_ = unix.Statfs(d.dir, &stat)
-	return int64(stat.Bfree) * stat.Bsize
+	return int64(stat.Blocks-stat.Bfree)*stat.Bsize + int64(stat.Files-stat.Ffree)*inodeSize
 }
 
-func (d *diskGauge) walk() {
-	start, free := time.Now(), d.freeSpace()
-	used, err := snapshot.Size(d.dir + "/" + FilesDir)
-	if err == nil && unix.Access(d.dir+"/"+SharedMemoryDir, unix.F_OK) == nil {
-		var shared int64
-		shared, err = snapshot.Size(d.dir + "/" + SharedMemoryDir)
-		used += shared
+// sample returns the most that the sandbox has likely used. The mutex is held.
+func (d *diskGauge) sample() int64 {
+	usage := d.filesystemUsage()
+	if change := usage - d.filesystem; !d.frozen && !d.empty {
+		d.grown += max(change, 0)
+		d.churn += max(change, -change)
 	}
-	if used += d.deleted(); err != nil { // a command can make a tree that defeats the walk
-		used = max(used, d.estimate())
-	}
-	d.last.Store(&diskReading{used, free})
-	d.walked, d.cost = time.Now(), time.Since(start)
+	d.filesystem = usage
+	return d.used + d.growth()
 }
 
-// estimate returns the most that the box has likely used.
+// growth counts the sandbox's own writes where others have freed space just as fast.
+func (d *diskGauge) growth() int64 { return max(d.grown, min(d.wrote, d.churn)) }
+
 func (d *diskGauge) estimate() int64 {
-	last := d.last.Load()
-	if last == nil {
-		return 0
-	}
-	return last.used + max(last.free-d.freeSpace(), 0)
-}
-
-// room returns how much more the box can take.
-func (d *diskGauge) room() int64 {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if d.cost < cheapWalk || d.estimate() >= d.limit/2 {
-		d.walk()
-	}
-	return max(d.limit-d.estimate(), 0)
+	return d.sample()
 }
 
-// isOver reports whether the box is at its limit. It waits for no walk unless that is likely.
-func (d *diskGauge) isOver() bool {
-	if d.estimate() < d.limit {
-		return false
+// set changes frozen or empty, once what came before has been counted.
+func (d *diskGauge) set(flag *bool, value bool) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if *flag != value {
+		d.sample()
+		*flag = value
+	}
+}
+
+func (d *diskGauge) setEmpty(empty bool) { d.set(&d.empty, empty) }
+
+// measureIf walks the files if that is needed, which it asks with the mutex held.
+func (d *diskGauge) measureIf(needed func() bool) {
+	ask := func() bool {
+		d.mutex.Lock()
+		defer d.mutex.Unlock()
+		return needed()
+	}
+	if !ask() {
+		return
+	}
+	if !d.walking.TryLock() {
+		if d.walking.Lock(); !ask() { // the walk that was under way has answered it
+			d.walking.Unlock()
+			return
+		}
+	}
+	defer d.walking.Unlock()
+	d.measure()
+}
+
+func (d *diskGauge) measure() {
+	start, written := time.Now(), proctree.Beneath(d.top()).Written()
+	d.mutex.Lock()
+	estimate, last, grown, churn := d.sample(), d.used, d.grown, d.churn
+	d.mutex.Unlock()
+	if last <= d.limit { // past it, commands are refused their writes
+		defer d.freezeIfOver()()
+	}
+	used, err := d.size()
+	if err != nil { // a command can make a tree that defeats the walk
+		used = max(used, estimate)
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	d.walk()
-	return d.last.Load().used >= d.limit
+	d.falseAlarm = estimate > d.limit && used-last < (estimate-last)/2
+	d.used, d.grown, d.churn = used, d.grown-grown, d.churn-churn
+	d.wrote, d.writtenAtWalk, d.walk = 0, written, timingSince(start)
 }
 
-// hasGrownPastLimit reports each further step past the limit once.
+// freezeIfOver freezes the sandbox as soon as the estimate is past the limit, until thaw is called.
+func (d *diskGauge) freezeIfOver() (thaw func()) {
+	done, thawed := make(chan struct{}), make(chan struct{})
+	guard := time.AfterFunc(freezeAfter, func() {
+		defer close(thawed)
+		for d.estimate() <= d.limit {
+			select {
+			case <-done:
+				return
+			case <-time.After(freezeAfter):
+			}
+		}
+		if thaw, err := d.freeze(); err == nil { // otherwise it runs on, and is still judged
+			d.set(&d.frozen, true)
+			<-done
+			d.set(&d.frozen, false)
+			_ = thaw() // its cgroup may be gone
+		}
+	})
+	return func() {
+		if close(done); !guard.Stop() {
+			<-thawed
+		}
+	}
+}
+
+// watch is called at each sample of a sandbox that runs.
+func (d *diskGauge) watch() {
+	d.measureIf(func() bool {
+		threshold := max(d.limit, d.tolerated)
+		if estimate := d.sample(); d.churn > threshold-d.used && (estimate > threshold || d.writeCount.isDue(50)) {
+			start := time.Now()
+			d.wrote = max(d.wrote, proctree.Beneath(d.top()).Written().Since(d.writtenAtWalk))
+			d.writeCount = timingSince(start)
+		}
+		switch {
+		case d.used+d.growth() <= threshold:
+			return time.Since(d.walk.ended) > time.Second && d.walk.isDue(100) // in case the estimate is short
+		case d.used <= d.limit && (!d.falseAlarm || d.wrote > (d.limit-d.used)/2):
+			return true
+		}
+		return d.walk.isDue(10) // others are likely the writers, and must not keep the sandbox frozen
+	})
+}
+
+// roomFor returns how much more the sandbox can take. It is exact if that is less than needed, and may
+// otherwise be too little.
+func (d *diskGauge) roomFor(needed int64) int64 {
+	d.measureIf(func() bool {
+		return d.walk.ended.IsZero() || d.limit-d.sample() < needed || d.walk.cost < cheapWalk && d.churn > smallChurn
+	})
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if estimated := d.limit - d.used - d.growth(); estimated >= needed {
+		return estimated
+	}
+	return d.limit - d.used
+}
+
+// isOver reports whether the sandbox is past its limit. It waits for no slow walk unless that is likely.
+func (d *diskGauge) isOver() bool { return d.roomFor(0) < 0 }
+
+// hasGrownPastLimit reports, once each, the further steps past the limit that walks have found.
 func (d *diskGauge) hasGrownPastLimit() bool {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	since := time.Since(d.walked)
-	if since > max(time.Second, 100*d.cost) || since > 4*d.cost && d.estimate() > max(d.limit, d.tolerated) {
-		d.walk()
+	grown := d.used > max(d.limit, d.tolerated)
+	if grown && d.tolerated == 0 {
+		d.overSince = time.Now()
 	}
-	used := d.last.Load().used
-	grown := used > max(d.limit, d.tolerated)
-	if used <= d.limit {
+	if d.used <= d.limit {
 		d.tolerated = 0
-	} else if grown || used+deletionSlack < d.tolerated {
-		d.tolerated = used + deletionSlack
+	} else if grown || d.used+deletionSlack < d.tolerated {
+		d.tolerated = d.used + deletionSlack
 	}
 	return grown
+}
+
+// wasOverBefore reports whether the sandbox has been known to be past its limit since before a moment.
+func (d *diskGauge) wasOverBefore(moment time.Time) bool {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.tolerated > 0 && d.overSince.Before(moment)
 }

@@ -1,9 +1,9 @@
 package sandbox
 
 import (
-	"cmp"
 	"errors"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -30,8 +30,13 @@ type limits struct {
 	// onHost: the sandbox has no namespaces. lasting: it is a box's.
 	onHost, lasting bool
 	// samplesDisk: its private space is on the host's disk, where nothing but a look bounds it.
-	samplesDisk   bool
-	nextDiskCheck time.Time
+	samplesDisk bool
+	disk        *diskGauge
+	// initPid is a single run's, or 0 once that is gone.
+	initPid atomic.Int64
+	// idle is nil until the first sample. treeWalk is its last walk.
+	idle     *proctree.IdleWatch
+	treeWalk timing
 	// pids is the policy's cap, or less where the caller's own leaves less.
 	pids int64
 	// rlimitWorks: RLIMIT_NPROC counts this sandbox's processes and no others.
@@ -94,7 +99,10 @@ func kernelIsAtLeast(major, minor int) bool {
 	return version[0] > major || version[0] == major && version[1] >= minor
 }
 
-func (l *limits) release() error { return l.group.Remove() }
+func (l *limits) release() error {
+	l.idle.Close()
+	return l.group.Remove()
+}
 
 func (l *limits) pidsAsked() bool { return l.policy.Pids != policy.DefaultPids() }
 
@@ -166,60 +174,4 @@ func (l *limits) weaknesses() (found []string) {
 		found = append(found, "no cgroup holds --pids, so it is held by RLIMIT_NPROC")
 	}
 	return found
-}
-
-// check looks at what the sandbox has used. It returns the limit that has been passed, if any, and
-// how long to wait before the next look, or zero if none is needed.
-func (l *limits) check(initPid int, scratch func() scratchUsage, storeIsFull func() bool) (passed ending, next time.Duration) {
-	var cpuTime time.Duration
-	var tree proctree.Tree
-	if l.samples() || l.watchesRlimit() {
-		tree = proctree.Beneath(initPid)
-		l.sawPidsCap = l.sawPidsCap || l.watchesRlimit() && tree.Threads() >= l.pids
-		// A look that serves only a hint must cost little, however large the tree.
-		next = hintInterval + time.Duration(tree.Threads())*time.Millisecond
-	}
-	if l.samples() {
-		next = sampleInterval
-		if !l.samplesMemory() && !l.samplesCPUTime() && !l.pidsAsked() {
-			next = backstopInterval
-		}
-		cpuTime = tree.CPUTime()
-		l.sampledCPUTime = max(l.sampledCPUTime, cpuTime)
-		passed.outOfPids = l.samplesPids() && tree.Threads() > l.pids
-		if l.samplesMemory() {
-			used := scratch().memory
-			used += tree.Memory(l.policy.Memory - used)
-			l.peakMemory = max(l.peakMemory, used)
-			passed.outOfMemory = used > l.policy.Memory
-		}
-	}
-	if l.samplesDisk {
-		passed.outOfDisk = l.checkDisk(storeIsFull)
-		next = cmp.Or(next, diskInterval)
-	}
-	if l.policy.CPUTime == 0 {
-		return passed, next
-	}
-	if l.group.Held.CPUTime {
-		cpuTime = l.group.CPUTime()
-	}
-	left := l.policy.CPUTime - cpuTime
-	passed.outOfCPUTime = left <= 0
-	if !l.samples() {
-		// The command can widen its affinity, so this allows for more processors than lockrun has.
-		next = min(max(left/time.Duration(2*runtime.NumCPU()), sampleInterval/2), cmp.Or(next, time.Second))
-	}
-	return passed, next
-}
-
-// checkDisk walks the private directory, but spends at most a tenth of the time doing so.
-func (l *limits) checkDisk(storeIsFull func() bool) (full bool) {
-	start := time.Now()
-	if start.Before(l.nextDiskCheck) {
-		return false
-	}
-	full = storeIsFull()
-	l.nextDiskCheck = start.Add(10 * time.Since(start))
-	return full
 }

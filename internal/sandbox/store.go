@@ -9,7 +9,6 @@ import (
 
 	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/privatedir"
-	"github.com/lockrun/lockrun/internal/proctree"
 	"github.com/lockrun/lockrun/internal/view"
 )
 
@@ -74,20 +73,4 @@ func (s *store) release() error {
 	}
 	defer func() { *s = store{} }()
 	return s.private.Remove()
-}
-
-// storeIsFull looks at a single run's store on the host's disk, if it has one. top is the run's init, or 0 once it is gone.
-func (s *sandbox) storeIsFull(top int) bool {
-	return s.store.privateSize()+s.deletedFiles(top)-s.store.copied > s.policy.Disk
-}
-
-// deletedFiles returns how much of the store the processes beneath top hold open with no name.
-func (s *sandbox) deletedFiles(top int) int64 {
-	if top == 0 {
-		return 0
-	}
-	return proctree.Beneath(top).DeletedFiles(func(path string) bool {
-		cover := s.view.Covering(path)
-		return view.Within(path, s.store.dir) || cover == nil || cover.Kind != view.Write
-	})
 }

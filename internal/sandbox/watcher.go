@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -9,38 +8,67 @@ import (
 	"github.com/lockrun/lockrun/internal/proctree"
 )
 
-// backgroundInterval is for a box in which only leftovers run, and a cgroup holds all but the disk.
-const backgroundInterval = 500 * time.Millisecond
+// reviveInterval is how long a command can keep its supervisor stopped.
+const reviveInterval = 500 * time.Millisecond
 
 // watcher holds, by sampling, those of a lasting sandbox's limits that no cgroup does. It sleeps
-// while the sandbox is empty.
+// while the sandbox is empty or paused, and samples only after one of its processes has run.
 type watcher struct {
-	revived        time.Time
 	lasting        *Lasting
-	disk           diskGauge
+	disk           *diskGauge
+	freezer        freezer
 	holdingDisk    sync.Mutex
 	kills          atomic.Int64
+	paused         atomic.Bool
 	woken, stopped chan struct{}
 	done           chan struct{}
+	// waking keeps a wake-up from crossing the finding that the sandbox is empty.
+	waking sync.Mutex
+	// reviving is set while a call to continue stopped supervisors is pending.
+	reviving atomic.Bool
 }
 
 func startWatcher(l *Lasting) *watcher {
 	w := &watcher{lasting: l, woken: make(chan struct{}, 1), stopped: make(chan struct{}), done: make(chan struct{})}
-	w.disk.dir, w.disk.limit = l.s.store.dir, l.s.policy.Disk
-	w.disk.deleted = func() int64 { return l.s.deletedFiles(l.nursery.Pid()) }
+	limits := l.s.limits
+	w.freezer.group, w.freezer.top = limits.group, l.nursery.Pid
+	w.disk = l.s.newDiskGauge(l.nursery.Pid, w.freezer.hold)
+	limits.disk, limits.idle = w.disk, proctree.NewIdleWatch()
 	go w.run()
 	return w
 }
 
+// wake is called once a process has been put in the sandbox, and before it does any work.
 func (w *watcher) wake() {
+	w.waking.Lock()
+	defer w.waking.Unlock()
+	w.disk.setEmpty(false)
 	select {
 	case w.woken <- struct{}{}:
+		w.lasting.s.limits.idle.Interrupt()
 	default:
 	}
 }
 
+// pause freezes the sandbox, which then needs no watching.
+func (w *watcher) pause() (resume func() error, err error) {
+	release, err := w.freezer.hold()
+	if err != nil {
+		return nil, err
+	}
+	w.paused.Store(true)
+	w.wake()
+	return func() error {
+		err := release()
+		w.paused.Store(err != nil)
+		w.wake()
+		return err
+	}, nil
+}
+
 func (w *watcher) stop() {
 	close(w.stopped)
+	w.lasting.s.limits.idle.Interrupt()
 	<-w.done
 }
 
@@ -60,53 +88,71 @@ func (w *watcher) isAtRlimit() bool {
 
 func (w *watcher) run() {
 	defer close(w.done)
-	w.disk.hasGrownPastLimit() // what it starts with is no command's doing
-	var next <-chan time.Time
-	for soon := false; ; {
+	w.settleDisk() // the first walk need not wait for the first command
+	idle := w.lasting.s.limits.idle
+	for {
 		select {
 		case <-w.stopped:
 			return
 		case <-w.woken:
-			if !soon {
-				next, soon = time.After(sampleInterval), true
-			}
-		case <-next:
-			next, soon = nil, false
-			if wait := w.look(); wait > 0 {
-				next, soon = time.After(wait), wait < backgroundInterval
+		}
+		w.waking.Lock()
+		idle.ClearInterrupt()
+		w.waking.Unlock()
+		select {
+		case <-w.stopped:
+			return
+		case <-time.After(sampleInterval):
+		}
+		for !w.paused.Load() {
+			next, empty := w.sample()
+			if empty || len(w.woken) > 0 || !w.lasting.s.limits.awaitSample(next) {
+				break
 			}
 		}
 	}
 }
 
-// look returns how long to wait before the next look, or zero if the sandbox is empty.
-func (w *watcher) look() time.Duration {
+func (w *watcher) sample() (next pace, empty bool) {
 	l, limits := w.lasting, w.lasting.s.limits
-	empty := l.nursery.IsEmpty()
-	w.holdDisk()
-	if empty {
-		return 0
+	if empty = l.nursery.IsEmpty(); empty {
+		w.noteEmpty()
 	}
-	if time.Since(w.revived) > backgroundInterval {
-		l.nursery.ReviveSupervisors()
-		w.revived = time.Now()
-	}
-	if limits.samplesMemory() || limits.samplesPids() {
-		tree := proctree.Beneath(l.nursery.Pid())
-		if limits.samplesPids() && tree.Threads() > limits.pidsWithInit() {
+	tree := limits.sampleTree(l.nursery.Pid(), limits.samplesMemory() || limits.samplesPids())
+	next = newPace(backstopInterval)
+	if limits.samplesPids() {
+		if next.room.Threads = limits.pidsWithInit() - tree.Threads(); next.room.Threads < 0 {
 			w.killAll(ending{outOfPids: true})
 		}
-		if limits.samplesMemory() {
-			w.holdMemory(tree)
-			return sampleInterval
-		}
 	}
-	if slices.ContainsFunc(l.running(), func(p *Span) bool { return !p.resident }) || limits.samplesPids() {
-		return backstopInterval
+	if limits.samplesMemory() {
+		next.interval, next.room.Memory = sampleInterval, w.holdMemory(tree)
 	}
-	return backgroundInterval
+	w.disk.watch()
+	w.holdDisk()
+	if !empty {
+		w.reviveSoon()
+	}
+	return next, empty
 }
 
+func (w *watcher) noteEmpty() {
+	w.waking.Lock()
+	defer w.waking.Unlock()
+	w.disk.setEmpty(len(w.woken) == 0)
+}
+
+// reviveSoon does not depend on a later sample, which a sandbox that has gone to sleep never gets.
+func (w *watcher) reviveSoon() {
+	if !w.reviving.Swap(true) {
+		time.AfterFunc(reviveInterval, func() {
+			w.reviving.Store(false)
+			w.freezer.unlessHeld(w.lasting.nursery.ReviveSupervisors)
+		})
+	}
+}
+
+// holdDisk kills every command if a walk has found the box further past its limit.
 func (w *watcher) holdDisk() {
 	w.holdingDisk.Lock()
 	defer w.holdingDisk.Unlock()
@@ -115,23 +161,24 @@ func (w *watcher) holdDisk() {
 	}
 }
 
-// settleDisk reports whether the box is at its limit. A command that starts next is not killed for what came before.
-func (w *watcher) settleDisk() (over bool) {
-	if over = w.disk.isOver(); over {
-		w.holdDisk()
-	}
+// settleDisk reports whether the box is past its limit. A command that starts next is not killed for what came before.
+func (w *watcher) settleDisk() bool {
+	over := w.disk.isOver()
+	w.holdDisk()
 	return over
 }
 
-// holdMemory kills the largest process, as the kernel would.
-func (w *watcher) holdMemory(tree proctree.Tree) {
+// holdMemory kills the largest process, as the kernel would, or else returns how much is left.
+func (w *watcher) holdMemory(tree proctree.Tree) (left int64) {
 	s := w.lasting.s
-	if left := s.policy.Memory - s.isolation.usage().memory; tree.Memory(left) > left {
+	left = s.policy.Memory - s.isolation.usage().memory
+	if left -= tree.Memory(left); left < 0 {
 		if pid := tree.Largest(); pid != 0 {
 			w.kills.Add(1)
 			proctree.Kill(func() []int { return []int{pid} })
 		}
 	}
+	return max(left, 0)
 }
 
 // killAll ends every command, since a look cannot tell which one is to blame.

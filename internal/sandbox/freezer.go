@@ -1,0 +1,71 @@
+package sandbox
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/proctree"
+)
+
+// freezer keeps a box's processes still for as long as anyone needs that: a pause, or a walk of its files.
+type freezer struct {
+	group *cgroups.Group
+	top   func() int
+
+	mutex   sync.Mutex
+	holders int
+	thaw    func() error
+}
+
+// hold returns once no process runs. They run again when every holder has called release.
+func (f *freezer) hold() (release func() error, err error) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	switch {
+	case f.holders > 0:
+	case f.group.CanFreeze():
+		f.thaw, err = f.group.Thaw, f.group.Freeze()
+	default:
+		f.thaw, err = stopProcesses(f.top())
+	}
+	if err != nil {
+		return nil, err
+	}
+	f.holders++
+	return f.release, nil
+}
+
+func (f *freezer) release() error {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.holders == 1 {
+		if err := f.thaw(); err != nil {
+			return err
+		}
+	}
+	f.holders--
+	return nil
+}
+
+// unlessHeld does work that continues processes, if nobody needs them still.
+func (f *freezer) unlessHeld(work func()) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.holders == 0 {
+		work()
+	}
+}
+
+// stopProcesses freezes by SIGSTOP.
+func stopProcesses(top int) (thaw func() error, err error) {
+	resume, stopped := proctree.Stop(top)
+	if !stopped {
+		resume()
+		return nil, errors.New("the box has no cgroup to freeze, and its processes keep each other running")
+	}
+	return func() error {
+		resume()
+		return nil
+	}, nil
+}
