@@ -10,7 +10,7 @@ const nullDevice = "/dev/null"
 
 func (b *Builder) bind(m mount) error {
 	p := b.plan
-	tree, err := b.sourceTree(m)
+	tree, err := b.treeToBind(m)
 	if err != nil {
 		return err
 	}
@@ -26,6 +26,13 @@ func (b *Builder) bind(m mount) error {
 	b.notePlace(m.Destination, tree)
 	p.Close(tree, target)
 	return nil
+}
+
+func (b *Builder) treeToBind(m mount) (nsexec.Slot, error) {
+	if scratch := b.Options.Scratch; scratch != nil && len(scratch.Placeholders[m.Destination]) > 0 {
+		return b.treeWithPlaceholders(m, scratch.Placeholders[m.Destination])
+	}
+	return b.sourceTree(m)
 }
 
 // sourceTree returns a detached copy of a bind mount's source, id-mapped if the mount asks.

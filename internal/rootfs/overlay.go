@@ -22,6 +22,8 @@ type Overlay struct {
 	// Raised are directories of Lower, parents first, to make in Upper beforehand. The kernel
 	// cannot copy one up whose owner the user namespace does not know.
 	Raised []Dir
+	// Refreshed: the host may change Lower, and lockrun will drop the overlay's cache to show that.
+	Refreshed bool
 }
 
 // Dir is a directory to make if it is missing.
@@ -33,7 +35,7 @@ type Dir struct {
 }
 
 // mountOverlay returns the overlay, mounted beneath the stage.
-func (b *Builder) mountOverlay(o Overlay) (nsexec.Slot, error) {
+func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Slot, error) {
 	p := b.plan
 	p.Doing("make a private layer over", o.Lower.Source)
 	lower, err := b.stage(o.Lower)
@@ -52,6 +54,9 @@ func (b *Builder) mountOverlay(o Overlay) (nsexec.Slot, error) {
 	if len(o.Layers) > 0 {
 		layers = strings.Join(o.Layers, ":")
 	}
+	if len(placeholders) > 0 {
+		layers = b.makePlaceholders(lower, placeholders) + ":" + layers
+	}
 	options := "userxattr,index=off,lowerdir=" + layers + ",upperdir=" + b.storePath + "/" + o.Upper.Path + ",workdir=" + b.storePath + "/" + o.Work
 	if !b.Options.Scratch.Lasting {
 		options += ",volatile" // or the unmount would wait for all of the store's filesystem to be written
@@ -60,6 +65,9 @@ func (b *Builder) mountOverlay(o Overlay) (nsexec.Slot, error) {
 	p.Call(unix.SYS_CHDIR, lower)
 	p.Doing("mount an overlay on", o.Lower.Source)
 	p.Call(unix.SYS_MOUNT, "overlay", scratchStage+"/"+name, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+	if o.Refreshed {
+		b.sendOverlayCache(b.pickOverlay(scratchStage+"/"+name).Result(), false)
+	}
 	return p.Call(unix.SYS_OPENAT, b.scratch, name, unix.O_PATH|unix.O_CLOEXEC).Keep(), nil
 }
 

@@ -152,6 +152,9 @@ func (b *Builder) mount(m mount) error {
 // openTarget opens a mount's destination, creating it if need be.
 func (b *Builder) openTarget(m mount, create nsexec.Create, into nsexec.Slot) {
 	p := b.plan
+	if scratch := b.Options.Scratch; scratch != nil && scratch.Covers[m.Destination] {
+		create = nsexec.CreateNothing
+	}
 	if m.Type == "proc" || m.Type == "sysfs" {
 		// Masks and read-only paths name these by their usual place, and would miss them elsewhere.
 		p.Doing("mount", m.Type, "on", m.Destination, "(it must be mounted on ordinary directory)")

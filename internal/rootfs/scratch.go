@@ -37,6 +37,12 @@ type Scratch struct {
 	// Overlays and Stored are by their destinations. An overlay at / takes the empty root's place.
 	Overlays map[string]Overlay
 	Stored   map[string]Dir
+	// Placeholders are by the destination of an overlay, or of a read-only bind mount, which then becomes one.
+	Placeholders map[string][]Placeholder
+	// OverlayMounted is given the cache of each such bind mount, and of each overlay that is Refreshed.
+	OverlayMounted func(OverlayCache)
+	// Covers are the destinations that are the host's own paths, and so must never be created.
+	Covers map[string]bool
 }
 
 // Link is a symbolic link to make in the root.
@@ -74,7 +80,7 @@ func (b *Builder) makeScratchRoot() (err error) {
 		b.store = p.Open(b.storePath, unix.O_PATH).Keep()
 	}
 	if overlay, layered := scratch.Overlays["/"]; layered {
-		if b.root, err = b.mountOverlay(overlay); err != nil {
+		if b.root, err = b.mountOverlay(overlay, nil); err != nil {
 			return err
 		}
 	} else {
@@ -96,7 +102,7 @@ func (b *Builder) mountScratch(m mount) error {
 	var tree nsexec.Slot
 	if overlay, found := scratch.Overlays[m.Destination]; found {
 		var err error
-		if tree, err = b.mountOverlay(overlay); err != nil {
+		if tree, err = b.mountOverlay(overlay, scratch.Placeholders[m.Destination]); err != nil {
 			return err
 		}
 	} else if dir, found := scratch.Stored[m.Destination]; found {

@@ -41,12 +41,14 @@ type Lasting struct {
 	spans map[*Span]bool
 	// reported: the gate has named a destination, and will not again until it is told to.
 	reported bool
+	// pastLapses are all since the start, and untoldLapses those that no command has been told of.
+	pastLapses, untoldLapses []string
 }
 
 // StartLasting sets the sandbox up, with its layers in dir.
 func StartLasting(p policy.Policy, dir string, origin Origin, say func(string)) (*Lasting, error) {
 	l := &Lasting{rootDir: -1, spans: map[*Span]bool{}}
-	l.s = &sandbox{policy: p, say: say, refused: l.noteRefusal, unreachable: l.noteUnreachable, store: store{dir: dir, lasting: true}, result: newResult()}
+	l.s = &sandbox{policy: p, say: say, refused: l.noteRefusal, unreachable: l.noteUnreachable, lapsed: l.noteLapse, store: store{dir: dir, lasting: true}, result: newResult()}
 	l.s.command = []string{"sh"} // a spec needs one; each command brings its own
 	origin.restore(l.s)
 	err := l.s.resolve()
@@ -107,6 +109,7 @@ func (l *Lasting) launch() error {
 	_, err = s.filter()
 	if err = cmp.Or(err, s.admit()); err != nil {
 		l.nursery.Kill()
+		s.host.stop()
 		l.nursery.Wait()
 		return err
 	}
@@ -115,7 +118,11 @@ func (l *Lasting) launch() error {
 }
 
 // Enforced returns what confines its commands, and each protection that is held by a weaker method.
-func (l *Lasting) Enforced() (Enforced, []string) { return l.s.result.Enforced, l.s.result.Degraded }
+func (l *Lasting) Enforced() (Enforced, []string) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.s.result.Enforced, append(slices.Clip(l.s.result.Degraded), l.pastLapses...)
+}
 
 // Layers lists the directories that hold its files.
 func (l *Lasting) Layers() []Layer { return l.s.layers() }
@@ -216,6 +223,7 @@ func (l *Lasting) Stop() error {
 		err = l.Resume()
 	}
 	l.watcher.stop()
+	s.host.stop() // it may kill the nursery, so it must not outlast the wait
 	l.nursery.Wait()
 	if l.rootDir >= 0 {
 		unix.Close(l.rootDir)

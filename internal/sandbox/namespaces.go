@@ -57,9 +57,10 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 		if policyErr != nil {
 			return c, policyErr
 		}
-		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(), s.mounts(c.Spec.Mounts), s.limits.group.Dirs
-		c.Spec.Root.Readonly, c.Spec.Linux.MaskedPaths = s.root == nil, append(c.Spec.Linux.MaskedPaths, s.view.Masked...)
+		s.host.covers = s.view.Covers(s.policy.Hide)
 		c.Rootfs.SourcesHaveNoLinks, c.Rootfs.Scratch = true, s.scratch()
+		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(s.gitAcrossOverlays(c.Rootfs.Scratch)...), s.mounts(c.Spec.Mounts), s.limits.group.Dirs
+		c.Spec.Root.Readonly, c.Spec.Linux.MaskedPaths = s.root == nil, append(c.Spec.Linux.MaskedPaths, s.view.Masked...)
 		c.Rootfs.Scratch.Opened = func(fd int) error {
 			s.scratchFile = &fd
 			return nil
@@ -79,6 +80,7 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 	}
 	process.EnterRoot()
 	s.findOverlays(process.Plan(), &s.mover)
+	s.host.planHandover(process.Plan(), s.store.lasting && len(s.policy.Read)+len(s.policy.Write) > 0)
 	return process, c.Spec.Process, nil
 }
 
@@ -168,7 +170,10 @@ func (s *inNamespaces) usage() scratchUsage {
 
 func (s *inNamespaces) ending() {}
 
-func (s *inNamespaces) ended() { s.mover.Stop() }
+func (s *inNamespaces) ended() {
+	s.mover.Stop()
+	s.host.stop()
+}
 
 func (s *inNamespaces) release() error {
 	s.ended()

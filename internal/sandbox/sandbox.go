@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/background"
+	"github.com/lockrun/lockrun/internal/cover"
 	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
@@ -34,6 +35,10 @@ type sandbox struct {
 	refused func(netgate.Refusal)
 	// unreachable, if set, takes the gate's other lines in place of say.
 	unreachable func(line string)
+	// lapsed is told when the host displaces a cover. A single run gathers those in lapses, and may signal mustEnd.
+	lapsed  func(cover.Lapse)
+	lapses  *lapses
+	mustEnd chan struct{}
 	// cowSince is when the sandbox began to see its --cow shares.
 	cowSince time.Time
 	// cowBaselines reveal the host's later edits there that move no ctime.
@@ -52,6 +57,7 @@ type sandbox struct {
 	limits    *limits
 	store     store
 	gate      *netgate.Gate
+	host      *liveHost
 	// noNamespaces is why lockrun fell back from them, if it did.
 	noNamespaces error
 
@@ -68,6 +74,7 @@ func Run(p policy.Policy, command []string, say func(string)) Result {
 		say(refusal.String())
 		refusals.add(refusal)
 	}
+	s.lapsed, s.lapses, s.mustEnd = s.noteLapse, &lapses{}, make(chan struct{}, 1)
 	if err := s.run(); err != nil {
 		s.fail(err)
 	}
@@ -89,7 +96,11 @@ func (s *sandbox) run() (err error) {
 	if s.signals, err = catchSignals(); err != nil {
 		return err
 	}
-	return s.isolate(s.attempt)
+	err = s.isolate(s.attempt)
+	for _, path := range s.replacedPaths() {
+		s.say(path + " was replaced or removed on the host during the run, and the command had only the old one to write to")
+	}
+	return errors.Join(s.lapses.addTo(&s.result), err)
 }
 
 // resolve opens the root filesystem, and finds the user in it.
@@ -107,7 +118,11 @@ func (s *sandbox) resolve() (err error) {
 }
 
 // isolate makes attempts, from the strongest isolation down, until one starts or the policy is to blame.
-func (s *sandbox) isolate(attempt func(isolation) error) (err error) {
+func (s *sandbox) isolate(try func(isolation) error) (err error) {
+	attempt := func(isolation isolation) error {
+		s.host = newLiveHost()
+		return try(isolation)
+	}
 	// These take a while, and the namespaces can be made meanwhile.
 	built := background.Start(s.buildView)
 	s.awaitView = func() (err error) {
@@ -198,6 +213,11 @@ func (s *sandbox) weaknesses() []string {
 // admit is the last check before the command starts.
 func (s *sandbox) admit() error {
 	s.result.Degraded = s.weaknesses()
+	if samples, err := s.watchHost(); err != nil {
+		return err
+	} else if samples {
+		s.result.Degraded = append(s.result.Degraded, coversAreSampled)
+	}
 	if all := strings.Join(s.result.Degraded, "; "); all != "" {
 		if s.policy.Strict {
 			return fmt.Errorf("refused by --strict: %s", all)

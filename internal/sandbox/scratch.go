@@ -16,6 +16,12 @@ import (
 func (s *sandbox) scratch() *rootfs.Scratch {
 	scratch := &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Lasting: s.store.lasting}
 	scratch.UID, scratch.GID = s.user.uid, s.user.gid
+	if scratch.OverlayMounted = s.host.addOverlay; len(s.host.covers) > 0 {
+		scratch.Placeholders, scratch.Covers = placeholdersFor(s.host.covers), map[string]bool{}
+		for _, c := range s.host.covers {
+			scratch.Covers[c.Dest] = true
+		}
+	}
 	if s.root == nil && s.store.dir == "" && len(s.policy.Cow) == 0 {
 		return scratch
 	}
@@ -32,7 +38,9 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 		case m.Kind == view.Cow && s.store.copies:
 			scratch.Stored[m.Dest] = s.commandsDir(s.cowLayer(m).Path, m.Mode)
 		case m.Kind == view.Cow:
-			scratch.Overlays[m.Dest] = rootfs.Overlay{Lower: s.cowSource(m), Upper: s.commandsDir(s.cowLayer(m).Path, m.Mode), Work: "work/" + m.Name}
+			scratch.Overlays[m.Dest] = rootfs.Overlay{
+				Lower: s.cowSource(m), Upper: s.commandsDir(s.cowLayer(m).Path, m.Mode), Work: "work/" + m.Name, Refreshed: s.store.lasting,
+			}
 		case m.Kind == view.Private && m.Name != "" && s.store.lasting:
 			scratch.Stored[m.Dest] = s.commandsDir(privateLayer(m.Name), m.Mode)
 		}
@@ -73,7 +81,7 @@ func (s *sandbox) cowSource(m view.Mount) specs.Mount {
 func (s *sandbox) rootOverlay(files []rootfs.File) rootfs.Overlay {
 	overlay := rootfs.Overlay{Lower: s.storedSource(s.root.dir), Upper: rootfs.Dir{Path: rootLayer, Mode: 0o755}, Work: "work/root"}
 	overlay.Upper.UID, overlay.Upper.GID = s.user.top()
-	if s.root.image != nil {
+	if overlay.Refreshed = s.store.lasting && s.root.image == nil; s.root.image != nil {
 		overlay.Layers = s.root.image.Layers
 	}
 	if !s.root.foreign {

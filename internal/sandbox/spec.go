@@ -91,8 +91,7 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 	case m.Kind == view.Private, m.Kind == view.Cow:
 		return specs.Mount{Destination: m.Dest, Type: rootfs.ScratchType, Source: strconv.FormatUint(uint64(m.Mode&0o7777), 8)}
 	case m.Kind == view.Hidden && m.IsDir():
-		// It can be crossed but not listed, so that something inside it can still be shared.
-		return specs.Mount{Destination: m.Dest, Type: "tmpfs", Source: "hidden", Options: []string{"ro", "nosuid", "nodev", "mode=111"}}
+		return specs.Mount{Destination: m.Dest, Type: "tmpfs", Source: "hidden", Options: []string{"ro", "nosuid", "nodev", rootfs.HiddenDirMode}}
 	case m.Kind == view.Hidden:
 		// A device on a nodev mount cannot be opened, which is better than reading as empty.
 		return specs.Mount{Destination: m.Dest, Source: "/dev/null", Options: []string{"bind", "ro", "nodev"}}

@@ -39,8 +39,16 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 	if s.limits.samples() || s.limits.watchesRlimit() || s.limits.samplesDisk || s.policy.CPUTime > 0 {
 		nextCheck = time.After(sampleInterval / 2)
 	}
+	var refresh <-chan time.Time
+	if s.host.hasReadOnlyOverlay() {
+		refresh = time.Tick(refreshInterval)
+	}
 	for {
 		select {
+		case <-refresh:
+			s.host.refreshReadOnly()
+		case <-s.mustEnd:
+			return ending{status: killed}
 		case event := <-events:
 			if !event.Status.Stopped() {
 				return ending{status: event.Status, timedOut: event.Deadline}
