@@ -17,7 +17,6 @@ import (
 	"github.com/lockrun/lockrun/internal/netgate"
 	"github.com/lockrun/lockrun/internal/netrule"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/proctree"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
@@ -179,22 +178,9 @@ func (l *Lasting) Publish(value string) (string, error) {
 func (l *Lasting) AwaitEnd() { l.nursery.AwaitEnd() }
 
 // Pause freezes every process, and the clock.
-func (l *Lasting) Pause() error {
-	if group := l.s.limits.group; group.CanFreeze() {
-		if err := group.Freeze(); err != nil {
-			return err
-		}
-		l.resume = group.Thaw
-	} else {
-		resume, stopped := proctree.Stop(l.nursery.Pid())
-		if !stopped {
-			resume()
-			return errors.New("the box has no cgroup to freeze, and its processes keep each other running")
-		}
-		l.resume = func() error {
-			resume()
-			return nil
-		}
+func (l *Lasting) Pause() (err error) {
+	if l.resume, err = l.watcher.pause(); err != nil {
+		return err
 	}
 	if mounted, ok := l.s.isolation.(*inNamespaces); ok {
 		mounted.mover.Settle()

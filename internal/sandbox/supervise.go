@@ -59,12 +59,11 @@ func (s *sandbox) supervise(init *engine.Init, terminal *stdio.Terminal, signals
 		case <-deadline:
 			return ending{status: killed, timedOut: true}
 		case <-nextCheck:
-			passed, wait := s.limits.check(init.Pid(), s.isolation.usage, func() bool { return s.storeIsFull(init.Pid()) })
-			if passed != (ending{}) {
+			var passed ending
+			if passed, nextCheck = s.checkLimits(init.Pid()); passed != (ending{}) {
 				passed.status = killed
 				return passed
 			}
-			nextCheck = time.After(wait)
 		}
 	}
 }
