@@ -4,22 +4,44 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
 const hostCgroups = "/sys/fs/cgroup"
 
+// SampledMemoryOption, with a number of bytes, has the cgroup mount of a [Scratch] root state a memory
+// limit that no cgroup holds.
+const SampledMemoryOption = "sampled-memory="
+
 // mountCgroups shows the container its cgroups, laid out as on the host.
 func (b *Builder) mountCgroups(m mount) error {
-	if m.Type == "cgroup" && !cgroups.IsCgroup2UnifiedMode() {
-		return b.mountLegacyCgroups(m)
+	var standIns cgroups.StandIns
+	if b.Options.Scratch != nil {
+		sampledMemory, _ := strconv.ParseInt(strings.TrimPrefix(strings.Join(m.data, ""), SampledMemoryOption), 10, 64)
+		standIns, m.data = cgroups.StandInsFor(b.Options.Cgroups, sampledMemory), nil
 	}
+	if m.Type != "cgroup" || cgroups.IsUnified() {
+		if b.mountUnifiedCgroup(m); len(standIns.Files) == 0 {
+			return nil
+		}
+		return b.mountHierarchies(m, nil, standIns.Files)
+	}
+	if len(standIns.Listed) > 0 { // the second tmpfs covers these
+		if err := b.mountHierarchies(m, standIns.Listed, nil); err != nil {
+			return err
+		}
+	}
+	return b.mountHierarchies(m, slices.Collect(maps.Values(b.Options.Cgroups)), standIns.Files)
+}
+
+func (b *Builder) mountUnifiedCgroup(m mount) {
 	p := b.plan
 	target := p.Cell()
 	b.openTarget(m, nsexec.CreateDirectory, target)
@@ -36,18 +58,17 @@ func (b *Builder) mountCgroups(m mount) error {
 		p.Close(tree)
 	}, unix.EPERM, unix.EBUSY)
 	p.Close(target)
-	return nil
 }
 
-// mountLegacyCgroups binds the container's own directory of each v1 hierarchy into a tmpfs.
-func (b *Builder) mountLegacyCgroups(m mount) error {
+// mountHierarchies mounts a tmpfs that holds a directory of each of some v1 hierarchies, and plain files.
+func (b *Builder) mountHierarchies(m mount, dirs []string, files map[string]string) error {
 	holder := m
 	holder.Type, holder.Source, holder.data = "tmpfs", "tmpfs", []string{"mode=755"}
 	if err := b.mountFilesystem(holder); err != nil {
 		return err
 	}
-	for _, dir := range slices.Compact(slices.Sorted(maps.Values(b.Options.Cgroups))) {
-		name, _, _ := strings.Cut(strings.TrimPrefix(dir, hostCgroups+"/"), "/")
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
+		name := cgroups.Hierarchy(dir)
 		if name == "" || unix.Access(dir, unix.F_OK) != nil {
 			continue
 		}
@@ -59,11 +80,23 @@ func (b *Builder) mountLegacyCgroups(m mount) error {
 		if err := b.bind(hierarchy); err != nil {
 			return err
 		}
-		if controllers := strings.Split(name, ","); len(controllers) > 1 {
-			for _, controller := range controllers {
-				b.symlink(name, path.Join(m.Destination, controller))
-			}
-		}
+		b.linkControllers(m.Destination, name)
+	}
+	for name, content := range files {
+		b.plan.Doing("create", path.Join(m.Destination, name))
+		dir, base := b.openParent(path.Join(m.Destination, name))
+		b.createFile(dir, base, File{Content: content})
+		b.plan.Close(dir)
+		b.linkControllers(m.Destination, path.Dir(name))
 	}
 	return nil
+}
+
+// linkControllers gives a hierarchy such as "cpu,cpuacct" the name of each of its controllers too.
+func (b *Builder) linkControllers(top, hierarchy string) {
+	if controllers := strings.Split(hierarchy, ","); len(controllers) > 1 {
+		for _, controller := range controllers {
+			b.symlink(hierarchy, path.Join(top, controller))
+		}
+	}
 }

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"runtime"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 const (
@@ -128,6 +130,18 @@ func (l *limits) rlimits() []specs.POSIXRlimit {
 	}
 	limit := min(uint64(l.pidsWithInit()), own.Cur)
 	return []specs.POSIXRlimit{{Type: "RLIMIT_NPROC", Soft: limit, Hard: limit}}
+}
+
+// cgroupMounts shows the sandbox its limits, by which Go, Java and Node size themselves.
+func (s *sandbox) cgroupMounts() []specs.Mount {
+	if s.policy.Memory == 0 && s.policy.CPUs == 0 || s.view.Covering(cgroupMountPoint) != nil {
+		return nil
+	}
+	options := []string{"ro", "nosuid", "nodev", "noexec"}
+	if s.policy.Memory > 0 && !s.limits.group.Held.Memory {
+		options = append(options, rootfs.SampledMemoryOption+strconv.FormatInt(s.policy.Memory, 10))
+	}
+	return []specs.Mount{{Destination: cgroupMountPoint, Type: "cgroup", Source: "cgroup", Options: options}}
 }
 
 func (l *limits) samplesMemory() bool {
