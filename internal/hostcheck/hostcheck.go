@@ -92,6 +92,13 @@ func try(options ...string) (t trial) {
 
 // Run tries each protection.
 func Run() Report {
+	if err := sandbox.CheckNotNested(); err != nil {
+		report := Report{Version: 1, Isolation: NoIsolation}
+		for _, name := range []string{"namespaces", "landlock", "seccomp"} {
+			report.Checks = append(report.Checks, Check{name, Missing, err.Error(), "run lockrun outside the other sandbox"})
+		}
+		return report
+	}
 	namespaces, onHost := try("--isolation", policy.IsolationNamespaces), try("--isolation", policy.IsolationLandlock)
 	report := Report{Version: 1, Isolation: NoIsolation, LandlockABI: max(namespaces.Enforced.LandlockABI, onHost.Enforced.LandlockABI)}
 	if namespaces.failure() == "" {

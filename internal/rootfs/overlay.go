@@ -32,6 +32,8 @@ type Dir struct {
 	Mode, UID, GID uint32
 	// Claim gives it this owner even if it exists.
 	Claim bool
+	// Writable gives it this mode even if it exists, if it has this owner and is closed to that owner.
+	Writable bool
 }
 
 // mountOverlay returns the overlay, mounted beneath the stage.
@@ -100,6 +102,12 @@ func (b *Builder) makeDir(root nsexec.Slot, dir Dir) {
 		found := open.Result()
 		if dir.Claim {
 			p.If(p.Stat(found).UID, -1, int(dir.UID), nil, func() { p.Call(unix.SYS_FCHOWNAT, found, "", dir.UID, dir.GID, unix.AT_EMPTY_PATH) })
+		}
+		if dir.Writable {
+			stat := p.Stat(found)
+			p.If(stat.UID, -1, int(dir.UID), func() {
+				p.If(stat.Mode, unix.S_IFMT|unix.S_IWUSR, unix.S_IFDIR, func() { p.Call(unix.SYS_FCHMODAT, found, ".", dir.Mode) }, nil)
+			}, nil)
 		}
 		p.Close(found)
 	}, func() {

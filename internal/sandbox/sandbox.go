@@ -105,6 +105,9 @@ func (s *sandbox) run() (err error) {
 
 // resolve opens the root filesystem, and finds the user in it.
 func (s *sandbox) resolve() (err error) {
+	if err := CheckNotNested(); err != nil {
+		return err
+	}
 	if s.root, err = openRoot(s.policy, s.say); err != nil {
 		return err
 	}
@@ -182,23 +185,6 @@ func (s *sandbox) caller() view.Caller {
 		caller.Protect, caller.Conceal = []string{cache}, []string{datadir.Data()}
 	}
 	return caller
-}
-
-func (s *sandbox) loadFilter() (*seccomp.Filter, error) {
-	profile, err := seccomp.DefaultProfile()
-	if s.policy.Seccomp != "" {
-		if profile, err = seccomp.ReadProfile(s.policy.Seccomp); err != nil {
-			return nil, fmt.Errorf("--seccomp %w", err)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	filter, err := seccomp.Load(profile, seccomp.Options{Guard: true, AllowSetID: s.installsPackages() && len(s.policy.Write) == 0, CacheDir: datadir.Cache()})
-	if err != nil && s.policy.Seccomp != "" {
-		err = fmt.Errorf("--seccomp %s: %w", s.policy.Seccomp, err)
-	}
-	return filter, err
 }
 
 // weaknesses lists each protection that is held by a weaker method than the usual one.

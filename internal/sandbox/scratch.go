@@ -50,6 +50,8 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 		for _, dir := range s.view.Dirs {
 			made := s.commandsDir(dir.Dest, dir.Mode)
 			made.Claim = filepath.Dir(dir.Dest) == "/home"
+			// Fedora's /root has mode 0550, which stops no root but one without capabilities.
+			made.Writable = !s.installsPackages() || s.user.uid != 0
 			scratch.Dirs = append(scratch.Dirs, made)
 		}
 	}

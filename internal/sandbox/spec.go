@@ -72,10 +72,7 @@ func (s *sandbox) mounts(mounts []specs.Mount) []specs.Mount {
 		}
 		mounts = slices.Insert(mounts, 0, specs.Mount{Destination: "/dev", Type: rootfs.ScratchType, Source: "755"})
 	}
-	if held := s.limits.group.Held; (held.Memory || held.CPUs) && s.view.Covering(cgroupMountPoint) == nil {
-		// Go, Java and Node size themselves by these.
-		mounts = append(mounts, specs.Mount{Destination: cgroupMountPoint, Type: "cgroup", Source: "cgroup", Options: []string{"ro", "nosuid", "nodev", "noexec"}})
-	}
+	mounts = append(mounts, s.cgroupMounts()...)
 	for _, m := range s.view.Mounts {
 		mounts = append(mounts, s.mount(m))
 	}
