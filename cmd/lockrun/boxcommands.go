@@ -99,15 +99,15 @@ func listJobs(c *boxCall) error {
 func printLogs(c *boxCall) error {
 	if c.json && !c.raw {
 		var stdout, stderr bytes.Buffer
-		truncated, err := c.box.Logs(c.args[0], c.follow, &stdout, &stderr)
+		loss, err := c.box.Logs(c.args[0], c.follow, &stdout, &stderr)
 		if err != nil {
 			return err
 		}
-		return printJSON(map[string]any{"stdout": stdout.String(), "stderr": stderr.String(), "output_truncated": truncated}, "  ")
+		return printJSON(map[string]any{"stdout": stdout.String(), "stderr": stderr.String(), "output_truncated": loss != ""}, "  ")
 	}
-	truncated, err := c.box.Logs(c.args[0], c.follow, os.Stdout, os.Stderr)
-	if truncated {
-		say("the log is truncated: it keeps only the job's last output; keep more with --max-output on exec")
+	loss, err := c.box.Logs(c.args[0], c.follow, os.Stdout, os.Stderr)
+	if loss != "" {
+		say(loss)
 	}
 	return err
 }
@@ -127,6 +127,9 @@ func waitForJob(c *boxCall) error {
 		job, err := c.box.Wait(c.args[0], c.Timeout)
 		if err == nil && c.json {
 			err = printJSON(job, "  ")
+		}
+		if job.Message != "" {
+			say(job.Message)
 		}
 		if err != nil || job.Result != nil {
 			return *cmp.Or(job.Result, &sandbox.Result{}), err

@@ -14,9 +14,16 @@ import (
 var messages = stdio.File(2)
 
 // redirectMessages lets a calling program keep lockrun's lines apart from the command's stderr,
-// where the command could forge them. No child inherits the variable or the descriptor.
+// where the command could forge them, and learn the order of the command's output.
 func redirectMessages() error {
-	const variable = "LOCKRUN_MESSAGE_FD"
+	if err := takeDescriptor("LOCKRUN_MESSAGE_FD", func(file stdio.File) { messages = file }); err != nil {
+		return err
+	}
+	return takeDescriptor("LOCKRUN_ORDER_FD", stdio.LogOrderTo)
+}
+
+// takeDescriptor calls use with the descriptor that a variable names, if it is set. No child inherits either.
+func takeDescriptor(variable string, use func(stdio.File)) error {
 	text := os.Getenv(variable)
 	if text == "" {
 		return nil
@@ -29,7 +36,7 @@ func redirectMessages() error {
 	if err != nil || flags&unix.O_ACCMODE == unix.O_RDONLY {
 		return fmt.Errorf("%s=%s: want the number of a descriptor that is open for writing", variable, text)
 	}
-	if messages = stdio.File(fd); fd > 2 {
+	if use(stdio.File(fd)); fd > 2 {
 		unix.CloseOnExec(int(fd))
 	}
 	return os.Unsetenv(variable)

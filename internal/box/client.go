@@ -32,11 +32,11 @@ func (b *Box) atSocket(use func(fd int, address unix.Sockaddr) error) (int, erro
 }
 
 // request starts a conversation with the box's keeper.
-func (b *Box) request(verb string, f fields) (*conn, error) {
+func (b *Box) request(verb string, f fields, files ...int) (*conn, error) {
 	fd, err := b.atSocket(unix.Connect)
 	if err == nil {
 		keeper := &conn{fd: fd}
-		if err = keeper.send(verb, f); err == nil {
+		if err = keeper.send(verb, f, files...); err == nil {
 			return keeper, nil
 		}
 		keeper.close()
@@ -73,8 +73,8 @@ func (c *conn) await(say func(string)) (message, error) {
 }
 
 // converse makes a request and returns the first reply. The caller closes the conversation.
-func (b *Box) converse(verb string, f fields, say func(string)) (*conn, message, error) {
-	keeper, err := b.request(verb, f)
+func (b *Box) converse(verb string, f fields, say func(string), files ...int) (*conn, message, error) {
+	keeper, err := b.request(verb, f, files...)
 	if err != nil {
 		return nil, message{}, err
 	}

@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/sigcatch"
 	"github.com/lockrun/lockrun/internal/stdio"
 )
 
@@ -35,7 +34,24 @@ func (o Options) fields() fields {
 // Exec runs a command on the caller's streams. Unless the options name a result file, the result has
 // only the exit status. If the caller dies, so does the command.
 func (b *Box) Exec(args []string, o Options) (sandbox.Result, error) {
-	return b.attach("exec", o.fields().with("arg", args...), o)
+	named, f, files, err := o.commandFields(args)
+	if err != nil {
+		return sandbox.Result{}, err
+	}
+	result, err := b.attach("exec", f, o, files...)
+	return result, errors.Join(err, named.Close())
+}
+
+// commandFields returns the request for a command, with the descriptors that its command line names.
+func (o Options) commandFields(args []string) (named *stdio.Named, f fields, files []int, err error) {
+	if named, err = stdio.OpenNamed(slices.Concat(args, o.Env), o.Say); err != nil {
+		return nil, nil, nil, err
+	}
+	f = o.fields().with("arg", args...)
+	for number, fd := range named.Pipes {
+		f, files = f.withNumber("descriptor", int64(number)), append(files, fd)
+	}
+	return named, f, files, nil
 }
 
 // Sh is [Box.Exec] for a script in the box's lasting shell.
@@ -53,25 +69,40 @@ type attachment struct {
 	streams  []*stdio.Stream
 	caps     []*stdio.Capped
 	terminal *stdio.Terminal
+	order    *stdio.Order
 	// shared: the keeper reads the streams too, so closing them tells the command nothing.
 	shared bool
 }
 
-func (b *Box) attach(verb string, f fields, o Options) (result sandbox.Result, err error) {
-	keeper, err := b.request(verb, f.withFlag("merge", stdio.OutputsAreOne()))
+func (b *Box) attach(verb string, f fields, o Options, files ...int) (result sandbox.Result, err error) {
+	merge := stdio.OutputsAreOne()
+	f = f.withFlag("merge", merge).withFlag("order", stdio.WantsOrder() && !merge && !o.Terminal).withFlag("stops", o.Terminal)
+	keeper, err := b.request(verb, f, files...)
 	if err != nil {
 		return result, err
 	}
 	defer keeper.close()
 	a := &attachment{Options: o, keeper: keeper, shared: verb == "sh"}
 	reply, err := keeper.await(o.Say)
+	if err == nil && reply.verb == "watch" {
+		a.order, err = stdio.WatchOrder(reply.files)
+		defer a.order.Close()
+		if reply.closeFiles(); err != nil {
+			return result, err
+		}
+		keeper.finish(nil, nil)
+		reply, err = keeper.await(o.Say)
+	}
 	if err == nil && reply.verb == "started" {
-		a.connect(reply)
+		if err := a.connect(reply); err != nil {
+			return result, err
+		}
 		a.forwardSignals()
 		reply, err = a.relay()
 	}
 	if errors.Is(err, errHungUp) {
-		return result, errorf(IsStopped, "box %s stopped before the command ended", b.Name)
+		_ = a.finish(&result) // the box's end matters more
+		return result, errorf(IsStopped, "box %s stopped before the command ended: its keeper process is gone; start it with lockrun box start %[1]s", b.Name)
 	} else if err != nil {
 		return result, err
 	}
@@ -82,7 +113,7 @@ func (b *Box) attach(verb string, f fields, o Options) (result sandbox.Result, e
 }
 
 // connect takes the command's streams, and starts passing its input on.
-func (a *attachment) connect(started message) {
+func (a *attachment) connect(started message) error {
 	outputs := started.files
 	if a.MaxOutput == 0 {
 		a.MaxOutput = started.number("max-output")
@@ -92,11 +123,17 @@ func (a *attachment) connect(started message) {
 		a.terminal = stdio.NewTerminal([]int{0}, stdio.IsTerminal(1))
 		a.terminal.OpenForInput(duplicate(outputs[0]))
 		a.terminal.Start()
-	case a.Terminal && a.Input:
-		go func(master stdio.File) {
-			_, _ = io.Copy(master, stdio.File(0))
-			_, _ = master.Write([]byte{endOfInput, endOfInput}) // the first may only end a line
-		}(stdio.File(duplicate(outputs[0])))
+	case a.Terminal:
+		keyboard, err := stdio.NewKeyboard(outputs[0])
+		if err != nil {
+			return err
+		}
+		go func() {
+			if a.Input {
+				_, _ = io.Copy(keyboard, stdio.File(0))
+			}
+			keyboard.KeepEnded()
+		}()
 	case a.Input:
 		go func(input int) {
 			defer unix.Close(input)
@@ -105,7 +142,7 @@ func (a *attachment) connect(started message) {
 		outputs = outputs[1:]
 	}
 	for i, fd := range outputs {
-		var out io.Writer = stdio.File(i + 1)
+		out := stdio.Output(i + 1)
 		if a.MaxOutput > 0 {
 			a.caps = append(a.caps, stdio.NewCapped(out, a.MaxOutput))
 			out = a.caps[i]
@@ -115,10 +152,8 @@ func (a *attachment) connect(started message) {
 		}
 		a.streams = append(a.streams, &stdio.Stream{FD: fd, Out: out})
 	}
+	return nil
 }
-
-// endOfInput is Ctrl-D.
-const endOfInput = 4
 
 // duplicate is for a goroutine that may write after the stream is closed, and its number reused.
 func duplicate(fd int) int {
@@ -139,37 +174,15 @@ func (s stopOnFailure) Write(data []byte) (int, error) {
 	return count, err
 }
 
-func (a *attachment) signal(number unix.Signal) {
-	_ = a.keeper.send("signal", fields{}.withNumber("signal", int64(number))) // relay notices a keeper that is gone
-}
-
-func (a *attachment) forwardSignals() {
-	var wanted []unix.Signal
-	for _, number := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH} {
-		if !signal.Ignored(number) {
-			wanted = append(wanted, number)
-		}
-	}
-	caught, err := sigcatch.Catch(wanted...)
-	if err != nil {
-		return // a signal then ends the caller, and so the command
-	}
-	go func() {
-		for number := range caught {
-			if number != unix.SIGWINCH {
-				a.signal(number.(unix.Signal))
-			} else if a.terminal != nil {
-				a.terminal.Resize()
-			}
-		}
-	}()
-}
-
 // relay passes output on until the command has ended, and returns the keeper's word of that.
 func (a *attachment) relay() (reply message, err error) {
 	var lines []string
-	stdio.Pump(a.streams, a.keeper.fd, func() bool {
-		if reply, err = a.keeper.receive(); err == nil && reply.verb == "say" {
+	a.order.Pump(a.streams, a.keeper.fd, func() bool {
+		if reply, err = a.keeper.receive(); err == nil && reply.verb == "stopped" {
+			a.commandStopped(unix.Signal(reply.number("signal")))
+			return false
+		}
+		if err == nil && reply.verb == "say" {
 			lines = append(lines, reply.get("text"))
 		}
 		// A line about how it ended comes just before the end, and goes after its last output.

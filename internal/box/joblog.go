@@ -1,13 +1,18 @@
 package box
 
 import (
+	"bufio"
+	"cmp"
 	"encoding/binary"
-	"errors"
 	"io"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"unicode/utf8"
+
+	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 // A job's log is its two newest files named log.N, each of half the log's size. A file is frames: the
@@ -23,7 +28,10 @@ type logWriter struct {
 	half           int64
 	file           *os.File
 	number, filled int64
-	dropped        bool
+	// outgrown: output was dropped to keep the log within its size.
+	outgrown bool
+	// failed is why output could first not be written. Any goroutine may read it.
+	failed atomic.Pointer[string]
 }
 
 type logStream struct {
@@ -45,7 +53,8 @@ func (s logStream) Write(data []byte) (int, error) {
 		frame := append(binary.LittleEndian.AppendUint32([]byte{s.stream}, uint32(size)), rest[:size]...)
 		s.filled, rest = s.filled+size, rest[size:]
 		if _, err := s.file.Write(frame); err != nil { // a file ends at a torn frame
-			s.filled, s.dropped = s.half, true
+			s.filled = s.half
+			s.fail(err)
 		}
 	}
 	return len(data), nil
@@ -54,9 +63,18 @@ func (s logStream) Write(data []byte) (int, error) {
 func (w *logWriter) rotate() {
 	w.close()
 	w.number, w.filled = w.number+1, 0
-	w.dropped = os.Remove(logName(w.dir, w.number-2)) == nil || w.dropped
-	w.file, _ = os.OpenFile(logName(w.dir, w.number), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	removed := os.Remove(logName(w.dir, w.number-2)) == nil
+	w.outgrown = w.outgrown || removed && w.failure() == ""
+	var err error
+	if w.file, err = os.OpenFile(logName(w.dir, w.number), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		w.fail(err)
+	}
 }
+
+func (w *logWriter) fail(err error) { w.failed.CompareAndSwap(nil, new(textfile.Plain(err).Error())) }
+
+// failure returns why output could not be written, or "".
+func (w *logWriter) failure() string { return *cmp.Or(w.failed.Load(), new(string)) }
 
 func (w *logWriter) close() { _ = w.file.Close() }
 
@@ -66,6 +84,8 @@ type logReader struct {
 	number, offset int64
 	// skipped: some of the output had been dropped.
 	skipped bool
+	// torn is, for each stream, how many of its next bytes may be the rest of a character whose start was dropped.
+	torn [2]int
 }
 
 // copyNew writes what has been logged since the last call.
@@ -80,37 +100,61 @@ func (r *logReader) copyNew(stdout, stderr io.Writer) error {
 	slices.Sort(numbers)
 	for i, number := range numbers {
 		if number != r.number {
-			r.skipped = r.skipped || i == 0 && (r.number > 0 || number > 1)
+			if i == 0 && (r.number > 0 || number > 1) {
+				r.skip()
+			}
 			r.number, r.offset = number, 0
 		}
 		file, err := os.Open(logName(r.dir, number))
 		if err != nil {
-			r.skipped = true
+			r.skip()
 			continue
 		}
-		data, err := io.ReadAll(io.NewSectionReader(file, r.offset, 1<<62))
-		file.Close()
-		taken, writeErr := copyFrames(data, stdout, stderr)
-		if r.offset += taken; err != nil || writeErr != nil {
-			return errors.Join(err, writeErr)
+		info, err := file.Stat()
+		if err == nil {
+			err = r.copyFrames(file, info.Size(), [2]io.Writer{stdout, stderr})
+		}
+		if file.Close(); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// copyFrames returns the size of the whole frames.
-func copyFrames(data []byte, stdout, stderr io.Writer) (taken int64, err error) {
-	for len(data) >= frameHeader && err == nil {
-		end := frameHeader + int64(binary.LittleEndian.Uint32(data[1:]))
-		if end > int64(len(data)) {
+func (r *logReader) skip() { r.skipped, r.torn = true, [2]int{utf8.UTFMax - 1, utf8.UTFMax - 1} }
+
+// copyFrames copies a file's whole frames from the offset on.
+func (r *logReader) copyFrames(file io.ReaderAt, fileSize int64, outputs [2]io.Writer) error {
+	frames := bufio.NewReader(io.NewSectionReader(file, r.offset, fileSize-r.offset))
+	var header [frameHeader]byte
+	var data []byte
+	for r.offset+frameHeader <= fileSize {
+		if _, err := io.ReadFull(frames, header[:]); err != nil {
+			return err
+		}
+		size, stream := int(binary.LittleEndian.Uint32(header[1:])), (header[0]-1)&1
+		if r.offset+frameHeader+int64(size) > fileSize {
 			break
 		}
-		out := stdout
-		if data[0] == 2 {
-			out = stderr
+		data = slices.Grow(data[:0], size)[:size]
+		if _, err := io.ReadFull(frames, data); err != nil {
+			return err
 		}
-		_, err = out.Write(data[frameHeader:end])
-		data, taken = data[end:], taken+end
+		r.offset += frameHeader + int64(size)
+		if _, err := outputs[stream].Write(trimTorn(data, &r.torn[stream])); err != nil {
+			return err
+		}
 	}
-	return taken, err
+	return nil
+}
+
+// trimTorn drops the continuation bytes at the start of data, up to the count that is left.
+func trimTorn(data []byte, left *int) []byte {
+	for *left > 0 && len(data) > 0 && !utf8.RuneStart(data[0]) {
+		data, *left = data[1:], *left-1
+	}
+	if len(data) > 0 {
+		*left = 0
+	}
+	return data
 }

@@ -33,6 +33,10 @@ type Job struct {
 	Started  time.Time `json:"started"`
 	// Result is nil while it runs.
 	Result *sandbox.Result `json:"result"`
+	// Message is why it ended, if lockrun knows more than the status says.
+	Message string `json:"message,omitempty"`
+	// LogError is why some of its output could not be logged.
+	LogError string `json:"log_error,omitempty"`
 }
 
 func (b *Box) jobDir(id string) string { return b.path(jobsDir) + "/" + id }
@@ -50,7 +54,15 @@ func (b *Box) jobNumbers() (numbers []int) {
 
 // Detach starts a job and returns its ID, or else the result of a command that could not be run.
 func (b *Box) Detach(args []string, o Options) (id string, failure sandbox.Result, err error) {
-	keeper, reply, err := b.converse("detach", o.fields().with("arg", args...), o.Say)
+	named, f, files, err := o.commandFields(args)
+	if err != nil {
+		return "", failure, err
+	}
+	defer named.Close() //nolint:errcheck // only a relay can fail
+	if named.Relays() {
+		return "", failure, errors.New("a job can be given a descriptor only if that is an unnamed pipe, as <(...) makes; copy a file in with lockrun box write")
+	}
+	keeper, reply, err := b.converse("detach", f, o.Say, files...)
 	if err != nil {
 		return "", failure, err
 	}
@@ -76,6 +88,7 @@ func (b *Box) readJob(id string) (job Job, err error) {
 type jobHandle struct {
 	ended, input int
 	paused       bool
+	logError     string
 	// keeper hangs up if it dies, and the job with it.
 	keeper *conn
 }
@@ -96,7 +109,7 @@ func (b *Box) reach(id string, f fields) (*jobHandle, error) {
 		return nil, nil
 	}
 	files := append(reply.files, -1)
-	return &jobHandle{ended: files[0], input: files[1], paused: reply.has("paused"), keeper: keeper}, nil
+	return &jobHandle{ended: files[0], input: files[1], paused: reply.has("paused"), logError: reply.get("log-error"), keeper: keeper}, nil
 }
 
 func (h *jobHandle) close() {
@@ -119,8 +132,8 @@ func (h *jobHandle) hasEnded(milliseconds int) bool {
 func (b *Box) endedJob(id string) (Job, error) {
 	job, err := b.readJob(id)
 	if err == nil && job.Result == nil {
-		job.State, job.Result = Exited, new(sandbox.Failure(errors.New("the box's keeper died while the job ran")))
-		job.Result.Reason, job.Result.ExitCode, job.Result.Signal = "signal", 128+int(unix.SIGKILL), new(int(unix.SIGKILL))
+		job.State, job.Result = Exited, new(sandbox.Killed("the box's keeper died while the job ran"))
+		job.Message = job.Result.Explanation
 	}
 	return job, err
 }
@@ -134,7 +147,9 @@ func (b *Box) Job(id string) (Job, error) {
 	} else if handle == nil {
 		return b.endedJob(id)
 	}
-	return b.readJob(id)
+	job, err := b.readJob(id)
+	job.LogError = handle.logError
+	return job, err
 }
 
 // Jobs describes the box's jobs, oldest first.
@@ -152,7 +167,11 @@ func (b *Box) Jobs() ([]Job, error) {
 
 // Wait returns a job once it has ended, or still running once a limit above zero has passed.
 func (b *Box) Wait(id string, limit time.Duration) (Job, error) {
-	handle, err := b.reach(id, nil)
+	started, err := b.readJob(id)
+	if err != nil {
+		return Job{}, err
+	}
+	handle, err := b.reach(id, fields{}.withFlag("wait", true))
 	defer handle.close()
 	if err != nil {
 		return Job{}, err
@@ -162,11 +181,19 @@ func (b *Box) Wait(id string, limit time.Duration) (Job, error) {
 			wait = int(min(max(time.Until(deadline).Milliseconds()+1, 0), 1<<30))
 		}
 		if handle.hasEnded(wait) {
-			return b.endedJob(id)
+			break
 		} else if wait == 0 {
 			return b.readJob(id)
 		}
 	}
+	var ended Job
+	if handle != nil && handle.keeper.isReadable(0) {
+		if reply, err := handle.keeper.receive(); err == nil && json.Unmarshal([]byte(reply.get("job")), &ended) == nil {
+			ended.Command = started.Command
+			return ended, nil
+		}
+	}
+	return b.endedJob(id)
 }
 
 // Kill sends a signal to a job's process group. With SIGKILL it ends all that the job started, and
@@ -203,8 +230,8 @@ func (b *Box) Send(id string, input io.Reader, end bool) error {
 	return err
 }
 
-// Logs writes a job's output, until it ends if follow is set, and reports whether any had been dropped.
-func (b *Box) Logs(id string, follow bool, stdout, stderr io.Writer) (truncated bool, err error) {
+// Logs writes a job's output, until it ends if follow is set. If any had been dropped, it returns why.
+func (b *Box) Logs(id string, follow bool, stdout, stderr io.Writer) (loss string, err error) {
 	handle, err := b.reach(id, nil)
 	defer handle.close()
 	reader := logReader{dir: b.jobDir(id)}
@@ -213,5 +240,11 @@ func (b *Box) Logs(id string, follow bool, stdout, stderr io.Writer) (truncated 
 			break
 		}
 	}
-	return reader.skipped, err
+	switch job, _ := b.Job(id); { // a box that is gone has no more to tell
+	case job.LogError != "":
+		loss = "the log is truncated: some output could not be written to it: " + job.LogError
+	case reader.skipped:
+		loss = "the log is truncated: it keeps only the job's last output; keep more with --max-output on exec"
+	}
+	return loss, err
 }

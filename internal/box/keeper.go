@@ -42,6 +42,8 @@ type keeper struct {
 	stopping, brief bool
 	// expiring: the box went idle, and stays stopped only until it is removed.
 	expiring bool
+	// killer is why the box is stopping, as [sandbox.Span.Blame] takes it.
+	killer string
 	// holds counts the callers that need the files still, starting those that are putting a process
 	// in the sandbox, commands those that run, reporting those being told of an end, and users all
 	// that keep the box from being idle.
@@ -162,7 +164,7 @@ func (k *keeper) serve(caller *conn) {
 	if err != nil {
 		return
 	}
-	request.closeFiles()
+	defer request.closeFiles()
 	if request.verb != "status" {
 		defer k.use()()
 	} else {
@@ -179,6 +181,8 @@ func (k *keeper) answer(caller *conn, request message) (fields, error) {
 		return k.runScript(caller, request)
 	case "files":
 		return nil, k.lendExecutor(caller, request)
+	case "room":
+		return k.measureRoom()
 	case "detach":
 		return k.startJob(caller, request)
 	case "job":
@@ -198,6 +202,7 @@ func (k *keeper) answer(caller *conn, request message) (fields, error) {
 	case "hold":
 		return nil, k.hold(caller)
 	case "stop", "quit":
+		k.blame(request.get("by"))
 		k.stop(request.verb == "quit")
 		return nil, nil
 	}

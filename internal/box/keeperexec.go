@@ -5,20 +5,30 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/stdio"
 )
 
 // commandIn returns the command that a request describes, with the box's limits where it names none.
 func (k *keeper) commandIn(request message, say func(string)) sandbox.Command {
+	named := map[int]int{}
+	for i, text := range request.all("descriptor") {
+		if number, _ := strconv.Atoi(text); number > 2 && i < len(request.files) {
+			named[number] = request.files[i]
+		}
+	}
 	return sandbox.Command{
 		Args: request.all("arg"), Env: request.all("env"), Workdir: request.get("workdir"), User: request.get("user"),
 		Timeout:  cmp.Or(time.Duration(request.number("timeout")), k.limits.Timeout),
 		CPUTime:  cmp.Or(time.Duration(request.number("cpu-time")), k.limits.CPUTime),
-		Terminal: request.has("terminal"), Say: say,
+		Terminal: request.has("terminal"), Named: named, Say: say,
 	}
 }
 
@@ -28,21 +38,34 @@ func (k *keeper) merges(request message) bool { return request.has("merge") }
 // launch starts a command, and returns our ends of its stdin and outputs, or of its terminal. One output is stderr too.
 // Where the command itself is to blame for not starting, it returns a result instead.
 func (k *keeper) launch(command sandbox.Command, input bool, outputs int) (running *sandbox.Running, ends []int, failure *sandbox.Result, err error) {
+	return k.launchWatched(command, input, outputs, func([]int) error { return nil })
+}
+
+// launchWatched is launch, and first gives our ends of the output pipes, if there are any, to watch.
+func (k *keeper) launchWatched(
+	command sandbox.Command, input bool, outputs int, watch func(outputs []int) error,
+) (running *sandbox.Running, ends []int, failure *sandbox.Result, err error) {
 	if len(command.Args) == 0 {
 		return nil, nil, nil, errMalformed
 	}
-	lasting, entered, err := k.enter()
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	defer entered()
 	streams := pipes{theirs: []int{-1, -1, -1}}
 	if !command.Terminal {
 		if streams, err = openPipes(input, outputs); err != nil {
 			return nil, nil, nil, fmt.Errorf("make the command's streams: %w", err)
 		}
+		err = watch(streams.ours[1:])
 	}
 	defer closeAll(streams.theirs...)
+	var lasting *sandbox.Lasting
+	var entered func()
+	if err == nil {
+		lasting, entered, err = k.enter()
+	}
+	if err != nil {
+		closeAll(streams.ours...)
+		return nil, nil, nil, err
+	}
+	defer entered()
 	if command.Files = streams.theirs; len(command.Files) == 2 {
 		command.Files = append(command.Files, command.Files[1])
 	}
@@ -50,11 +73,24 @@ func (k *keeper) launch(command sandbox.Command, input bool, outputs int) (runni
 		closeAll(streams.ours...)
 		return nil, nil, failure, nil
 	}
+	running.BlameLoss()
 	if command.Terminal {
 		_ = unix.SetNonblock(running.Master, true)
 		return running, []int{running.Master}, nil, nil
 	}
 	return running, streams.ours, nil, nil
+}
+
+// letWatch lets a caller that wants the order of the output start to watch it, before any is written.
+func letWatch(caller *conn, request message, outputs []int) error {
+	if !request.has("order") {
+		return nil
+	}
+	err := caller.send("watch", nil, outputs...)
+	if err == nil {
+		_, err = caller.receive()
+	}
+	return err
 }
 
 // sendStarted passes the ends that exist, in order.
@@ -74,8 +110,8 @@ func resultFields(request message, result sandbox.Result) fields {
 
 // follow does what the caller of a running command asks. Once the caller is gone it kills the command,
 // unless that has ended, and closes the channel.
-func follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan struct{} {
-	gone := make(chan struct{})
+func (k *keeper) follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan struct{} {
+	gone, suspension := make(chan struct{}), suspension{keeper: k, span: span}
 	go func() {
 		defer close(gone)
 		defer span.Kill()
@@ -86,6 +122,8 @@ func follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan s
 				return
 			case request.verb == "discard":
 				discard(request.files...)
+			case request.verb == "suspend", request.verb == "continue":
+				suspension.set(request.verb == "suspend")
 			case request.verb == "signal":
 				signal(unix.Signal(request.number("signal")))
 			}
@@ -94,13 +132,44 @@ func follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan s
 	return gone
 }
 
+// suspension keeps a command stopped while its caller is.
+type suspension struct {
+	keeper *keeper
+	span   *sandbox.Span
+	wanted atomic.Bool
+	mutex  sync.Mutex
+	// resume is set while the command is stopped.
+	resume func()
+}
+
+// set does not wait. A box that is frozen by SIGSTOP must stay so, and a change takes effect once it thaws.
+func (s *suspension) set(suspended bool) {
+	s.wanted.Store(suspended)
+	go s.keeper.whenThawed(func() {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		if wanted := s.wanted.Load(); wanted && s.resume == nil {
+			s.resume = s.span.Suspend()
+		} else if !wanted && s.resume != nil {
+			s.resume()
+			s.resume = nil
+		}
+	})
+}
+
+func follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan struct{} {
+	return (&keeper{}).follow(caller, span, signal)
+}
+
 func (k *keeper) exec(caller *conn, request message) (fields, error) {
 	k.count(&k.commands, 1)
 	outputs := 2
 	if k.merges(request) {
 		outputs = 1
 	}
-	running, ends, failure, err := k.launch(k.commandIn(request, caller.say), request.has("input"), outputs)
+	running, ends, failure, err := k.launchWatched(k.commandIn(request, caller.say), request.has("input"), outputs, func(outputs []int) error {
+		return letWatch(caller, request, outputs)
+	})
 	if running == nil {
 		defer k.count(&k.commands, -1)
 		if failure != nil {
@@ -110,7 +179,15 @@ func (k *keeper) exec(caller *conn, request message) (fields, error) {
 	}
 	k.sendStarted(caller, ends)
 	closeAll(ends...)
-	gone := follow(caller, running.Span, running.Signal)
+	if request.has("stops") {
+		running.OnStop(func(by unix.Signal) {
+			// A command that stops again and again must not fill the socket of a caller that does not read.
+			if stdio.File(caller.fd).Poll(unix.POLLOUT, 0) == unix.POLLOUT {
+				_ = caller.send("stopped", fields{}.withNumber("signal", int64(by)))
+			}
+		})
+	}
+	gone := k.follow(caller, running.Span, running.Signal)
 	k.report(caller, request, running.Wait())
 	<-gone
 	return nil, nil

@@ -27,11 +27,13 @@ type jobTable struct {
 
 type runningJob struct {
 	*sandbox.Running
-	terminal bool
+	log   *logWriter
+	order *stdio.Order
 	// ended becomes readable once the job's record has its result.
 	ended int
-	// input is -1 once it is closed. The table's mutex guards it.
-	input int
+	// The table's mutex guards input, and waiters, which are to be sent the job's last record.
+	input   jobInput
+	waiters map[*conn]bool
 }
 
 // claim makes the directory of the next job, and removes those of the oldest that have ended.
@@ -81,8 +83,13 @@ func (k *keeper) startJob(caller *conn, request message) (_ fields, err error) {
 		}
 	}
 	k.count(&k.commands, 1)
-	running, ends, failure, err := k.launch(command, true, 2)
+	var order *stdio.Order
+	running, ends, failure, err := k.launchWatched(command, true, 2, func(outputs []int) (err error) {
+		order, err = stdio.WatchOrder(outputs)
+		return err
+	})
 	if running == nil {
+		order.Close()
 		defer k.count(&k.commands, -1)
 		closeAll(events[:]...)
 		_ = os.RemoveAll(k.box.jobDir(job.ID))
@@ -91,9 +98,13 @@ func (k *keeper) startJob(caller *conn, request message) (_ fields, err error) {
 		}
 		return nil, err
 	}
-	started := &runningJob{Running: running, terminal: command.Terminal, ended: events[0], input: ends[0]}
+	size := cmp.Or(request.number("max-output"), k.limits.MaxOutput, defaultLogSize)
+	started := &runningJob{
+		Running: running, log: &logWriter{dir: k.box.jobDir(job.ID), half: (size + 1) / 2}, order: order,
+		ended: events[0], input: jobInput{fd: ends[0]}, waiters: map[*conn]bool{},
+	}
 	if command.Terminal {
-		started.input = duplicate(ends[0])
+		started.input, err = terminalInput(ends[0])
 	} else {
 		ends = ends[1:]
 	}
@@ -103,16 +114,15 @@ func (k *keeper) startJob(caller *conn, request message) (_ fields, err error) {
 	}
 	k.jobs.running[job.ID] = started
 	k.jobs.mutex.Unlock()
-	if err = k.writeJob(job); err != nil {
+	if err = cmp.Or(err, k.writeJob(job)); err != nil {
 		running.Kill()
 	}
-	size := cmp.Or(request.number("max-output"), k.limits.MaxOutput, defaultLogSize)
-	go k.tendJob(job, started, ends, events[1], &logWriter{dir: k.box.jobDir(job.ID), half: (size + 1) / 2}, k.use())
+	go k.tendJob(job, started, ends, events[1], k.use())
 	return fields{}.with("job", job.ID), err
 }
 
 // tendJob logs a job's output until it ends, and records how it did.
-func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int, logged *logWriter, done func()) {
+func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int, done func()) {
 	defer done()
 	result := make(chan sandbox.Result)
 	go func() {
@@ -122,20 +132,29 @@ func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int
 	}()
 	var streams []*stdio.Stream
 	for i, fd := range outputs {
-		streams = append(streams, &stdio.Stream{FD: fd, Out: logStream{logged, byte(i + 1)}})
+		streams = append(streams, &stdio.Stream{FD: fd, Out: logStream{running.log, byte(i + 1)}})
 	}
-	stdio.Pump(streams, exited, func() bool { return true })
+	running.order.Pump(streams, exited, func() bool { return true })
+	running.order.Close()
 	job.State, job.Result = Exited, new(<-result)
-	job.Result.SetTruncated(logged.dropped)
-	logged.close()
+	job.Message, job.LogError = job.Result.Explanation, running.log.failure()
+	job.Result.OutputTruncated = job.Result.SetTruncated(running.log.outgrown) || job.LogError != ""
+	running.log.close()
 	discard(stillOpen(streams)...)
 	log(k.writeJob(job))
 
 	k.jobs.mutex.Lock()
 	delete(k.jobs.running, job.ID)
+	// The box may be removed before they could read the record. Without the command, it is too short to block.
+	job.Command = nil
+	for waiter := range running.waiters {
+		text, _ := json.Marshal(job) // it has no value that cannot be written
+		_ = waiter.send("ended", fields{}.with("job", string(text)))
+	}
 	k.count(&k.commands, -1)
 	stdio.Raise(running.ended)
-	closeAll(running.input, running.ended, exited)
+	running.input.close()
+	closeAll(running.ended, exited)
 	k.jobs.mutex.Unlock()
 }
 
@@ -144,6 +163,11 @@ func (k *keeper) tendJob(job Job, running *runningJob, outputs []int, exited int
 func (k *keeper) serveJob(caller *conn, request message) {
 	if k.actOnJob(caller, request) {
 		_, _ = caller.receive() // while the conversation lasts, the caller knows that the keeper does
+	}
+	k.jobs.mutex.Lock()
+	defer k.jobs.mutex.Unlock()
+	if job := k.jobs.running[request.get("job")]; job != nil {
+		delete(job.waiters, caller)
 	}
 }
 
@@ -156,20 +180,21 @@ func (k *keeper) actOnJob(caller *conn, request message) bool {
 	}
 	switch {
 	case request.has("kill"):
+		job.Blame("by lockrun box kill")
 		job.Kill()
 	case request.has("signal"):
 		job.Signal(unix.Signal(request.number("signal")))
-	case request.has("close") && job.terminal:
-		if stdio.File(job.input).Poll(unix.POLLOUT, 0) == unix.POLLOUT {
-			_, _ = unix.Write(job.input, []byte{endOfInput})
-		}
 	case request.has("close"):
-		closeAll(job.input)
-		job.input = -1
+		if err := job.input.end(); err != nil {
+			caller.finish(nil, fmt.Errorf("end the job's input: %w", err))
+			return false
+		}
+	case request.has("wait"):
+		job.waiters[caller] = true
 	}
 	files := []int{job.ended}
-	if request.has("input") && job.input >= 0 {
-		files = append(files, job.input)
+	if request.has("input") && job.input.fd >= 0 {
+		files = append(files, job.input.fd)
 	}
-	return caller.send("ok", fields{}.withFlag("paused", k.status().State == Paused), files...) == nil
+	return caller.send("ok", fields{}.withFlag("paused", k.status().State == Paused).with("log-error", job.log.failure()), files...) == nil
 }

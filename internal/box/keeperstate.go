@@ -1,6 +1,7 @@
 package box
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -58,6 +59,21 @@ func (k *keeper) enter() (l *sandbox.Lasting, entered func(), err error) {
 	}
 	k.starting++
 	return k.sandbox, func() { k.count(&k.starting, -1) }, nil
+}
+
+// whenThawed does work once nothing has the box frozen, and delays a freeze meanwhile. On a box that stops first, it does none.
+func (k *keeper) whenThawed(work func()) {
+	k.mutex.Lock()
+	for (k.paused || k.holds > 0) && !k.stopping {
+		k.changed.Wait()
+	}
+	stopping := k.stopping
+	k.starting++
+	k.mutex.Unlock()
+	defer k.count(&k.starting, -1)
+	if !stopping {
+		work()
+	}
 }
 
 func (k *keeper) count(counter *int, change int) {
@@ -162,6 +178,15 @@ func (k *keeper) stopIfIdle() {
 	}
 }
 
+// blame notes which verb of lockrun box is about to stop the sandbox. An earlier release's caller names none.
+func (k *keeper) blame(verb string) {
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	if verb != "" {
+		k.killer = cmp.Or(k.killer, "by lockrun box "+verb)
+	}
+}
+
 // stop ends the sandbox, and the keeper too unless it has a --ttl to keep and is not told to quit.
 func (k *keeper) stop(quit bool) {
 	k.mutex.Lock()
@@ -175,6 +200,7 @@ func (k *keeper) stopLocked(quit bool) {
 		k.awaitZero(&k.starting) // they use descriptors that the sandbox is about to close
 	}
 	if k.sandbox != nil {
+		k.sandbox.Blame(cmp.Or(k.killer, "when its box stopped"))
 		log(k.sandbox.Stop())
 		if k.paused || k.holds > 0 {
 			k.resumeClock()
@@ -192,6 +218,9 @@ func (k *keeper) stopLocked(quit bool) {
 
 // expire has another process remove the box: that takes the lock of callers who may be waiting for this one.
 func (k *keeper) expire() {
+	k.mutex.Lock()
+	k.killer = "when its box reached its --ttl"
+	k.mutex.Unlock()
 	remover := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"lockrun", "box", "rm", "--force", k.box.Name}, Stderr: os.Stderr}
 	if err := remover.Run(); err != nil {
 		log(fmt.Errorf("remove the expired box: %w", err))

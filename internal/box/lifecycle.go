@@ -191,8 +191,6 @@ func (b *Box) remove() error {
 	return snapshot.Remove(doomed)
 }
 
-func (b *Box) restarting(work func() error) error { return b.whileStopped("apply", work) }
-
 // whileStopped does a verb's work on the files of a box that is stopped meanwhile, and leaves it as it was.
 func (b *Box) whileStopped(verb string, work func() error) error {
 	status, err := b.status()

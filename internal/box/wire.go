@@ -15,7 +15,7 @@ import (
 const (
 	// maxMessage is well above what execve takes.
 	maxMessage = 16 << 20
-	maxFiles   = 4
+	maxFiles   = stdio.MaxNamed
 )
 
 // message is what a caller and a keeper say to each other. On the wire it is its size, then its verb

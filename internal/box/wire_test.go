@@ -21,8 +21,10 @@ func FuzzLogFrames(f *testing.F) {
 	f.Add([]byte("\x01\x02\x00\x00\x00hi\x02\xff\xff\xff\xfftorn"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var out bytes.Buffer
-		if taken, _ := copyFrames(data, &out, &out); taken > int64(len(data)) || int64(out.Len()) > taken {
-			t.Errorf("took %d bytes of %q, and wrote %d", taken, data, out.Len())
+		var reader logReader
+		err := reader.copyFrames(bytes.NewReader(data), int64(len(data)), [2]io.Writer{&out, &out})
+		if err != nil || reader.offset > int64(len(data)) || int64(out.Len()) > reader.offset {
+			t.Errorf("took %d bytes of %q, and wrote %d: %v", reader.offset, data, out.Len(), err)
 		}
 	})
 }
@@ -38,7 +40,7 @@ func TestAFollowerThatKeepsUpMissesNothing(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if read.String() != written.String() || reader.skipped || !writer.dropped {
-		t.Errorf("read %q of %q; skipped %v, dropped %v", &read, &written, reader.skipped, writer.dropped)
+	if read.String() != written.String() || reader.skipped || !writer.outgrown {
+		t.Errorf("read %q of %q; skipped %v, dropped %v", &read, &written, reader.skipped, writer.outgrown)
 	}
 }

@@ -21,6 +21,11 @@ const sweepGrace = 500 * time.Millisecond
 //
 // The command can stop or kill it, so nothing that a policy promises rests on it alone.
 type Supervisor struct {
+	// OnStop and OnLoss, if set, are called by [Supervisor.Wait]: when a signal stops the command, and
+	// when something other than lockrun has killed the supervisor.
+	OnStop func(by unix.Signal)
+	OnLoss func()
+
 	nursery *Nursery
 	process *Process
 	// id and command are ids inside.
@@ -194,6 +199,8 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 		}
 		if !event.Status.Stopped() {
 			status, ended = event.Status, true
+		} else if s.OnStop != nil {
+			s.OnStop(event.Status.StopSignal())
 		}
 	}
 	s.mutex.Lock()
@@ -211,6 +218,9 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	}
 	if s.command != 0 && !ended && !swept {
 		s.killStrays()
+		if s.OnLoss != nil {
+			s.OnLoss()
+		}
 	}
 	return status, usage
 }

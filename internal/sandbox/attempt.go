@@ -75,7 +75,7 @@ func (s *sandbox) attempt(isolation isolation) error {
 	}
 	isolation.ended()
 	_ = s.limits.await() // start has reported its failure, or an earlier one
-	ended.outOfDisk = ended.outOfDisk || ended.status != 0 && (isolation.usage().full || s.storeIsFull(0))
+	ended.outOfDisk = ended.outOfDisk || err == nil && s.filledDisk(ended.status)
 	if !ended.outOfMemory && s.limits.group.MemoryKills() > 0 {
 		ended.outOfMemory, ended.byOuterLimit = true, !s.limits.group.ReachedMemoryLimit()
 	}

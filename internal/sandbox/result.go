@@ -44,6 +44,8 @@ type Result struct {
 	Applied bool              `json:"applied"`
 	Refused []netgate.Refusal `json:"refused"`
 
+	// Explanation is the line that told the user why the command ended, if there was one.
+	Explanation string `json:"-"`
 	// interrupted: the command died of a Ctrl-C typed on lockrun's terminal.
 	interrupted bool
 }
@@ -76,6 +78,18 @@ func Failure(err error) Result {
 	result := newResult()
 	result.Reason, result.ExitCode, result.Error = "setup", ExitSetup, new(err.Error())
 	return result
+}
+
+// Killed returns the result of a command of which nothing is known but why it was killed.
+func Killed(why string) Result {
+	result := newResult()
+	result.setKilled(why)
+	return result
+}
+
+func (r *Result) setKilled(why string) {
+	r.Reason, r.ExitCode, r.Signal = "signal", exitSignalBase+int(unix.SIGKILL), new(int(unix.SIGKILL))
+	r.Error, r.Explanation = &why, why
 }
 
 func (s *sandbox) fail(err error) {
@@ -137,9 +151,11 @@ func (s *sandbox) conclude(ended ending) {
 		}
 	}
 	slices.Sort(r.LimitsReached)
+	s.checkShareLinks()
+	s.reportUnsigned()
 	if r.ExitCode != 0 {
-		if hint := s.hint(ended); hint != "" {
-			s.say(hint)
+		if r.Explanation = s.hint(ended); r.Explanation != "" {
+			s.say(r.Explanation)
 		}
 	}
 }

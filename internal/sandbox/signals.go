@@ -5,7 +5,6 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -54,31 +53,8 @@ func commandStopped(init *engine.Init, terminal *stdio.Terminal, by unix.Signal)
 // suspend stops the whole sandbox and lockrun, and returns when the shell continues the job.
 func suspend(init *engine.Init, terminal *stdio.Terminal, withGroup bool) {
 	init.SignalAll(unix.SIGSTOP)
-	if terminal == nil {
-		stopSelf(withGroup)
-	} else {
-		terminal.WhileRestored(func() { stopSelf(withGroup) })
-	}
+	stdio.Suspend(terminal, withGroup)
 	init.SignalAll(unix.SIGCONT)
-}
-
-// stopSelf takes SIGTSTP's default action, without the handler. Unlike SIGSTOP, it does
-// nothing where no shell is there to continue the job.
-func stopSelf(withGroup bool) {
-	type sigaction struct{ handler, flags, restorer, mask uint64 }
-	const byDefault, ignore = 0, 1
-	swap := func(action sigaction) (old sigaction) {
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTSTP), uintptr(unsafe.Pointer(&action)), uintptr(unsafe.Pointer(&old)), 8, 0, 0)
-		return old
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	defer swap(swap(sigaction{handler: ignore}))
-	if withGroup {
-		_ = unix.Kill(0, unix.SIGTSTP)
-	}
-	swap(sigaction{handler: byDefault})
-	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGTSTP)
 }
 
 // PassOnInterrupt lets a script or make around lockrun see the Ctrl-C that the raw terminal kept from

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,11 +29,16 @@ type Span struct {
 	finished                  chan struct{}
 	// cpuTime measures it, if it is a script.
 	cpuTime func() time.Duration
+	// top returns the process beneath which the span's are. The trees of spared are there too, but not the span's.
+	top    func() int
+	spared []int
 
 	mutex sync.Mutex
 	kill  func()
 	// cause is why lockrun ended it.
 	cause ending
+	// killer says who killed it, if that was no limit.
+	killer string
 }
 
 func (l *Lasting) newSpan(c Command) *Span {
@@ -55,7 +61,7 @@ func (p *Span) begin(kill func(), top func() int) error {
 		p.run.say("degraded: " + cpuTimeInBox)
 		p.run.result.Degraded = append(slices.Clip(p.run.result.Degraded), cpuTimeInBox)
 	}
-	p.kill = sync.OnceFunc(kill)
+	p.kill, p.top = sync.OnceFunc(kill), top
 	l.mutex.Lock()
 	l.spans[p] = true
 	reported := l.reported
@@ -80,11 +86,11 @@ func cpuTimeFromNow(top int) func() time.Duration {
 }
 
 func (p *Span) watchCPUTime(used func() time.Duration) {
-	for used() < p.run.policy.CPUTime {
+	for left := p.run.policy.CPUTime; left > 0; left = p.run.policy.CPUTime - used() {
 		select {
 		case <-p.finished:
 			return
-		case <-time.After(sampleInterval):
+		case <-time.After(timeToUse(left)):
 		}
 	}
 	p.end(ending{outOfCPUTime: true})
@@ -99,12 +105,34 @@ func (r *Running) Script(c Command) (*Span, error) {
 	}
 	earlier := proctree.Beneath(supervisor).Pids
 	p := r.lasting.newSpan(c)
+	p.takeObstaclesOf(r)
 	p.cpuTime = cpuTimeFromNow(supervisor)
+	shell := r.supervisor.CommandPid()
+	p.spared = slices.DeleteFunc(slices.Clone(earlier), func(pid int) bool { return pid == shell })
 	return p, p.begin(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
 }
 
 // Kill ends the span's processes.
 func (p *Span) Kill() { p.end(ending{}) }
+
+// Blame notes why the span is about to be killed, as words that follow "the command was killed". The first note counts.
+func (p *Span) Blame(killer string) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.killer = cmp.Or(p.killer, killer)
+}
+
+// Blame is [Span.Blame] for all that run.
+func (l *Lasting) Blame(killer string) {
+	for _, p := range l.running() {
+		p.Blame(killer)
+	}
+}
+
+// BlameLoss has the result say so, should the command die with its supervisor.
+func (r *Running) BlameLoss() {
+	r.supervisor.OnLoss = func() { r.Blame("when another process killed its supervisor, or the whole box") }
+}
 
 func (p *Span) end(cause ending) {
 	p.mutex.Lock()
@@ -142,12 +170,22 @@ func (p *Span) Finish(status unix.WaitStatus) Result {
 	if p.cpuTime != nil {
 		p.run.result.CPUMillis = millis(p.cpuTime())
 	}
+	p.mutex.Lock()
+	killer := p.killer
+	p.mutex.Unlock()
+	// A shell may outlive its command for a moment, and pass the status on.
+	wasKilled := status == killed || status.ExitStatus() == exitSignalBase+int(unix.SIGKILL)
+	if killer != "" && wasKilled && ended == (ending{status: status}) && l.watcher.memoryKills() == p.memoryKills {
+		p.run.result.setKilled("the command was killed " + killer)
+		p.run.say(p.run.result.Explanation)
+		return p.run.result
+	}
 	if status != 0 {
 		ended.outOfMemory = l.watcher.memoryKills() > p.memoryKills
 		ended.byOuterLimit = ended.outOfMemory && l.s.limits.group.Held.Memory && !l.s.limits.group.ReachedMemoryLimit()
 		ended.outOfPids = ended.outOfPids || l.s.limits.group.RefusedForks() > p.refusedForks || l.watcher.isAtRlimit()
-		ended.outOfDisk = ended.outOfDisk || l.watcher.disk.room() == 0
 	}
+	ended.outOfDisk = ended.outOfDisk || p.filledDisk(status)
 	p.run.conclude(ended)
 	return p.run.result
 }

@@ -25,15 +25,10 @@ type Named struct {
 
 	// childEnds are the command's ends of the relays' pipes.
 	childEnds []int
-	outputs   []*namedOutput
+	// finishers each wait for one output.
+	finishers []func()
 	mutex     sync.Mutex
 	err       error
-}
-
-// namedOutput relays a pipe to a file until stop, an eventfd, is raised.
-type namedOutput struct {
-	stop int
-	done chan struct{}
 }
 
 // OpenNamed prepares the descriptors that these arguments name. say is told of each that cannot be passed.
@@ -132,22 +127,16 @@ func (n *Named) relayOutput(fd int) (int, error) {
 		return -1, err
 	}
 	n.childEnds = append(n.childEnds, write)
-	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	if err != nil {
-		unix.Close(read)
-		return -1, err
-	}
-	output := &namedOutput{stop: stop, done: make(chan struct{})}
-	n.outputs = append(n.outputs, output)
 	_ = unix.SetNonblock(read, true)
-	go func() {
-		defer close(output.done)
-		stream := &Stream{FD: read, Out: File(fd)}
-		Pump([]*Stream{stream}, stop, func() bool { return true })
-		stream.Close()
-		n.fail("write", fd, stream.Err)
-	}()
-	return write, nil
+	stream := &Stream{FD: read, Out: File(fd)}
+	stop, err := pumpInBackground([]*Stream{stream}, nil)
+	if err == nil {
+		n.finishers = append(n.finishers, func() {
+			stop()
+			n.fail("write", fd, stream.Err)
+		})
+	}
+	return write, err
 }
 
 func (n *Named) fail(doing string, fd int, err error) {
@@ -166,12 +155,10 @@ func (n *Named) Close() error {
 	for _, fd := range n.childEnds {
 		unix.Close(fd)
 	}
-	for _, output := range n.outputs {
-		Raise(output.stop)
-		<-output.done
-		unix.Close(output.stop)
+	for _, finish := range n.finishers {
+		finish()
 	}
-	n.childEnds, n.outputs = nil, nil
+	n.childEnds, n.finishers = nil, nil
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	return n.err

@@ -7,8 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lastOutputLimit is the most that a pipe can hold, and so that an ended command can have left in one.
-const lastOutputLimit = 1 << 20
+const (
+	copySize = 64 << 10
+	// lastOutputLimit is the most that a pipe can hold, and so that an ended command can have left in one.
+	lastOutputLimit = 1 << 20
+)
 
 // Stream is one output of a command.
 type Stream struct {
@@ -22,7 +25,7 @@ type Stream struct {
 // Pump copies the streams until ended, which is called whenever control is readable, returns true. It
 // then copies what they hold, and waits for no process that the command left with a stream open.
 func Pump(streams []*Stream, control int, ended func() bool) {
-	buffer, watched := make([]byte, 64<<10), make([]unix.PollFd, len(streams)+1)
+	buffer, watched := make([]byte, copySize), make([]unix.PollFd, len(streams)+1)
 	for {
 		watched[0] = unix.PollFd{Fd: int32(control), Events: unix.POLLIN}
 		for i, s := range streams {
@@ -41,11 +44,16 @@ func Pump(streams []*Stream, control int, ended func() bool) {
 		}
 	}
 	for _, s := range streams {
-		for total := 0; s.FD >= 0 && total < lastOutputLimit; {
-			count := s.copy(buffer)
-			if total += count; count == 0 {
-				break
-			}
+		s.copyRest(buffer)
+	}
+}
+
+// copyRest takes what an ended command can have left.
+func (s *Stream) copyRest(buffer []byte) {
+	for total := 0; s.FD >= 0 && total < lastOutputLimit; {
+		count := s.copy(buffer)
+		if total += count; count == 0 {
+			break
 		}
 	}
 }
@@ -53,16 +61,21 @@ func Pump(streams []*Stream, control int, ended func() bool) {
 // copy takes what is there.
 func (s *Stream) copy(buffer []byte) int {
 	count, err := unix.Read(s.FD, buffer)
-	if errors.Is(err, unix.EAGAIN) {
-		return 0
-	}
 	if count > 0 {
-		if _, s.Err = s.Out.Write(buffer[:count]); s.Err == nil {
-			return count
-		}
+		s.write(buffer[:count])
+	} else if !errors.Is(err, unix.EAGAIN) {
+		s.Close()
 	}
-	s.Close() // if its reader is gone, this tells the command
-	return 0
+	return max(count, 0)
+}
+
+func (s *Stream) write(data []byte) {
+	if s.Err != nil || len(data) == 0 {
+		return
+	}
+	if _, s.Err = s.Out.Write(data); s.Err != nil {
+		s.Close() // if its reader is gone, this tells the command
+	}
 }
 
 // Close ends the stream. It may be called again.
@@ -71,6 +84,33 @@ func (s *Stream) Close() {
 		unix.Close(s.FD)
 		s.FD = -1
 	}
+}
+
+// pumpInBackground copies the streams, in order if that is not nil, until the function that it returns
+// is called. That waits for what they still hold. It closes the streams and the order, even if it fails.
+func pumpInBackground(streams []*Stream, order *Order) (stop func(), err error) {
+	release := func() {
+		order.Close()
+		for _, s := range streams {
+			s.Close()
+		}
+	}
+	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer release()
+		order.Pump(streams, event, func() bool { return true })
+	}()
+	return func() {
+		Raise(event)
+		<-done
+		unix.Close(event)
+	}, nil
 }
 
 // Raise makes an eventfd readable.

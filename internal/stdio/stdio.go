@@ -34,8 +34,10 @@ type Streams struct {
 	relays    sync.WaitGroup
 	outputs   [3]output
 	input     *fileInput
-	named     *Named
-	namedErr  error
+	// finishInOrder is set if one relay has both outputs.
+	finishInOrder func()
+	named         *Named
+	namedErr      error
 }
 
 type output struct {
@@ -57,6 +59,7 @@ func Open(options Options) (*Streams, error) {
 			return nil, fmt.Errorf("%s is a directory", names[fd])
 		}
 	}
+	inOrder := WantsOrder() && !sameFile(stats[1], stats[2]) && !IsTerminal(1) && !IsTerminal(2)
 	var onTerminal []int
 	canGoRaw := stats[1].Mode&unix.S_IFMT != unix.S_IFIFO && stats[1].Mode&unix.S_IFMT != unix.S_IFSOCK
 	for fd, stat := range stats {
@@ -69,6 +72,10 @@ func Open(options Options) (*Streams, error) {
 		case fd == 0:
 			if foreign && stat.Mode&unix.S_IROTH == 0 || options.CanTruncate && isWritableFile(stat, options.OtherUser) {
 				err = s.relayInput()
+			}
+		case inOrder:
+			if fd == 1 {
+				err = s.relayInOrder(options.MaxOutput)
 			}
 		case fd == 2 && s.Files[1] != 1 && sameFile(stat, stats[1]):
 			s.Files[2] = s.Files[1] // one pipe keeps the two in order
@@ -119,14 +126,56 @@ func (s *Streams) relayOutput(fd int, limit int64) error {
 		defer unix.Close(read)
 		out := &s.outputs[fd]
 		if limit == 0 {
-			_, out.err = io.Copy(File(fd), File(read))
+			_, out.err = io.Copy(Output(fd), File(read))
 			return
 		}
-		capped := NewCapped(File(fd), limit)
+		capped := NewCapped(Output(fd), limit)
 		if _, out.err = io.Copy(capped, File(read)); out.err == nil {
 			out.dropped, out.err = capped.Finish()
 		}
 	})
+	return nil
+}
+
+// relayInOrder relays stdout and stderr for a caller that [WantsOrder].
+func (s *Streams) relayInOrder(limit int64) error {
+	var streams []*Stream
+	var err error
+	for fd := 1; fd <= 2 && err == nil; fd++ {
+		var read, write int
+		if read, write, err = pipe(); err == nil {
+			_ = unix.SetNonblock(read, true)
+			s.Files[fd], s.childEnds = write, append(s.childEnds, write)
+			streams = append(streams, &Stream{FD: read, Out: Output(fd)})
+		}
+	}
+	var order *Order
+	if err == nil {
+		order, err = WatchOrder([]int{streams[0].FD, streams[1].FD})
+	}
+	for _, stream := range streams {
+		if err != nil {
+			stream.Close()
+		} else if limit > 0 {
+			stream.Out = NewCapped(stream.Out, limit)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	stop, err := pumpInBackground(streams, order)
+	if err != nil {
+		return err
+	}
+	s.finishInOrder = func() {
+		stop()
+		for i, stream := range streams {
+			out := &s.outputs[i+1]
+			if out.err = stream.Err; limit > 0 && out.err == nil {
+				out.dropped, out.err = stream.Out.(*Capped).Finish()
+			}
+		}
+	}
 	return nil
 }
 
@@ -151,6 +200,9 @@ func (s *Streams) Close() {
 	s.childEnds = nil
 	if s.input != nil {
 		s.input.close()
+	}
+	if s.finishInOrder != nil {
+		s.finishInOrder()
 	}
 	if s.named != nil {
 		s.namedErr = s.named.Close()

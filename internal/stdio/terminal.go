@@ -172,8 +172,8 @@ func (t *Terminal) restore() {
 	}
 }
 
-// WhileRestored runs pause with the terminal as the caller had it.
-func (t *Terminal) WhileRestored(pause func()) {
+// whileRestored runs pause with the terminal as the caller had it.
+func (t *Terminal) whileRestored(pause func()) {
 	t.mutex.Lock()
 	t.restore()
 	pause()

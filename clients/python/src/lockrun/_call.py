@@ -7,13 +7,15 @@ import functools
 import inspect
 import json
 import logging
+import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ._child import Child, Ended, Input, Sink
+from ._child import Child, Ended, Sink
 from ._errors import ERROR_OF_CODE, CommandError, SetupError, printable
+from ._input import Input
 from ._result import Result
 
 P = ParamSpec("P")
@@ -21,6 +23,8 @@ T = TypeVar("T")
 
 _OWN_FAILURE = 125
 _RESULT_VERSION = 1
+# A read that is under way gets these pauses to return in, since the caller may use its file next.
+_READ_PAUSES = (0.001, 0.004, 0.015, 0.03)
 _log = logging.getLogger("lockrun")
 
 
@@ -41,6 +45,9 @@ class Call(Generic[T]):
             while not child.is_done():
                 for sink, piece in child.pump(block=True):
                     sink(piece)
+            for pause in _READ_PAUSES:
+                if child.is_reading():
+                    time.sleep(pause)
             return self.parse(child.finish())
 
     async def make_async(self) -> T:
@@ -51,6 +58,9 @@ class Call(Generic[T]):
                 for sink, piece in child.pump(block=False):
                     if inspect.isawaitable(outcome := sink(piece)):
                         await outcome
+            for pause in _READ_PAUSES:
+                if child.is_reading():
+                    await asyncio.sleep(pause)
             return self.parse(child.finish())
 
 
@@ -121,7 +131,7 @@ def result_of(ended: Ended, check: bool) -> Result:
     report = json.loads(ended.result)
     if report["version"] != _RESULT_VERSION:
         raise SetupError(f"lockrun's result has version {report['version']}; upgrade this client to read it")
-    result = Result.parse(report, ended.stdout, ended.stderr, messages)
+    result = Result.parse(report, ended.stdout, ended.stderr, messages, ended.order)
     # A program that is missing or not executable is the command's failure, as in a shell.
     if result.reason == "setup" and result.returncode == _OWN_FAILURE:
         raise _failure(ended, messages, result)

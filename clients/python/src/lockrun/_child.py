@@ -12,14 +12,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO
 
 from ._errors import SetupError, UnavailableError
+from ._input import CHUNK, Input, source_of
 
-Input = bytes | bytearray | memoryview | str | IO[bytes] | io.IOBase
 Sink = Callable[[bytes], object]
-
-_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class Ended:
     stderr: bytes
     messages: bytes
     result: bytes
+    order: bytes
 
 
 def find_binary() -> str:
@@ -44,23 +42,16 @@ def find_binary() -> str:
     raise UnavailableError("the lockrun program is not on PATH; install it, or set LOCKRUN_BIN to its path")
 
 
-def _chunks(source: Input) -> Iterator[bytes]:
-    if isinstance(source, str):
-        source = source.encode()
-    file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
-    while chunk := file.read(_CHUNK):
-        yield chunk.encode() if isinstance(chunk, str) else chunk
-
-
 class Child:
     """Call `start`, then `pump` until `is_done`, then `finish`. Always call `close`."""
 
     def __init__(self, on_stdout: Sink | None, on_stderr: Sink | None) -> None:
-        self._kept = stdout, stderr, messages, result = [io.BytesIO() for _ in range(4)]
-        self._sinks = (on_stdout or stdout.write, on_stderr or stderr.write, messages.write, result.write)
+        self._kept = stdout, stderr, *reports = [io.BytesIO() for _ in range(5)]
+        self._sinks = (on_stdout or stdout.write, on_stderr or stderr.write, *(report.write for report in reports))
+        self._keeps_output = on_stdout is None and on_stderr is None
         self._outputs: dict[int, Sink] = {}
         self._stdin: int | None = None
-        self._input: Iterator[bytes] = iter(())
+        self._source = source_of(b"")
         self._unsent = b""
         self._resources = ExitStack()
 
@@ -71,7 +62,10 @@ class Child:
         self._poller = self._resources.enter_context(select.epoll())
         self._resources.callback(self._close_pipes)
         with ExitStack() as childs_ends:
-            stdout, stderr, messages, result = (self._open_output(sink, childs_ends) for sink in self._sinks)
+            stdout, stderr, messages, result, order = (self._open_output(sink, childs_ends) for sink in self._sinks)
+            named = {"LOCKRUN_MESSAGE_FD": messages}
+            if has_result and self._keeps_output:
+                named["LOCKRUN_ORDER_FD"] = order
             stdin = subprocess.DEVNULL if source is None else self._open_input(source, childs_ends)
             try:
                 self._process = subprocess.Popen(
@@ -79,8 +73,8 @@ class Child:
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
-                    pass_fds=(messages, result) if has_result else (messages,),
-                    env={**os.environ, **env, "LOCKRUN_MESSAGE_FD": str(messages)},
+                    pass_fds=[*named.values(), *([result] if has_result else [])],
+                    env={**os.environ, **env, **{name: str(fd) for name, fd in named.items()}},
                 )
             except OSError as error:
                 if error.errno == errno.E2BIG:
@@ -104,11 +98,19 @@ class Child:
         for fd, _ in self._poller.poll(None if block else 0):
             if fd == self._stdin:
                 self._feed(fd)
-            elif piece := os.read(fd, _CHUNK):
+            elif fd not in self._outputs:  # the source has more
+                self._poller.unregister(fd)
+                if self._stdin is not None:
+                    self._poller.register(self._stdin, select.EPOLLOUT)
+            elif piece := os.read(fd, CHUNK):
                 yield self._outputs[fd], piece
             else:
                 del self._outputs[fd]
                 self._drop(fd)
+
+    def is_reading(self) -> bool:
+        """Tells whether a read of the caller's input has yet to return."""
+        return self._source.is_reading()
 
     def finish(self) -> Ended:
         # lockrun holds its pipes until it exits, so this wait is brief.
@@ -131,18 +133,24 @@ class Child:
     def _open_input(self, source: Input, childs_ends: ExitStack) -> int:
         theirs, self._stdin = os.pipe()
         childs_ends.callback(os.close, theirs)
-        self._input = _chunks(source)
+        self._source = source_of(source)
+        self._resources.callback(self._source.close)
         os.set_blocking(self._stdin, False)
         self._poller.register(self._stdin, select.EPOLLOUT)
         return theirs
 
     def _feed(self, fd: int) -> None:
-        self._unsent = self._unsent or next(self._input, b"")
-        if self._unsent:
+        piece = self._unsent or self._source.read()
+        if piece is None:
+            self._poller.unregister(fd)
+            self._poller.register(self._source.fileno(), select.EPOLLIN)
+            return
+        if piece:
             try:
-                self._unsent = self._unsent[os.write(fd, self._unsent) :]
+                self._unsent = piece[os.write(fd, piece) :]
                 return
             except BlockingIOError:
+                self._unsent = piece
                 return
             except BrokenPipeError:
                 pass  # the command wants no more

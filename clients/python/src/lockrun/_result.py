@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -49,9 +50,10 @@ class Result:
     degraded: list[str]
     enforced: Report
     report: Report = field(repr=False)
+    _order: bytes = field(default=b"", repr=False, compare=False)
 
     @classmethod
-    def parse(cls, report: Report, stdout: bytes, stderr: bytes, messages: list[str]) -> Result:
+    def parse(cls, report: Report, stdout: bytes, stderr: bytes, messages: list[str], order: bytes = b"") -> Result:
         return cls(
             returncode=report["exit_code"],
             reason=report["reason"],
@@ -71,13 +73,27 @@ class Result:
             degraded=report["degraded"],
             enforced=report["enforced"],
             report=report,
+            _order=order,
         )
 
     @property
     def output(self) -> str:
-        """stdout, stderr and lockrun's messages as one text, to show to a model."""
-        parts = [stream.decode(errors="replace") for stream in (self.stdout, self.stderr)]
-        text = ""
-        for part in filter(None, parts + [f"lockrun: {message}\n" for message in self.messages]):
-            text += part if not text or text.endswith("\n") else "\n" + part
-        return text
+        """stdout and stderr in the order of their lines, then lockrun's messages, as one text to show to a model."""
+        parts: list[str] = []
+        for part in (*self._runs(), *(f"lockrun: {message}\n" for message in self.messages)):
+            if parts and not parts[-1].endswith("\n"):
+                parts.append("\n")
+            parts.append(part)
+        return "".join(parts)
+
+    def _runs(self) -> Iterator[str]:
+        """Yields whole lines from each stream in turn, as LOCKRUN_ORDER_FD lists their pieces."""
+        streams, written, taken = (self.stdout, self.stderr), [0, 0], [0, 0]
+        pieces = [(int(fd) - 1, int(size)) for fd, size in map(bytes.split, self._order.splitlines())]
+        for index, size in (*pieces, (0, len(self.stdout)), (1, len(self.stderr))):
+            stream = streams[index]
+            written[index] = min(written[index] + size, len(stream))
+            if written[index] > taken[index]:
+                end = stream.find(b"\n", written[index] - 1) + 1 or len(stream)
+                yield stream[taken[index] : end].decode(errors="replace")
+                taken[index] = end

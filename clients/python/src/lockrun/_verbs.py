@@ -10,7 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from ._call import Call, nothing_of, report_of, result_of, stdout_of
-from ._child import Ended, Input, Sink
+from ._child import Ended, Sink
+from ._input import Input
 from ._options import BoxOptions, CommandOptions, Duration, Path, RunOptions, Size, arguments, flags
 from ._result import Change, Report, Result
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asyncio import CancelledError
+from asyncio import CancelledError, to_thread
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -61,7 +61,7 @@ async def _remove(box: Box) -> None:
         await box.rm(force=True)
     except CancelledError:
         with suppress(LockrunError):
-            _verbs.rm(box, force=True).make()
+            await to_thread(_verbs.rm(box, force=True).make)  # a thread outlasts a second cancellation
         raise
 
 

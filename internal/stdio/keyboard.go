@@ -1,0 +1,206 @@
+package stdio
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// maxLine stays under the 4,095 bytes past which a terminal in canonical mode drops the rest of a line.
+	maxLine = 4000
+	// modeSettles is how long a program may take to leave canonical mode, as one with a line editor does when it starts.
+	modeSettles = 500 * time.Millisecond
+	// longestNap bounds the time between two looks at a pty, which has no event for an empty queue or a change of mode.
+	longestNap = 50 * time.Millisecond
+)
+
+// Keyboard types input that comes from no terminal into a pty.
+//
+// Plain writes would not do. A pty in canonical mode cuts a long line, and when a line editor leaves
+// that mode, a waiting Ctrl-D turns into a null byte. So a Keyboard looks at what the program is doing.
+// One goroutine types, and any may call [Keyboard.Unplug].
+type Keyboard struct {
+	master, peer int
+	unplugged    chan struct{}
+	// Unplug makes each method return, now and later.
+	Unplug func()
+
+	// queued is how much of the last line may be waiting in the pty, and midLine is whether that line has begun.
+	queued  int
+	midLine bool
+	// rawAt is when the pty was last known not to be in canonical mode.
+	rawAt time.Time
+}
+
+// NewKeyboard returns one for a master that does not block. It keeps a copy of the descriptor until [Keyboard.Close].
+func NewKeyboard(master int) (*Keyboard, error) {
+	master, err := unix.FcntlInt(uintptr(master), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	peer, err := openPeer(master)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(peer, true)
+	k := &Keyboard{master: master, peer: peer, unplugged: make(chan struct{}), rawAt: time.Now()}
+	k.Unplug = sync.OnceFunc(func() { close(k.unplugged) })
+	return k, nil
+}
+
+// Close follows the last call of the goroutine that types.
+func (k *Keyboard) Close() {
+	unix.Close(k.peer)
+	unix.Close(k.master)
+}
+
+// Write types data. The program gets a long line in pieces.
+func (k *Keyboard) Write(data []byte) (written int, err error) {
+	for written < len(data) && err == nil {
+		keys := data[written:min(len(data), written+max(maxLine-k.queued, 1))]
+		if k.queued < maxLine || isControl(keys[0]) {
+			err = k.press(keys...)
+		} else {
+			err = k.continueLine(keys[0])
+		}
+		written += len(keys)
+	}
+	return written, err
+}
+
+func isControl(key byte) bool { return key < ' ' && key != '\t' || key == 0x7f }
+
+// continueLine empties the queue, and types the next key of a long line. In canonical mode a Ctrl-D
+// hands over what is queued. It comes after the key, since on an empty line it would end the input.
+func (k *Keyboard) continueLine(key byte) error {
+	var state ptyState
+	err := k.await(func() bool {
+		state = k.look()
+		return state.isReady()
+	})
+	if k.queued = 0; err != nil {
+		return err
+	} else if state.raw {
+		return k.press(key)
+	}
+	return k.press(key, state.endKey)
+}
+
+// End types the end of input, and returns once the program has taken it. Where impatient reports that
+// more input has come, it types the end at once and returns.
+func (k *Keyboard) End(impatient func() bool) error {
+	for {
+		var state, last ptyState
+		err := k.await(func() bool {
+			// A shell that has just read a line leaves raw mode a moment later.
+			if last, state = state, k.look(); state.isReady() && state.raw && state != last {
+				time.Sleep(longestNap / 2)
+			}
+			return impatient() || state.isReady() && (!state.raw || state == last)
+		})
+		keys := []byte{state.endKey}
+		switch {
+		case err != nil:
+			return err
+		case k.midLine && state.raw: // a line editor takes Ctrl-D for the end only on an empty line
+			if err := k.press('\r'); err != nil {
+				return err
+			}
+			continue
+		case k.midLine:
+			keys = append(keys, state.endKey) // the first only hands the line over
+		}
+		wasMidLine := k.midLine
+		if err := k.press(keys...); err != nil || state.raw || state.blocked {
+			k.queued, k.midLine = 0, false
+			return err
+		}
+		err = k.await(func() bool {
+			state = k.look()
+			return state.raw || state.empty || impatient()
+		})
+		if k.queued, k.midLine = 0, wasMidLine && state.raw; err != nil || !state.raw {
+			return err
+		}
+	}
+}
+
+// KeepEnded ends the input for each reader in turn, as a pipe without a writer does, until the keyboard is unplugged.
+func (k *Keyboard) KeepEnded() {
+	for k.End(func() bool { return false }) == nil && k.nap(longestNap) == nil {
+	}
+}
+
+// ptyState is what the program at the other end of a pty is doing.
+type ptyState struct {
+	endKey byte
+	raw    bool
+	// empty: nothing waits to be read. blocked: a process is waiting in read. settled: canonical mode has lasted.
+	empty, blocked, settled bool
+}
+
+// isReady reports whether the program has read everything, and will read what comes next in the present mode.
+func (s ptyState) isReady() bool { return s.empty && (s.raw || s.blocked || s.settled) }
+
+func (k *Keyboard) look() (s ptyState) {
+	s.empty = File(k.peer).Poll(unix.POLLIN, 0)&unix.POLLIN == 0
+	modes, err := unix.IoctlGetTermios(k.master, unix.TCGETS)
+	if err != nil {
+		return s
+	}
+	if s.endKey, s.raw = modes.Cc[unix.VEOF], modes.Lflag&unix.ICANON == 0; s.raw {
+		k.rawAt = time.Now()
+		return s
+	}
+	if s.empty { // a terminal has one reader at a time, so reading no bytes fails only while another waits
+		_, err = unix.Read(k.peer, nil)
+		s.blocked = errors.Is(err, unix.EAGAIN)
+	}
+	s.settled = time.Since(k.rawAt) > modeSettles
+	return s
+}
+
+func (k *Keyboard) press(keys ...byte) error {
+	end := bytes.LastIndexAny(keys, "\r\n")
+	if end >= 0 {
+		k.queued = 0
+	}
+	k.queued += len(keys) - end - 1
+	k.midLine = k.queued > 0
+	for len(keys) > 0 {
+		count, err := unix.Write(k.master, keys)
+		if err == nil {
+			keys = keys[count:]
+		} else if errors.Is(err, unix.EAGAIN) {
+			File(k.master).Poll(unix.POLLOUT, int(longestNap.Milliseconds()))
+			err = k.nap(0)
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *Keyboard) await(done func() bool) error {
+	for nap := longestNap / 256; !done(); nap = min(2*nap, longestNap) {
+		if err := k.nap(nap); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *Keyboard) nap(duration time.Duration) error {
+	select {
+	case <-k.unplugged:
+		return io.ErrClosedPipe
+	case <-time.After(duration):
+		return nil
+	}
+}
