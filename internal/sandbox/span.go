@@ -48,6 +48,7 @@ func (l *Lasting) newSpan(c Command) *Span {
 		p.run.say = func(string) {}
 	}
 	p.memoryKills, p.refusedForks = l.watcher.memoryKills(), l.s.limits.group.RefusedForks()
+	p.followHost()
 	return p
 }
 
@@ -165,6 +166,7 @@ func (p *Span) WasKilled() bool { return p.cause.status != 0 }
 
 // Finish returns the result of a span that ended with this status.
 func (p *Span) Finish(status unix.WaitStatus) Result {
+	p.lasting.checkCovers()
 	l, ended := p.lasting, p.close()
 	ended.status = status
 	if p.cpuTime != nil {
@@ -178,6 +180,7 @@ func (p *Span) Finish(status unix.WaitStatus) Result {
 	if killer != "" && wasKilled && ended == (ending{status: status}) && l.watcher.memoryKills() == p.memoryKills {
 		p.run.result.setKilled("the command was killed " + killer)
 		p.run.say(p.run.result.Explanation)
+		p.reportLapses()
 		return p.run.result
 	}
 	if status != 0 {
@@ -187,6 +190,7 @@ func (p *Span) Finish(status unix.WaitStatus) Result {
 	}
 	ended.outOfDisk = ended.outOfDisk || p.filledDisk(status)
 	p.run.conclude(ended)
+	p.reportLapses()
 	return p.run.result
 }
 
