@@ -5,15 +5,23 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 )
 
-const maxEntrySize = sha256.Size + maxInstructions*unix.SizeofSockFilter
+const (
+	maxEntrySize = sha256.Size + maxInstructions*unix.SizeofSockFilter
+	// The cache keeps a profile's program for keptBuilds builds of lockrun, and keptEntries programs in all.
+	keptBuilds  = 8
+	keptEntries = 256
+)
 
 // cacheEntry is one compiled program's place in the cache. The file holds a digest of the key and
 // the program, then the program, so a damaged or renamed file is never taken for it.
@@ -33,14 +41,13 @@ func newCacheEntry(profile *specs.LinuxSeccomp, options Options) cacheEntry {
 	key.flag(options.Guard)
 	key.flag(options.AllowSetID)
 	key.profile(profile)
-	// The name leaves the binary out, so that a new build replaces the old one's entries.
-	name := sha256.Sum256(key)
-	key = name[:]
+	source := sha256.Sum256(key)
+	key = source[:]
 	key.numbers(self.Ino, uint64(self.Size), uint64(self.Mtim.Nano()))
-	return cacheEntry{
-		path: filepath.Join(options.CacheDir, "seccomp-1", hex.EncodeToString(name[:16])),
-		key:  sha256.Sum256(key),
-	}
+	whole := sha256.Sum256(key)
+	// The names of one profile's entries start alike, and end in a part that tells the builds apart.
+	name := hex.EncodeToString(source[:16]) + "-" + hex.EncodeToString(whole[:8])
+	return cacheEntry{path: filepath.Join(options.CacheDir, "seccomp-1", name), key: whole}
 }
 
 func (e cacheEntry) digest(program []byte) []byte {
@@ -84,6 +91,32 @@ func (e cacheEntry) write(program []byte) {
 	_, err = file.Write(append(e.digest(program), program...))
 	if file.Close() != nil || err != nil || os.Rename(file.Name(), e.path) != nil {
 		os.Remove(file.Name())
+	}
+	e.evictOldest()
+}
+
+// evictOldest goes by when an entry was written, so that a hit costs no write.
+func (e cacheEntry) evictOldest() {
+	dir, own := filepath.Split(e.path)
+	profile, _, _ := strings.Cut(own, "-")
+	entries, _ := os.ReadDir(dir)
+	var others []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && entry.Name() != own {
+			others = append(others, info)
+		}
+	}
+	slices.SortFunc(others, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	builds, kept := 1, 1
+	for _, other := range others {
+		sameProfile := strings.HasPrefix(other.Name(), profile)
+		if kept == keptEntries || sameProfile && builds == keptBuilds {
+			os.Remove(dir + other.Name())
+			continue
+		}
+		if kept++; sameProfile {
+			builds++
+		}
 	}
 }
 

@@ -3,8 +3,10 @@ package seccomp
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -82,5 +84,37 @@ func TestCacheIsUsedOnlyWhenItCanBeTrusted(t *testing.T) {
 		if !bytes.Equal(entry.read(), filter.program) {
 			t.Errorf("%s: the entry was not mended", name)
 		}
+	}
+}
+
+func TestCacheIsBounded(t *testing.T) {
+	dir := t.TempDir()
+	store := func(profile, build int) cacheEntry {
+		entry := cacheEntry{path: fmt.Sprintf("%s/%04d-%d", dir, profile, build)}
+		entry.write([]byte("8 bytes."))
+		written := time.Unix(int64(100*profile+build), 0)
+		if err := os.Chtimes(entry.path, written, written); err != nil {
+			t.Fatal(err)
+		}
+		return entry
+	}
+	var builds []cacheEntry
+	other := store(0, 0)
+	for build := range keptBuilds + 3 {
+		builds = append(builds, store(1, build))
+	}
+	for i, entry := range builds {
+		if kept := entry.read() != nil; kept != (i >= 3) {
+			t.Errorf("build %d: kept: %t", i, kept)
+		}
+	}
+	if other.read() == nil {
+		t.Error("new builds evicted another profile")
+	}
+	for profile := range keptEntries {
+		store(2+profile, 0)
+	}
+	if entries, _ := os.ReadDir(dir); len(entries) != keptEntries || other.read() != nil {
+		t.Errorf("%d entries are left, and the oldest is kept: %t", len(entries), other.read() != nil)
 	}
 }
