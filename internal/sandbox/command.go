@@ -138,6 +138,7 @@ type Loan struct {
 
 // LendExecutor returns one that acts as a user of the sandbox.
 func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
+	l.catchUpWithHost(l.s.say)
 	process, err := l.processFor(Command{User: user})
 	if err != nil {
 		return loan, err
