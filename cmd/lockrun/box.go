@@ -180,7 +180,10 @@ func (v boxVerb) call(c *boxCall, args []string) error {
 	}
 	usage := strings.TrimSpace("usage: lockrun box " + v.name + " [OPTIONS] " + strings.Replace(v.operands, "BOX", "NAME", 1))
 	var err error
-	switch c.args, err = operandsOf(flags, args, v.name == "exec"); {
+	if c.args, err = operandsOf(flags, args, v.name == "exec"); v.name == "exec" || v.name == "sh" {
+		err = policy.ExplainFlagError(err, args)
+	}
+	switch {
 	case errors.Is(err, pflag.ErrHelp):
 		fmt.Printf("%s\n%s%s.\n\n%s", usage, strings.ToUpper(v.does[:1]), v.does[1:], optionsHelp(flags))
 		return nil

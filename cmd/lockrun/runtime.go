@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/oci"
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox"
 )
 
 // verb is one of the OCI runtime's commands.
@@ -104,6 +106,9 @@ func isRuntimeCall(args []string) bool {
 		return false
 	}
 	word, _, _ := strings.Cut(args[0], "=")
+	if word == "-v" && (word != args[0] || len(args) > 1 && !isRuntimeCall(args[1:])) {
+		return false // Docker's -v PATH:DEST, which a direct run explains
+	}
 	return slices.Contains([]string{
 		"help", "-v", "--version", "--root", "--log", "--log-format", "--debug", "--systemd-cgroup", "--rootless", "--profile", "--criu",
 	}, word) || slices.ContainsFunc(verbs(), func(v verb) bool { return v.name == word })
@@ -114,7 +119,12 @@ func runtimeMain(args []string) int {
 	var g globals
 	flags := g.flags()
 	err := flags.Parse(args)
+	if errors.Is(err, pflag.ErrHelp) {
+		err = policy.ExplainFlagError(err, args)
+	}
 	switch {
+	case g.version && (err != nil && !errors.Is(err, pflag.ErrHelp) || flags.NArg() > 0):
+		return statusOf(errors.New("-v and --version print the version, and take no command; to share a path, use -w PATH:DEST, or read-only -r PATH:DEST"))
 	case g.version:
 		printVersion()
 		return 0
@@ -131,7 +141,9 @@ func runtimeMain(args []string) int {
 		status, err = g.run(name, rest)
 	}
 	if err != nil {
-		g.log.report(err)
+		if g.log.report(err); errors.As(err, &policy.DockerFlagError{}) {
+			return sandbox.ExitSetup
+		}
 		return max(status, 1)
 	}
 	return status
@@ -148,20 +160,32 @@ func (g *globals) run(name string, args []string) (int, error) {
 	}
 	act := v.define(flags)
 	flags.SetInterspersed(v.maxArgs >= 0)
-	if err := flags.Parse(args); errors.Is(err, pflag.ErrHelp) {
+	err := flags.Parse(args)
+	if name == "run" || name == "create" || name == "exec" { // Docker has verbs of these names
+		err = policy.ExplainFlagError(err, args)
+	}
+	if errors.Is(err, pflag.ErrHelp) {
 		fmt.Printf("NAME:\n  lockrun %s - %s\n\nUSAGE:\n  lockrun %[1]s [OPTIONS] %[3]s\n\nOPTIONS:\n%[4]s", v.name, v.summary, v.operands, optionsHelp(flags))
 		return 0, nil
 	} else if err != nil {
-		return 0, fmt.Errorf("%s: %w", name, err)
+		return 0, fmt.Errorf("%s: %w%s", name, err, notDocker(name))
 	}
 	if flags.NArg() < v.minArgs || v.maxArgs >= 0 && flags.NArg() > v.maxArgs {
-		return 0, fmt.Errorf("usage: lockrun %s [OPTIONS] %s", name, v.operands)
+		return 0, fmt.Errorf("usage: lockrun %s [OPTIONS] %s%s", name, v.operands, notDocker(name))
 	}
 	runtime, err := g.runtime()
 	if err != nil {
 		return 0, err
 	}
 	return act(runtime, flags.Args())
+}
+
+// notDocker is for a user who has taken the runtime's verb for Docker's.
+func notDocker(verb string) string {
+	if verb != "run" {
+		return ""
+	}
+	return "; lockrun run starts an OCI bundle, and lockrun --image IMAGE -- CMD runs an image"
 }
 
 func (g *globals) runtime() (runtime oci.Runtime, err error) {

@@ -18,10 +18,14 @@ var ErrHelp = pflag.ErrHelp
 // the policy has the result path if one was given, so that the failure can be written there.
 func Parse(args []string) (Policy, []string, error) {
 	var command []string
+	all := args
 	if i := slices.Index(args, "--"); i >= 0 {
 		args, command = args[:i], args[i+1:]
 	}
 	p, operands, err := ParseWithOperands(args, Default())
+	if errors.Is(err, ErrHelp) {
+		err = ExplainFlagError(err, all)
+	}
 	switch {
 	case len(operands) > 0:
 		err = fmt.Errorf("unknown command %q; to run it in a sandbox, put -- before it", operands[0])
@@ -96,6 +100,11 @@ func scan(args []string) (settings []setting, policyFile string, operands []stri
 	})
 	for _, option := range options() {
 		record := func(value string) error {
+			if option.name == "timeout" && isWord(value) && slices.Contains(args, "-t") { // Docker's -t has taken the next word
+				if _, err := ParseDuration(value); err != nil {
+					return err
+				}
+			}
 			settings = append(settings, setting{option, value})
 			return nil
 		}
@@ -106,7 +115,7 @@ func scan(args []string) (settings []setting, policyFile string, operands []stri
 		}
 	}
 	if err := flags.Parse(args); err != nil {
-		return nil, "", flags.Args(), fmt.Errorf("%w (see lockrun --help)", err)
+		return nil, "", flags.Args(), fmt.Errorf("%w (see lockrun --help)", ExplainFlagError(err, args))
 	}
 	return settings, policyFile, flags.Args(), nil
 }
