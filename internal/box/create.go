@@ -46,7 +46,7 @@ func Create(name string, p policy.Policy, say func(string)) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	return establish(name, record{Origin: origin}, p, p.Seccomp, say, makeFiles)
+	return establish(name, record{Origin: origin, PassedByName: true}, p, p.Seccomp, say, makeFiles)
 }
 
 // Fork makes and starts a box with this one's policy and a copy of its files.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/lockrun/lockrun/internal/sandbox"
@@ -84,6 +85,11 @@ func (b *Box) Inspect() (Info, error) {
 		info.Workdir = p.Workdir
 	}
 	info.Created, info.Image, info.ImageID, info.AllowHosts = r.Created, p.Image, r.Image, append(info.AllowHosts, p.AllowHosts...)
+	if !r.PassedByName { // any value may have come from the creator's environment
+		for i, variable := range p.Env {
+			p.Env[i], _, _ = strings.Cut(variable, "=")
+		}
+	}
 	info.Policy, err = p.TOML()
 	return info, err
 }

@@ -29,6 +29,9 @@ type record struct {
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires,omitzero"`
 	sandbox.Origin
+	// PassedByName: the policy has only the name of each variable that was passed without a value.
+	// Without this it has the values too, and they cannot be told from those that were typed.
+	PassedByName bool `json:"passed_by_name,omitempty"`
 
 	// The rest is from the last start.
 	Isolation string          `json:"isolation,omitempty"`
