@@ -22,7 +22,7 @@ func dockerAdvice(name string) string {
 	case "rm":
 		return "leave it out, since a single run leaves nothing and lockrun box rm removes a box"
 	case "i", "interactive", "t", "tty", "a", "attach":
-		return "a single run passes stdin and the terminal on by itself, and lockrun box exec takes -i and --tty; here -t is --timeout, and wants a duration"
+		return "a single run passes stdin and the terminal on by itself, and lockrun box exec takes -i and --tty"
 	case "d", "detach", "restart":
 		return "lockrun box create makes a sandbox that lasts, and lockrun box exec --detach runs a job in it"
 	case "name":
@@ -72,7 +72,7 @@ func ExplainFlagError(err error, args []string) error {
 	} else if errors.Is(err, pflag.ErrHelp) && !asksForHelp(args) {
 		name = "h"
 	} else if lacksTimeout(err) && slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(ttyFlags, arg) }) {
-		name = "t"
+		return fmt.Errorf("%w; Docker's -t is not needed, since %s", err, dockerAdvice("tty"))
 	}
 	if dockerAdvice(name) == "" {
 		return err

@@ -107,6 +107,7 @@ func (r *Running) start(c Command) error {
 	}
 	command.Pass(c.Named)
 	profile, _ := s.filter() // the sandbox started, so there is one
+	profile = s.filterForUser(profile, process.User.UID, process.User.GID)
 	filter, listen := r.commandFilter(profile)
 	return command.Exec(program, filter, listen)
 }
