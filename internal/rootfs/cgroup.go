@@ -37,6 +37,9 @@ func (b *Builder) mountCgroups(m mount) error {
 		if err := b.mountHierarchies(m, standIns.Listed, nil); err != nil {
 			return err
 		}
+		for _, dir := range standIns.Listed {
+			delete(b.placed, path.Join(m.Destination, cgroups.Hierarchy(dir)))
+		}
 	}
 	return b.mountHierarchies(m, slices.Collect(maps.Values(b.Options.Cgroups)), standIns.Files)
 }
