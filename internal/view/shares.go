@@ -3,6 +3,7 @@ package view
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -20,7 +21,9 @@ func (b *builder) addShares() error {
 		return fmt.Errorf("the policy names %d paths; the limit is %d", count, maxShares)
 	}
 	for _, share := range b.policy.Write {
-		if err := b.addShare(Write, share); err != nil {
+		if err := b.addShare(Write, share); errors.Is(err, fs.ErrNotExist) && share.Dest == "" {
+			return fmt.Errorf("--write %s: %w (-w shares a path of the host's; -C sets the working directory)", share, err)
+		} else if err != nil {
 			return fmt.Errorf("--write %s: %w", share, err)
 		}
 	}
