@@ -30,7 +30,9 @@ func (b *Box) WithFiles(user, path string, work func(files *boxfs.FS, path strin
 		return err
 	}
 	defer executor.Close()
-	err = work(boxfs.New(executor, reply.number("room")), reply.get("path"))
+	files := boxfs.New(executor, reply.number("room"))
+	files.MeasureRoom = b.measureRoom
+	err = work(files, reply.get("path"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return &Error{Code: NoSuchFile, Text: err.Error()}
 	}

@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"bytes"
 	"compress/gzip"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/longpath"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -33,18 +35,29 @@ type archive struct {
 	// ranDry is set when a read finds nothing left. A whole tar says that it has ended before that.
 	ranDry bool
 	// types has each name so far, and each directory above one.
-	types         map[string]byte
+	types         map[nameKey]byte
 	tally         tally
 	content, room int64
+	// moreRoom, if set, returns what there is beyond the estimate.
+	moreRoom func() int64
 }
+
+// nameKey stands for a name, so that long ones take no more memory than short ones.
+type nameKey [sha256.Size]byte
+
+func keyOf(name string) nameKey { return sha256.Sum256([]byte(name)) }
 
 // readArchive visits the entries of a tar, which may be gzipped. They may take up to room bytes.
 func readArchive(in io.Reader, room int64, visit visitor) error {
+	return (&archive{room: room}).read(in, visit)
+}
+
+func (a *archive) read(in io.Reader, visit visitor) error {
 	stream, err := decompress(bufio.NewReaderSize(in, 64<<10))
 	if err != nil {
 		return unreadable(err)
 	}
-	a := &archive{stream: &io.LimitedReader{R: stream, N: maxOverhead}, types: map[string]byte{".": tar.TypeDir}, room: room}
+	a.stream, a.types = &io.LimitedReader{R: stream, N: maxOverhead}, map[nameKey]byte{keyOf("."): tar.TypeDir}
 	for entries := tar.NewReader(a); ; {
 		entry, err := entries.Next()
 		switch {
@@ -151,26 +164,26 @@ func checkName(name string) error {
 	case slices.ContainsFunc(parts, func(part string) bool { return len(part) > unix.NAME_MAX }):
 		return unix.ENAMETOOLONG
 	}
-	return nil
+	return longpath.Check(name)
 }
 
 func (a *archive) checkType(entry *tar.Header) error {
-	if earlier, seen := a.types[entry.Name]; seen && (earlier == tar.TypeDir) != (entry.Typeflag == tar.TypeDir) {
+	if earlier, seen := a.types[keyOf(entry.Name)]; seen && (earlier == tar.TypeDir) != (entry.Typeflag == tar.TypeDir) {
 		return errors.New("the tar has this both as a directory and as something else")
 	}
 	switch entry.Typeflag {
 	case tar.TypeReg, tar.TypeDir, tar.TypeFifo:
 	case tar.TypeSymlink:
-		if entry.Linkname == "" || len(entry.Linkname) > maxPath {
+		if entry.Linkname == "" || len(entry.Linkname) > maxTarget {
 			return errors.New("the link's target is empty or too long")
 		}
 	case tar.TypeLink:
-		if len(entry.Linkname) > maxPath || checkName(entry.Linkname) != nil {
+		if checkName(entry.Linkname) != nil {
 			return fmt.Errorf("the hard link points outside the directory, to %.200s", textfile.Printable(entry.Linkname))
 		}
 		entry.Linkname = path.Clean(entry.Linkname)
-		if target, seen := a.types[entry.Linkname]; !seen || target == tar.TypeDir {
-			return fmt.Errorf("the hard link's target, %s, is not an earlier file of the tar", textfile.Printable(entry.Linkname))
+		if target, seen := a.types[keyOf(entry.Linkname)]; !seen || target == tar.TypeDir {
+			return fmt.Errorf("the hard link's target, %.200s, is not an earlier file of the tar", textfile.Printable(entry.Linkname))
 		}
 	case tar.TypeChar, tar.TypeBlock:
 		return errors.New("a device cannot be made in a box")
@@ -181,6 +194,9 @@ func (a *archive) checkType(entry *tar.Header) error {
 }
 
 func (a *archive) checkSize(size int64) error {
+	if size+entryCost > a.room && a.moreRoom != nil {
+		a.room += a.moreRoom()
+	}
 	switch {
 	case size > maxContent-a.content:
 		return fmt.Errorf("the files are larger than the limit of %d GiB", maxContent>>30)
@@ -194,13 +210,13 @@ func (a *archive) checkSize(size int64) error {
 
 // record notes an entry, and the directories that it implies.
 func (a *archive) record(entry *tar.Header) error {
-	a.types[entry.Name] = entry.Typeflag
+	a.types[keyOf(entry.Name)] = entry.Typeflag
 	for dir := path.Dir(entry.Name); ; dir = path.Dir(dir) {
-		switch kind, seen := a.types[dir]; {
+		switch kind, seen := a.types[keyOf(dir)]; {
 		case kind == tar.TypeDir:
 			return nil
 		case seen:
-			return errorAt(entry.Name, fmt.Errorf("the entry could point outside the directory: %s is a link or a file", textfile.Printable(dir)))
+			return errorAt(entry.Name, fmt.Errorf("the entry could point outside the directory: %.200s is a link or a file", textfile.Printable(dir)))
 		}
 		if err := a.tally.count(dir); err != nil {
 			return err
@@ -208,6 +224,6 @@ func (a *archive) record(entry *tar.Header) error {
 		if err := a.checkSize(0); err != nil {
 			return errorAt(dir, err)
 		}
-		a.types[dir] = tar.TypeDir
+		a.types[keyOf(dir)] = tar.TypeDir
 	}
 }

@@ -3,7 +3,8 @@
 // An executor in the box makes every system call that takes a path, so a link made there cannot lead
 // to the host, and the box's whole policy applies. It has no seccomp filter, so this package holds
 // what the filter would: it makes no device and no setuid or setgid file, and it changes the mode,
-// owner and times only of what it has just made.
+// owner and times only of what it has just made. The exception is a read-only directory, which it
+// unlocks for the time of a copy once Landlock has allowed writing there.
 //
 // The box's processes run meanwhile and may be hostile. No call follows a magic link of /proc or
 // waits on a FIFO, and within a tree none follows a link at all.
@@ -14,10 +15,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/longpath"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
@@ -26,6 +29,8 @@ import (
 type FS struct {
 	batch
 	room int64
+	// MeasureRoom, if set, gives the exact room. It is slow, so it is asked only once, when room runs out.
+	MeasureRoom func() int64
 	// isHost marks the host's side of a copy.
 	isHost bool
 	// The executor's descriptors: the top of the tree in hand, a directory in it, another for a hard
@@ -53,6 +58,17 @@ func New(executor *nsexec.Executor, room int64) *FS {
 	return f
 }
 
+// openInTree replaces the descriptor in a slot with that of a directory beneath f.root, at any depth.
+func (f *FS) openInTree(into nsexec.Slot, name string, flags int) {
+	at, pieces := f.root, slices.Collect(longpath.Pieces(name))
+	for _, piece := range pieces[:len(pieces)-1] {
+		f.openDir(into, at, piece, unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
+		at = into
+	}
+	f.openDir(into, at, pieces[len(pieces)-1], flags, unix.RESOLVE_NO_SYMLINKS)
+	f.bytes += len(name)
+}
+
 // refusal is an errno in plainer words.
 type refusal struct {
 	words string
@@ -71,10 +87,22 @@ var (
 // spend takes bytes out of the room.
 func (f *FS) spend(bytes int64) error {
 	if bytes > f.room {
+		f.findMoreRoom()
+	}
+	if bytes > f.room {
 		return errNoRoom
 	}
 	f.room -= bytes
 	return nil
+}
+
+// findMoreRoom replaces the estimated room with the exact one, less the queued writes, and returns the gain.
+func (f *FS) findMoreRoom() (gained int64) {
+	if f.MeasureRoom != nil {
+		gained, f.MeasureRoom = max(f.MeasureRoom()-int64(f.bytes)-f.room, 0), nil
+		f.room += gained
+	}
+	return gained
 }
 
 // fileError names the file that an error concerns.
@@ -86,8 +114,14 @@ type fileError struct {
 func errorAt(name string, err error) error { return &fileError{name, err} }
 
 func (e *fileError) Error() string {
-	return cmp.Or(textfile.Printable(e.name), `""`) + ": " + e.err.Error()
+	const shown = 200
+	name := e.name
+	if len(name) > 2*shown {
+		name = name[:shown] + "..." + name[len(name)-shown:]
+	}
+	return cmp.Or(textfile.Printable(name), `""`) + ": " + e.err.Error()
 }
+
 func (e *fileError) Unwrap() error { return e.err }
 
 // explain puts what was being done in front of an error.

@@ -6,13 +6,15 @@ import (
 	"io"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/longpath"
 )
 
-// The limits on a tree, in a tar or on disk. They bound the memory that its names take.
 const (
-	maxEntries   = 2_000_000
-	maxNameBytes = 256 << 20
-	maxPath      = unix.PathMax - 1
+	// maxEntries, with the limit on paths, bounds the memory that a tree's names take.
+	maxEntries = 2_000_000
+	// maxTarget is the longest that a symbolic link's can be.
+	maxTarget = unix.PathMax - 1
 )
 
 // visitor takes a tree's entries in turn, each described as in a tar, under a clean relative name.
@@ -20,18 +22,17 @@ const (
 type visitor func(entry *tar.Header, content io.Reader) error
 
 // tally holds a tree to the limits.
-type tally struct{ entries, nameBytes int }
+type tally struct {
+	entries int
+	paths   longpath.Tally
+}
 
 func (t *tally) count(name string) error {
-	t.entries++
-	t.nameBytes += len(name)
-	switch {
-	case len(name) > maxPath:
-		return errorAt(name[:100]+"...", refusal{fmt.Sprintf("the path is longer than the limit of %d bytes", maxPath), unix.ENAMETOOLONG})
-	case t.entries > maxEntries:
+	if t.entries++; t.entries > maxEntries {
 		return errorAt(name, fmt.Errorf("there are more entries than the limit of %d", maxEntries))
-	case t.nameBytes > maxNameBytes:
-		return errorAt(name, fmt.Errorf("the paths add up to more than the limit of %d MiB", maxNameBytes>>20))
+	}
+	if err := t.paths.Add(len(name)); err != nil {
+		return errorAt(name, err)
 	}
 	return nil
 }

@@ -21,6 +21,7 @@ type found struct {
 	// file is nil if err is not.
 	file *os.File
 	err  error
+	acls
 }
 
 func (f *found) kind() uint32 { return uint32(f.stat.Mode) & unix.S_IFMT }
@@ -68,6 +69,7 @@ const (
 	followLink lookupFlags = 1 << iota
 	// forReading opens a regular file for reading. All else is opened as O_PATH.
 	forReading
+	withACLs
 )
 
 // lookupAll opens paths in one round trip. The caller closes what was found.
@@ -119,6 +121,9 @@ func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]found, erro
 			all[i].stat = answer.stat
 		}
 	}
+	for i := 0; flags&withACLs != 0 && err == nil && i < len(all); i++ {
+		err = f.readACLs(at, paths[i], flags, &all[i])
+	}
 	return all, err
 }
 
@@ -127,6 +132,7 @@ func (f *FS) lookup(at any, path string, flags lookupFlags) (found, error) {
 	all, err := f.lookupAll(at, []string{path}, flags)
 	switch {
 	case err != nil:
+		all[0].close()
 		return found{}, err
 	case errors.Is(all[0].err, unix.ELOOP):
 		return found{}, f.errorHere(refusal{"a loop of links, or a link of /proc to a process's files", unix.ELOOP})

@@ -97,7 +97,7 @@ func writeEntry(entries *tar.Writer, entry tar.Header, content io.Reader, buffer
 // tar is checked first, so one that is refused changes nothing. The files belong to the user.
 func (f *FS) Import(dir string, in io.Reader) (err error) {
 	defer explain(&err, "import")
-	checked, release, err := checkArchive(in, f.room)
+	checked, release, err := f.checkArchive(in)
 	if err != nil {
 		return err
 	}
@@ -110,9 +110,10 @@ func (f *FS) Import(dir string, in io.Reader) (err error) {
 }
 
 // checkArchive reads a tar through, and returns a way to read it again.
-func checkArchive(in io.Reader, room int64) (again io.Reader, release func(), err error) {
+func (f *FS) checkArchive(in io.Reader) (again io.Reader, release func(), err error) {
 	check := func(in io.Reader) error {
-		return readArchive(in, room, func(*tar.Header, io.Reader) error { return nil })
+		a := archive{room: f.room, moreRoom: f.findMoreRoom}
+		return a.read(in, func(*tar.Header, io.Reader) error { return nil })
 	}
 	if seeker, ok := in.(io.Seeker); ok {
 		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {

@@ -100,7 +100,7 @@ func TestBadTarChangesNothing(t *testing.T) {
 		"hard: the hard link points outside":     {link(tar.TypeLink, "hard", "../host/x")},
 		"target, other, is not an earlier file":  {link(tar.TypeLink, "hard", "other")},
 		"null: a device cannot be made":          {{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3}},
-		"longer than the limit of 4095 bytes":    {file(strings.Repeat("a/", 2048) + "x")},
+		"the tree is too large or too deep":      {file(strings.Repeat("a/", 40_000) + "x")},
 		"large: no space left in the box":        {{Name: "large", Size: 1 << 20}},
 		".: the tar has this both as a director": {link(tar.TypeSymlink, ".", f.host)},
 	} {

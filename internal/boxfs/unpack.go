@@ -2,6 +2,7 @@ package boxfs
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"io"
 	"math"
@@ -30,6 +31,8 @@ type unpacker struct {
 	dirs    map[string]*directory
 	// order has parents before their children.
 	order []*directory
+	// unlocked are the directories that were there and read-only, with their modes.
+	unlocked []directory
 }
 
 type directory struct {
@@ -37,12 +40,14 @@ type directory struct {
 	mode    uint32
 	mtime   time.Time
 	existed int
+	acls
 }
 
 // unpack has fill add entries beneath f.dir.
 func (f *FS) unpack(destination string, fill func(*unpacker) error) (err error) {
+	u := &unpacker{FS: f, destination: destination, current: ".", dirs: map[string]*directory{".": {name: ".", existed: 1}}}
+	defer func() { err = cmp.Or(err, u.relock()) }()
 	defer f.discardOnError(&err)
-	u := &unpacker{FS: f, destination: destination, current: ".", dirs: map[string]*directory{".": {}}}
 	f.openDir(f.root, f.dir, ".", unix.O_PATH, 0)
 	if err = fill(u); err == nil {
 		err = u.finish()
@@ -64,13 +69,20 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) (err error) {
 	if err := u.spend(entryCost); err != nil {
 		return u.errorHere(err)
 	}
-	mode, name := uint32(entry.Mode&permissions), path.Base(entry.Name)
+	lists, name := aclsInTar(entry), path.Base(entry.Name)
+	mode := lists.access.Narrow(uint32(entry.Mode & permissions))
 	if entry.Typeflag == tar.TypeDir {
+		// An earlier copy of a read-only tree may have made the destination itself.
+		if len(u.order) == 0 && mode&rightsToFill != rightsToFill {
+			if err := u.unlock(u.dirs["."]); err != nil {
+				return err
+			}
+		}
 		dir, err := u.moveTo(entry.Name)
 		if err != nil {
 			return err
 		}
-		dir.mode, dir.mtime = mode, entry.ModTime
+		dir.mode, dir.mtime, dir.acls = mode, entry.ModTime, lists
 		return u.runIfFull()
 	}
 	if _, err := u.moveTo(path.Dir(entry.Name)); err != nil {
@@ -82,10 +94,11 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) (err error) {
 		if err := u.fillFile(content, entry.Size); err != nil {
 			return err
 		}
+		u.setACLs(u.file, acls{access: lists.access})
 		u.call(unix.SYS_UTIMENSAT, u.file, 0, u.times(entry.ModTime), 0)
 		u.finishFile(name)
 	case tar.TypeLink:
-		u.openDir(u.other, u.root, path.Dir(entry.Linkname), unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
+		u.openInTree(u.other, path.Dir(entry.Linkname), unix.O_PATH)
 		u.place(name, func(name string) { u.call(unix.SYS_LINKAT, u.other, path.Base(entry.Linkname), u.dir, name, 0) })
 	default:
 		u.place(name, func(name string) {
@@ -105,22 +118,35 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) (err error) {
 func (u *unpacker) moveTo(name string) (*directory, error) {
 	dir, known := u.dirs[name]
 	if !known {
-		if _, err := u.moveTo(path.Dir(name)); err != nil {
-			return nil, err
-		}
-		dir = &directory{name: name, mode: newDirMode}
-		u.dirs[name], u.order = dir, append(u.order, dir)
-		existed := u.plan.Cell()
-		// It is closed to others until it is whole and gets its mode.
-		u.try(func() { u.call(unix.SYS_MKDIRAT, u.dir, path.Base(name), 0o700) }, unix.EEXIST, func() { u.plan.Copy(1, existed) })
-		u.plan.FetchValue(existed, &dir.existed)
+		return u.makeDir(name)
 	}
 	if name != u.current {
-		u.openDir(u.dir, u.root, name, unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
+		u.openInTree(u.dir, name, unix.O_PATH)
 		u.current = name
-		u.bytes += len(name)
 	}
 	return dir, u.runIfFull()
+}
+
+// makeDir is moveTo for a directory that the tree has not named before.
+func (u *unpacker) makeDir(name string) (*directory, error) {
+	parent, err := u.moveTo(path.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	dir := &directory{name: name, mode: newDirMode}
+	u.dirs[name], u.order, u.current = dir, append(u.order, dir), name
+	existed := u.plan.Cell()
+	// It is closed to others until it is whole and gets its mode.
+	u.try(func() { u.call(unix.SYS_MKDIRAT, u.dir, path.Base(name), 0o700) }, unix.EEXIST, func() { u.plan.Copy(1, existed) })
+	u.plan.FetchValue(existed, &dir.existed)
+	u.openDir(u.dir, u.dir, path.Base(name), unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
+	if u.bytes += len(name); parent.existed == 0 {
+		return dir, u.runIfFull()
+	}
+	if err := u.run(); err != nil || dir.existed == 0 {
+		return dir, err
+	}
+	return dir, u.unlock(dir)
 }
 
 // fillFile writes size bytes of content to u.file, and keeps the holes of a file on disk.
@@ -179,12 +205,12 @@ func (u *unpacker) finish() error {
 			continue
 		}
 		u.about(path.Join(u.destination, dir.name))
-		u.openDir(u.dir, u.root, dir.name, unix.O_RDONLY, unix.RESOLVE_NO_SYMLINKS)
+		u.openInTree(u.dir, dir.name, unix.O_RDONLY)
 		if !dir.mtime.IsZero() {
 			u.call(unix.SYS_UTIMENSAT, u.dir, 0, u.times(dir.mtime), 0)
 		}
 		u.call(unix.SYS_FCHMOD, u.dir, dir.mode)
-		u.bytes += len(dir.name)
+		u.setACLs(u.dir, dir.acls)
 		if err := u.runIfFull(); err != nil {
 			return explainLink(err)
 		}

@@ -49,7 +49,7 @@ func (w *walker) walk(dir string) error {
 	// Directories come last, so that no descriptor stays open on the way down.
 	var subdirs []*tar.Header
 	for some := range slices.Chunk(names, lookupBatch) {
-		all, err := w.lookupAll(w.dir, some, forReading)
+		all, err := w.lookupAll(w.dir, some, forReading|withACLs)
 		for i, file := range all {
 			name := path.Join(dir, some[i])
 			switch {
@@ -84,7 +84,7 @@ func (w *walker) walk(dir string) error {
 func (w *walker) list(dir string) (names []string, err error) {
 	var listing found
 	w.about(path.Join(w.source, dir))
-	w.openDir(w.dir, w.root, dir, unix.O_RDONLY, unix.RESOLVE_NO_SYMLINKS)
+	w.openInTree(w.dir, dir, unix.O_RDONLY)
 	w.plan.FetchFile(w.dir, func(fd int) error {
 		listing.file = os.NewFile(uintptr(fd), "the directory")
 		return nil
@@ -136,6 +136,7 @@ func describe(name string, file found) *tar.Header {
 		Name: name, Mode: int64(file.stat.Mode & permissions), Uid: int(file.stat.Uid), Gid: int(file.stat.Gid),
 		ModTime: time.Unix(file.stat.Mtime.Sec, int64(file.stat.Mtime.Nsec)), Format: tar.FormatPAX,
 	}
+	file.addTo(entry)
 	switch file.kind() {
 	case unix.S_IFREG:
 		entry.Typeflag, entry.Size = tar.TypeReg, int64(file.stat.Size)
@@ -152,7 +153,7 @@ func describe(name string, file found) *tar.Header {
 // openSource opens the top of what is to be copied or exported.
 func (f *FS) openSource(path string, flags lookupFlags) (found, error) {
 	f.about(path)
-	source, err := f.lookup(unix.AT_FDCWD, path, flags|forReading)
+	source, err := f.lookup(unix.AT_FDCWD, path, flags|forReading|withACLs)
 	switch {
 	case err != nil:
 		return source, err

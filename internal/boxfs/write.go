@@ -6,6 +6,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/acl"
 )
 
 const (
@@ -16,11 +18,11 @@ const (
 )
 
 // Write replaces a file, whole or not at all, and makes its parents. It follows a link, as a shell
-// would. An existing file must be writable. It keeps its mode, and its owner if the user may arrange that.
+// would. An existing file must be writable. It keeps its mode and ACL, and its owner if the user may arrange that.
 func (f *FS) Write(path string, in io.Reader) (err error) {
 	defer explain(&err, "write")
 	f.about(path)
-	old, err := f.peek(unix.AT_FDCWD, path, followLink)
+	old, err := f.peek(unix.AT_FDCWD, path, followLink|withACLs)
 	exists := old.kind() != 0
 	switch {
 	case err != nil:
@@ -46,8 +48,13 @@ func (f *FS) Write(path string, in io.Reader) (err error) {
 		return err
 	}
 	if exists {
-		f.call(unix.SYS_FCHMOD, f.file, int(old.stat.Mode&permissions))
-		f.unlessFailed(func() { f.attempt(unix.SYS_FCHOWN, f.file, old.stat.Uid, old.stat.Gid) })
+		f.unlessFailed(func() {
+			f.attempt(unix.SYS_FREMOVEXATTR, f.file, acl.Access) // the directory's default, if it has one
+			f.attempt(unix.SYS_FCHOWN, f.file, -1, old.stat.Gid)
+		})
+		f.call(unix.SYS_FCHMOD, f.file, old.access.Narrow(uint32(old.stat.Mode&permissions)))
+		f.setACLs(f.file, old.acls)
+		f.unlessFailed(func() { f.attempt(unix.SYS_FCHOWN, f.file, old.stat.Uid, -1) })
 		// Or a power cut could leave neither the old content nor the new.
 		f.call(unix.SYS_FDATASYNC, f.file)
 	}

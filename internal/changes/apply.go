@@ -136,8 +136,10 @@ func planTree(tree Tree) (treePlan, error) {
 	if info, err := os.Stat(host); err == nil {
 		planned.Mode = uint32(info.Mode().Perm())
 	}
-	planned.findings, err = scanTree(tree, struct{}{})
-	return planned, err
+	if planned.findings, err = scanTree(tree, struct{}{}); err != nil {
+		return planned, err
+	}
+	return planned, planned.matchACLs()
 }
 
 // apply checks every tree before it writes to any, and removes the set once the host holds all of it.

@@ -2,6 +2,7 @@ package changes
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/acl"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -45,6 +47,7 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 		return err
 	}
 	defer to.close()
+	_ = unix.Removexattr(dest, acl.Default) // what it inherited would pass to every entry
 	original, errFrom := from.look("")
 	made, errTo := to.look("")
 	if err := errors.Join(errFrom, errTo); err != nil {
@@ -57,7 +60,7 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 	if err := c.directory("", to, from); err != nil {
 		return err
 	}
-	if err := os.Chmod(dest, os.FileMode(original.Mode).Perm()); err != nil {
+	if err := cmp.Or(os.Chmod(dest, os.FileMode(original.Mode).Perm()), copyACLs(".", original, to, from)); err != nil {
 		return err
 	}
 	// On tmpfs, a write through a mapping moves no time.
@@ -117,7 +120,7 @@ func (c *copier) entry(path, name string, to, from *dir) error {
 		return nil
 	}
 	if err == nil {
-		err = to.setMtime(name, n.Mtime)
+		err = cmp.Or(copyACLs(name, n, to, from), to.setMtime(name, n.Mtime))
 	}
 	if err == nil {
 		n, err = to.look(name)

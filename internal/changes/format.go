@@ -8,13 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/longpath"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
 const (
 	planVersion = 1
 	// maxStored bounds a plan or a manifest. JSON can take six bytes for one of a path.
-	maxStored = 8 * maxListing
+	maxStored = 8 * longpath.MaxTotal
 )
 
 // plan is the stored form of kept changes. docs/changes.md describes it.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/acl"
 	"github.com/lockrun/lockrun/internal/sparse"
 )
 
@@ -164,12 +165,19 @@ func (w *layerWriter) header(path string, n node, onDisk string) (*tar.Header, e
 		}
 	}
 	attributes, err := readAttributes(onDisk, func(name string) bool {
-		return name == capabilities || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, overlayPrefix) && !strings.Contains(name, "=")
+		return name == capabilities || name == acl.Access || name == acl.Default ||
+			strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, overlayPrefix) && !strings.Contains(name, "=")
 	})
 	header.PAXRecords = map[string]string{}
 	for name, value := range attributes {
-		if name == capabilities {
+		switch list := acl.List(value); {
+		case name == capabilities:
 			value = withoutRootID(value)
+		case name == acl.Access && !list.HasAllIDs():
+			header.Mode = int64(list.Narrow(uint32(header.Mode)))
+			continue
+		case name == acl.Default && !list.HasAllIDs():
+			value = string(list.Plain())
 		}
 		header.PAXRecords["SCHILY.xattr."+name] = value
 	}

@@ -131,6 +131,11 @@ func (s *scanner) entry(p place, name string) (err error) {
 	if err := s.spent.spend(path); err != nil {
 		return at(path, err)
 	}
+	if len(s.lowers) == 1 { // no other tree is applied
+		if err := st.noteACLs(p.upper, name); err != nil {
+			return at(path, err)
+		}
+	}
 	lost := !st.Old.exists() && began.exists()
 	if s.copied == nil && !st.Old.exists() && p.entriesChanged {
 		if _, lost, err = overlayMark(p.upper, name, "origin"); s.excuse(err) != nil {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/asowner"
+	"github.com/lockrun/lockrun/internal/longpath"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -142,17 +143,17 @@ func (s *source) excuse(err error) error {
 	return err
 }
 
-// maxListing bounds the memory of a walk, in which each path counts as its length and entryCost.
-const (
-	maxListing = 1 << 30
-	entryCost  = 512
-)
+// maxEntries, with the limit on paths, bounds the memory of a walk.
+const maxEntries = 1 << 21
 
-type budget int
+type budget struct {
+	entries int
+	paths   longpath.Tally
+}
 
 func (b *budget) spend(path string) error {
-	if *b += budget(len(path) + entryCost); *b > maxListing {
-		return fmt.Errorf("the tree is too large or too deep: its paths pass the limit of %d MiB", maxListing>>20)
+	if b.entries++; b.entries > maxEntries {
+		return fmt.Errorf("the tree has more entries than the limit of %d", maxEntries)
 	}
-	return nil
+	return b.paths.Add(len(path))
 }

@@ -3,11 +3,13 @@ package changes
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -71,10 +73,18 @@ func (s spared) isInTheWayOf(st step, now node) bool {
 	return now.exists() && (!now.isDir() || !st.New.isDir()) && (s.leadsTo(st.path()) || s.covers(st.path()))
 }
 
-// findSpared returns those of the plan's spared paths that the host has now.
+// findSpared returns those of the plan's spared paths that the host has now. The plan of an earlier
+// release lists none, so lockrun's own directories are added here.
 func (t *target) findSpared() (spared, error) {
 	present := spared{}
-	for _, path := range t.Spared {
+	paths := slices.Clone(t.Spared)
+	for _, own := range []string{datadir.Data(), datadir.Cache()} {
+		real, _ := filepath.EvalSymlinks(own)
+		if path, inside := strings.CutPrefix(real, string(t.Dir)+"/"); inside {
+			paths = append(paths, textfile.Name(path))
+		}
+	}
+	for _, path := range paths {
 		_, _, now, err := t.host.look(string(path))
 		if err != nil && !errors.Is(err, unix.EACCES) {
 			return nil, at(t.hostPath(string(path)), err)

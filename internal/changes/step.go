@@ -75,6 +75,8 @@ type step struct {
 	Link textfile.Name `json:"link,omitempty"`
 	// Content numbers the kept file that holds New's bytes.
 	Content int `json:"content,omitempty"`
+	// The ACLs are New's, unless that is a directory which the host has too.
+	acls
 	// Digest is that of Old's content, where a write may move no ctime.
 	Digest []byte `json:"old_digest,omitempty"`
 	// Conflict says that the host changed the path while the sandbox ran.

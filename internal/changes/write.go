@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/acl"
 )
 
 // write takes the steps that check found to be left. Wherever it is cut short, check accepts the state.
@@ -128,6 +130,9 @@ func (t *target) put(i int) error {
 		if err = parent.makeContentless(temporary, s.New); err == nil && found.format() == s.New.format() {
 			_ = unix.Fchownat(parent.fd(), temporary, int(found.uid), int(found.gid), unix.AT_SYMLINK_NOFOLLOW)
 		}
+		if err == nil && s.Access != nil {
+			err = s.giveMode(parent, temporary, unix.S_IFIFO, s.New.bits())
+		}
 	}
 	if err == nil {
 		err = confirm(parent, name, found)
@@ -173,8 +178,17 @@ func (t *target) makeFile(s step, parent *dir, name string, replaced node) error
 	}
 	if replaced.isFile() {
 		inherit(file, parent.entryPath(name), replaced)
+		had, err := parent.acls(name, replaced)
+		if err != nil {
+			return err
+		}
+		if had.Access != nil {
+			s.acls = had
+		} else if s.Access == nil {
+			_ = unix.Fremovexattr(int(file.Fd()), acl.Access) // the directory's default, if it has one
+		}
 	}
-	if err := unix.Fchmod(int(file.Fd()), s.New.bits()); err != nil {
+	if err := unix.Fchmod(int(file.Fd()), s.give(procPath(int(file.Fd())), s.New.bits())); err != nil {
 		return err
 	}
 	if err := parent.setMtime(t.temporary(), s.New.Mtime); err != nil {
@@ -188,14 +202,14 @@ func (t *target) makeFile(s step, parent *dir, name string, replaced node) error
 	return errors.Join(t.flush.add(int(file.Fd())), cause(file.Close()))
 }
 
-// inherit gives a file the owner, ACL, label and user attributes of the one that it replaces, as far as the
+// inherit gives a file the owner, label and user attributes of the one that it replaces, as far as the
 // caller may. It gives no capabilities.
 func inherit(file *os.File, replacedPath string, replaced node) {
 	if file.Chown(int(replaced.uid), int(replaced.gid)) != nil {
 		_ = file.Chown(-1, int(replaced.gid))
 	}
 	attributes, _ := readAttributes(replacedPath, func(name string) bool {
-		return strings.HasPrefix(name, "user.") || name == "system.posix_acl_access" || name == "security.selinux"
+		return strings.HasPrefix(name, "user.") || name == "security.selinux"
 	})
 	for name, value := range attributes {
 		_ = unix.Fsetxattr(int(file.Fd()), name, []byte(value), 0)
@@ -238,9 +252,12 @@ func (t *target) settle(s step, applied bool) error {
 	case s.Old.isDir() && bits == s.Old.bits()|toWrite && t.top.rights != 0:
 		bits = s.Old.bits()
 	}
-	if err != nil || bits == now.bits() {
+	if !applied {
+		s.acls = acls{}
+	}
+	if err != nil || bits == now.bits() && s.Access == nil && s.Default == nil {
 		return err
 	}
 	// A directory's setgid bit is the host's choice of group for new files.
-	return parent.chmod(name, unix.S_IFDIR, bits|now.Mode&unix.S_ISGID)
+	return s.giveMode(parent, name, unix.S_IFDIR, bits|now.Mode&unix.S_ISGID)
 }

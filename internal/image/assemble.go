@@ -131,6 +131,7 @@ func (a *assembly) addDirectory(tars []spooled) error {
 	a.total.Diffs = append(a.total.Diffs, r.Diffs...)
 	a.total.LostOwners += r.LostOwners
 	a.total.LostCapabilities += r.LostCapabilities
+	a.total.LostACLs += r.LostACLs
 	for i, d := range r.Diffs {
 		if a.blobs[d.ID] == "" {
 			a.blobs[d.ID] = string(tars[i].Path)

@@ -93,4 +93,7 @@ func (a *assembly) tellLosses() {
 	if n := a.total.LostCapabilities; n > 0 {
 		a.say(fmt.Sprintf("%d of the image's files lack their capabilities, which cannot be set in %s", n, a.store))
 	}
+	if n := a.total.LostACLs; n > 0 {
+		a.say(fmt.Sprintf("%d of the image's files have narrower modes in place of their ACLs, which name ids that you lack or cannot be set in %s", n, a.store))
+	}
 }

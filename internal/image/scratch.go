@@ -3,16 +3,14 @@ package image
 import (
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/snapshot"
 	"github.com/lockrun/lockrun/internal/textfile"
 )
 
@@ -55,7 +53,7 @@ func newScratch() (*scratch, error) {
 }
 
 func (w *scratch) close() {
-	_ = removeTree(w.dir) // the next sweep tries again, and prune reports
+	_ = snapshot.Remove(w.dir) // the next sweep tries again, and prune reports
 	w.lock.Close()
 }
 
@@ -100,35 +98,10 @@ func (s store) sweep() error {
 		return err
 	})
 	for _, lock := range abandoned {
-		if failure := removeTree(lock.Name()); err == nil {
+		if failure := snapshot.Remove(lock.Name()); err == nil {
 			err = failure
 		}
 		lock.Close()
 	}
 	return err
 }
-
-func removeTree(path string) error {
-	if os.RemoveAll(path) == nil {
-		return nil
-	}
-	_, err := removeAsOwner(textfile.Name(path))
-	return err
-}
-
-var removeAsOwner = asowner.Job("image-remove", func(path textfile.Name, _ []*os.File) (struct{}, error) {
-	if os.RemoveAll(string(path)) == nil {
-		return struct{}{}, nil
-	}
-	// Without a user namespace, a read-only directory stops even its owner.
-	_ = filepath.WalkDir(string(path), func(dir string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(dir, 0o700)
-		}
-		return nil
-	})
-	if err := os.RemoveAll(string(path)); err != nil {
-		return struct{}{}, fmt.Errorf("remove %w", textfile.Plain(err))
-	}
-	return struct{}{}, nil
-})

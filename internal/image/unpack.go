@@ -31,6 +31,7 @@ type report struct {
 	Diffs            []diff `json:"diffs"`
 	LostOwners       int    `json:"lost_owners"`
 	LostCapabilities int    `json:"lost_capabilities"`
+	LostACLs         int    `json:"lost_acls,omitempty"`
 }
 
 var unpackAsOwner = asowner.Job("image-unpack", func(u unpacking, _ []*os.File) (r report, err error) {
@@ -49,8 +50,9 @@ var unpackAsOwner = asowner.Job("image-unpack", func(u unpacking, _ []*os.File) 
 		}
 		r.Diffs = append(r.Diffs, found)
 	}
-	r.LostOwners, r.LostCapabilities = writer.LostOwners, writer.LostCapabilities
-	return r, writer.Finish()
+	err = writer.Finish()
+	r.LostOwners, r.LostCapabilities, r.LostACLs = writer.LostOwners, writer.LostCapabilities, writer.LostACLs
+	return r, err
 })
 
 func (d diff) mustBe(id string) error {

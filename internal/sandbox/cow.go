@@ -11,7 +11,7 @@ import (
 const maxListed = 1000
 
 // prepareChanges comes before the sandbox first sees its --cow shares.
-func (s *sandbox) prepareChanges() error {
+func (s *sandbox) prepareChanges() (err error) {
 	if len(s.policy.Cow) == 0 {
 		return nil
 	}
@@ -22,9 +22,11 @@ func (s *sandbox) prepareChanges() error {
 	}
 	s.cowSince = changes.Now()
 	if s.policy.Apply == policy.ApplySuccess || s.policy.Apply == policy.ApplyAlways {
-		return changes.Prepare()
+		if err = changes.Prepare(); err == nil {
+			s.cowBaselines, err = s.takeBaselines()
+		}
 	}
-	return nil
+	return err
 }
 
 // settleChanges lists what the command changed in its --cow shares, and applies that if the policy says so.
@@ -35,6 +37,7 @@ func (s *sandbox) settleChanges(store string) error {
 			continue
 		}
 		tree := layer.Tree(store, nil, s.cowSince)
+		tree.Baseline, tree.BaselineFile, tree.Say = s.cowBaselines[layer.Host], "", s.say
 		listed, err := changes.List(tree)
 		if err != nil {
 			return err

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/longpath"
 )
 
 // noFile stands for the content of a record that has none to read.
@@ -20,6 +22,9 @@ type scanner struct {
 	// linked has the first record of each file that has several names.
 	linked  map[fileID]*record
 	scratch []byte
+	// dirLength is that of the current directory's path from the top, with a slash.
+	dirLength int
+	paths     longpath.Tally
 }
 
 func (s *scanner) scan(path string) error {
@@ -30,6 +35,9 @@ func (s *scanner) scan(path string) error {
 }
 
 func (s *scanner) visit(name string) error {
+	if err := s.paths.Add(s.dirLength + len(name)); err != nil {
+		return s.errorAt(name, err)
+	}
 	var stat unix.Stat_t
 	if err := unix.Fstatat(s.fd(), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return s.errorAt(name, err)
@@ -74,11 +82,13 @@ func (s *scanner) visitDir(r *record) error {
 	if err != nil {
 		return s.errorAt(".", err)
 	}
+	s.dirLength += len(r.name) + 1
 	for _, child := range names {
 		if err := s.visit(child); err != nil {
 			return err
 		}
 	}
+	s.dirLength -= len(r.name) + 1
 	if err := s.emit(&record{}, noFile); err != nil {
 		return s.errorAt(".", err)
 	}

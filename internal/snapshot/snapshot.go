@@ -1,7 +1,7 @@
 // Package snapshot saves and restores a box's files. Nothing may change them meanwhile.
 //
 // A tree comes back with its owners, modes, modification times, extended attributes, hard links,
-// holes and special files. It may be up to 65,536 directories deep.
+// holes and special files. Its paths may total [longpath.MaxTotal].
 //
 // # Format, version 1
 //

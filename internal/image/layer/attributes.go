@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/acl"
+	"github.com/lockrun/lockrun/internal/longpath"
 )
 
 const capabilityAttribute = "security.capability"
@@ -18,14 +22,15 @@ type attributes struct {
 	mode     uint32
 	modified time.Time
 	extended map[string]string
+	// access and defaults are the ACLs, which are not among the extended.
+	access, defaults acl.List
 }
 
 func impliedDirectory() attributes { return attributes{mode: 0o755, modified: time.Now()} }
 
 // isKept is false for the attributes that would speak to overlayfs or to the host's security modules.
 func isKept(name string) bool {
-	return name == capabilityAttribute || strings.HasPrefix(name, "system.posix_acl_") ||
-		strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
+	return name == capabilityAttribute || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
 }
 
 func attributesInTar(header *tar.Header) (attributes, error) {
@@ -38,20 +43,33 @@ func attributesInTar(header *tar.Header) (attributes, error) {
 			a.keep(name, value)
 		}
 	}
+	a.access, a.defaults = acl.InTar(header.PAXRecords, acl.Access), acl.InTar(header.PAXRecords, acl.Default)
 	return a, nil
 }
 
 func (a *attributes) keep(name, value string) {
-	if !isKept(name) {
-		return
+	switch {
+	case name == acl.Access:
+		a.access = acl.List(value)
+	case name == acl.Default:
+		a.defaults = acl.List(value)
+	case !isKept(name):
+	case a.extended == nil:
+		a.extended = map[string]string{name: value}
+	default:
+		a.extended[name] = value
 	}
-	if a.extended == nil {
-		a.extended = map[string]string{}
-	}
-	a.extended[name] = value
 }
 
-func attributesOnDisk(path string) (attributes, error) {
+func attributesOnDisk(path string) (a attributes, err error) {
+	err = longpath.Use(path, func(path string) error {
+		a, err = readAttributes(path)
+		return err
+	})
+	return a, err
+}
+
+func readAttributes(path string) (attributes, error) {
 	var stat unix.Stat_t
 	if err := unix.Lstat(path, &stat); err != nil {
 		return attributes{}, err
@@ -101,6 +119,18 @@ func (w *Writer) setExtended(fd int, a attributes) error {
 		}
 	}
 	return nil
+}
+
+// setMode gives an open file its mode and its ACLs, or a mode that gives nobody more than they would.
+func (w *Writer) setMode(fd int, a attributes) error {
+	if a.access == nil && a.defaults == nil {
+		return unix.Fchmod(fd, a.mode)
+	}
+	whole, err := acl.Give("/proc/self/fd/"+strconv.Itoa(fd), a.mode, a.access, a.defaults)
+	if !whole {
+		w.LostACLs++
+	}
+	return err
 }
 
 func (a attributes) setTime(dir int, name string) error {

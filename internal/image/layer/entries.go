@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/longpath"
 )
 
 func (w *Writer) add(header *tar.Header, content io.Reader) error {
@@ -77,7 +79,7 @@ func (w *Writer) replace(name string, create func() error) error {
 }
 
 // remove takes a path without links, as nodes have.
-func (w *Writer) remove(path string) error { return os.RemoveAll(w.stack[0] + path) }
+func (w *Writer) remove(path string) error { return longpath.Use(w.stack[0]+path, os.RemoveAll) }
 
 func (w *Writer) makeDirectory(name string, described attributes) error {
 	dir := w.parent.path + "/" + name
@@ -102,7 +104,7 @@ func (w *Writer) describeDirectory(dir string, described attributes) error {
 		return err
 	}
 	defer unix.Close(fd)
-	w.unfinished[dir] = attributes{mode: described.mode, modified: described.modified}
+	w.unfinished[dir] = attributes{mode: described.mode, modified: described.modified, access: described.access, defaults: described.defaults}
 	if err := w.setOwner(fd, ".", described); err != nil {
 		return err
 	}
@@ -130,7 +132,7 @@ func (w *Writer) makeFile(name string, described attributes, content io.Reader) 
 	if err := w.setExtended(fd, described); err != nil {
 		return err
 	}
-	if err := unix.Fchmod(fd, described.mode); err != nil {
+	if err := w.setMode(fd, described); err != nil {
 		return err
 	}
 	if err := file.Close(); err != nil {
@@ -156,7 +158,12 @@ func (w *Writer) makeFIFO(name string, described attributes) error {
 	if err := w.setOwner(w.parentFD, name, described); err != nil {
 		return err
 	}
-	if err := unix.Fchmodat(w.parentFD, name, described.mode, 0); err != nil {
+	fd, err := unix.Openat(w.parentFD, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if err := w.setMode(fd, described); err != nil {
 		return err
 	}
 	return described.setTime(w.parentFD, name)
@@ -214,12 +221,12 @@ func (w *Writer) linkTarget(entry string) (target node, err error) {
 	case !target.exists() || w.inTop(target):
 		return target, nil
 	}
-	return target, w.copyUp(name, target)
+	return target, longpath.Use(target.onDisk(), func(path string) error { return w.copyUp(name, target, path) })
 }
 
 // copyUp does what overlayfs does before it links to a lower file, which other images share.
-func (w *Writer) copyUp(name string, lower node) error {
-	described, err := attributesOnDisk(lower.onDisk())
+func (w *Writer) copyUp(name string, lower node, onDisk string) error {
+	described, err := attributesOnDisk(onDisk)
 	if err != nil {
 		return err
 	}
@@ -227,7 +234,7 @@ func (w *Writer) copyUp(name string, lower node) error {
 		return w.makeFIFO(name, described)
 	}
 	if lower.is(unix.S_IFLNK) {
-		target, err := os.Readlink(lower.onDisk())
+		target, err := os.Readlink(onDisk)
 		if err != nil {
 			return err
 		}
@@ -236,7 +243,7 @@ func (w *Writer) copyUp(name string, lower node) error {
 	if err := w.spend(lower.stat.Size); err != nil {
 		return err
 	}
-	content, err := os.Open(lower.onDisk())
+	content, err := os.Open(onDisk)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/longpath"
 )
 
 const (
@@ -47,7 +49,7 @@ func (n node) child(name string) (node, error) {
 	found := node{path: n.path + "/" + name}
 	for i, layer := range n.layers {
 		var stat unix.Stat_t
-		if err := unix.Lstat(layer+found.path, &stat); errors.Is(err, unix.ENOENT) {
+		if err := longpath.Use(layer+found.path, func(path string) error { return unix.Lstat(path, &stat) }); errors.Is(err, unix.ENOENT) {
 			continue
 		} else if err != nil {
 			return found, err
@@ -63,7 +65,7 @@ func (n node) child(name string) (node, error) {
 		if !isDir || i == len(n.layers)-1 {
 			break
 		}
-		if _, err := unix.Lgetxattr(layer+found.path, opaqueAttribute, nil); err == nil {
+		if err := longpath.Use(layer+found.path, findOpaqueMark); err == nil {
 			break
 		} else if !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.ENOTSUP) {
 			return found, err
@@ -72,10 +74,14 @@ func (n node) child(name string) (node, error) {
 	return found, nil
 }
 
-// resolve follows a path and its links inside the root, and returns the nodes from the root to the end.
+func findOpaqueMark(path string) error {
+	_, err := unix.Lgetxattr(path, opaqueAttribute, nil)
+	return err
+}
+
+// resolve follows a path and its links from the end of a trail, which is the nodes from the root down, and extends that.
 // For writing, the last few need not exist, and a ".." at the root is an error.
-func (s Stack) resolve(path string, forWriting bool) ([]node, error) {
-	trail := []node{s.root()}
+func resolve(trail []node, path string, forWriting bool) ([]node, error) {
 	for links := 0; path != ""; {
 		var name string
 		name, path, _ = strings.Cut(path, "/")
@@ -90,7 +96,7 @@ func (s Stack) resolve(path string, forWriting bool) ([]node, error) {
 		case name == "..":
 			trail = trail[:max(1, len(trail)-1)]
 			continue
-		case len(here.path)+len(name) >= unix.PathMax:
+		case len(here.path)+len(name) >= unix.PathMax && (links > 0 || !forWriting): // a link could make a short entry very deep
 			return nil, unix.ENAMETOOLONG
 		}
 		next, err := here.child(name)
@@ -120,7 +126,7 @@ func (s Stack) resolve(path string, forWriting bool) ([]node, error) {
 }
 
 func (s Stack) find(path string) (node, error) {
-	trail, err := s.resolve(path, false)
+	trail, err := resolve([]node{s.root()}, path, false)
 	if err != nil {
 		return node{}, err
 	}

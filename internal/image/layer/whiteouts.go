@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/longpath"
 )
 
 const (
@@ -110,7 +112,11 @@ func (w *Writer) sweep(dir string) error {
 		return nil
 	}
 	w.emptied[dir] = true
-	entries, err := os.ReadDir(w.stack[0] + dir)
+	var entries []os.DirEntry
+	err := longpath.Use(w.stack[0]+dir, func(path string) (err error) {
+		entries, err = os.ReadDir(path)
+		return err
+	})
 	for i := 0; err == nil && i < len(entries); i++ {
 		path := dir + "/" + entries[i].Name()
 		if entries[i].Type()&os.ModeCharDevice != 0 || w.fromEarlierTar(path) {

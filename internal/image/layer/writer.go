@@ -10,28 +10,35 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/acl"
+	"github.com/lockrun/lockrun/internal/longpath"
 )
 
 // Limits on one layer, besides its size.
 const (
 	MaxEntries   = 4_000_000
-	maxNameBytes = 512 << 20
+	maxNameBytes = longpath.MaxTotal
 )
 
 // Writer unpacks tars into the top directory of a stack. Nothing else may change the stack meanwhile.
 type Writer struct {
-	// LostOwners and LostCapabilities count the files to which the caller could not give them.
-	LostOwners, LostCapabilities int
+	// These count the files to which the caller could not give an owner, capabilities or an ACL.
+	LostOwners, LostCapabilities, LostACLs int
 
 	stack Stack
 	top   int
 	// parent is the directory of the latest entry, and parentFD is open on it in the top layer, or -1.
 	parent   node
 	parentFD int
-	// unfinished directories get their mode and time last, since filling them needs the one and changes the other.
+	// trail has the nodes from the root to the parent, while parentFD is open.
+	trail []node
+	// unfinished directories get their mode, ACLs and time last. Filling them needs the mode, changes
+	// the time, and would pass a default ACL on.
 	unfinished map[string]attributes
 	buffer     []byte
 
@@ -54,6 +61,8 @@ func NewWriter(top string, lowers Stack) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{stack: append(Stack{top}, lowers...), top: fd, parentFD: -1, unfinished: map[string]attributes{}, buffer: make([]byte, 256<<10)}
+	// What it inherited from the store would pass on to everything in it.
+	_, _ = unix.Fremovexattr(fd, acl.Default), unix.Fremovexattr(fd, acl.Access)
 	root := impliedDirectory()
 	if len(lowers) > 0 {
 		root, err = attributesOnDisk(lowers[0])
@@ -112,7 +121,7 @@ func (w *Writer) Finish() error {
 		}
 		if err == nil {
 			if err = w.unfinished[dir].setTime(fd, "."); err == nil {
-				err = unix.Fchmod(fd, w.unfinished[dir].mode)
+				err = w.setMode(fd, w.unfinished[dir])
 			}
 			unix.Close(fd)
 		}
@@ -133,13 +142,15 @@ func split(entry string) (dir, name string, err error) {
 		return "", "", nil
 	}
 	dir, name = path.Split("/" + clean)
-	return strings.TrimSuffix(dir, "/"), name, nil
+	return strings.TrimSuffix(dir, "/"), name, longpath.Check(clean)
 }
 
 func (w *Writer) count(path string) error {
-	w.entries++
-	if w.names += len(path); w.entries > MaxEntries || w.names > maxNameBytes {
-		return fmt.Errorf("the layer is past the limit of %d entries, or %d MiB of names", MaxEntries, maxNameBytes>>20)
+	if w.entries++; w.entries > MaxEntries {
+		return fmt.Errorf("the layer is past the limit of %d entries", MaxEntries)
+	}
+	if w.names += len(path); w.names > maxNameBytes {
+		return longpath.ErrTooDeep
 	}
 	return nil
 }
@@ -154,7 +165,7 @@ func (w *Writer) spend(size int64) error {
 // openDirectory opens a directory of the top layer. Every write goes through here, so the kernel too
 // checks that none follows a link or leaves the layer.
 func (w *Writer) openDirectory(path string) (int, error) {
-	return unix.Openat2(w.top, "."+path, &unix.OpenHow{
+	return longpath.Open(w.top, "."+path, unix.OpenHow{
 		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
 	})
 }
@@ -175,8 +186,14 @@ func (w *Writer) enter(dir string) error {
 	if w.parentFD >= 0 && w.parent.path == dir {
 		return nil
 	}
+	// From the root, each entry of a deep tree would look up every directory above it again.
+	trail := []node{w.stack.root()}
+	if w.parentFD >= 0 {
+		inside := dir + "/"
+		trail = w.trail[:sort.Search(len(w.trail), func(i int) bool { return !strings.HasPrefix(inside, w.trail[i].path+"/") })]
+	}
 	w.leave()
-	trail, err := w.stack.resolve(dir+"/.", true)
+	trail, err := resolve(trail, dir[len(trail[len(trail)-1].path):]+"/.", true)
 	if err != nil {
 		return err
 	}
@@ -198,12 +215,14 @@ func (w *Writer) enter(dir string) error {
 			err = w.makeDirectory(path.Base(step.path), described)
 		}
 		if err != nil {
+			w.leave()
 			return err
 		}
-		trail[i].layers = append(Stack{w.stack[0]}, step.layers...)
+		trail[i].layers, trail[i].stat.Mode = append(Stack{w.stack[0]}, step.layers...), unix.S_IFDIR
 	}
 	// Through a link the path that is remembered can be far longer than the name that was counted.
 	w.names += max(len(trail[len(trail)-1].path)-len(dir), 0)
+	w.trail = trail
 	return w.moveTo(trail[len(trail)-1])
 }
 
