@@ -36,7 +36,7 @@ func (b *Builder) makePlaceholders(lower string, placeholders []Placeholder) str
 	}
 	for _, placeholder := range placeholders {
 		switch name := layer + "/" + placeholder.Path; {
-		case parents["/"+placeholder.Path]:
+		case placeholder.Path == "" || parents["/"+placeholder.Path]:
 		case placeholder.LinkTarget != "":
 			p.Call(unix.SYS_SYMLINKAT, placeholder.LinkTarget, unix.AT_FDCWD, name)
 		case placeholder.IsDir:

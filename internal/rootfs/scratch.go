@@ -80,7 +80,7 @@ func (b *Builder) makeScratchRoot() (err error) {
 		b.store = p.Open(b.storePath, unix.O_PATH).Keep()
 	}
 	if overlay, layered := scratch.Overlays["/"]; layered {
-		if b.root, err = b.mountOverlay(overlay, nil); err != nil {
+		if b.root, err = b.mountOverlay(overlay, scratch.Placeholders["/"]); err != nil {
 			return err
 		}
 	} else {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/cover"
 	"github.com/lockrun/lockrun/internal/rootfs"
@@ -20,8 +21,8 @@ const refreshInterval = 250 * time.Millisecond
 
 const coversAreSampled = "inotify cannot watch the hidden and protected paths, so their covers are checked by sampling; see fs.inotify.max_user_instances"
 
-// placeholdersFor returns what each overlay needs to hold the covers, by its share's destination.
-func placeholdersFor(covers []view.Cover) map[string][]rootfs.Placeholder {
+// placeholders returns what each overlay needs to hold the covers, by its destination.
+func (s *sandbox) placeholders() map[string][]rootfs.Placeholder {
 	placeholders := map[string][]rootfs.Placeholder{}
 	// An overlay would leave out the mounts inside its share. Without a list of them, none is made.
 	mounts := sync.OnceValues(func() ([]*mountinfo.Info, error) { return mountinfo.GetMounts(nil) })
@@ -29,11 +30,16 @@ func placeholdersFor(covers []view.Cover) map[string][]rootfs.Placeholder {
 		all, err := mounts()
 		return err != nil || slices.ContainsFunc(all, func(m *mountinfo.Info) bool { return m.Mountpoint != dir && view.Within(m.Mountpoint, dir) })
 	}
-	for _, c := range covers {
+	for _, c := range s.host.covers {
 		for _, share := range c.Layered() {
 			if share.Kind == view.Cow || placeholders[share.Dest] != nil || !holdsMount(share.Source) {
 				placeholders[share.Dest] = append(placeholders[share.Dest], rootfs.Placeholder{Path: c.PathIn(share), IsDir: c.IsDir(), LinkTarget: c.LinkTarget})
 			}
+		}
+	}
+	if s.policy.Rootfs != "" { // an image never changes
+		for _, path := range slices.Compact(slices.Sorted(slices.Values(s.view.Masked))) {
+			placeholders["/"] = append(placeholders["/"], rootfs.Placeholder{Path: path[1:], IsDir: identify(s.root.dir+path).kind == unix.S_IFDIR})
 		}
 	}
 	return placeholders

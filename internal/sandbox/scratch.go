@@ -16,8 +16,8 @@ import (
 func (s *sandbox) scratch() *rootfs.Scratch {
 	scratch := &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Lasting: s.store.lasting}
 	scratch.UID, scratch.GID = s.user.uid, s.user.gid
-	if scratch.OverlayMounted = s.host.addOverlay; len(s.host.covers) > 0 {
-		scratch.Placeholders, scratch.Covers = placeholdersFor(s.host.covers), map[string]bool{}
+	if scratch.OverlayMounted = s.host.addOverlay; len(s.host.covers)+len(s.view.Masked) > 0 {
+		scratch.Placeholders, scratch.Covers = s.placeholders(), map[string]bool{}
 		for _, c := range s.host.covers {
 			scratch.Covers[c.Dest] = true
 		}
