@@ -100,7 +100,7 @@ func (c *caller) editSomehow(random *rand.Rand, name, content string) {
 	c.write(name, content)
 }
 
-func hostEdits() int {
+func editCount() int {
 	if testing.Short() {
 		return 12
 	}
@@ -119,7 +119,7 @@ func TestHiddenPathsAreNeverReadWhileTheHostEdits(t *testing.T) {
 				s, random := start(append([]string{share, "."}, hiddenPaths...)...), rand.New(rand.NewPCG(13, uint64(seed)))
 				// Looking the new names up makes an overlay move its own entries along with the host's renames.
 				s.do("while :; do for f in " + strings.Join(secretFiles, " ") + "; do read x <$f && echo $x; done; test -e config.*/. -o -e keys.*/.; done 2>/dev/null & loop=$!")
-				for range hostEdits() {
+				for range editCount() {
 					c.editSomehow(random, secretFiles[random.IntN(len(secretFiles))], "SECRET\n")
 					s.do("ls -d */. >/dev/null 2>&1; " + readAll)
 				}
@@ -140,7 +140,7 @@ func TestCoversInAWritableShareAreRestored(t *testing.T) {
 		}
 		s := start(append([]string{"-w", ".", "-r", "Makefile", "-r", ".git/hooks", "--cow", "copied"}, hiddenPaths...)...)
 		random := rand.New(rand.NewPCG(13, 2))
-		for range hostEdits() {
+		for range editCount() {
 			if name := slices.Concat(secretFiles, protected[:2])[random.IntN(6)]; slices.Contains(protected, name) {
 				c.editSomehow(random, name, "host\n")
 				s.until("! test -w " + name)
