@@ -25,6 +25,8 @@ type Config struct {
 	Readable []string
 	// SharedMemory is a descriptor of the directory that stands in for /dev/shm.
 	SharedMemory int
+	// Sessions is told of each that the command starts.
+	Sessions *Sessions
 	// Met is told of each obstacle that the command meets.
 	Met *LastObstacle
 	// Network is needed if the filter holds connect and listen.

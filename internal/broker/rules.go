@@ -150,7 +150,7 @@ func handlers() map[string]handler {
 		"prlimit64": onProcess, "sched_setaffinity": onProcess, "sched_setscheduler": onProcess,
 		"sched_setparam": onProcess, "sched_setattr": onProcess,
 		"setpriority": prioritising(unix.PRIO_PROCESS), "ioprio_set": prioritising(1),
-		"setsid": func(*Broker, *call) (int, error) { return 0, errContinue }, "setpgid": joiningGroup, "ptrace": tracing,
+		"setsid": startingSession, "setpgid": joiningGroup, "ptrace": tracing,
 
 		"open": opening(0), "openat": opening(1), "link": linkingShared(0, 1), "linkat": linkingShared(1, 3),
 		"unlink": unlinkingShared(0), "unlinkat": unlinkingShared(1), "ioctl": openingPeer,

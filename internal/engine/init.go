@@ -117,7 +117,7 @@ func (i *Init) Kill() {
 // Wait returns, with what they used, once every process is gone.
 func (i *Init) Wait() (usage unix.Rusage) {
 	if status := nsexec.Reap(i.process.Pid, &usage); i.process.onHost && status != 0 {
-		sweepOrphans()
+		i.process.sweepOrphans()
 	}
 	i.process.Pid = 0
 	i.process.Release()

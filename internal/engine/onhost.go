@@ -12,8 +12,8 @@ import (
 
 // StartOnHost starts a process in a session and cgroups of its own, but in no namespace. It is to
 // become an [Init], which then adopts every orphan. With a terminal of 0, 1 or 2, that one of files
-// is its controlling terminal; -1 is none.
-func StartOnHost(files []int, terminal int, cgroup Cgroup) (*Process, error) {
+// is its controlling terminal; -1 is none. ownsSession reports whether one of its descendants started a session.
+func StartOnHost(files []int, terminal int, cgroup Cgroup, ownsSession func(session int) bool) (*Process, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil { // for sweepOrphans
 		return nil, fmt.Errorf("become a subreaper: %w", err)
 	}
@@ -41,18 +41,19 @@ func StartOnHost(files []int, terminal int, cgroup Cgroup) (*Process, error) {
 	// Without this list the init could not find what to kill, so its lack must show before anything runs.
 	plan.Doing("open /proc/thread-self/children (it needs CONFIG_PROC_CHILDREN)")
 	plan.Close(plan.Open("/proc/thread-self/children", unix.O_RDONLY).Result())
-	process.root, process.onHost = plan.Open("/", unix.O_PATH).Keep(), true
+	process.root, process.onHost, process.ownsSession = plan.Open("/", unix.O_PATH).Keep(), true, ownsSession
 	return process, nil
 }
 
 // sweepOrphans does the init's last job when it was killed, as for memory. Its descendants are now
-// lockrun's, and differ from lockrun's own helpers in being of another session.
-func sweepOrphans() {
+// lockrun's. So are lockrun's own helpers, the children that it inherited through execve, and their
+// orphans, but none of those is in a session of the sandbox's.
+func (p *Process) sweepOrphans() {
 	own, _ := unix.Getsid(0)
 	for found := true; found; time.Sleep(time.Millisecond) {
 		found = false
 		for _, pid := range proctree.Beneath(os.Getpid()).Pids {
-			if session, err := unix.Getsid(pid); err != nil || session == own {
+			if session, err := unix.Getsid(pid); err != nil || session == own || session != p.Pid && !p.ownsSession(session) {
 				continue
 			}
 			found = true

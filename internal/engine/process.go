@@ -38,6 +38,8 @@ type Process struct {
 	inUserNamespace bool
 	// onHost: it has no namespace of its own.
 	onHost bool
+	// ownsSession is from [StartOnHost].
+	ownsSession func(session int) bool
 	// terminal holds the peer of the pty from OpenTerminal, if any.
 	terminal nsexec.Slot
 }

@@ -13,6 +13,8 @@ import (
 
 const (
 	modeLimit = "without namespaces (--isolation landlock) "
+	// A program may only have probed, as Java does for IP sockets, so no hint claims to be the cause.
+	refusedHint = "the command may have failed because it was refused "
 	// maxScriptSize is that of the largest file that is searched for a hard-coded temporary path.
 	maxScriptSize = 256 << 10
 )
@@ -35,12 +37,12 @@ func (s *sandbox) obstacleHint() string {
 	met := host.met.Load()
 	switch {
 	case met != nil && met.Kind == broker.HostTemp:
-		return "the command was refused " + met.Path + ": " + closedTempHint(met.Path)
+		return refusedHint + met.Path + ": " + closedTempHint(met.Path)
 	case met != nil:
-		return "the command was refused " + obstacleHints[met.Kind]
+		return refusedHint + obstacleHints[met.Kind]
 	}
 	if path := s.namedTempPath(); path != "" {
-		return "the command names " + path + ": " + closedTempHint(path)
+		return "the command may have failed because it uses " + path + ": " + closedTempHint(path)
 	}
 	return ""
 }

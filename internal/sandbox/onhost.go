@@ -27,6 +27,7 @@ type onHost struct {
 	sharedMemory *os.File
 	network      netgate.OnHost
 	brokers      *broker.Group
+	sessions     *broker.Sessions
 	links        *shareLinks
 	// met belongs to one command, so each command of a box has its own copy of this struct.
 	met *broker.LastObstacle
@@ -45,7 +46,7 @@ func (r refusal) Error() string { return string(r) }
 func needsNamespaces(option string) error { return refusal(option + " needs namespaces") }
 
 func (h *onHost) prepare() (err error) {
-	h.brokers = &broker.Group{}
+	h.brokers, h.sessions = &broker.Group{}, &broker.Sessions{}
 	switch {
 	case landlock.KernelABI() == 0:
 		return refusal("this kernel has no Landlock (Linux 5.13, with landlock in its lsm= list)")
@@ -127,9 +128,12 @@ func (h *onHost) launch(streams *stdio.Streams) (*engine.Process, *specs.Process
 			files[fd], controlling = peer, fd
 		}
 	}
-	process, err := engine.StartOnHost(files[:], controlling, engine.Cgroup{Dirs: h.limits.group.Dirs})
+	process, err := engine.StartOnHost(files[:], controlling, engine.Cgroup{Dirs: h.limits.group.Dirs}, h.ownsSession)
 	return process, spec, err
 }
+
+// ownsSession is always true in a box: the broker does not see its supervisors, and its keeper inherits no children.
+func (h *onHost) ownsSession(session int) bool { return h.store.lasting || h.sessions.Has(session) }
 
 func (h *onHost) rulesets() []*landlock.Ruleset {
 	abi := landlock.KernelABI()
@@ -162,7 +166,8 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 
 func (h *onHost) filter(profile *seccomp.Filter, initPid int) (*seccomp.Filter, func(int) error) {
 	config := broker.Config{
-		InitPid: initPid, Network: h.network, Met: h.met, SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()},
+		InitPid: initPid, Network: h.network, Sessions: h.sessions, Met: h.met,
+		SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()},
 	}
 	for _, m := range slices.Concat(h.places, h.view.Mounts) {
 		if m.Kind == view.Write {
