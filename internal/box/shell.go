@@ -18,20 +18,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox"
 )
 
-// The shell reads lines from the keeper on stdin. Descriptors 6 and 7 are a script's stdout and
-// stderr, and 8 takes a report after each script: its status, a line end, commands that would bring
-// the shell's state back, and a null byte. Its own stdout and stderr lead nowhere.
 const (
-	shellLauncher = `command -v bash >/dev/null 2>&1 && exec bash --noprofile --norc; exec /bin/sh`
-	shellPrologue = "exec 6>&1 7>&2 8>&3 3>&- >/dev/null 2>&1\n"
-	// "command" keeps a syntax error from ending the shell.
-	scriptStart = "command eval '"
-	scriptEnd   = "' </dev/null >&6 2>&7 6>&- 7>&- 8>&-\n"
-	mergedEnd   = "' </dev/null >&6 2>&6 6>&- 7>&- 8>&-\n"
-	// Each command has its own redirection, or what a DEBUG trap prints would be in the report.
-	reportLine = `command printf '%s\numask ' "$?" >&8; umask >&8; case ${BASH_VERSION+bash} in bash) shopt -p >&8; declare -p >&8; declare -f >&8;; ` +
-		`*) set >&8; export -p >&8;; esac; command printf '\0' >&8` + "\n"
-
 	maxShellState   = 4 << 20
 	shellStartLimit = 30 * time.Second
 )
@@ -42,10 +29,13 @@ type shell struct {
 	process *shellProcess
 	// state is from the last script that left the shell running.
 	state string
+	// lastStatus is the last script's.
+	lastStatus int
 }
 
 type shellProcess struct {
 	*sandbox.Running
+	dialect dialect
 	input   *os.File
 	outputs [2]idleOutput
 	reports chan shellReport
@@ -56,8 +46,6 @@ type shellReport struct {
 	status int
 	state  string
 }
-
-func quoted(script string) string { return strings.ReplaceAll(script, "'", `'\''`) }
 
 func (k *keeper) startShell() (*shellProcess, error) {
 	running, ends, failure, err := k.launch(sandbox.Command{Args: []string{"/bin/sh", "-c", shellLauncher}, Resident: true}, true, 3)
@@ -79,12 +67,12 @@ func (k *keeper) startShell() (*shellProcess, error) {
 		reports.Close()
 		p.input.Close()
 	}()
-	restore := ""
-	if k.shell.state != "" {
-		restore = scriptStart + quoted(k.shell.state) + "'\ncd \"$PWD\"\n"
-	}
 	defer time.AfterFunc(shellStartLimit, running.Kill).Stop()
-	if _, alive := p.send(shellPrologue + restore); !alive {
+	p.dialect = posixShell{}
+	if isBash, _ := p.send(askIfBash); isBash.status == 1 {
+		p.dialect = bash{}
+	}
+	if _, alive := p.send(p.dialect.start(k.shell.state)); !alive {
 		k.shell.state = "" // it may be to blame
 		p.release()
 		return nil, errors.New("the box's shell ended as it started")
@@ -121,7 +109,7 @@ func (p *shellProcess) readReports(from *bufio.Reader) {
 
 // send runs lines in the shell, and returns its report unless it ends first.
 func (p *shellProcess) send(lines string) (report shellReport, alive bool) {
-	go func() { _, _ = p.input.WriteString(lines + reportLine) }()
+	go func() { _, _ = p.input.WriteString(lines) }()
 	select {
 	case report := <-p.reports:
 		return report, true
@@ -146,23 +134,23 @@ func (k *keeper) runScript(caller *conn, request message) (fields, error) {
 		return nil, errHungUp
 	}
 	k.count(&k.commands, 1)
-	p, span, err := k.beginScript(k.commandIn(request, caller.say))
+	script, command := request.get("script"), k.commandIn(request, caller.say)
+	command.Args = []string{"sh", "-c", script} // for the hint after a failure
+	p, span, err := k.beginScript(command)
 	if err != nil {
 		k.count(&k.commands, -1)
 		return nil, err
 	}
-	k.sendStarted(caller, []int{p.outputs[0].fd, p.outputs[1].fd})
+	outputs := []int{p.outputs[0].fd, p.outputs[1].fd}
+	_ = letWatch(caller, request, outputs) // follow notices a caller that is gone
+	k.sendStarted(caller, outputs)
 	// A shell acts on a signal only once its command has ended, so each one ends the script.
 	var signalled atomic.Int32
-	gone := follow(caller, span, func(signal unix.Signal) {
+	gone := k.follow(caller, span, func(signal unix.Signal) {
 		signalled.Store(int32(signal))
 		span.Kill()
 	})
-	end := scriptEnd
-	if k.merges(request) {
-		end = mergedEnd
-	}
-	report, alive := p.send(scriptStart + quoted(request.get("script")) + end)
+	report, alive := p.send(p.dialect.run(script, k.shell.lastStatus, k.merges(request)))
 	status := unix.WaitStatus(report.status & 0xff << 8)
 	if !alive {
 		status = p.Status
@@ -172,7 +160,9 @@ func (k *keeper) runScript(caller *conn, request message) (fields, error) {
 	if signal := signalled.Load(); signal > 0 && signal < 0x7f {
 		status = unix.WaitStatus(signal)
 	}
-	k.report(caller, request, span.Finish(status))
+	result := span.Finish(status)
+	k.shell.lastStatus = result.ExitCode
+	k.report(caller, request, result)
 	<-gone // it has read the script's output
 	if span.WasKilled() {
 		<-p.ended
@@ -188,7 +178,7 @@ func (k *keeper) beginScript(command sandbox.Command) (p *shellProcess, span *sa
 		return nil, nil, err
 	}
 	entered()
-	if p = k.shell.process; p != nil && (p.hasEnded() || !p.IsAlive()) {
+	if p = k.shell.process; p != nil && (p.hasEnded() || !p.IsAlive() || p.RetireIfOutdated()) {
 		<-p.ended
 		p.wake()
 		p.release()
