@@ -25,6 +25,8 @@ type Config struct {
 	Readable []string
 	// SharedMemory is a descriptor of the directory that stands in for /dev/shm.
 	SharedMemory int
+	// HasRoom reports whether the file at a path may grow by some bytes.
+	HasRoom func(path string, bytes int64) bool
 	// Sessions is told of each that the command starts.
 	Sessions *Sessions
 	// Met is told of each obstacle that the command meets.

@@ -53,6 +53,7 @@ func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 		{Calls: names("ptrace"), When: when(seccomp.Is(0, ptraceOldSetOptions), tracesExit)},
 
 		{Calls: names("ioctl"), When: when(seccomp.Is(1, unix.TIOCGPTPEER))},
+		{Calls: names("fallocate")},
 		{Calls: names("link", "linkat", "unlink")},
 		{Calls: names("unlinkat"), When: when(seccomp.Is(0, atCwd), seccomp.Is(2, 0))},
 		// This is how mkdtemp makes a directory.
@@ -144,6 +145,7 @@ func handlers() map[string]handler {
 		"fchownat":  changing(at(4), changeOwner(2)),
 		"utimensat": changing(atOrDescriptor, changeTimes),
 		"truncate":  changing(byPath(0), changeSize),
+		"fallocate": allocating,
 
 		"kill": signalling(0), "fcntl": signalling(2),
 		"tkill": onProcess, "tgkill": onProcess, "rt_sigqueueinfo": onProcess, "rt_tgsigqueueinfo": onProcess,

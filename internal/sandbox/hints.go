@@ -22,7 +22,11 @@ func (s *sandbox) hint(ended ending) string {
 	case ended.outOfCPUTime:
 		return fmt.Sprintf("used up %v of CPU time; allow more with --cpu-time", p.CPUTime)
 	case ended.outOfMemory && p.Memory > 0 && !ended.byOuterLimit:
-		return fmt.Sprintf("out of memory under a limit of %s; allow more with -m (--memory)", policy.FormatSize(p.Memory))
+		hint := fmt.Sprintf("out of memory under a limit of %s; allow more with -m (--memory)", policy.FormatSize(p.Memory))
+		if s.limits.onHost && !s.limits.group.Held.Memory {
+			hint += "; with no cgroup and no namespaces, Java and Node cannot see the limit, so give them -Xmx or --max-old-space-size"
+		}
+		return hint
 	case ended.outOfMemory:
 		return "out of memory: the host, or a limit on lockrun's caller, had no more"
 	case ended.outOfPids && s.limits.pids < p.Pids:

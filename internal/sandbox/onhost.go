@@ -138,6 +138,9 @@ func (h *onHost) ownsSession(session int) bool { return h.store.lasting || h.ses
 func (h *onHost) rulesets() []*landlock.Ruleset {
 	abi := landlock.KernelABI()
 	rules := []landlock.PathRule{{Path: "/proc", Access: landlock.Read}}
+	for _, dir := range h.limits.group.Dirs { // runtimes size themselves by the limits there
+		rules = append(rules, landlock.PathRule{Path: dir, Access: landlock.Read, Optional: true})
+	}
 	for _, place := range h.places {
 		rules = append(rules, landlock.PathRule{Path: place.Source, Access: landlock.Write, NoLinks: true})
 	}
@@ -166,7 +169,7 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 
 func (h *onHost) filter(profile *seccomp.Filter, initPid int) (*seccomp.Filter, func(int) error) {
 	config := broker.Config{
-		InitPid: initPid, Network: h.network, Sessions: h.sessions, Met: h.met,
+		InitPid: initPid, Network: h.network, Sessions: h.sessions, Met: h.met, HasRoom: h.hasRoomFor(initPid),
 		SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()},
 	}
 	for _, m := range slices.Concat(h.places, h.view.Mounts) {
