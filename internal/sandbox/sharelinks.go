@@ -151,3 +151,28 @@ func (l *shareLinks) clear(store *os.Root, path string, say func(string)) error 
 		}
 	}
 }
+
+// removeShareLinks makes way for the mounts of a box that has run without namespaces, and now has them.
+func (s *sandbox) removeShareLinks() {
+	if !s.store.lasting || s.root != nil {
+		return
+	}
+	// What is left makes its mount fail, with the path's name.
+	_ = inside(s.store.dir, func(store *os.Root) error {
+		remove := func(path string, isOurs func(target string) bool) {
+			if outer := s.view.Covering(filepath.Dir(path)); outer != nil && outer.Kind == view.Private && outer.Name != "" {
+				stored := privateLayer(outer.Name) + strings.TrimPrefix(path, outer.Dest)
+				if target, err := store.Readlink(stored); err == nil && isOurs(target) {
+					_ = store.Remove(stored)
+				}
+			}
+		}
+		for _, m := range s.view.Mounts {
+			remove(m.Dest, func(target string) bool { return target == m.Source })
+		}
+		for _, link := range s.view.Links { // a fork has those that lead into the box that it was made from
+			remove(link.Path, func(target string) bool { return view.Within(target, filepath.Dir(s.store.dir)) })
+		}
+		return nil
+	})
+}
