@@ -1,14 +1,12 @@
 package sandbox
 
 import (
-	"os"
 	"slices"
 
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/view"
 )
 
-// configFiles are the files of /etc that describe the sandbox rather than the host.
+// configFiles are the files of /etc that describe the sandbox rather than the host, and the caller's settings.
 func (s *sandbox) configFiles() []rootfs.File {
 	var files []rootfs.File
 	if s.gate != nil {
@@ -24,20 +22,15 @@ func (s *sandbox) configFiles() []rootfs.File {
 		add("/etc/passwd", s.user.passwd(s.view.Home))
 		add("/etc/group", s.user.groups())
 		add("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
-		add("/etc/gitconfig", view.GitIdentity(s.getenv))
 	}
 	if s.installsPackages() && !s.user.uids.several() && s.root.Resolve("/etc/apt/apt.conf.d") != "" {
 		add("/etc/apt/apt.conf.d/00lockrun", "APT::Sandbox::User \"root\";\n") // there is no other user for it to become
 	}
-	return slices.DeleteFunc(files, func(file rootfs.File) bool { return s.view.Covering(file.Path) != nil })
-}
-
-// writeConfigFiles gives a sandbox without mounts the caller's settings. home is its private HOME.
-func (h *onHost) writeConfigFiles(home *os.Root) error {
-	if _, missing := home.Lstat(".gitconfig"); missing != nil {
-		if identity := view.GitIdentity(h.getenv); identity != "" {
-			return home.WriteFile(".gitconfig", []byte(identity), 0o600)
-		}
+	files = slices.DeleteFunc(files, func(file rootfs.File) bool { return s.view.Covering(file.Path) != nil })
+	settings, _ := s.settings()
+	for _, file := range settings {
+		file.InScratchMount = s.root != nil
+		files = append(files, file)
 	}
-	return nil
+	return files
 }

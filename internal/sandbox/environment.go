@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/view"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -31,7 +32,13 @@ func (s *sandbox) environment(own ...string) []string {
 			}
 		}
 	}
-	return slices.Concat(env, own, s.view.Locators, Variables(s.policy.Env, s.callerEnv))
+	_, settings := s.settings()
+	asked := slices.DeleteFunc(Variables(s.policy.Env, s.callerEnv), func(variable string) bool {
+		// The caller's own value is a path on the host, which may not be shared.
+		name, value, _ := strings.Cut(variable, "=")
+		return view.NamesAuthorities(name) && value == s.getenv(name) && engine.LookupEnv(settings, name) != "" && !s.view.Shows(value)
+	})
+	return slices.Concat(env, own, s.view.Locators, settings, asked)
 }
 
 // Variables gives each bare name among the values of --env the value that it has in env, or drops it.

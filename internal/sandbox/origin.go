@@ -3,6 +3,8 @@ package sandbox
 import (
 	"maps"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/policy"
@@ -20,7 +22,8 @@ type Origin struct {
 	Paths map[string]string `json:"paths"`
 }
 
-// Settle returns a box's policy with nothing left to the caller, and its origin. Its image stays
+// Settle returns a box's policy and its origin, which together leave nothing to the caller. A variable that
+// is passed by name has its value in the origin alone, since the policy is shown. The box's image stays
 // until release is called, which it must be even with an error.
 func Settle(p policy.Policy, say func(string)) (_ policy.Policy, origin Origin, release func(), err error) {
 	origin.Paths = map[string]string{}
@@ -28,7 +31,7 @@ func Settle(p policy.Policy, say func(string)) (_ policy.Policy, origin Origin, 
 	if err := s.resolve(); err != nil {
 		return p, origin, s.root.close, err
 	}
-	used, caller := map[string]bool{"PATH": true, "XDG_CONFIG_HOME": true}, s.caller()
+	used, caller := map[string]bool{"PATH": true}, s.caller()
 	caller.Getenv = func(name string) string {
 		used[name] = true
 		return s.getenv(name)
@@ -36,15 +39,24 @@ func Settle(p policy.Policy, say func(string)) (_ policy.Policy, origin Origin, 
 	if s.view, err = view.Build(p, caller, s.user.home); err != nil {
 		return p, origin, s.root.close, err
 	}
+	if err := s.checkOverlap(); err != nil {
+		return p, origin, s.root.close, err
+	}
 	for _, variable := range s.callerEnv {
-		if name, _, _ := strings.Cut(variable, "="); used[name] || isPassedOn(name) {
+		if name, value, _ := strings.Cut(variable, "="); used[name] || isPassedOn(name) || slices.Contains(p.Env, name) {
+			if view.NamesAuthorities(name) && !filepath.IsAbs(value) && !slices.Contains(p.Env, name) {
+				if _, err := os.Stat(value); err != nil { // it is no path, and may be a secret
+					continue
+				}
+				variable = name + "=" + filepath.Join(caller.Cwd, value) // the box starts in another directory
+			}
 			origin.Environment = append(origin.Environment, textfile.Name(variable))
 		}
 	}
 	if p.Image != "" {
 		origin.Image = s.root.image.ID
 	}
-	p.Workdir, p.Env = s.view.Workdir, Variables(p.Env, s.callerEnv)
+	p.Workdir = s.view.Workdir
 	return p, origin, s.root.close, nil
 }
 

@@ -1,8 +1,8 @@
 package sandbox
 
 import (
+	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 
 	"github.com/lockrun/lockrun/internal/view"
@@ -18,11 +18,13 @@ func (s *sandbox) reportUnsigned() {
 		top = "/proc/self/fd/" + strconv.Itoa(*mounted.scratchFile)
 	}
 	// One of the directories there is the sandbox's /dev/shm.
-	dirs, _ := os.ReadDir(top)
-	for _, dir := range dirs {
-		if os.Remove(filepath.Join(top, dir.Name(), view.UnsignedMarker)) == nil {
-			s.say("git could not sign, as commit.gpgsign or tag.gpgsign asks, since your key stays outside the sandbox; " +
-				"sign on the host, for instance with git commit --amend --no-edit")
-		}
+	markers, _ := fs.Glob(os.DirFS(top), "*/"+view.UnsignedMarker+".*")
+	unsigned := false
+	for _, marker := range markers {
+		unsigned = os.Remove(top+"/"+marker) == nil || unsigned
+	}
+	if unsigned {
+		s.say("git could not sign, as commit.gpgsign or tag.gpgsign asks, since your key stays outside the sandbox; " +
+			"sign on the host, for instance with git commit --amend --no-edit")
 	}
 }

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/view"
 )
 
 func outsideHint(path string) string {
@@ -28,6 +30,10 @@ func (s *sandbox) unshared(word string) string {
 	if s.root != nil || word == "" || s.store.lasting && !filepath.IsAbs(word) {
 		return ""
 	}
+	// These name the command's own descriptors, which are not this process's.
+	if view.Within(word, "/dev/fd") || view.Within(word, "/proc/self") || strings.HasPrefix(word, "/dev/std") {
+		return ""
+	}
 	path, err := filepath.Abs(word)
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path)
@@ -38,6 +44,15 @@ func (s *sandbox) unshared(word string) string {
 	return path
 }
 
+// unsharedProgram returns what to share for a program: its whole installation, if it is in one.
+func (s *sandbox) unsharedProgram(path string) string {
+	if s.unshared(filepath.Dir(path)) != "" && view.Installation(path) != "" {
+		return view.Installation(path)
+	}
+	real := s.unshared(path)
+	return cmp.Or(view.Installation(real), real)
+}
+
 // explainProgram gives the exit status and the message for a program that cannot be run.
 func (s *sandbox) explainProgram(e *engine.ProgramError) (int, string) {
 	switch {
@@ -46,8 +61,8 @@ func (s *sandbox) explainProgram(e *engine.ProgramError) (int, string) {
 		if s.root != nil || s.store.lasting { // the file is not the host's
 			return ExitNotFound, message
 		}
-		if interpreter := interpreterOf(e.Name); s.unshared(interpreter) != "" {
-			message += ": " + outsideHint(s.unshared(interpreter))
+		if interpreter := interpreterOf(e.Name); s.unsharedProgram(interpreter) != "" {
+			message += ": " + outsideHint(s.unsharedProgram(interpreter))
 		} else if interpreter != "" {
 			message += ": " + interpreter
 		}
@@ -57,8 +72,8 @@ func (s *sandbox) explainProgram(e *engine.ProgramError) (int, string) {
 	case e.Found:
 		return ExitNotExecutable, fmt.Sprintf("%s: cannot be executed: %v", e.Name, e.Errno)
 	}
-	if onHost, err := exec.LookPath(e.Name); err == nil && s.unshared(onHost) != "" {
-		return ExitNotFound, e.Name + ": not found: " + outsideHint(s.unshared(onHost))
+	if onHost, err := exec.LookPath(e.Name); err == nil && s.unsharedProgram(onHost) != "" {
+		return ExitNotFound, e.Name + ": not found: " + outsideHint(s.unsharedProgram(onHost))
 	}
 	return ExitNotFound, e.Name + ": command not found"
 }

@@ -3,6 +3,7 @@ package view
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"path/filepath"
 	"strings"
 	"unsafe"
@@ -110,14 +111,23 @@ func ofKind(want uint8) func(string, uint8) bool {
 
 // list returns the names that wanted chooses from a directory without links, or none if it cannot be
 // read. Unlike os.ReadDir it allocates nothing for the rest, so wanted must not keep the name.
-func (r *resolver) list(dir string, wanted func(name string, kind uint8) bool) (names []string) {
+func (r *resolver) list(dir string, wanted func(name string, kind uint8) bool) []string {
+	return r.listUpTo(math.MaxInt, dir, wanted)
+}
+
+// listStart is list for a directory that may be huge. It looks at the first thousand names or so.
+func (r *resolver) listStart(dir string, wanted func(name string, kind uint8) bool) []string {
+	return r.listUpTo(8, dir, wanted)
+}
+
+func (r *resolver) listUpTo(reads int, dir string, wanted func(name string, kind uint8) bool) (names []string) {
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
 	defer unix.Close(fd)
 	const sizeAt, kindAt, nameAt = 16, 18, 19 // in a linux_dirent64
-	for {
+	for range reads {
 		size, err := unix.Getdents(fd, r.buffer[:])
 		if err != nil || size == 0 {
 			return names
@@ -129,6 +139,7 @@ func (r *resolver) list(dir string, wanted func(name string, kind uint8) bool) (
 			}
 		}
 	}
+	return names
 }
 
 const maxConfigSize = 1 << 20

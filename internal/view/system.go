@@ -1,6 +1,7 @@
 package view
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,7 +17,8 @@ var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "
 var etcEntries = map[string][]string{
 	"alternatives": nil, "ld.so.cache": nil, "ld.so.conf": nil, "ld.so.conf.d": nil, "os-release": nil, "localtime": nil,
 	"inputrc": nil, "services": nil, "protocols": nil, "mime.types": nil, "fonts": nil, "texmf": nil,
-	"php": nil, "R": nil, "mono": nil, "dotnet": nil, "crypto-policies": nil,
+	"php": nil, "R": nil, "mono": nil, "dotnet": nil, "crypto-policies": nil, "gitattributes": nil,
+	"manpath.config": nil, "man_db.conf": nil, "man.conf": nil, "chromium.d": nil, "matplotlibrc": nil, "groovy": nil,
 	"ssl":             {"certs", "cert.pem", "openssl.cnf"},
 	"pki":             {"ca-trust", "java", "tls/certs", "tls/cert.pem", "tls/openssl.cnf"},
 	"ca-certificates": {"extracted"},
@@ -44,6 +46,18 @@ func (b *builder) addSystem() {
 		}
 	}
 	b.addIfPresent("/sys/devices/system/cpu")
+	if b.mayReadManual() {
+		b.addIfPresent("/etc/groff")
+		b.addIfPresent("/var/cache/man")
+	}
+}
+
+// mayReadManual spares other runs the mounts that man can do without: its local macros, and the index of man -k.
+func (b *builder) mayReadManual() bool {
+	isShell := len(b.caller.Command) == 1 && strings.HasSuffix(b.program(), "sh")
+	return b.caller.Box || isShell || slices.ContainsFunc(b.words(b.caller.Command...), func(word string) bool {
+		return slices.Contains([]string{"man", "apropos", "whatis", "groff", "nroff", "help"}, filepath.Base(word))
+	})
 }
 
 // addNetworkFiles shares the host's name resolution. Each goes at its usual place: its link may

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"bytes"
 	"cmp"
 	"path/filepath"
 	"slices"
@@ -10,28 +9,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // locatorNames are the variables that pick a toolchain or say where it is.
 var locatorNames = []string{
 	"VIRTUAL_ENV", "PYENV_ROOT", "PYENV_VERSION", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "NVM_DIR", "NVM_BIN",
 	"NODENV_ROOT", "NODENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "ASDF_DATA_DIR", "RUSTUP_HOME",
-	"RUSTUP_TOOLCHAIN", "GOROOT", "GOTOOLCHAIN", "JAVA_HOME", "DOTNET_ROOT",
+	"RUSTUP_TOOLCHAIN", "GOROOT", "GOTOOLCHAIN", "JAVA_HOME", "DOTNET_ROOT", "ASDF_DIR", "MISE_ENV", "MISE_INSTALLS_DIR",
+	"MISE_PLUGINS_DIR", "MISE_SHIMS_DIR", "UV_PYTHON", "UV_PROJECT_ENVIRONMENT", "MAVEN_HOME", "HOMEBREW_PREFIX",
 }
 
-// installMarkers show that a directory is one toolchain's installation and nothing else.
-var installMarkers = []string{"pyvenv.cfg", "conda-meta", "pkg/tool", "lib/modules", "libexec/pyenv"}
-
-// prefixParts are what the programs in any other PREFIX/bin may need from beside it.
-var prefixParts = []string{"bin", "lib", "lib64", "libexec", "include", "share"}
-
-// managerParts are what a version manager's shims need from beside them.
-var managerParts = []string{"bin", "libexec", "plugins", "pyenv.d", "rbenv.d", "nodenv.d", "version", "versions", "installs"}
-
-// versionFiles pick a toolchain for the directory that they are in and all beneath it.
-var versionFiles = []string{
-	".python-version", ".node-version", ".ruby-version", ".tool-versions", "rust-toolchain", "rust-toolchain.toml",
+// picksVersion reports whether a variable is like MISE_NODE_VERSION, ASDF_RUBY_VERSION or GOENV_VERSION.
+func picksVersion(name string) bool {
+	tool, found := strings.CutSuffix(name, "_VERSION")
+	return found && (strings.HasPrefix(tool, "MISE_") || strings.HasPrefix(tool, "ASDF_") || strings.HasSuffix(tool, "ENV"))
 }
 
 // wellKnownPrograms are looked for in the system's directories, which are too large to scan.
@@ -42,12 +33,16 @@ type toolchainFinder struct {
 	seen map[string]bool
 	// managed: some toolchain reads version files.
 	managed bool
+	// hasUV: uv can be run, and may be asked to.
+	hasUV bool
+	// pathDirs are those of PATH that were looked at, without links.
+	pathDirs []string
 }
 
 func (b *builder) addToolchains() {
 	f := toolchainFinder{builder: b, seen: map[string]bool{}}
 	for _, dir := range filepath.SplitList(b.caller.Getenv("PATH")) {
-		if filepath.IsAbs(dir) {
+		if filepath.IsAbs(dir) && !f.isOnWindowsDrive(filepath.Clean(dir)) {
 			f.addPathDir(dir)
 		}
 	}
@@ -57,18 +52,20 @@ func (b *builder) addToolchains() {
 			continue
 		}
 		b.Locators = append(b.Locators, name+"="+value)
-		if slices.Contains([]string{"VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME"}, name) && filepath.IsAbs(value) {
+		if slices.Contains([]string{"VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME"}, name) && filepath.IsAbs(value) && !f.isOnWindowsDrive(value+"/bin") {
 			f.addPathDir(value + "/bin")
 		}
 	}
-	// A program named by its path gets its toolchain only where the sandbox sees it anyway.
-	if program := b.caller.Program; strings.Contains(program, "/") {
-		if !filepath.IsAbs(program) {
-			program = filepath.Join(b.caller.Cwd, program)
+	for _, variable := range b.caller.Environ {
+		if name, _, _ := strings.Cut(variable, "="); picksVersion(name) && !slices.Contains(locatorNames, name) {
+			b.Locators = append(b.Locators, name+"="+b.caller.Getenv(name))
 		}
-		if dir, _, err := b.resolve(filepath.Dir(program)); err == nil && b.Shows(dir) && b.exists(filepath.Dir(dir)+"/pyvenv.cfg") {
-			f.addVenvBase(filepath.Dir(dir))
-		}
+	}
+	f.addMise()
+	f.addProjectVenvs()
+	f.addNamedToolchains()
+	if b.caller.Box {
+		f.addRegisteredCondaEnvironments()
 	}
 	if f.managed {
 		f.addVersionFiles()
@@ -96,27 +93,24 @@ func (f *toolchainFinder) share(path string) {
 	}
 }
 
-// plantable reports whether one of the links to real leaves a tree that an earlier sandbox may have written.
-func (f *toolchainFinder) plantable(links []rootfs.Link, real string) bool {
-	return slices.ContainsFunc(links, func(link rootfs.Link) bool {
-		return slices.ContainsFunc(f.Mounts, func(m Mount) bool {
-			return m.Kind >= Cwd && Within(link.Path, m.Source) && !Within(real, m.Source)
-		})
-	})
+func (f *toolchainFinder) isOnPath(program string) bool {
+	return slices.ContainsFunc(f.pathDirs, func(dir string) bool { return f.exists(dir + "/" + program) })
 }
 
 func (f *toolchainFinder) addPathDir(dir string) {
 	dir = filepath.Clean(dir)
 	real, links, err := f.resolve(dir)
-	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" {
+	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" ||
+		f.leavesProject(links, real) && !withinAny(real, systemDirs...) && !f.isInstallation(filepath.Dir(real)) {
 		return
 	}
 	f.addLinks(links)
 	if !f.once("scan", real) {
 		return
 	}
+	f.pathDirs = append(f.pathDirs, real)
 	if withinAny(real, "/usr/bin", "/usr/sbin", "/bin", "/sbin") {
-		f.followProgram(real + "/" + filepath.Base(f.caller.Program))
+		f.followProgram(real + "/" + filepath.Base(f.program()))
 		if filepath.Base(real) == "bin" {
 			for _, name := range wellKnownPrograms {
 				f.followProgram(real + "/" + name)
@@ -126,7 +120,7 @@ func (f *toolchainFinder) addPathDir(dir string) {
 	}
 	f.addBinDir(real)
 	if filepath.Base(real) == "shims" {
-		return // they are scripts, and many
+		return // they are many, and all alike
 	}
 	for _, name := range f.list(real, ofKind(unix.DT_LNK)) {
 		f.followProgram(real + "/" + name)
@@ -144,13 +138,16 @@ func (f *toolchainFinder) followProgram(path string) {
 	}
 	dir := filepath.Dir(real)
 	if dir != filepath.Dir(path) && !withinAny(real, systemDirs...) {
-		program := Mount{Source: real}
-		if program.stat() != nil || program.Mode&unix.S_IFMT != unix.S_IFREG || program.Mode&0o111 == 0 {
+		switch {
+		case !isExecutable(real):
 			return
-		}
-		if filepath.Base(dir) == "bin" && !f.tooBroad(dir) {
+		case f.leavesProject(links, real) && !f.isGoOrJDK(filepath.Dir(dir)):
+			f.addPython(path)
+			return
+		case f.addIfKeg(real):
+		case filepath.Base(dir) == "bin" && !f.tooBroad(dir):
 			f.addBinDir(dir)
-		} else if !f.plantable(links, real) {
+		case !f.plantable(links, real):
 			f.share(real)
 		}
 	}
@@ -172,52 +169,22 @@ func (f *toolchainFinder) addBinDir(dir string) {
 	case f.exists(prefix + "/pyvenv.cfg"):
 		f.share(prefix)
 		f.addVenvBase(prefix)
+		f.addBaseOfTrustedVenv(prefix)
 	case f.tooBroad(prefix) || withinAny(dir, systemDirs...):
+	case f.addIfKeg(dir):
 	case name == "shims":
-		f.managed, parts = true, managerParts
+		f.addShims(dir)
 	case name != "bin" && name != "condabin":
 	case filepath.Base(prefix) == ".local":
 		parts = []string{"lib"} // its share/ is the user's data
-	case slices.ContainsFunc(installMarkers, func(marker string) bool { return f.exists(prefix + "/" + marker) }):
+	case f.isInstallation(prefix):
 		f.share(prefix)
 	default:
 		parts = prefixParts
+		f.addIfJavaApplication(prefix)
 	}
 	for _, part := range parts {
 		f.share(prefix + "/" + part)
-	}
-}
-
-// addVenvBase shares the Python that a virtual environment was made from.
-func (f *toolchainFinder) addVenvBase(venv string) {
-	for line := range bytes.Lines(ReadRegular(venv+"/pyvenv.cfg", maxConfigSize)) {
-		key, value, _ := strings.Cut(string(line), "=")
-		if strings.TrimSpace(key) != "home" {
-			continue
-		}
-		// The file may be a sandbox's work, so it is believed only where there is a Python.
-		home := strings.TrimSpace(value)
-		if real, _, err := f.resolve(home); err == nil && filepath.Base(real) == "bin" && f.exists(real+"/python3") {
-			f.addPathDir(home)
-		}
-	}
-	f.followProgram(venv + "/bin/python")
-}
-
-// addRustup shares rustup's toolchains. CARGO_HOME stays out: it holds credentials.
-func (f *toolchainFinder) addRustup() {
-	f.managed = true
-	f.share(cmp.Or(f.caller.Getenv("RUSTUP_HOME"), f.hostHome+"/.rustup"))
-}
-
-// addVersionFiles shares those above the working directory, or a version manager would fall back to its default.
-func (f *toolchainFinder) addVersionFiles() {
-	for dir := f.caller.Cwd; dir != "" && dir != "/"; dir = filepath.Dir(dir) {
-		for _, name := range versionFiles {
-			if target, err := f.readLink(dir + "/" + name); err == nil && target == "" {
-				_, _ = f.add(Toolchain, dir+"/"+name, "")
-			}
-		}
 	}
 }
 

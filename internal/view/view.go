@@ -75,15 +75,15 @@ type View struct {
 	UnsharedCwd string
 	// CwdHoldsHome: it is the caller's HOME, or above it.
 	CwdHoldsHome bool
+
+	settings settings
 }
 
 // Caller is what the view takes from whoever runs lockrun.
 type Caller struct {
 	Cwd    string
 	Getenv func(string) string
-	// Program is the command's name, whose toolchain is looked for too.
-	Program string
-	// Command is the program and its arguments, which may name toolchains too.
+	// Command is the program and its arguments, whose toolchains are looked for too.
 	Command []string
 	// Environ is for the names of the caller's variables.
 	Environ []string
@@ -132,6 +132,9 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 		b.addToolchains()
 	}
 	b.addNetworkFiles()
+	b.addGitSettings()
+	b.addAuthorities()
+	b.addSettingsMount()
 	b.settle()
 	if err := b.restrict(); err != nil {
 		return nil, err

@@ -182,19 +182,3 @@ func TestResolveAgreesWithTheKernel(t *testing.T) {
 		}
 	}
 }
-
-func TestGitIdentity(t *testing.T) {
-	for config, want := range map[string]string{
-		"":                                    "",
-		"[github]\nname = no\ntoken = secret": "",
-		"[User]\r\n Name = A\r\n signingkey = secret\r\n email=a@b\r\n[url \"x\"]\r\nname = no": "[user]\n\tName = A\n\temail=a@b\n",
-	} {
-		env := map[string]string{"HOME": makeTree(t, ".gitconfig")}
-		if err := os.WriteFile(env["HOME"]+"/.gitconfig", []byte(config), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if got := GitIdentity(func(name string) string { return env[name] }); got != want {
-			t.Errorf("%q: got %q, want %q", config, got, want)
-		}
-	}
-}

@@ -1,0 +1,121 @@
+package view
+
+import (
+	"encoding/pem"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/policy"
+)
+
+// authoritySigns are in the names of the variables that tell a TLS client whom to trust.
+var authoritySigns = []string{
+	"SSL_CERT_FILE", "SSL_CERT_DIR", "CA_BUNDLE", "CA_CERT", "CACERT", "CAINFO", "CAFILE", "CA_FILE", "CAPATH", "CA_PATH",
+	"SSL_ROOTS", "PIP_CERT", "DENO_CERT", "CONDA_SSL_VERIFY",
+}
+
+// publicBlocks are the kinds of PEM block that come in. A private key is often kept in the same file.
+var publicBlocks = []string{"CERTIFICATE", "TRUSTED CERTIFICATE", "X509 CERTIFICATE", "X509 CRL"}
+
+const (
+	maxBundleSize       = 4 << 20
+	maxCertificateFiles = 1024
+)
+
+// NamesAuthorities reports whether a variable, by its name, gives the paths of certificate authorities.
+func NamesAuthorities(name string) bool {
+	name = strings.ToUpper(name)
+	return slices.ContainsFunc(authoritySigns, func(sign string) bool { return strings.Contains(name, sign) })
+}
+
+// addAuthorities makes TLS clients trust what they trust outside, if the sandbox can have a network.
+func (b *builder) addAuthorities() {
+	if b.policy.Net != policy.NetHost && len(b.policy.AllowHosts) == 0 && !b.caller.Box {
+		return
+	}
+	placed := map[string]string{}
+	for _, variable := range b.caller.Environ {
+		name, _, _ := strings.Cut(variable, "=")
+		if !NamesAuthorities(name) {
+			continue
+		}
+		var paths []string
+		for _, path := range filepath.SplitList(b.caller.Getenv(name)) {
+			if path == "" {
+				continue
+			}
+			if !filepath.IsAbs(path) {
+				path = b.caller.Cwd + "/" + path
+			}
+			real, _, err := b.resolve(path)
+			if _, known := placed[real]; err == nil && !known {
+				placed[real] = b.placeAuthorities(real, "authorities-"+strconv.Itoa(len(placed)))
+			}
+			if placed[real] != "" {
+				paths = append(paths, placed[real])
+			}
+		}
+		if len(paths) > 0 {
+			b.addSettingsVariable(name, paths...)
+		}
+	}
+}
+
+// placeAuthorities returns where the sandbox has the certificates of a file or directory, or "" if there are none.
+func (b *builder) placeAuthorities(real, name string) string {
+	source := Mount{Source: real}
+	if source.stat() != nil || b.isHidden(real) {
+		return ""
+	}
+	if cover := b.Covering(real); cover != nil && cover.Kind == System && source.Mode&unix.S_IROTH != 0 {
+		return real
+	}
+	before := len(b.settings.files)
+	if source.IsDir() {
+		b.copyAuthorityDir(real, name)
+	} else if content := certificatesIn(real); content != "" {
+		b.addSettingsFile(name+".pem", content)
+		return name + ".pem"
+	}
+	if len(b.settings.files) == before {
+		return ""
+	}
+	return name
+}
+
+// copyAuthorityDir copies each certificate once. OpenSSL finds it only by its hash, as in 5ed36f99.0,
+// and other libraries read every file.
+func (b *builder) copyAuthorityDir(dir, name string) {
+	var hashed, others []string
+	for _, file := range b.list(dir, func(_ string, kind uint8) bool { return kind != unix.DT_DIR }) {
+		hash, _, _ := strings.Cut(file, ".")
+		if _, err := strconv.ParseUint(hash, 16, 32); err == nil && len(hash) == 8 {
+			hashed = append(hashed, file)
+		} else {
+			others = append(others, file)
+		}
+	}
+	files, copied, size := append(hashed, others...), map[string]bool{}, 0
+	for i, file := range files[:min(len(files), maxCertificateFiles)] {
+		content := certificatesIn(dir + "/" + file)
+		if content == "" || i >= len(hashed) && copied[content] || size+len(content) > maxBundleSize {
+			continue
+		}
+		copied[content], size = true, size+len(content)
+		b.addSettingsFile(name+"/"+file, content)
+	}
+}
+
+func certificatesIn(path string) string {
+	var certificates strings.Builder
+	for block, rest := pem.Decode(ReadRegular(path, maxBundleSize)); block != nil; block, rest = pem.Decode(rest) {
+		if slices.Contains(publicBlocks, block.Type) {
+			certificates.Write(pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}))
+		}
+	}
+	return certificates.String()
+}

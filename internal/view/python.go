@@ -1,0 +1,213 @@
+package view
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// pythonParts are what an interpreter needs from its prefix.
+var pythonParts = []string{"lib", "lib64", "include", "share/zoneinfo", "share/terminfo"}
+
+// condaTLSParts are a conda environment's own certificate authorities.
+var condaTLSParts = []string{"ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf"}
+
+// These bound the search for virtual environments, which every start pays for.
+const (
+	maxVenvCandidates      = 64
+	maxVenvCandidatesForUV = 512
+)
+
+// addProjectVenvs shares the Python of each virtual environment at the top of a project. Since uv
+// replaces one whose Python is missing, the search goes deeper wherever uv could do that.
+func (f *toolchainFinder) addProjectVenvs() {
+	projects := f.projectDirs()
+	if slices.ContainsFunc(f.Mounts, Mount.isWritable) || strings.HasPrefix(filepath.Base(f.program()), "uv") {
+		if f.hasUV = f.isOnPath("uv") || filepath.Base(f.program()) == "uv"; f.hasUV {
+			f.addUVPythons()
+		}
+	}
+	names := []string{".venv"}
+	if name := f.caller.Getenv("UV_PROJECT_ENVIRONMENT"); name != "" {
+		names = append(names, name)
+	}
+	budget := maxVenvCandidates
+	if f.hasUV {
+		budget = maxVenvCandidatesForUV
+	}
+	for _, project := range projects {
+		for _, name := range names {
+			if !filepath.IsAbs(name) {
+				name = project + "/" + name
+			}
+			f.addIfVenv(name)
+		}
+	}
+	for queue := projects; len(queue) > 0 && budget > 0; queue = queue[1:] {
+		for _, name := range f.listStart(queue[0], mayBeVenv) {
+			if budget--; budget < 0 {
+				break
+			}
+			if dir := queue[0] + "/" + name; !f.addIfVenv(dir) && f.hasUV {
+				queue = append(queue, dir)
+			}
+		}
+	}
+}
+
+func mayBeVenv(name string, kind uint8) bool {
+	return (kind == unix.DT_DIR || kind == unix.DT_UNKNOWN) && name != "." && name != ".." && name != ".git" && name != "node_modules" && name != "__pycache__"
+}
+
+// addIfVenv reports whether dir is a virtual environment.
+func (f *toolchainFinder) addIfVenv(dir string) bool {
+	if !f.exists(dir + "/pyvenv.cfg") {
+		return false
+	}
+	if real, _, err := f.resolve(dir); err == nil && (f.inShare(real) || f.Shows(real)) {
+		f.addVenvBase(real)
+	} else if err == nil && f.hasUV && f.inShare(dir) && f.once("warn", real) {
+		f.Warnings = append(f.Warnings, "uv may replace "+dir+", which leads outside the shared paths; share it with -w "+real)
+	}
+	return true
+}
+
+// addVenvBase shares the Python that a virtual environment was made from.
+func (f *toolchainFinder) addVenvBase(venv string) {
+	if !f.once("venv", venv) {
+		return
+	}
+	f.addPython(venv + "/bin/python")
+	if home := venvHome(venv); home != "" {
+		f.addPython(home + "/python3")
+		f.addPython(home + "/python")
+	}
+	if real, _, err := f.resolve(venv + "/bin/python"); err == nil && f.inShare(venv) && (!f.Shows(real) && !f.inShare(real) || f.isHidden(real)) && f.isOnPath("uv") {
+		f.Warnings = append(f.Warnings, "uv may replace "+venv+", whose Python is outside the shared paths; share the installation of "+real+" with -r")
+	}
+}
+
+// addBaseOfTrustedVenv shares the base's other programs too, for an environment on PATH that no share holds.
+func (f *toolchainFinder) addBaseOfTrustedVenv(venv string) {
+	if f.inShare(venv) {
+		return
+	}
+	if home := venvHome(venv); filepath.Base(home) == "bin" && f.exists(home+"/python3") {
+		f.addPathDir(home)
+	}
+}
+
+// venvHome returns the directory of the Python that a virtual environment was made from, or "".
+func venvHome(venv string) string {
+	for line := range strings.Lines(string(ReadRegular(venv+"/pyvenv.cfg", maxConfigSize))) {
+		key, value, _ := strings.Cut(line, "=")
+		if home := strings.TrimSpace(value); strings.TrimSpace(key) == "home" && filepath.IsAbs(home) {
+			return home
+		}
+	}
+	return ""
+}
+
+// addPython shares an interpreter and its libraries. A sandbox may have chosen the path, so it is
+// believed only where there is a Python, and no link leads on from there.
+func (f *toolchainFinder) addPython(path string) {
+	real, links, err := f.resolve(path)
+	if err != nil {
+		return
+	}
+	if withinAny(real, systemDirs...) || f.inShare(real) && f.inShare(filepath.Dir(real)) {
+		f.addLinks(links)
+		return
+	}
+	if filepath.Base(filepath.Dir(real)) != "bin" || !isPythonName(filepath.Base(real)) || !isExecutable(real) {
+		return
+	}
+	prefix := filepath.Dir(filepath.Dir(real))
+	libraries := f.standardLibraries(prefix)
+	if len(libraries) == 0 && !isELF(real) {
+		return
+	}
+	f.addLinks(links)
+	f.share(real)
+	switch {
+	case len(libraries) == 0: // it has the system's
+	case f.addIfKeg(real):
+	case f.tooBroad(prefix) || filepath.Base(prefix) == ".local":
+		f.shareParts(prefix, libraries...)
+		for _, name := range f.list(prefix+"/lib", func(name string, _ uint8) bool { return strings.HasPrefix(name, "libpython") }) {
+			f.shareParts(prefix, "lib/"+name)
+		}
+	default:
+		f.shareParts(prefix, pythonParts...)
+		f.shareParts(prefix, condaTLSParts...)
+	}
+}
+
+func isPythonName(name string) bool {
+	return slices.ContainsFunc([]string{"python", "pypy", "graalpy"}, func(kind string) bool {
+		version, found := strings.CutPrefix(name, kind)
+		return found && strings.Trim(version, "0123456789.tdm") == ""
+	})
+}
+
+// standardLibraries finds those of a prefix as Python does, by their os.py.
+func (f *toolchainFinder) standardLibraries(prefix string) (found []string) {
+	for _, lib := range []string{"lib", "lib64"} {
+		for _, name := range f.list(prefix+"/"+lib, func(name string, _ uint8) bool { return isPythonName(name) }) {
+			if f.exists(prefix + "/" + lib + "/" + name + "/os.py") {
+				found = append(found, lib+"/"+name)
+			}
+		}
+	}
+	return found
+}
+
+func isELF(path string) bool {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var magic [4]byte
+	_, _ = file.Read(magic[:])
+	return string(magic[:]) == "\x7fELF"
+}
+
+// addUVPythons shares those that uv has installed. In the usual place each is a mount, so that uv can
+// add others beside them.
+func (f *toolchainFinder) addUVPythons() {
+	dir := cmp.Or(f.caller.Getenv("UV_PYTHON_INSTALL_DIR"), f.dataHome()+"/uv/python")
+	if !filepath.IsAbs(dir) || !f.exists(dir) {
+		return
+	}
+	if dir != f.Home+"/.local/share/uv/python" {
+		f.share(dir)
+		f.Locators = append(f.Locators, "UV_PYTHON_INSTALL_DIR="+dir)
+		return
+	}
+	for _, name := range f.list(dir, func(name string, _ uint8) bool { return name[0] != '.' }) {
+		f.share(dir + "/" + name)
+	}
+}
+
+// addCondaEnvironment leaves out its .condarc, conda-meta and etc, which can hold tokens.
+func (f *toolchainFinder) addCondaEnvironment(prefix string) {
+	if f.exists(prefix+"/conda-meta") && !f.tooBroad(prefix) {
+		f.shareParts(prefix, prefixParts...)
+		f.shareParts(prefix, condaTLSParts...)
+	}
+}
+
+// addRegisteredCondaEnvironments is for a box, whose commands are not known when it starts.
+func (f *toolchainFinder) addRegisteredCondaEnvironments() {
+	for line := range strings.Lines(string(ReadRegular(f.hostHome+"/.conda/environments.txt", maxConfigSize))) {
+		if prefix, links, err := f.resolve(strings.TrimSpace(line)); err == nil && f.exists(prefix+"/conda-meta") {
+			f.addLinks(links)
+			f.addCondaEnvironment(prefix)
+		}
+	}
+}
