@@ -38,7 +38,12 @@ func (b *Builder) mountCgroups(m mount) error {
 			return err
 		}
 		for _, dir := range standIns.Listed {
-			delete(b.placed, path.Join(m.Destination, cgroups.Hierarchy(dir)))
+			// No link may lead the cover elsewhere. After it, the path no longer leads to this mount.
+			destination := path.Join(m.Destination, cgroups.Hierarchy(dir))
+			if _, noted := b.placed[destination]; noted {
+				b.checkPlace(destination)
+				delete(b.placed, destination)
+			}
 		}
 	}
 	return b.mountHierarchies(m, slices.Collect(maps.Values(b.Options.Cgroups)), standIns.Files)
