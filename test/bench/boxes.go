@@ -27,8 +27,8 @@ func box(dir string, args ...string) command {
 }
 
 // startBox leaves one running until the workload ends.
-func (b *bench) startBox(dir, name string) error {
-	if _, err := b.time(box(dir, "create", name)); err != nil {
+func (b *bench) startBox(dir, name string, options ...string) error {
+	if _, err := b.time(box(dir, append([]string{"create", name}, options...)...)); err != nil {
 		return err
 	}
 	b.later(box(dir, "rm", "-f", name))
