@@ -1,7 +1,5 @@
 package box
 
-import "math"
-
 // measureRoom answers a file verb whose data does not fit in the estimate that it was lent.
 func (k *keeper) measureRoom() (fields, error) {
 	lasting, entered, err := k.enter()
@@ -9,11 +7,18 @@ func (k *keeper) measureRoom() (fields, error) {
 		return nil, err
 	}
 	entered()
-	return fields{}.withNumber("room", lasting.Room(math.MaxInt64)), nil
+	room, findsUnnamed := lasting.MeasureRoom()
+	return fields{}.withNumber("room", room).withFlag("finds-unnamed", findsUnnamed), nil
 }
 
-// measureRoom returns exactly how many more bytes the box's private space can take, or 0 if its keeper cannot tell.
-func (b *Box) measureRoom() int64 {
+// measureRoomBeside returns exactly how many more bytes the box's private space can take, or 0 if its keeper
+// cannot tell. unnamed is the size of the file that the caller is writing, which has no name yet.
+func (b *Box) measureRoomBeside(unnamed int64) int64 {
 	reply, _ := b.ask("room", nil)
-	return reply.number("room")
+	if reply.has("finds-unnamed") {
+		unnamed = 0
+	}
+	return max(reply.number("room")-unnamed, 0)
 }
+
+func (b *Box) measureRoom() int64 { return b.measureRoomBeside(0) }

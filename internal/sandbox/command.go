@@ -135,6 +135,8 @@ type Loan struct {
 	Room int64
 	// Revive continues the executor, should a command have stopped it.
 	Revive func()
+	// Begin is called as the caller gets the executor, and end once it has hung up.
+	Begin func() (end func())
 }
 
 // LendExecutor returns one that acts as a user of the sandbox.
@@ -144,7 +146,7 @@ func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
 	if err != nil {
 		return loan, err
 	}
-	room := l.Room(1)
+	room := max(l.watcher.disk.roomFor(1), 0)
 	l.watcher.holdDisk() // the executor is not killed for what came before
 	absolute := path
 	if path != "" && !filepath.IsAbs(path) {
@@ -160,13 +162,20 @@ func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
 	if !l.s.isSharedWritable(filepath.Clean(absolute)) {
 		loan.Room = room
 	}
+	loan.Begin = func() func() {
+		l.watcher.disk.countLoan(1)
+		return func() { l.watcher.disk.countLoan(-1) }
+	}
 	l.watcher.wake()
 	return loan, err
 }
 
-// Room returns how many more bytes the box's private space can take. That is exact if it is less than
-// needed, and may otherwise be too little.
-func (l *Lasting) Room(needed int64) int64 { return max(l.watcher.disk.roomFor(needed), 0) }
+// MeasureRoom returns exactly how many more bytes the box's private space can take. findsUnnamed says
+// whether that counts a lent executor's unfinished file: only a privileged keeper may inspect an executor.
+func (l *Lasting) MeasureRoom() (room int64, findsUnnamed bool) {
+	_, err := os.Readlink("/proc/" + strconv.Itoa(l.nursery.Pid()) + "/cwd")
+	return max(l.watcher.disk.roomFor(math.MaxInt64), 0), err == nil
+}
 
 func (l *Lasting) processFor(c Command) (*specs.Process, error) {
 	s, process := l.s, *l.process

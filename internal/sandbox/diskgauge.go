@@ -49,6 +49,10 @@ type diskGauge struct {
 	wrote         int64
 	writtenAtWalk proctree.Written
 	writeCount    timing
+	// loans counts the executors that are lent. incomplete: the last walk may have missed a large file
+	// that one of them was writing, which has no name until it is whole.
+	loans      int
+	incomplete bool
 	// falseAlarm: the last walk found little of the growth that had been estimated.
 	falseAlarm bool
 	// tolerated is the size past the limit that the sandbox has been stopped for already, first at overSince.
@@ -105,6 +109,12 @@ func (d *diskGauge) set(flag *bool, value bool) {
 
 func (d *diskGauge) setEmpty(empty bool) { d.set(&d.empty, empty) }
 
+func (d *diskGauge) countLoan(change int) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.loans += change
+}
+
 // measureIf walks the files if that is needed, which it asks with the mutex held.
 func (d *diskGauge) measureIf(needed func() bool) {
 	ask := func() bool {
@@ -129,6 +139,7 @@ func (d *diskGauge) measure() {
 	start, written := time.Now(), proctree.Beneath(d.top()).Written()
 	d.mutex.Lock()
 	estimate, last, grown, churn := d.sample(), d.used, d.grown, d.churn
+	incomplete := d.loans > 0 && (churn > smallChurn || d.incomplete)
 	d.mutex.Unlock()
 	if last <= d.limit { // past it, commands are refused their writes
 		defer d.freezeIfOver()()
@@ -141,7 +152,7 @@ func (d *diskGauge) measure() {
 	defer d.mutex.Unlock()
 	d.falseAlarm = estimate > d.limit && used-last < (estimate-last)/2
 	d.used, d.grown, d.churn = used, d.grown-grown, d.churn-churn
-	d.wrote, d.writtenAtWalk, d.walk = 0, written, timingSince(start)
+	d.wrote, d.writtenAtWalk, d.walk, d.incomplete = 0, written, timingSince(start), incomplete
 }
 
 // freezeIfOver freezes the sandbox as soon as the estimate is past the limit, until thaw is called.
@@ -193,7 +204,7 @@ func (d *diskGauge) watch() {
 // otherwise be too little.
 func (d *diskGauge) roomFor(needed int64) int64 {
 	d.measureIf(func() bool {
-		return d.walk.ended.IsZero() || d.limit-d.sample() < needed || d.walk.cost < cheapWalk && d.churn > smallChurn
+		return d.walk.ended.IsZero() || d.incomplete && d.loans == 0 || d.limit-d.sample() < needed || d.walk.cost < cheapWalk && d.churn > smallChurn
 	})
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
