@@ -57,6 +57,7 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 		if policyErr != nil {
 			return c, policyErr
 		}
+		s.removeShareLinks()
 		s.host.covers = s.view.Covers(s.policy.Hide)
 		c.Rootfs.SourcesHaveNoLinks, c.Rootfs.Scratch = true, s.scratch()
 		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(s.gitAcrossOverlays(c.Rootfs.Scratch)...), s.mounts(c.Spec.Mounts), s.limits.group.Dirs
