@@ -124,6 +124,7 @@ func (r *Running) Wait() Result {
 	r.Status = status
 	r.run.result.CPUMillis = millis(time.Duration(usage.Utime.Nano() + usage.Stime.Nano()))
 	r.run.result.PeakMemoryBytes = usage.Maxrss << 10
+	r.lasting.watcher.disk.addWrites(usage.Oublock * 512)
 	return r.Finish(status)
 }
 

@@ -18,6 +18,7 @@ const (
 	// has changed by smallChurn.
 	cheapWalk  = 5 * time.Millisecond
 	smallChurn = 256 << 10
+	fewFiles   = 1000
 	// freezeAfter is how long a walk lets a sandbox that may be past its limit go on writing.
 	freezeAfter = 10 * time.Millisecond
 )
@@ -58,6 +59,8 @@ type diskGauge struct {
 	// tolerated is the size past the limit that the sandbox has been stopped for already, first at overSince.
 	tolerated int64
 	overSince time.Time
+	// refusedAt is when an allocation was last refused.
+	refusedAt time.Time
 }
 
 // timing is when a piece of work last ended, and how long it took.
@@ -181,14 +184,31 @@ func (d *diskGauge) freezeIfOver() (thaw func()) {
 	}
 }
 
+// countWrites updates wrote, if that could take the estimate past a size. The mutex is held.
+func (d *diskGauge) countWrites(size int64) {
+	if d.used+d.churn > size {
+		start := time.Now()
+		d.wrote = max(d.wrote, proctree.Beneath(d.top()).Written().Since(d.writtenAtWalk))
+		d.writeCount = timingSince(start)
+	}
+}
+
+// addWrites counts those of a command that has ended.
+func (d *diskGauge) addWrites(bytes int64) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.wrote += bytes
+}
+
+// isCheap also goes by the size, which bounds the number of files, since a busy host slows any walk.
+func (d *diskGauge) isCheap() bool { return d.walk.cost < cheapWalk || d.used < fewFiles*inodeSize }
+
 // watch is called at each sample of a sandbox that runs.
 func (d *diskGauge) watch() {
 	d.measureIf(func() bool {
 		threshold := max(d.limit, d.tolerated)
-		if estimate := d.sample(); d.churn > threshold-d.used && (estimate > threshold || d.writeCount.isDue(50)) {
-			start := time.Now()
-			d.wrote = max(d.wrote, proctree.Beneath(d.top()).Written().Since(d.writtenAtWalk))
-			d.writeCount = timingSince(start)
+		if d.sample() > threshold || d.writeCount.isDue(50) {
+			d.countWrites(threshold)
 		}
 		switch {
 		case d.used+d.growth() <= threshold:
@@ -204,7 +224,10 @@ func (d *diskGauge) watch() {
 // otherwise be too little.
 func (d *diskGauge) roomFor(needed int64) int64 {
 	d.measureIf(func() bool {
-		return d.walk.ended.IsZero() || d.incomplete && d.loans == 0 || d.limit-d.sample() < needed || d.walk.cost < cheapWalk && d.churn > smallChurn
+		d.sample()
+		d.countWrites(d.limit - needed)
+		isStale := d.walk.ended.IsZero() || d.incomplete && d.loans == 0 || d.isCheap() && d.churn > smallChurn
+		return isStale || d.limit-d.used-d.growth() < needed
 	})
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -212,6 +235,23 @@ func (d *diskGauge) roomFor(needed int64) int64 {
 		return estimated
 	}
 	return d.limit - d.used
+}
+
+// admits reports whether an allocation fits.
+func (d *diskGauge) admits(bytes int64) bool {
+	if d.roomFor(bytes) >= bytes {
+		return true
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.refusedAt = time.Now()
+	return false
+}
+
+func (d *diskGauge) hasRefusedSince(moment time.Time) bool {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.refusedAt.After(moment)
 }
 
 // isOver reports whether the sandbox is past its limit. It waits for no slow walk unless that is likely.

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -68,7 +69,7 @@ func (s *sandbox) isSharedWritable(path string) bool {
 // hasRoomFor returns what tells the broker whether a file of the host's may grow by some bytes at once.
 func (s *sandbox) hasRoomFor(initPid int) func(path string, bytes int64) bool {
 	disk, dir := s.gaugeDisk(initPid), s.store.dir
-	return func(path string, bytes int64) bool { return !view.Within(path, dir) || disk.roomFor(bytes) >= bytes }
+	return func(path string, bytes int64) bool { return !view.Within(path, dir) || disk.admits(bytes) }
 }
 
 // filledDisk reports whether a single run, whose processes are gone, met --disk. A command can pass
@@ -79,12 +80,12 @@ func (s *sandbox) filledDisk(status unix.WaitStatus) bool {
 	}
 	disk := s.gaugeDisk(0)
 	s.limits.initPid.Store(0)
-	disk.measureIf(func() bool { return status != 0 || disk.walk.cost < cheapWalk })
+	disk.measureIf(func() bool { return status != 0 || disk.isCheap() })
 	over := disk.isOver()
 	if over && status == 0 {
 		s.say(fmt.Sprintf("the command went past the %s of private space before it could be stopped; allow more with --disk", policy.FormatSize(s.policy.Disk)))
 	}
-	return over || status != 0 && s.isolation.usage().full
+	return over || status != 0 && (s.isolation.usage().full || disk.hasRefusedSince(time.Time{}))
 }
 
 // filledDisk reports whether a span that has ended met --disk, or took the box past it.
@@ -98,7 +99,7 @@ func (p *Span) filledDisk(status unix.WaitStatus) bool {
 		p.run.say(fmt.Sprintf("the box is now past its %s of private space (--disk), so commands can delete files there but not write",
 			policy.FormatSize(p.run.policy.Disk)))
 	}
-	return over
+	return over || status != 0 && w.disk.hasRefusedSince(p.started)
 }
 
 // limitWrites holds a box's command to --disk, and returns any rulesets that it must take for that.
