@@ -132,7 +132,11 @@ func (k *Keyboard) End(impatient func() bool) error {
 
 // KeepEnded ends the input for each reader in turn, as a pipe without a writer does, until the keyboard is unplugged.
 func (k *Keyboard) KeepEnded() {
-	for k.End(func() bool { return false }) == nil && k.nap(longestNap) == nil {
+	for pause := longestNap; k.End(func() bool { return false }) == nil && k.nap(pause) == nil; {
+		// To a pager or an editor Ctrl-D is only a key, which must not be held down.
+		if pause *= 2; !k.look().raw {
+			pause = longestNap
+		}
 	}
 }
 
