@@ -110,7 +110,7 @@ class _Threaded(Source):
         self._lock = threading.Lock()
         self._asked = False
         self._answer: bytes | BaseException | None = None
-        self._answered = os.eventfd(0)
+        self._answered, self._bell = os.pipe()
         threading.Thread(target=self._serve, name="lockrun input", daemon=True).start()
 
     def _serve(self) -> None:
@@ -122,14 +122,14 @@ class _Threaded(Source):
                 answer = error
             with self._lock:
                 self._answer = answer
-                if self._answered >= 0:
-                    os.eventfd_write(self._answered, 1)
+                if self._bell >= 0:
+                    os.write(self._bell, b".")
 
     def read(self) -> bytes | None:
         with self._lock:
             answer, self._answer = self._answer, None
             if answer is not None:
-                os.eventfd_read(self._answered)
+                os.read(self._answered, 1)
             elif not self._asked:
                 self._requests.put(True)
             self._asked = answer is None
@@ -147,7 +147,8 @@ class _Threaded(Source):
         self._requests.put(False)
         with self._lock:
             os.close(self._answered)
-            self._answered = -1
+            os.close(self._bell)
+            self._bell = -1
 
 
 def _partial_reader(file: Any) -> Callable[[int], Any]:
