@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -130,35 +128,6 @@ func (k *keeper) follow(caller *conn, span *sandbox.Span, signal func(unix.Signa
 		}
 	}()
 	return gone
-}
-
-// suspension keeps a command stopped while its caller is.
-type suspension struct {
-	keeper *keeper
-	span   *sandbox.Span
-	wanted atomic.Bool
-	mutex  sync.Mutex
-	// resume is set while the command is stopped.
-	resume func()
-}
-
-// set does not wait. A box that is frozen by SIGSTOP must stay so, and a change takes effect once it thaws.
-func (s *suspension) set(suspended bool) {
-	s.wanted.Store(suspended)
-	go s.keeper.whenThawed(func() {
-		s.mutex.Lock()
-		defer s.mutex.Unlock()
-		if wanted := s.wanted.Load(); wanted && s.resume == nil {
-			s.resume = s.span.Suspend()
-		} else if !wanted && s.resume != nil {
-			s.resume()
-			s.resume = nil
-		}
-	})
-}
-
-func follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan struct{} {
-	return (&keeper{}).follow(caller, span, signal)
 }
 
 func (k *keeper) exec(caller *conn, request message) (fields, error) {

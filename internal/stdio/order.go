@@ -2,9 +2,7 @@ package stdio
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
-	"io"
 	"runtime"
 	"slices"
 	"time"
@@ -41,7 +39,10 @@ type Order struct {
 func WatchOrder(pipes []int) (*Order, error) {
 	o := &Order{watched: slices.Clone(pipes), signals: -1, work: make(chan func())}
 	go func() {
-		runtime.LockOSThread() // for good, so that the thread ends with its signal mask and queue
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		// The Go runtime ignores those that are still queued then.
+		defer unix.PthreadSigmask(unix.SIG_UNBLOCK, writeSignals(), nil) //nolint:errcheck // it fails only for bad arguments
 		for work := range o.work {
 			work()
 		}
@@ -63,13 +64,17 @@ func (o *Order) onThread(work func()) {
 	<-done
 }
 
-func (o *Order) watch() (err error) {
+func writeSignals() *unix.Sigset_t {
 	var set unix.Sigset_t
 	set.Val[0] = 1<<(writeSignal-1) | 1<<(unix.SIGIO-1) // SIGIO comes once the queue is full
-	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &set, nil); err != nil {
+	return &set
+}
+
+func (o *Order) watch() (err error) {
+	if err := unix.PthreadSigmask(unix.SIG_BLOCK, writeSignals(), nil); err != nil {
 		return err
 	}
-	if o.signals, err = unix.Signalfd(-1, &set, unix.SFD_CLOEXEC|unix.SFD_NONBLOCK); err != nil {
+	if o.signals, err = unix.Signalfd(-1, writeSignals(), unix.SFD_CLOEXEC|unix.SFD_NONBLOCK); err != nil {
 		return err
 	}
 	owner := struct{ kind, id int32 }{ownerIsThread, int32(unix.Gettid())}
@@ -220,29 +225,4 @@ func deal(writes []byte, data [2][]byte, pass func(stream int, data []byte)) {
 		pass(int(i), data[i][:size])
 		data[i] = data[i][size:]
 	}
-}
-
-// orderLog, unless it is 0, gets a line for each piece of output: the stream's number, and the size.
-var orderLog File
-
-// LogOrderTo lets a caller that reads stdout and stderr apart put them back in order. It comes before any other call.
-func LogOrderTo(log File) { orderLog = log }
-
-// WantsOrder reports whether the caller has asked for that.
-func WantsOrder() bool { return orderLog != 0 }
-
-// Output returns the writer for a command's output to lockrun's stdout (1) or stderr (2).
-func Output(fd int) io.Writer {
-	if !WantsOrder() {
-		return File(fd)
-	}
-	return loggedOutput(fd)
-}
-
-type loggedOutput File
-
-func (l loggedOutput) Write(data []byte) (int, error) {
-	count, err := File(l).Write(data)
-	_, logErr := fmt.Fprintln(orderLog, int(l), count)
-	return count, cmp.Or(err, logErr)
 }

@@ -137,48 +137,6 @@ func (s *Streams) relayOutput(fd int, limit int64) error {
 	return nil
 }
 
-// relayInOrder relays stdout and stderr for a caller that [WantsOrder].
-func (s *Streams) relayInOrder(limit int64) error {
-	var streams []*Stream
-	var err error
-	for fd := 1; fd <= 2 && err == nil; fd++ {
-		var read, write int
-		if read, write, err = pipe(); err == nil {
-			_ = unix.SetNonblock(read, true)
-			s.Files[fd], s.childEnds = write, append(s.childEnds, write)
-			streams = append(streams, &Stream{FD: read, Out: Output(fd)})
-		}
-	}
-	var order *Order
-	if err == nil {
-		order, err = WatchOrder([]int{streams[0].FD, streams[1].FD})
-	}
-	for _, stream := range streams {
-		if err != nil {
-			stream.Close()
-		} else if limit > 0 {
-			stream.Out = NewCapped(stream.Out, limit)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	stop, err := pumpInBackground(streams, order)
-	if err != nil {
-		return err
-	}
-	s.finishInOrder = func() {
-		stop()
-		for i, stream := range streams {
-			out := &s.outputs[i+1]
-			if out.err = stream.Err; limit > 0 && out.err == nil {
-				out.dropped, out.err = stream.Out.(*Capped).Finish()
-			}
-		}
-	}
-	return nil
-}
-
 // AddNamed is [OpenNamed] for descriptors that are closed with the streams. It returns [Named.Pipes].
 func (s *Streams) AddNamed(args []string, say func(string)) (pipes map[int]int, err error) {
 	if s.named, err = OpenNamed(args, say); err != nil {

@@ -5,6 +5,8 @@ import gzip
 import io
 import os
 import socket
+import subprocess
+import sys
 import threading
 import tracemalloc
 from collections.abc import Callable, Coroutine, Iterator
@@ -66,6 +68,14 @@ def test_text_may_pause_inside_a_character(pipe: tuple[int, io.FileIO]) -> None:
     with open(read, encoding="utf-8", closefd=False) as file:
         assert lockrun.run(["cat"], input=file, on_stdout=go_on, timeout=30).returncode == 0
     assert b"".join(pieces) == "a€\n".encode()
+
+
+def test_much_text_comes_whole_from_a_pipe() -> None:
+    text = "aé€😀\n" * 100_000
+    writer = [sys.executable, "-Xutf8", "-c", f"print({text[:5]!r} * 100_000, end='')"]
+    with subprocess.Popen(writer, stdout=subprocess.PIPE, encoding="utf-8") as process:
+        source: Any = process.stdout
+        assert lockrun.run(["cat"], input=source).stdout == text.encode()
 
 
 def test_a_socket_and_other_file_objects_do_not_hold_a_call_up() -> None:

@@ -8,6 +8,7 @@ import queue
 import select
 import socket
 import stat
+import sys
 import threading
 from collections.abc import Callable
 from typing import IO, Any
@@ -15,6 +16,7 @@ from typing import IO, Any
 Input = bytes | bytearray | memoryview | str | IO[bytes] | io.IOBase
 
 CHUNK = 1 << 16
+_WIDEST_CHARACTER = 4
 
 
 class Source:
@@ -52,6 +54,16 @@ def _encoded(piece: bytes | str | None) -> bytes:
     return piece.encode() if isinstance(piece, str) else piece or b""
 
 
+def _bytes_waiting(fd: int) -> int:
+    import fcntl  # the package must import anywhere, to say that it needs Linux
+    import termios
+
+    try:
+        return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+    except OSError:  # a device that does not say
+        return 0
+
+
 def _can_be_polled(file: Any) -> bool:
     """Is true of a plain file object on a pipe, terminal or socket. Any other may wait for more than its descriptor."""
     if type(file) is io.TextIOWrapper:
@@ -82,7 +94,9 @@ class _Polled(Source):
         return piece if piece or events else None
 
     def _read_text(self, events: int) -> bytes | None:
-        # A longer read would lose its text if it met half a character.
+        # A read loses its text if it meets half a character, so a long one must stay within what has come.
+        if (surely_whole := _bytes_waiting(self.fileno()) // _WIDEST_CHARACTER - 2) > 0:
+            return _encoded(self._file.read(surely_whole))
         characters: list[str] = []
         try:
             while len(characters) < CHUNK and (character := self._file.read(1)):

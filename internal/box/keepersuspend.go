@@ -1,0 +1,33 @@
+package box
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/lockrun/lockrun/internal/sandbox"
+)
+
+// suspension keeps a command stopped while its caller is.
+type suspension struct {
+	keeper *keeper
+	span   *sandbox.Span
+	wanted atomic.Bool
+	mutex  sync.Mutex
+	// resume is set while the command is stopped.
+	resume func()
+}
+
+// set does not wait. A box that is frozen by SIGSTOP must stay so, and a change takes effect once it thaws.
+func (s *suspension) set(suspended bool) {
+	s.wanted.Store(suspended)
+	go s.keeper.whenThawed(func() {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		if wanted := s.wanted.Load(); wanted && s.resume == nil {
+			s.resume = s.span.Suspend()
+		} else if !wanted && s.resume != nil {
+			s.resume()
+			s.resume = nil
+		}
+	})
+}
