@@ -109,7 +109,7 @@ func resultFields(request message, result sandbox.Result) fields {
 // follow does what the caller of a running command asks. Once the caller is gone it kills the command,
 // unless that has ended, and closes the channel.
 func (k *keeper) follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan struct{} {
-	gone, suspension := make(chan struct{}), suspension{keeper: k, span: span}
+	gone, suspension := make(chan struct{}), suspension{keeper: k, caller: caller, span: span}
 	go func() {
 		defer close(gone)
 		defer span.Kill()

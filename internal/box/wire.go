@@ -193,6 +193,13 @@ func (c *conn) isReadable(milliseconds int) bool {
 	return stdio.File(c.fd).Poll(unix.POLLIN, milliseconds) != 0
 }
 
+// stopReceiving makes receive return as if the other end had hung up. Sending still works.
+func (c *conn) stopReceiving() {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	_ = unix.Shutdown(c.fd, unix.SHUT_RD) // it may be closed already
+}
+
 func (c *conn) close() {
 	c.sending.Lock()
 	defer c.sending.Unlock()

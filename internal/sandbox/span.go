@@ -161,6 +161,9 @@ func (p *Span) close() ending {
 	return p.cause
 }
 
+// Finished is closed by [Span.Finish].
+func (p *Span) Finished() <-chan struct{} { return p.finished }
+
 // WasKilled reports, after [Span.Finish], whether lockrun ended it.
 func (p *Span) WasKilled() bool { return p.cause.status != 0 }
 

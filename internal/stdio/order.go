@@ -17,6 +17,8 @@ const (
 	// A burst of writes ends at a pause of burstGap, or else at burstTime or lastOutputLimit.
 	burstGap  = 200 * time.Microsecond
 	burstTime = 100 * time.Millisecond
+	// burstRounds is how often a reader that a busy host delays may look, whatever the time.
+	burstRounds = 4
 	// ownerIsThread is F_OWNER_TID.
 	ownerIsThread = 0
 )
@@ -150,7 +152,10 @@ func (o *Order) copyBurst(b *burst, streams []*Stream) (emptied bool) {
 	var closed [2]bool
 	// A write's data comes just before its signal, so the two agree only after a pause.
 	gap := unix.NsecToTimespec(int64(burstGap))
-	for start := time.Now(); !emptied && time.Since(start) < burstTime && len(b.data[0])+len(b.data[1]) < lastOutputLimit; {
+	for start, round := time.Now(), 0; !emptied && len(b.data[0])+len(b.data[1]) < lastOutputLimit; round++ {
+		if round > burstRounds && time.Since(start) > burstTime {
+			break
+		}
 		o.readWrites(b)
 		for i, s := range streams {
 			closed[i] = closed[i] || b.read(i, s.FD)

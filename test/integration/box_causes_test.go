@@ -59,6 +59,7 @@ func TestBoxJobSaysWhyItEnded(t *testing.T) {
 }
 
 func TestJobLogOnAFullDiskSaysSo(t *testing.T) {
+	needMounts(t)
 	skipIfShort(t)
 	c := newCaller(t)
 	c.setenv("LOCKRUN_HOME", c.mkdir(c.top+"/small"))

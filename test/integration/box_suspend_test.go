@@ -55,6 +55,7 @@ func TestBoxCommandStopsWithItsCaller(t *testing.T) {
 
 			caller, _ = b.beginSuspended(sleep, verb, append([]string{"-t", "2"}, script...)...)
 			awaitRunning(t, sleep, 0)
+			b.do("sh", "echo next").prints("next\n")
 			caller.Signal(unix.SIGCONT)
 			b.wait(caller).exits(124).says("timed out")
 			wantRunning(t, earlier, 1)

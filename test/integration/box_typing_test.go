@@ -45,6 +45,7 @@ func TestBoxTerminalTakesPipedInputWhole(t *testing.T) {
 	b.pipeToTerminal("import time\nfor i in 1,2:\n time.sleep(0.4); print(i*21)\n", "python3", "-q").exits(0).hasInStdout("42")
 	b.pipeToTerminal("a\n", "sh", "-c", "cat; cat; echo end").prints("a\r\na\r\nend\r\n")
 	b.pipeToTerminal(strings.Repeat("x", 10_000), "sh", "-c", "sleep 0.1; stty raw; head -c 10000 | tr -cd x | wc -c").exits(0).hasInStdout("10000")
+	b.pipeToTerminal(readers()["python3 -q"], "sh", "-c", "sleep 0.7; exec python3 -q").exits(0).hasInStdout("10000")
 	b.exec("cat; echo end", "--tty").prints("end\r\n")
 }
 

@@ -78,6 +78,7 @@ func TestRedirectionsThatAreNamedOpenNothingElse(t *testing.T) {
 }
 
 func TestNamedDescriptorInARootFilesystemAndAJob(t *testing.T) {
+	needMounts(t)
 	skipIfShort(t)
 	c := newCaller(t)
 	root := testbed.Busybox(t)
