@@ -185,6 +185,7 @@ func (k *keeper) lendExecutor(caller *conn, request message) error {
 	if err != nil {
 		return err
 	}
+	defer loan.Begin()()
 	err = caller.send("ok", fields{}.withNumber("room", loan.Room).with("path", loan.Path).withFlag("brief", brief), loan.Socket)
 	unix.Close(loan.Socket)
 	const reviveMillis = 250
