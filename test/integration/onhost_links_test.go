@@ -51,7 +51,7 @@ func TestOnHostTempDirLeadsToShares(t *testing.T) {
 	c := newCaller(t)
 	shared, err := os.MkdirTemp("/tmp", "lockrun-test-")
 	testbed.Must(t, err)
-	t.Cleanup(func() { os.RemoveAll(shared) })
+	t.Cleanup(func() { testbed.Must(t, os.RemoveAll(shared)) })
 	c.inside(`echo a > "$TMPDIR`+strings.TrimPrefix(shared, "/tmp")+`/f"; rm -rf "$TMPDIR"/*`, onHost("-w", shared)...).exits(0).says(shared, "removed or replaced")
 	c.wantFile(shared+"/f", "a\n")
 }
@@ -128,4 +128,20 @@ func TestOnHostBoxEndsEverythingWhenItsInitIsKilled(t *testing.T) {
 	b.awaitState("stopped")
 	wantRunning(t, own, 0)
 	wantRunning(t, unrelated, 1)
+}
+
+func TestOnHostBoxCanGainNamespaces(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	if lacksNamespaces() {
+		t.Skip("needs namespaces")
+	}
+	tool := c.mkdir(c.home + "/dotfiles/tool")
+	testbed.Must(t, os.Symlink("dotfiles", c.home+"/.config"))
+	b := c.newBox(onHost("-w", c.home+"/.config/tool")...)
+	b.do("stop").exits(0)
+	c.outside(`sed -i 's/"landlock"/"auto"/' ` + b.inspect().Dir + "/policy.toml").exits(0) // as if it had fallen back
+	b.do("start").exits(0)
+	b.exec(`echo $HOME > ~/.config/tool/f`).exits(0)
+	c.wantFile(tool+"/f", c.home+"\n")
 }
