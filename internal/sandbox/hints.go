@@ -9,7 +9,6 @@ import (
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/stdio"
 	"github.com/lockrun/lockrun/internal/view"
 )
 
@@ -66,19 +65,4 @@ func explainSetup(err error) error {
 		return fmt.Errorf("%w (inside a read-only path, the place to share at must exist)", err)
 	}
 	return err
-}
-
-func (s *sandbox) reportOutput(streams *stdio.Streams) {
-	stdout, stderr := streams.Dropped()
-	if stdout+stderr == 0 {
-		return
-	}
-	s.result.SetTruncated(true)
-	s.say(Truncation(s.policy.MaxOutput, stdout, stderr))
-}
-
-// Truncation tells the user how many bytes a cap cut from each stream.
-func Truncation(limit, stdout, stderr int64) string {
-	return fmt.Sprintf("output truncated to %s a stream: cut %d bytes from the middle of stdout and %d from stderr; keep more with --max-output",
-		policy.FormatSize(limit), stdout, stderr)
 }
