@@ -6,9 +6,12 @@
 package cover
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,64 +36,52 @@ type Lapse struct {
 
 // Watcher watches the covers of one sandbox. Any goroutine may call its methods.
 type Watcher struct {
-	// Namespace is the sandbox's. Refresh makes its overlays show the host as it is now.
+	// Namespace is the sandbox's. Refresh makes its read-only overlays, or all, show the host as it is now.
 	Namespace engine.MountNamespace
-	Refresh   func()
+	Refresh   func(all bool)
 
 	mutex sync.Mutex
 	paths []*coveredPath
-	// shares are descriptors of the covers' outermost shares, by their destinations. The sandbox can move
-	// a share that lies in its private space, so no path from its root is to be trusted.
-	shares map[string]int
-	// dirs are the host's directories in which a change of name can displace a cover.
-	dirs    map[string]bool
+	// shares are the covers' outermost ones, by their destinations.
+	shares  map[string]*share
 	inotify int
-	events  *os.File
+	// events reads inotify. It is nil, and noInotify says why, if there is no instance to be had.
+	events    *os.File
+	noInotify error
+	// report is nil unless the watcher is running.
 	report  func(Lapse)
 	stopped chan struct{}
 }
 
 // NewWatcher plans, for a process that has entered its root, to hand over what the watcher needs.
 func NewWatcher(plan *nsexec.Plan, covers []view.Cover) *Watcher {
-	w := &Watcher{shares: map[string]int{}, dirs: map[string]bool{}, inotify: -1, stopped: make(chan struct{})}
+	w := &Watcher{shares: map[string]*share{}, stopped: make(chan struct{})}
 	for _, c := range covers {
 		top := c.Top()
-		w.paths = append(w.paths, &coveredPath{Cover: c, original: -1})
-		for dir := c.Source; dir != top.Source; {
-			dir = filepath.Dir(dir)
-			w.dirs[dir] = true
+		if w.shares[top.Dest] == nil {
+			w.shares[top.Dest] = planShare(plan, top)
 		}
-		if _, planned := w.shares[top.Dest]; planned {
-			continue
-		}
-		w.shares[top.Dest] = -1
-		plan.Doing("open", top.Dest)
-		share := plan.Open(top.Dest, unix.O_PATH).Result()
-		plan.FetchFile(share, func(fd int) error {
-			w.shares[top.Dest] = fd
-			return nil
-		})
-		plan.Close(share)
+		w.paths = append(w.paths, newCoveredPath(c, w.shares[top.Dest]))
 	}
 	return w
 }
 
-// Start restores what the host has displaced during set-up, and from then on tells report of each lapse.
-// It returns whether the watcher has to sample, because the caller has used up its inotify instances or watches.
-func (w *Watcher) Start(report func(Lapse)) (samples bool, err error) {
-	if w.inotify, err = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
+// Start covers what is not covered yet, and from then on tells report of each lapse. If it has to sample,
+// unwatched is why.
+func (w *Watcher) Start(report func(Lapse)) (unwatched, err error) {
+	if w.inotify, w.noInotify = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); w.noInotify == nil {
 		w.events = os.NewFile(uintptr(w.inotify), "inotify")
 	}
-	err = nil
 	w.report = func(lapse Lapse) { err = errors.Join(err, lapse.Err) }
-	samples = !w.check(false)
-	w.report = report
-	go w.watch(samples)
-	return samples, err
+	unwatched = w.check(false)
+	if w.report = report; w.events != nil || unwatched != nil { // placeholders need no sampling
+		go w.watch(unwatched != nil)
+	}
+	return unwatched, err
 }
 
 // Check returns once each cover that the host has displaced so far is restored and reported.
-func (w *Watcher) Check() { w.check(false) }
+func (w *Watcher) Check() { _ = w.check(false) }
 
 // Suspend keeps the watcher from looking until resume is called.
 func (w *Watcher) Suspend() (resume func()) {
@@ -100,14 +91,14 @@ func (w *Watcher) Suspend() (resume func()) {
 
 // Stop reports the last lapses, and lets go of the sandbox's mounts. It may be called again.
 func (w *Watcher) Stop() {
-	w.check(false)
+	w.Check()
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if w.shares == nil {
 		return
 	}
-	for _, fd := range w.shares {
-		unix.Close(fd)
+	for _, share := range w.shares {
+		share.close()
 	}
 	for _, path := range w.paths {
 		unix.Close(path.original)
@@ -124,7 +115,7 @@ func (w *Watcher) watch(samples bool) {
 			_, _ = w.events.Read(buffer) // which name changed does not matter
 		}
 		start := time.Now()
-		samples = !w.check(!samples)
+		samples = w.check(!samples) != nil || w.events == nil
 		// A command that churns in a watched directory must not keep lockrun busy.
 		rest := min(2*time.Since(start), SampleInterval)
 		if samples {
@@ -138,28 +129,62 @@ func (w *Watcher) watch(samples bool) {
 	}
 }
 
-// check returns whether inotify will tell of the next change.
-func (w *Watcher) check(namesChanged bool) (watched bool) {
+// check returns why inotify may not tell of the next lapse, or nil.
+func (w *Watcher) check(namesChanged bool) (unwatched error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if w.report == nil {
-		return false
-	}
-	// The watches come first, so that no change falls between the check and them. A directory may be new.
-	watched = true
-	for dir := range w.dirs {
-		_, err := unix.InotifyAddWatch(w.inotify, dir, unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_ONLYDIR)
-		watched = watched && (err == nil || isAbsent(err))
+		return nil
 	}
 	if namesChanged {
-		w.Refresh()
+		w.Refresh(false)
 	}
+	for _, share := range w.shares {
+		share.locate()
+	}
+	watches := map[string]error{}
 	for _, path := range w.paths {
-		share := w.shares[path.Top().Dest]
-		watched = w.keepCovered(path, share) && watched
-		w.followRename(path, share)
+		// The watches come first, so that no change falls between the check and them.
+		err := w.addWatches(path, path.last, watches)
+		found := path.resolve()
+		err = cmp.Or(err, w.addWatches(path, found, watches), w.keepCovered(path, found))
+		if !path.isHeld() {
+			unwatched = cmp.Or(unwatched, err)
+		}
+		w.followRename(path)
 	}
-	return watched
+	return unwatched
+}
+
+// addWatches watches each directory in which a change of name can displace a cover. Any of them may be new.
+// done has the outcome for those that this check has met already.
+func (w *Watcher) addWatches(path *coveredPath, found resolution, done map[string]error) (failure error) {
+	for _, relative := range append([]string{path.PathIn(path.Top()), found.real}, found.links...) {
+		dirs := parents(relative)
+		slices.Reverse(dirs) // a directory that is made after its parent is watched gives an event
+		for _, dir := range append([]string{""}, dirs...) {
+			dir = filepath.Join(path.share.hostPath, dir)
+			err, met := done[dir]
+			if !met {
+				if err = w.noInotify; err == nil {
+					_, err = unix.InotifyAddWatch(w.inotify, dir, unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_ONLYDIR)
+				}
+				done[dir] = err
+			}
+			if err != nil && !isAbsent(err) {
+				failure = fmt.Errorf("%s: %w", dir, err)
+			}
+		}
+	}
+	return failure
+}
+
+// parents returns the directories above a relative path, the innermost first.
+func parents(relative string) (dirs []string) {
+	for dir := filepath.Dir(relative); dir != "."; dir = filepath.Dir(dir) {
+		dirs = append(dirs, dir)
+	}
+	return dirs
 }
 
 func isAbsent(err error) bool {

@@ -56,8 +56,10 @@ func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Sl
 	if len(o.Layers) > 0 {
 		layers = strings.Join(o.Layers, ":")
 	}
+	var above placeholderLayer
 	if len(placeholders) > 0 {
-		layers = b.makePlaceholders(lower, placeholders) + ":" + layers
+		above = b.makePlaceholders(lower, placeholders)
+		layers = above.path + ":" + layers
 	}
 	options := "userxattr,index=off,lowerdir=" + layers + ",upperdir=" + b.storePath + "/" + o.Upper.Path + ",workdir=" + b.storePath + "/" + o.Work
 	if !b.Options.Scratch.Lasting {
@@ -68,7 +70,7 @@ func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Sl
 	p.Doing("mount an overlay on", o.Lower.Source)
 	p.Call(unix.SYS_MOUNT, "overlay", scratchStage+"/"+name, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 	if o.Refreshed {
-		b.sendOverlayCache(b.pickOverlay(scratchStage+"/"+name).Result(), false)
+		b.sendOverlayCache(b.pickOverlay(scratchStage+"/"+name).Result(), OverlayCache{lower: o.Lower.Source}, above)
 	}
 	return p.Call(unix.SYS_OPENAT, b.scratch, name, unix.O_PATH|unix.O_CLOEXEC).Keep(), nil
 }

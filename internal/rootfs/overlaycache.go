@@ -13,11 +13,22 @@ type OverlayCache struct {
 	context int
 	// ReadOnly is set for an overlay that has no upper layer.
 	ReadOnly bool
+	// placeholders is a descriptor of that layer, or -1. Its parents stand for directories beneath the host's lower.
+	placeholders int
+	parents      []string
+	lower        string
 }
 
 // Drop makes the overlay look each name up afresh, except those of files that are in use.
 // Only one call may run at a time.
 func (c OverlayCache) Drop() error {
+	for _, dir := range c.parents {
+		var stat unix.Stat_t
+		if unix.Lstat(c.lower+dir, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR { // these fail for another user's
+			_ = unix.Fchmodat(c.placeholders, dir[1:], stat.Mode&0o7777, 0)
+			_ = unix.UtimesNanoAt(c.placeholders, dir[1:], []unix.Timespec{stat.Atim, stat.Mtim}, 0)
+		}
+	}
 	if c.ReadOnly {
 		if err := unix.FsconfigSetFlag(c.context, "ro"); err != nil {
 			return err
@@ -27,7 +38,10 @@ func (c OverlayCache) Drop() error {
 }
 
 // Close lets the overlay be unmounted.
-func (c OverlayCache) Close() { unix.Close(c.context) }
+func (c OverlayCache) Close() {
+	unix.Close(c.context)
+	unix.Close(c.placeholders)
+}
 
 // pickOverlay must be given only an overlay that the plan has mounted itself: lockrun, which may be
 // root, will remount it.
@@ -35,12 +49,23 @@ func (b *Builder) pickOverlay(mounted string) nsexec.Step {
 	return b.plan.Call(unix.SYS_FSPICK, unix.AT_FDCWD, mounted, unix.FSPICK_CLOEXEC)
 }
 
-// sendOverlayCache hands over the result of [Builder.pickOverlay], unless the cell holds -1.
-func (b *Builder) sendOverlayCache(context nsexec.Slot, readOnly bool) {
-	receive := b.Options.Scratch.OverlayMounted
-	b.plan.FetchFileIfAny(context, func(fd int) error {
-		receive(OverlayCache{context: fd, ReadOnly: readOnly})
+// sendOverlayCache completes a cache with the result of [Builder.pickOverlay] and hands it over, unless the cell holds -1.
+func (b *Builder) sendOverlayCache(context nsexec.Slot, cache OverlayCache, layer placeholderLayer) {
+	p, receive := b.plan, b.Options.Scratch.OverlayMounted
+	cache.placeholders, cache.parents = -1, layer.parents
+	dir := p.Cell()
+	if p.Copy(-1, dir); len(layer.parents) > 0 {
+		p.If(context, -1, -1, nil, func() { p.Open(layer.path, unix.O_PATH).Into(dir) })
+	}
+	p.FetchFileIfAny(dir, func(fd int) error {
+		cache.placeholders = fd
 		return nil
 	})
-	b.plan.Call(unix.SYS_CLOSE, context).Tolerate(unix.EBADF)
+	p.FetchFileIfAny(context, func(fd int) error {
+		cache.context = fd
+		receive(cache)
+		return nil
+	})
+	p.Call(unix.SYS_CLOSE, dir).Tolerate(unix.EBADF)
+	p.Call(unix.SYS_CLOSE, context).Tolerate(unix.EBADF)
 }

@@ -21,8 +21,15 @@ type Placeholder struct {
 	LinkTarget string
 }
 
-// makePlaceholders returns the path of a new layer for the directory at lower.
-func (b *Builder) makePlaceholders(lower string, placeholders []Placeholder) string {
+// placeholderLayer is a layer that is being planned.
+type placeholderLayer struct {
+	path string
+	// parents are the directories that it shares with the host's, each with a slash in front.
+	parents []string
+}
+
+// makePlaceholders plans a new layer for the directory at lower.
+func (b *Builder) makePlaceholders(lower string, placeholders []Placeholder) placeholderLayer {
 	p, layer := b.plan, scratchStage+"/"+b.newScratchDir(0o755)
 	parents := map[string]bool{}
 	for _, placeholder := range placeholders {
@@ -34,23 +41,25 @@ func (b *Builder) makePlaceholders(lower string, placeholders []Placeholder) str
 	for _, dir := range dirs {
 		p.Call(unix.SYS_MKDIRAT, unix.AT_FDCWD, layer+dir, 0o755)
 	}
+	made := map[string]bool{"": true}
 	for _, placeholder := range placeholders {
 		switch name := layer + "/" + placeholder.Path; {
-		case placeholder.Path == "" || parents["/"+placeholder.Path]:
+		case made[placeholder.Path] || parents["/"+placeholder.Path]:
 		case placeholder.LinkTarget != "":
 			p.Call(unix.SYS_SYMLINKAT, placeholder.LinkTarget, unix.AT_FDCWD, name)
 		case placeholder.IsDir:
 			p.Call(unix.SYS_MKDIRAT, unix.AT_FDCWD, name, 0)
-		default:
-			p.Call(unix.SYS_MKNODAT, unix.AT_FDCWD, name, unix.S_IFREG, 0)
+		default: // no one can open a socket, and programs that walk a tree pass over it
+			p.Call(unix.SYS_MKNODAT, unix.AT_FDCWD, name, unix.S_IFSOCK, 0)
 		}
+		made[placeholder.Path] = true
 	}
 	// A merged directory has the attributes of its topmost layer. Children go first, while their parents are open.
 	slices.Reverse(dirs)
 	for _, dir := range append(dirs, "") {
 		b.copyAttributes(lower+dir, layer+dir)
 	}
-	return layer
+	return placeholderLayer{layer, dirs}
 }
 
 // copyAttributes gives a directory the mode and times of another, and its owner and group where the sandbox has those ids.
@@ -74,14 +83,14 @@ func (b *Builder) treeWithPlaceholders(m mount, placeholders []Placeholder) (nse
 	if err != nil {
 		return 0, err
 	}
-	layers := b.makePlaceholders(lower, placeholders) + ":" + lower
+	layer := b.makePlaceholders(lower, placeholders)
 	mounted, context := scratchStage+"/"+b.newScratchDir(0o755), p.Cell()
 	p.Copy(-1, context)
 	// xino keeps inode numbers steady when the overlay's cache is dropped.
-	p.Call(unix.SYS_MOUNT, "overlay", mounted, "overlay", unix.MS_RDONLY, "userxattr,xino=on,lowerdir="+layers).Branch(
+	p.Call(unix.SYS_MOUNT, "overlay", mounted, "overlay", unix.MS_RDONLY, "userxattr,xino=on,lowerdir="+layer.path+":"+lower).Branch(
 		func() { b.pickOverlay(mounted).Into(context) },
 		func() { p.Call(unix.SYS_MOUNT, lower, mounted, 0, unix.MS_BIND|unix.MS_REC, 0) },
 		unix.EINVAL, unix.ENODEV, unix.EPERM, unix.EACCES, unix.EOPNOTSUPP)
-	b.sendOverlayCache(context, true)
+	b.sendOverlayCache(context, OverlayCache{ReadOnly: true, lower: m.Source}, layer)
 	return b.cloneTree(unix.AT_FDCWD, mounted, true).Result(), nil
 }

@@ -16,14 +16,9 @@ import (
 // HiddenDirMode lets a hidden directory be crossed but not listed, so that something inside it can still be shared.
 const HiddenDirMode = "mode=111"
 
-// Cover plans to hide a path beneath the directory share, or else to make it read-only. It creates nothing.
-func Cover(p *nsexec.Plan, share nsexec.Slot, relative string, hide bool) {
-	b := &Builder{plan: p, root: share, Spec: &specs.Spec{Linux: &specs.Linux{}}}
-	target := p.OpenIn(share, relative, nsexec.CreateNothing, unix.O_NOFOLLOW).Result()
-	if !hide {
-		b.bindOver(target, target, unix.MOUNT_ATTR_RDONLY)
-		return
-	}
+// Hide plans to hide the file or directory that target holds.
+func Hide(p *nsexec.Plan, target nsexec.Slot) {
+	b := &Builder{plan: p, Spec: &specs.Spec{Linux: &specs.Linux{}}}
 	p.If(p.Stat(target).Mode, unix.S_IFMT, unix.S_IFDIR, func() {
 		b.mountOn(target, "hidden", "tmpfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, []string{HiddenDirMode})
 	}, func() {
@@ -33,11 +28,13 @@ func Cover(p *nsexec.Plan, share nsexec.Slot, relative string, hide bool) {
 	})
 }
 
-// Pin plans to make a mount of a directory beneath the directory share, so that the sandbox cannot rename it.
-func Pin(p *nsexec.Plan, share nsexec.Slot, relative string) {
-	dir := p.OpenIn(share, relative, nsexec.CreateNothing, unix.O_NOFOLLOW).Result()
-	(&Builder{plan: p}).bindOver(dir, dir, 0)
+// Protect plans to make the file or directory that target holds read-only.
+func Protect(p *nsexec.Plan, target nsexec.Slot) {
+	(&Builder{plan: p}).bindOver(target, target, unix.MOUNT_ATTR_RDONLY)
 }
+
+// Pin plans to make a mount of the directory or link that target holds, so that the sandbox cannot rename or remove it.
+func Pin(p *nsexec.Plan, target nsexec.Slot) { (&Builder{plan: p}).bindOver(target, target, 0) }
 
 func (b *Builder) bindOver(source, target nsexec.Slot, attributes uint64) {
 	tree := b.cloneTree(source, "", true).Result()

@@ -19,7 +19,7 @@ import (
 // refreshInterval is how long a running command may see an old file in a read-only share that hides a path.
 const refreshInterval = 250 * time.Millisecond
 
-const coversAreSampled = "inotify cannot watch the hidden and protected paths, so their covers are checked by sampling; see fs.inotify.max_user_instances"
+const coversAreSampled = "inotify cannot watch the hidden and protected paths (%v), so they are checked by sampling"
 
 // placeholders returns what each overlay needs to hold the covers, by its destination.
 func (s *sandbox) placeholders() map[string][]rootfs.Placeholder {
@@ -43,6 +43,19 @@ func (s *sandbox) placeholders() map[string][]rootfs.Placeholder {
 		}
 	}
 	return placeholders
+}
+
+// barePlaceholders returns the hidden files that need no mount, since a placeholder in a read-only overlay hides them.
+// A mount would keep the directories above it in use, and so stale once the host replaces one. If the kernel
+// refuses the overlay, the watcher covers the file before the command starts.
+func (s *sandbox) barePlaceholders(scratch *rootfs.Scratch) map[string]bool {
+	bare := map[string]bool{}
+	for _, c := range s.host.covers {
+		if layered := c.Layered(); c.Kind == view.Hidden && !c.IsDir() && len(layered) > 0 && layered[0].Kind != view.Cow {
+			bare[c.Dest] = scratch.Placeholders[layered[0].Dest] != nil
+		}
+	}
+	return bare
 }
 
 // gitAcrossOverlays returns the variable that git needs to find its repository from a share inside an overlay.
@@ -70,7 +83,10 @@ func (s *sandbox) describeLapse(lapse cover.Lapse) (line string, fatal error) {
 	if lapse.Kind == view.Hidden {
 		state, exposure = "hidden", "read"
 	}
-	line = fmt.Sprintf("the %s path %s was %s on the host", state, lapse.Source, change)
+	if lapse.Kind != view.Hidden || lapse.LinkTarget == "" { // the command too can change a link to a hidden path
+		change += " on the host"
+	}
+	line = fmt.Sprintf("the %s path %s was %s", state, lapse.Named, change)
 	switch {
 	case lapse.Err != nil:
 		line += ", and cannot be " + state + " again"

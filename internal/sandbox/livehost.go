@@ -27,6 +27,8 @@ type liveHost struct {
 	overlayMutex sync.Mutex
 	overlays     []rootfs.OverlayCache
 
+	// heldDirs are from dirsHeldByMounts.
+	heldDirs   []string
 	inodeMutex sync.Mutex
 	inodes     []sharedInode
 }
@@ -91,19 +93,19 @@ func (h *liveHost) refresh(all bool) (err error) {
 
 func (h *liveHost) refreshReadOnly() { _ = h.refresh(false) } // the next refresh is never far off
 
-// watchHost starts to watch the covers, once the mounts are made. It returns whether it has to sample.
-func (s *sandbox) watchHost() (samples bool, err error) {
+// watchHost starts to watch the covers, once the mounts are made. unwatched is why it has to sample, if it does.
+func (s *sandbox) watchHost() (unwatched, err error) {
 	h := s.host
 	s.noteSharedInodes()
 	if h.watcher == nil {
-		return false, nil
+		return nil, nil
 	}
-	h.watcher.Namespace, h.watcher.Refresh = h.namespace, h.refreshReadOnly
+	h.watcher.Namespace, h.watcher.Refresh = h.namespace, func(all bool) { _ = h.refresh(all) }
 	return h.watcher.Start(s.lapsed)
 }
 
-// noteSharedInodes lists what the host can replace without the sandbox's seeing it. A single run is told only
-// of a writable path, since what it writes there is then lost.
+// noteSharedInodes lists what the host can replace without the sandbox's seeing it. Of its shares, a single run
+// is told only of the writable ones, since what it writes there is then lost.
 func (s *sandbox) noteSharedInodes() {
 	h := s.host
 	for _, m := range s.view.Mounts {
@@ -112,15 +114,28 @@ func (s *sandbox) noteSharedInodes() {
 		}
 		h.inodes = append(h.inodes, sharedInode{Mount: m, id: identify(m.Source), rebindable: h.root >= 0 && s.isRebindable(m)})
 	}
-	noted := map[string]bool{}
-	for _, c := range h.covers {
-		// The cover's mount keeps the overlay's directories above it in use.
-		for _, share := range c.Layered() {
-			for dir := filepath.Dir(c.Source); s.store.lasting && dir != share.Source && !noted[dir]; dir = filepath.Dir(dir) {
-				noted[dir], h.inodes = true, append(h.inodes, sharedInode{Mount: view.Mount{Source: dir}, id: identify(dir)})
-			}
+	for _, dir := range h.heldDirs {
+		h.inodes = append(h.inodes, sharedInode{Mount: view.Mount{Source: dir}, id: identify(dir)})
+	}
+}
+
+// dirsHeldByMounts returns the host's directories that lie between the top of a refreshed overlay and a mount
+// inside it. The mount keeps them in use, so no refresh shows one that the host has put in their place.
+func (s *sandbox) dirsHeldByMounts(scratch *rootfs.Scratch) (dirs []string) {
+	if len(scratch.Placeholders) == 0 && !s.store.lasting {
+		return nil
+	}
+	bare := s.barePlaceholders(scratch)
+	for _, m := range s.view.Mounts {
+		share := s.view.Covering(filepath.Dir(m.Dest))
+		if share == nil || bare[m.Dest] || scratch.Placeholders[share.Dest] == nil && !scratch.Overlays[share.Dest].Refreshed {
+			continue
+		}
+		for dir := filepath.Dir(m.Dest); dir != share.Dest; dir = filepath.Dir(dir) {
+			dirs = append(dirs, share.Source+dir[len(share.Dest):])
 		}
 	}
+	return slices.Compact(slices.Sorted(slices.Values(dirs)))
 }
 
 func (s *sandbox) isRebindable(share view.Mount) bool {

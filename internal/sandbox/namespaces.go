@@ -58,9 +58,10 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 			return c, policyErr
 		}
 		s.removeShareLinks()
-		s.host.covers = s.view.Covers(s.policy.Hide)
+		s.host.covers = s.view.Covers(s.policy)
 		c.Rootfs.SourcesHaveNoLinks, c.Rootfs.Scratch = true, s.scratch()
-		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(s.gitAcrossOverlays(c.Rootfs.Scratch)...), s.mounts(c.Spec.Mounts), s.limits.group.Dirs
+		s.host.heldDirs = s.dirsHeldByMounts(c.Rootfs.Scratch)
+		c.Spec.Process, c.Spec.Mounts, c.Cgroup.Dirs = s.process(s.gitAcrossOverlays(c.Rootfs.Scratch)...), s.mounts(c.Spec.Mounts, c.Rootfs.Scratch), s.limits.group.Dirs
 		c.Spec.Root.Readonly, c.Spec.Linux.MaskedPaths = s.root == nil, append(c.Spec.Linux.MaskedPaths, s.view.Masked...)
 		c.Rootfs.Scratch.Opened = func(fd int) error {
 			s.scratchFile = &fd

@@ -98,7 +98,7 @@ func (s *sandbox) run() (err error) {
 	}
 	err = s.isolate(s.attempt)
 	for _, path := range s.replacedPaths() {
-		s.say(path + " was replaced or removed on the host during the run, and the command had only the old one to write to")
+		s.say(path + " was replaced or removed on the host during the run, and the command still had the old one")
 	}
 	return errors.Join(s.lapses.addTo(&s.result), err)
 }
@@ -199,10 +199,10 @@ func (s *sandbox) weaknesses() []string {
 // admit is the last check before the command starts.
 func (s *sandbox) admit() error {
 	s.result.Degraded = s.weaknesses()
-	if samples, err := s.watchHost(); err != nil {
+	if unwatched, err := s.watchHost(); err != nil {
 		return err
-	} else if samples {
-		s.result.Degraded = append(s.result.Degraded, coversAreSampled)
+	} else if unwatched != nil {
+		s.result.Degraded = append(s.result.Degraded, fmt.Sprintf(coversAreSampled, unwatched))
 	}
 	if all := strings.Join(s.result.Degraded, "; "); all != "" {
 		if s.policy.Strict {

@@ -39,7 +39,8 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 			scratch.Stored[m.Dest] = s.commandsDir(s.cowLayer(m).Path, m.Mode)
 		case m.Kind == view.Cow:
 			scratch.Overlays[m.Dest] = rootfs.Overlay{
-				Lower: s.cowSource(m), Upper: s.commandsDir(s.cowLayer(m).Path, m.Mode), Work: "work/" + m.Name, Refreshed: s.store.lasting,
+				Lower: s.cowSource(m), Upper: s.commandsDir(s.cowLayer(m).Path, m.Mode), Work: "work/" + m.Name,
+				Refreshed: s.store.lasting || scratch.Placeholders[m.Dest] != nil,
 			}
 		case m.Kind == view.Private && m.Name != "" && s.store.lasting:
 			scratch.Stored[m.Dest] = s.commandsDir(privateLayer(m.Name), m.Mode)

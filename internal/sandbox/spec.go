@@ -65,7 +65,7 @@ func (s *sandbox) process(own ...string) *specs.Process {
 }
 
 // mounts returns those of [namespacesFor], and the rest.
-func (s *sandbox) mounts(mounts []specs.Mount) []specs.Mount {
+func (s *sandbox) mounts(mounts []specs.Mount, scratch *rootfs.Scratch) []specs.Mount {
 	if s.root != nil {
 		if !s.mayWriteProc() { // Landlock's rule for a writable root covers /proc too
 			mounts[0].Options = append(mounts[0].Options, "ro")
@@ -73,8 +73,11 @@ func (s *sandbox) mounts(mounts []specs.Mount) []specs.Mount {
 		mounts = slices.Insert(mounts, 0, specs.Mount{Destination: "/dev", Type: rootfs.ScratchType, Source: "755"})
 	}
 	mounts = append(mounts, s.cgroupMounts()...)
+	bare := s.barePlaceholders(scratch)
 	for _, m := range s.view.Mounts {
-		mounts = append(mounts, s.mount(m))
+		if !bare[m.Dest] {
+			mounts = append(mounts, s.mount(m))
+		}
 	}
 	return mounts
 }

@@ -6,14 +6,18 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/policy"
 )
 
 // Cover is a mount that narrows the share around it: it hides a path, or keeps writes from reaching it.
 // The kernel drops such a mount when the host replaces the path, and the share then shows through.
 type Cover struct {
 	Mount
-	// LinkTarget is set for a symbolic link that was named to --hide. The link has no mount of its
-	// own, but an editor may save a file in its place.
+	// Named is the host's path that is to stay covered, wherever its links come to lead.
+	Named string
+	// LinkTarget is set if Mount is no mount, but a symbolic link on the way to one. The host may point the link
+	// elsewhere, or save a file in its place.
 	LinkTarget string
 	// Shares are the mounts that would show the path, the innermost first.
 	Shares []Mount
@@ -40,37 +44,51 @@ func (c Cover) Layered() (shares []Mount) {
 	return shares
 }
 
-// Covers lists the view's covers, outer before inner. hide is the policy's list of that name.
-func (v *View) Covers(hide []string) (covers []Cover) {
-	if len(hide) == 0 && !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind >= Cow }) {
+// Covers lists the covers of a view that was built from this policy.
+func (v *View) Covers(p policy.Policy) (covers []Cover) {
+	if len(p.Hide) == 0 && !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind >= Cow }) {
 		return nil
 	}
 	byDest := make(map[string]Mount, len(v.Mounts))
 	for _, m := range v.Mounts {
 		byDest[m.Dest] = m
 	}
-	add := func(m Mount, linkTarget string) {
-		shares := sharesAround(m, byDest)
-		if m.Kind == Hidden && len(shares) > 0 || slices.ContainsFunc(shares, Mount.isWritable) {
-			covers = append(covers, Cover{Mount: m, LinkTarget: linkTarget, Shares: shares})
-		}
-	}
 	for _, m := range v.Mounts {
-		if m.Kind >= Cow {
-			add(m, "")
+		if m.Kind < Cow {
+			continue
+		}
+		if shares := sharesAround(m, byDest); m.Kind == Hidden && len(shares) > 0 || slices.ContainsFunc(shares, Mount.isWritable) {
+			covers = append(covers, Cover{Mount: m, Named: m.Source, Shares: shares})
 		}
 	}
 	r := &resolver{targets: map[string]linkTarget{}}
-	for _, path := range hide {
-		for _, hostPath := range v.hostPathsOf(path) {
-			for link, target := range r.finalLinks(hostPath) {
-				for _, share := range v.Mounts {
-					if dest := rebase(link, share.Source, share.Dest); share.showsHost() && Within(link, share.Source) && byDest[dest].Dest == "" {
-						byDest[dest] = Mount{Kind: Hidden, Source: link, Dest: dest}
-						add(byDest[dest], target)
-					}
+	addLinks := func(kind Kind, named string) {
+		_, links, _ := r.resolve(named)
+		for _, link := range links {
+			for _, share := range v.Mounts {
+				m := Mount{Kind: kind, Source: link.Path, Dest: rebase(link.Path, share.Source, share.Dest)}
+				if !share.showsHost() || !Within(link.Path, share.Source) || kind != Hidden && share.Kind != Write {
+					continue
+				}
+				if shares := sharesAround(m, byDest); len(shares) > 0 && shares[0].Dest == share.Dest {
+					covers = append(covers, Cover{Mount: m, Named: named, LinkTarget: link.Target, Shares: shares})
 				}
 			}
+		}
+	}
+	for _, path := range p.Hide {
+		for _, named := range v.hostPathsOf(path) {
+			addLinks(Hidden, named)
+		}
+	}
+	for _, share := range p.Read {
+		if share.Dest == "" && len(p.Write) > 0 {
+			addLinks(Read, share.Source)
+		}
+	}
+	for _, share := range p.Cow {
+		if share.Dest == "" && len(p.Write) > 0 {
+			addLinks(Cow, share.Source)
 		}
 	}
 	return covers
@@ -105,18 +123,16 @@ func (v *View) hostPathsOf(path string) []string {
 	return []string{path}
 }
 
-// finalLinks returns the targets, by path, of the chain of symbolic links that starts at a path's last component.
-func (r *resolver) finalLinks(path string) map[string]string {
-	links := map[string]string{}
-	for {
-		dir, _, err := r.resolve(filepath.Dir(path))
-		link := filepath.Join(dir, filepath.Base(path))
-		target, _ := r.readLink(link)
-		if err != nil || target == "" || links[link] != "" {
-			return links
-		}
-		if links[link], path = target, target; !filepath.IsAbs(target) {
-			path = filepath.Join(dir, target)
+// Resolve returns an absolute path of the host without links, and the links that lead there. If the path leads
+// nowhere, it returns those that were met on the way.
+func Resolve(path string) (real string, links []string, err error) {
+	r := &resolver{targets: map[string]linkTarget{}}
+	real, _, err = r.resolve(path)
+	for name, read := range r.targets {
+		if read.target != "" {
+			links = append(links, name)
 		}
 	}
+	slices.Sort(links)
+	return real, links, err
 }

@@ -62,7 +62,7 @@ func (s *liveShell) end() (o outcome, lapses []string) {
 	s.t.Helper()
 	_ = s.input.Close()
 	o = s.wait(s.process)
-	return o, slices.DeleteFunc(s.readResult(s.top+"/result.json").Degraded, func(line string) bool { return !strings.Contains(line, "on the host;") })
+	return o, slices.DeleteFunc(s.readResult(s.top+"/result.json").Degraded, func(line string) bool { return !strings.Contains(line, "a moment") })
 }
 
 // secretFiles lie at or beneath hiddenPaths. The last is a symbolic link at first.
@@ -253,7 +253,7 @@ func TestIdleBoxHasNoLapse(t *testing.T) {
 	b := c.newBox("-w", ".:/workspace", "--hide", ".env")
 	c.outside("sed -i s/T/T2/ .env").exits(0)
 	o := b.exec("cat .env").hasStdout("").fails("Permission denied")
-	o.check(!strings.Contains(o.Stderr, "on the host;"), "no lapse")
+	o.check(!strings.Contains(o.Stderr, "a moment"), "no lapse")
 }
 
 func TestRunIsToldThatItsWritableFileWasReplaced(t *testing.T) {
@@ -279,4 +279,55 @@ func TestHiddenPathOfARootfsOutlastsTheHostsRename(t *testing.T) {
 	c.write(root+"/keys/id", "SECRET\n")
 	c.write(root+"/new", "shown\n")
 	b.exec("ls /old >/dev/null; cat /new /keys/id").hasStdout("shown\n").fails("No such file")
+}
+
+func TestCoversOutlastUnusualEdits(t *testing.T) {
+	const hidden, protected = "! cat ", "! test -w "
+	for name, test := range map[string]struct {
+		before, options string
+		// steps alternate: a script for the host, and a condition that must come to hold inside.
+		steps []string
+	}{
+		"protected link":     {"touch a; ln -s a f", "-w . -r f", []string{"true", "! rm f", "sed -i 1d f", protected + "f"}},
+		"link on the way":    {"mkdir v1 v2; touch v1/f v2/f; ln -s v1 d", "-w . --hide d/f", []string{"ln -sfn v2 d", hidden + "d/f"}},
+		"held link":          {"mkdir v1 v2; touch v1/f v2/f; ln -s v1 d", "-r . --hide d/f", []string{"ln -sfn v2 d; touch new", "test -e new && ! cat d/f && ! cat v2/f"}},
+		"replaced by a link": {"mkdir d other", "-w . -r d", []string{"rmdir d; ln -s other d", protected + "d/"}},
+		"link to elsewhere":  {"mkdir d ../other", "-w . -w ../other -r d", []string{"rmdir d; ln -s ../other d", "! touch d/$(date +%N)"}},
+		"absolute link":      {"mkdir d; touch d/f", "-w . --hide d/f", []string{"mv d e; ln -s $PWD/e d; sed -i 1d d/f", hidden + "d/f"}},
+		"inside a new parent": {"mkdir d; touch d/f", "-w . --hide d/f", []string{
+			"rm -r d; mkdir d", "cd d", "touch d/f", "test -e f && ! cat f && grep -q /project/d.r /proc/self/mountinfo", "sed -i 1d d/f", hidden + "f",
+		}},
+		"moved out of a pin": {"mkdir d; touch d/f", "-w . --hide d/f", []string{"mv d/f moved", hidden + "moved"}},
+		"moved under --cow":  {"touch f", "--cow . --hide f", []string{"true", "! test -e moved", "mv f moved; touch f", "test -e moved && ! cat moved"}},
+		"renamed share": {"mkdir -p p/d; touch p/d/f", "-w p:/p --hide p/d/f -r .", []string{
+			"mv p q; rm -r q/d; mkdir q/d", "true", "sleep 0.1; touch q/d/f", "test -e /p/d/f && ! cat /p/d/f",
+		}},
+		"new parent in an overlay": {"mkdir d; touch d/f", "-r . --hide d/f", []string{
+			"true", "ls d", "rm -r d; mkdir -m 750 d; touch d/f d/other", "cat d/other && ! cat d/f && test $(stat -c %a d) = 750",
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachKindOfSandbox(t, func(c *caller, start func(...string) *liveShell) {
+				c.outside(test.before).exits(0)
+				s := start(strings.Fields(test.options)...)
+				for step := range slices.Chunk(test.steps, 2) {
+					c.outside(step[0]).exits(0)
+					s.until(step[1])
+				}
+				o, lapses := s.end()
+				o.exits(0).check((len(lapses) > 0) == strings.HasPrefix(test.options, "-w"), "a lapse only in a writable share: %q", lapses)
+			})
+		})
+	}
+}
+
+func TestCopiedShareInsideAWritableOneIsWritable(t *testing.T) {
+	c := newCaller(t)
+	c.mkdir("sub")
+	c.setenv("LOCKRUN_HOME", c.mkdir(c.top+"/ramfs"))
+	c.afterMounting("mount -t ramfs ramfs $LOCKRUN_HOME")
+	const script = `"$1" box create b -w . --cow sub -C . && "$1" box exec b -- touch sub/x; status=$?; "$1" box rm -f b; exit $status`
+	c.wrapper = append(c.wrapper, "sh", "-c", script, "sh")
+	c.run().exits(0)
+	c.wantNoFile("sub/x")
 }
