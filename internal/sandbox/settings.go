@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -39,10 +40,10 @@ func (s *sandbox) settings() (files []rootfs.File, variables []string) {
 	case withoutMounts && host.homeIncludesGitConfig():
 	case withoutMounts:
 		variables = append(variables, "GIT_CONFIG_SYSTEM="+git.Path, "GIT_CONFIG_NOSYSTEM=0")
-	case s.root == nil && s.view.Covering(systemGitConfig) == nil:
+	case s.root == nil && s.view.SystemGitConfig == "" && s.view.Covering(systemGitConfig) == nil:
 		git.Path = systemGitConfig
 	default:
-		git.Content = includeOf(systemGitConfig) + config
+		git.Content = includeOf(cmp.Or(s.view.SystemGitConfig, systemGitConfig)) + config
 		variables = append(variables, "GIT_CONFIG_SYSTEM="+git.Path)
 	}
 	files = append(append(files, included...), git)

@@ -32,9 +32,14 @@ func NamesAuthorities(name string) bool {
 	return slices.ContainsFunc(authoritySigns, func(sign string) bool { return strings.Contains(name, sign) })
 }
 
-// addAuthorities makes TLS clients trust what they trust outside, if the sandbox can have a network.
+// mayHaveNetwork is true for any box, which can be allowed hosts later.
+func (b *builder) mayHaveNetwork() bool {
+	return b.policy.Net == policy.NetHost || len(b.policy.AllowHosts) > 0 || b.caller.Box
+}
+
+// addAuthorities makes TLS clients trust what they trust outside.
 func (b *builder) addAuthorities() {
-	if b.policy.Net != policy.NetHost && len(b.policy.AllowHosts) == 0 && !b.caller.Box {
+	if !b.mayHaveNetwork() {
 		return
 	}
 	placed := map[string]string{}

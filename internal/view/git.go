@@ -39,7 +39,14 @@ func (b *builder) addGitSettings() {
 		return // nothing that is committed there reaches the host
 	}
 	r, getenv := gitReader{builder: b}, b.caller.Getenv
-	configs := []string{cmp.Or(getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), b.hostHome + "/.gitconfig"}
+	if dir := b.dirOnPath("git"); dir != "" && !withinAny(dir, "/usr/bin", "/bin") { // Homebrew's and conda's look in their prefix
+		b.SystemGitConfig = filepath.Dir(dir) + "/etc/gitconfig"
+	}
+	system := "/etc/gitconfig"
+	if b.SystemGitConfig != "" && b.exists(b.SystemGitConfig) && !b.inShare(b.SystemGitConfig) {
+		system = b.SystemGitConfig
+	}
+	configs := []string{cmp.Or(getenv("GIT_CONFIG_SYSTEM"), system), b.hostHome + "/.gitconfig"}
 	var found []gitSetting
 	if dir := b.configHome() + "/git"; b.exists(dir) {
 		found = slices.Concat(r.copyOf("excludesfile", dir+"/ignore", ""), r.copyOf("attributesfile", dir+"/attributes", ""))
@@ -109,24 +116,49 @@ func (r *gitReader) carry(entry gitconfig.Entry, config string) (carried []gitSe
 			same[0].Value = r.shareHooks(path, config)
 		}
 		return same
+	case "http.sslcainfo", "http.sslcapath":
+		return r.carryAuthorities(entry, path)
 	case "user.signingkey":
 		return r.carryKey(entry)
 	case "commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated":
 		r.signs = r.signs || entry.IsTrue()
 	}
 	switch {
-	case entry.IsDriver() && gitconfig.MayHoldSecret(entry.Value) && !r.Shows(r.resolveMissing(config)):
-		const why = "lockrun: this command of your git config stays outside, since it may hold a credential; share that file with -r"
-		for _, entry := range gitconfig.Refuse(entry, why) {
-			carried = append(carried, gitSetting{Entry: entry})
-		}
-		return carried
+	case entry.IsDriver():
+		return r.carryDriver(entry, config)
 	case entry.Name() == "filter.required" && !entry.IsTrue(): // the default, which must not undo a refusal
 		return nil
-	case entry.IsDriver() || entry.IsPlain():
+	case entry.IsPlain():
 		return same
 	}
 	return nil
+}
+
+// carryDriver puts a failure in the place of a command that cannot come in. Git would go on without it.
+func (r *gitReader) carryDriver(entry gitconfig.Entry, config string) (carried []gitSetting) {
+	entries := []gitconfig.Entry{entry}
+	program, _, _ := strings.Cut(entry.Value, " ")
+	program = r.expandHome(strings.Trim(program, `"'`))
+	switch {
+	case gitconfig.MayHoldSecret(entry.Value) && !r.Shows(r.resolveMissing(config)):
+		entries = gitconfig.Refuse(entry, "lockrun: this command of your git config stays outside, since it may hold a credential; share that file with -r")
+	case filepath.IsAbs(program) && r.caller.Root == nil && r.exists(program) && !r.showsFile(program):
+		entries = gitconfig.Refuse(entry, "lockrun: the program that your git config names for this is outside the shared paths; share it with -r")
+	}
+	for _, entry := range entries {
+		carried = append(carried, gitSetting{Entry: entry})
+	}
+	return carried
+}
+
+func (r *gitReader) carryAuthorities(entry gitconfig.Entry, path string) []gitSetting {
+	if !r.mayHaveNetwork() || !filepath.IsAbs(path) || strings.Contains(entry.Subsection, "@") { // a URL with a password
+		return nil
+	}
+	if entry.Value = r.placeAuthorities(r.resolveMissing(path), r.newGitFileName("authorities")); entry.Value == "" {
+		return nil
+	}
+	return []gitSetting{{Entry: entry, namesCopy: !filepath.IsAbs(entry.Value)}}
 }
 
 func (r *gitReader) newGitFileName(kind string) string {

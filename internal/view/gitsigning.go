@@ -42,8 +42,11 @@ func (r *gitReader) carryKey(entry gitconfig.Entry) []gitSetting {
 	key := r.expandHome(entry.Value)
 	hasAgent := slices.ContainsFunc(r.policy.Env, func(variable string) bool { return strings.HasPrefix(variable, "SSH_AUTH_SOCK") })
 	isSSHKey := filepath.IsAbs(key) || strings.HasPrefix(key, "key::") || strings.HasPrefix(key, "ssh-")
+	if private := strings.TrimSuffix(key, ".pub"); r.showsFile(private) {
+		key = private
+	}
 	switch entry.Value = key; {
-	case isSSHKey && (r.showsFile(strings.TrimSuffix(key, ".pub")) || hasAgent && (!filepath.IsAbs(key) || r.showsFile(key))):
+	case isSSHKey && (r.showsFile(key) && !strings.HasSuffix(key, ".pub") || hasAgent && (!filepath.IsAbs(key) || r.showsFile(key))):
 		return []gitSetting{{Entry: entry}, {Entry: gitconfig.Entry{Section: "gpg", Key: "format", Value: "ssh"}}}
 	case !isSSHKey && r.showsFile(cmp.Or(r.caller.Getenv("GNUPGHOME"), r.hostHome+"/.gnupg")):
 		return []gitSetting{{Entry: entry}, {Entry: gitconfig.Entry{Section: "gpg", Key: "format", Value: "openpgp"}}}

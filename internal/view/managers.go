@@ -80,5 +80,6 @@ func (f *toolchainFinder) addVersionFiles() {
 // isVersionFile believes a link only if it leads to a file of that name, as into a repository of dotfiles.
 func (f *toolchainFinder) isVersionFile(path string) bool {
 	real, _, err := f.resolve(path)
-	return err == nil && strings.HasSuffix(real, strings.TrimPrefix(filepath.Base(path), "."))
+	file := Mount{Source: real}
+	return err == nil && strings.HasSuffix(real, strings.TrimPrefix(filepath.Base(path), ".")) && file.stat() == nil && file.Mode&unix.S_IFMT == unix.S_IFREG
 }

@@ -37,20 +37,23 @@ func (b *builder) dataHome() string {
 func (f *toolchainFinder) addMise() {
 	getenv := f.caller.Getenv
 	data := cmp.Or(getenv("MISE_DATA_DIR"), f.dataHome()+"/mise")
-	if !filepath.IsAbs(data) || !f.exists(data) || !strings.Contains(getenv("PATH"), data+"/") && !f.isOnPath("mise") {
+	installs := cmp.Or(getenv("MISE_INSTALLS_DIR"), data+"/installs")
+	if !filepath.IsAbs(installs) || !f.exists(installs) || !strings.Contains(getenv("PATH"), data+"/") && !f.isOnPath("mise") {
 		return
 	}
 	f.managed = true
-	f.addInstalls(cmp.Or(getenv("MISE_INSTALLS_DIR"), data+"/installs"))
+	f.addInstalls(installs)
 	f.share(cmp.Or(getenv("MISE_PLUGINS_DIR"), data+"/plugins"))
+	// Its tools are read-only, and a failed search for a newer one would leave it with none.
+	f.Locators = append(f.Locators, "MISE_DATA_DIR="+data, "MISE_OFFLINE=1")
 	// The record of what the caller trusts is by the host's paths, and the sandbox confines what a config runs.
-	f.Locators = append(f.Locators, "MISE_DATA_DIR="+data, "MISE_TRUSTED_CONFIG_PATHS=/")
+	f.Locators = append(f.Locators, "MISE_TRUSTED_CONFIG_PATHS=/")
 
 	configDir := cmp.Or(getenv("MISE_CONFIG_DIR"), f.configHome()+"/mise")
 	merged := miseConfig{map[string]any{}, map[string]any{}, map[string]any{}, map[string]any{}}
 	var unshared []string
 	for _, path := range f.miseConfigs(configDir) {
-		if !f.inShare(f.resolveMissing(filepath.Dir(path))) && !slices.Contains(unshared, path) {
+		if !f.inShare(f.resolveMissing(filepath.Dir(path))) {
 			unshared = append(unshared, path)
 			merged.add(f.readMiseConfig(path))
 		}
@@ -60,7 +63,7 @@ func (f *toolchainFinder) addMise() {
 		return
 	}
 	f.addSettingsFile("mise.toml", string(text))
-	f.addSettingsVariable("MISE_IGNORED_CONFIG_PATHS", unshared...) // without mounts it finds them, and cannot read them
+	f.addSettingsVariable("MISE_IGNORED_CONFIG_PATHS", slices.Compact(slices.Sorted(slices.Values(unshared)))...) // without mounts it finds them, and cannot read them
 	if f.showsFile(configDir) {
 		f.Locators = append(f.Locators, "MISE_CONFIG_DIR="+configDir)
 		f.addSettingsVariable("MISE_SYSTEM_CONFIG_FILE", "mise.toml")
@@ -72,17 +75,17 @@ func (f *toolchainFinder) addMise() {
 // miseConfigs returns the files that mise reads for the project, from the weakest up.
 func (f *toolchainFinder) miseConfigs(configDir string) []string {
 	paths := f.miseConfigsIn("/etc/mise", "conf.d", miseGlobalConfigs)
+	if home := f.hostHome + "/" + toolVersions; f.isVersionFile(home) {
+		paths = append(paths, home)
+	}
 	if file := cmp.Or(f.caller.Getenv("MISE_GLOBAL_CONFIG_FILE"), f.caller.Getenv("MISE_CONFIG_FILE")); filepath.IsAbs(file) {
 		paths = append(paths, file)
 	} else {
 		paths = append(paths, f.miseConfigsIn(configDir, "conf.d", miseGlobalConfigs)...)
 	}
-	dirs := []string{}
+	var dirs []string
 	for dir := f.startDir(); dir != "" && dir != "/"; dir = filepath.Dir(dir) {
 		dirs = append(dirs, dir)
-	}
-	if home := f.hostHome + "/" + toolVersions; !slices.Contains(dirs, f.hostHome) && f.isVersionFile(home) {
-		paths = append(paths, home)
 	}
 	for _, dir := range slices.Backward(dirs) {
 		if f.inShare(dir) {

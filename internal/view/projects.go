@@ -118,15 +118,7 @@ func (f *toolchainFinder) addNamedProgram(path string) {
 	switch {
 	case f.Shows(dir) || f.inShare(dir):
 		f.addIfVenv(prefix)
-	case f.leavesProject(links, dir) || f.tooBroad(prefix):
-	case f.exists(prefix + "/pyvenv.cfg"):
-		f.addLinks(links)
-		f.shareParts(prefix, "pyvenv.cfg", "bin", "lib", "lib64")
-		f.addVenvBase(prefix)
-	case f.exists(prefix + "/conda-meta"):
-		f.addLinks(links)
-		f.addCondaEnvironment(prefix)
-	default:
+	case !f.leavesProject(links, dir) && !f.addIfEnvironment(prefix, links):
 		f.addPython(path)
 	}
 }

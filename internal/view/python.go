@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // pythonParts are what an interpreter needs from its prefix.
@@ -194,20 +196,29 @@ func (f *toolchainFinder) addUVPythons() {
 	}
 }
 
-// addCondaEnvironment leaves out its .condarc, conda-meta and etc, which can hold tokens.
-func (f *toolchainFinder) addCondaEnvironment(prefix string) {
-	if f.exists(prefix+"/conda-meta") && !f.tooBroad(prefix) {
+// addIfEnvironment shares only the programs and libraries of a virtual or conda environment, and the links to it.
+func (f *toolchainFinder) addIfEnvironment(prefix string, links []rootfs.Link) bool {
+	switch {
+	case f.tooBroad(prefix):
+		return false
+	case f.exists(prefix + "/pyvenv.cfg"):
+		f.shareParts(prefix, "pyvenv.cfg", "bin", "lib", "lib64", "include")
+		f.addVenvBase(prefix)
+	case f.exists(prefix + "/conda-meta"): // that, its .condarc and its etc can hold tokens
 		f.shareParts(prefix, prefixParts...)
 		f.shareParts(prefix, condaTLSParts...)
+	default:
+		return false
 	}
+	f.addLinks(links)
+	return true
 }
 
 // addRegisteredCondaEnvironments is for a box, whose commands are not known when it starts.
 func (f *toolchainFinder) addRegisteredCondaEnvironments() {
 	for line := range strings.Lines(string(ReadRegular(f.hostHome+"/.conda/environments.txt", maxConfigSize))) {
-		if prefix, links, err := f.resolve(strings.TrimSpace(line)); err == nil && f.exists(prefix+"/conda-meta") {
-			f.addLinks(links)
-			f.addCondaEnvironment(prefix)
+		if prefix, links, err := f.resolve(strings.TrimSpace(line)); err == nil {
+			f.addIfEnvironment(prefix, links)
 		}
 	}
 }

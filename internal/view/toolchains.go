@@ -35,8 +35,6 @@ type toolchainFinder struct {
 	managed bool
 	// hasUV: uv can be run, and may be asked to.
 	hasUV bool
-	// pathDirs are those of PATH that were looked at, without links.
-	pathDirs []string
 }
 
 func (b *builder) addToolchains() {
@@ -93,15 +91,24 @@ func (f *toolchainFinder) share(path string) {
 	}
 }
 
-func (f *toolchainFinder) isOnPath(program string) bool {
-	return slices.ContainsFunc(f.pathDirs, func(dir string) bool { return f.exists(dir + "/" + program) })
+// dirOnPath returns the directory without links in which PATH has a program, or "".
+func (b *builder) dirOnPath(program string) string {
+	if i := slices.IndexFunc(b.pathDirs, func(dir string) bool { return b.exists(dir + "/" + program) }); i >= 0 {
+		return b.pathDirs[i]
+	}
+	return ""
 }
+
+func (b *builder) isOnPath(program string) bool { return b.dirOnPath(program) != "" }
 
 func (f *toolchainFinder) addPathDir(dir string) {
 	dir = filepath.Clean(dir)
 	real, links, err := f.resolve(dir)
-	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" ||
-		f.leavesProject(links, real) && !withinAny(real, systemDirs...) && !f.isInstallation(filepath.Dir(real)) {
+	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" {
+		return
+	}
+	if prefix := filepath.Dir(real); f.leavesProject(links, real) && !withinAny(real, systemDirs...) && !f.isGoOrJDK(prefix) {
+		f.addIfEnvironment(prefix, links)
 		return
 	}
 	f.addLinks(links)

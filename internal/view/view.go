@@ -67,6 +67,8 @@ type View struct {
 	Workdir string
 	// Locators are the variables that tell toolchains where they are.
 	Locators []string
+	// SystemGitConfig is where the git on PATH has that, or "" for the usual place.
+	SystemGitConfig string
 	// WithholdsSigningKey: git is set to sign, and leaves an [UnsignedMarker] in its place.
 	WithholdsSigningKey bool
 	// Warnings are lines for the user, before the command starts.
@@ -116,6 +118,8 @@ type builder struct {
 	caller Caller
 	// hostHome is the caller's HOME without links, or "".
 	hostHome string
+	// pathDirs are those of PATH that hold toolchains, without links.
+	pathDirs []string
 }
 
 // Build works out the view. home is where the private HOME goes, or "" for the caller's own path.

@@ -98,6 +98,31 @@ func TestBuild(t *testing.T) {
 			env:  "PATH=@/home/project/.venv/bin",
 			want: map[string]string{"absent": "private/notes"},
 		},
+		"environment linked into the project": {
+			tree: []string{"home/project/.venv -> @/conda", "conda/bin/", "conda/lib/", "conda/conda-meta/", "conda/.condarc"},
+			env:  "PATH=@/home/project/.venv/bin",
+			want: map[string]string{"readable": "@/conda/lib", "absent": "@/conda/.condarc @/conda/conda-meta"},
+		},
+		"Python in a prefix that holds more": {
+			tree: []string{"home/project/.venv/pyvenv.cfg=home = @/home/.local/bin", "home/.local/bin/python3", "home/.local/lib/python3.9/os.py", "home/.local/lib/mine"},
+			want: map[string]string{"readable": ".local/bin/python3 .local/lib/python3.9", "absent": ".local/bin/mine .local/lib/mine"},
+		},
+		"asdf, with versions in dotfiles": {
+			tree: []string{
+				"home/.asdf/shims/node", "home/.asdf/installs/nodejs/", "home/.asdf/installs/maven/3/conf/settings.xml", "home/.asdf/installs/maven/3/boot/",
+				"home/.tool-versions -> dotfiles/tool-versions", "home/dotfiles/tool-versions", "home/.nvmrc -> .netrc", "home/.netrc",
+			},
+			env: "PATH=@/home/.asdf/shims",
+			want: map[string]string{
+				"readable": ".asdf/installs/nodejs .asdf/installs/maven/3/boot dotfiles/tool-versions",
+				"absent":   ".asdf/installs/maven/3/conf/settings.xml .netrc",
+			},
+		},
+		"Java application": {
+			tree: []string{"app/bin/", "app/lib/a.jar", "app/jars/b.jar", "app/conf/c.jar", "app/conf/passwords.xml", "app/init.d/a.gradle", "app/conf/groovy-starter.conf"},
+			env:  "PATH=@/app/bin",
+			want: map[string]string{"readable": "@/app/jars @/app/conf/groovy-starter.conf", "absent": "@/app/conf/passwords.xml @/app/init.d"},
+		},
 		"program linked from another installation": {
 			tree: []string{"home/.local/bin/tool -> @/opt/bin/tool", "opt/bin/tool", "opt/lib/", "opt/etc/", "home/.local/share/"},
 			env:  "PATH=@/home/.local/bin",

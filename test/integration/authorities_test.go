@@ -29,6 +29,13 @@ func TestCallersAuthorityIsTrusted(t *testing.T) {
 		n.newBox(allowed...).exec(script).prints(page)
 	}
 	n.inside("echo $SSL_CERT_FILE").prints("\n")
+
+	n.env = plain
+	n.outside("git init -q --bare " + n.served + "/repo && git -C " + n.served + "/repo update-server-info").exits(0)
+	const list = "git ls-remote https://site.test/repo"
+	n.inside(list, allowed...).exits(128).hasInStderr("certificate")
+	n.write(n.home+"/.gitconfig", "[http]\nsslCAInfo = ~/company/ca.pem\n")
+	n.inside(list, allowed...).exits(0)
 }
 
 func TestCallersSettingsReachAnotherRoot(t *testing.T) {

@@ -68,6 +68,17 @@ func TestGitIgnoreHoldsBesideASharedConfig(t *testing.T) {
 	}
 }
 
+func TestGitFromAnotherPrefixGetsTheSettings(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	// Homebrew's and conda's are built so.
+	c.writeProgram(c.home+"/brew/bin/git", "#!/bin/sh\nGIT_CONFIG_SYSTEM=${GIT_CONFIG_SYSTEM:-${0%/*}/../etc/gitconfig} exec /usr/bin/git \"$@\"\n")
+	c.write(c.home+"/brew/etc/gitconfig", "[core]\neol = crlf\n")
+	c.write(c.home+"/.gitconfig", gitIdentity)
+	c.setenv("PATH", c.home+"/brew/bin:"+systemPath)
+	c.wantSameInside("git config user.name && git config core.eol")
+}
+
 func TestPlantedGitConfigReadsNoFile(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
@@ -79,7 +90,7 @@ func TestPlantedGitConfigReadsNoFile(t *testing.T) {
 	c.inside(script, "-w", ".").prints("").says(".ssh/key")
 }
 
-func TestGitFilterWithASecretFailsAndSaysWhy(t *testing.T) {
+func TestGitFilterThatStaysOutFailsAndSaysWhy(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
 	config := c.write(c.home+"/.gitconfig", "[filter \"scrub\"]\nclean = sed s/s3cret/gone/\nrequired = false\n")
@@ -87,6 +98,11 @@ func TestGitFilterWithASecretFailsAndSaysWhy(t *testing.T) {
 	c.write("file", "s3cret\n")
 	c.inside("git init -q; git add file; git ls-files; git config --list | grep s3cret", "-w", ".").hasStdout("").hasInStderr("may hold a credential")
 	c.inside("git add file && git show :file", "-w", ".", "-r", config).prints("gone\n")
+
+	program := c.writeProgram(c.home+"/scrub", "#!/bin/sh\necho scrubbed\n")
+	c.write(config, "[filter \"scrub\"]\nclean = "+program+"\n")
+	c.inside("git read-tree --empty; git add file; git ls-files", "-w", ".").hasStdout("").hasInStderr("outside the shared paths")
+	c.inside("git add file && git show :file", "-w", ".", "-r", program).prints("scrubbed\n")
 }
 
 func TestRealGitLFS(t *testing.T) {

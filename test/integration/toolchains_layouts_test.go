@@ -17,6 +17,13 @@ func needPrograms(t *testing.T, paths ...string) {
 	}
 }
 
+func skipInReruns(t *testing.T) {
+	t.Helper()
+	if os.Getenv(scenarioVariable) != "" {
+		t.Skip("it is slow, and once is enough")
+	}
+}
+
 func TestRealMise(t *testing.T) {
 	skipIfShort(t)
 	for _, layout := range []string{"usual", "XDG", "locators"} {
@@ -53,12 +60,19 @@ func TestRealMise(t *testing.T) {
 			if layout != "usual" {
 				return
 			}
+			c.write(c.home+"/.tool-versions", "node 16.1.0\n")
+			c.write(config, "[tools]\nnode = 'latest'\n")
+			c.outside("node").prints("22.1.0\n")
+			wantNode("22.1.0")
 			c.write("mise.toml", "[tools]\nnode = '20'\n")
+			c.outside("mise trust -q").exits(0)
 			wantNode("20.1.0")
 			c.dir = c.mkdir("src/deep")
+			c.outside("node").prints("20.1.0\n")
 			wantNode("20.1.0")
 			c.newBox("-w", ".").exec("node").prints("20.1.0\n")
 			c.write("../.tool-versions", "nodejs 16.1.0\n")
+			c.outside("node").prints("16.1.0\n")
 			wantNode("16.1.0")
 			c.setenv("MISE_NODE_VERSION", "22")
 			c.setenv("MISE_GITHUB_TOKEN", "s3cret")
@@ -89,6 +103,7 @@ func TestHomebrewLayout(t *testing.T) {
 
 func TestRealMaven(t *testing.T) {
 	needPrograms(t, "/usr/share/maven/bin/mvn")
+	skipInReruns(t)
 	c := newCaller(t)
 	c.write("pom.xml", "<project><modelVersion>4.0.0</modelVersion><groupId>g</groupId><artifactId>a</artifactId><version>1</version></project>")
 	const validate = "MAVEN_OPTS=\"$MAVEN_OPTS -XX:TieredStopAtLevel=1 -XX:+UseSerialGC\" mvn -B -o validate | grep -E 'BUILD|ERROR'"
@@ -116,9 +131,7 @@ func TestRealMan(t *testing.T) {
 
 func TestRealChromium(t *testing.T) {
 	needPrograms(t, "/usr/bin/chromium")
-	if lacksNamespaces() || os.Getenv(scenarioVariable) != "" {
-		t.Skip("it is slow, and once is enough")
-	}
+	skipInReruns(t)
 	c := newCaller(t)
 	page := c.write("page.html", "<script>document.write(6 * 7 + '!')</script>")
 	// Chromium's own sandbox needs user namespaces, which the default profile refuses.
