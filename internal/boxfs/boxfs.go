@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path"
 	"slices"
 	"syscall"
 
@@ -67,6 +68,15 @@ func (f *FS) openInTree(into nsexec.Slot, name string, flags int) {
 	}
 	f.openDir(into, at, pieces[len(pieces)-1], flags, unix.RESOLVE_NO_SYMLINKS)
 	f.bytes += len(name)
+}
+
+// stepInTree is openInTree for f.dir, which is the directory from. Going down a deep tree, it looks up only the last name.
+func (f *FS) stepInTree(from, name string, flags int) {
+	if parent, last := path.Split(name); parent != from+"/" {
+		f.openInTree(f.dir, name, flags)
+	} else {
+		f.openDir(f.dir, f.dir, last, flags, unix.RESOLVE_NO_SYMLINKS)
+	}
 }
 
 // refusal is an errno in plainer words.

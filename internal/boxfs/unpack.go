@@ -200,12 +200,22 @@ func (u *unpacker) finish() error {
 	if err := u.run(); err != nil {
 		return explainLink(err)
 	}
-	for _, dir := range slices.Backward(u.order) {
-		if dir.existed == 1 {
-			continue
+	// Parents come first, but for those whose mode will keep the owner out.
+	var order, closed []*directory
+	for _, dir := range u.order {
+		switch {
+		case dir.existed == 1:
+		case dir.mode&unix.S_IXUSR == 0 || dir.access != nil:
+			closed = append(closed, dir)
+		default:
+			order = append(order, dir)
 		}
+	}
+	slices.Reverse(closed)
+	for _, dir := range append(order, closed...) {
 		u.about(path.Join(u.destination, dir.name))
-		u.openInTree(u.dir, dir.name, unix.O_RDONLY)
+		u.stepInTree(u.current, dir.name, unix.O_RDONLY)
+		u.current = dir.name
 		if !dir.mtime.IsZero() {
 			u.call(unix.SYS_UTIMENSAT, u.dir, 0, u.times(dir.mtime), 0)
 		}

@@ -24,6 +24,8 @@ type walker struct {
 	visit visitor
 	// source is the tree's path, and prefix its name among the entries.
 	source, prefix string
+	// listed is the name of the directory in FS.dir.
+	listed string
 	// avoid is a directory to pass over: the one that is being copied to.
 	avoid identity
 	// firstNames has the files that have several.
@@ -84,14 +86,18 @@ func (w *walker) walk(dir string) error {
 func (w *walker) list(dir string) (names []string, err error) {
 	var listing found
 	w.about(path.Join(w.source, dir))
-	w.openInTree(w.dir, dir, unix.O_RDONLY)
+	w.stepInTree(w.listed, dir, unix.O_RDONLY)
 	w.plan.FetchFile(w.dir, func(fd int) error {
 		listing.file = os.NewFile(uintptr(fd), "the directory")
 		return nil
 	})
 	defer listing.close()
-	if err := w.run(); err != nil || listing.isKernels() {
+	if err := w.run(); err != nil {
+		w.listed = "."
 		return nil, err
+	}
+	if w.listed = dir; listing.isKernels() {
+		return nil, nil
 	}
 	for {
 		some, err := listing.file.Readdirnames(1024)
