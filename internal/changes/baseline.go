@@ -18,7 +18,7 @@ import (
 
 const (
 	// maxSurveyed bounds the entries that are listed for a baseline, and so what a large tree adds to a start.
-	maxSurveyed = 20_000
+	maxSurveyed = 10_000
 	// Up to maxCleanedSingly files are written back one by one, so as not to wait for other programs' data.
 	maxCleanedSingly = 512
 )
@@ -70,7 +70,7 @@ func takeBaseline(path string) (*Baseline, error) {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:
 		cleansSingly = true
 	}
-	s.directory("", top, allowance)
+	s.subdirectory("", top, ".", allowance)
 	if s.inMemory || cleansSingly && !s.partial && cleanEach(top, s.files) == nil {
 		return &s.Baseline, nil
 	}
@@ -80,9 +80,6 @@ func takeBaseline(path string) (*Baseline, error) {
 // directory returns how many entries it listed. Each subdirectory gets an equal part of what is left
 // of the allowance, so that a large one, such as node_modules, does not use it all.
 func (s *surveyor) directory(path string, d *dir, allowance int) (listed int) {
-	if n, err := d.look(""); err == nil {
-		s.Inodes[Quote(path)] = n.Inode
-	}
 	entries, whole := d.someEntries(allowance)
 	s.partial = s.partial || !whole
 	var subdirs []string
@@ -103,12 +100,26 @@ func (s *surveyor) directory(path string, d *dir, allowance int) (listed int) {
 	}
 	listed = len(entries)
 	for i, name := range subdirs {
-		if child, err := d.enter(name); err == nil {
-			listed += s.directory(join(path, name), child, (allowance-listed)/(len(subdirs)-i))
-			child.close()
-		}
+		listed += s.subdirectory(join(path, name), d, name, (allowance-listed)/(len(subdirs)-i))
 	}
 	return listed
+}
+
+func (s *surveyor) subdirectory(path string, parent *dir, name string, allowance int) (listed int) {
+	n, err := parent.look(name)
+	if err != nil {
+		return 0
+	}
+	// A directory with two links has no other in it, and its files matter only while they may all be named.
+	if s.Inodes[Quote(path)] = n.Inode; n.Links == 2 && s.partial && !s.inMemory {
+		return 0
+	}
+	d, err := parent.enter(name)
+	if err != nil {
+		return 0
+	}
+	defer d.close()
+	return s.directory(path, d, allowance)
 }
 
 // someEntries lists up to limit entries, and says whether those are all.
