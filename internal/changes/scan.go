@@ -20,8 +20,10 @@ type scanner struct {
 	firstNames map[identity]textfile.Name
 	// orphans are the steps whose files overlayfs copied up, though the host has none of that name.
 	orphans []int
-	// unseen is what the copy left out, and stays is the part of that, and of the ignored paths, that the sandbox would have removed.
-	unseen, stays spared
+	// unseen is what the copy left out.
+	unseen spared
+	// stays has the unseen and ignored paths that the sandbox's changes would have removed.
+	stays spared
 	// unapplied has the format and time of each new socket or device.
 	unapplied map[[2]int64]bool
 }
@@ -119,10 +121,10 @@ func (s *scanner) entry(p place, name string) (err error) {
 		st.New.Mode = st.Old.Mode // the sandbox set no mode
 	}
 	if st.New.isSpecial() {
+		s.unapplied[[2]int64{int64(st.New.format()), st.New.Mtime}] = !st.New.isWhiteout()
 		if st.New.format() == st.Old.format() && !st.New.isWhiteout() {
 			return nil
 		}
-		s.unapplied[[2]int64{int64(st.New.format()), st.New.Mtime}] = !st.New.isWhiteout()
 		st.New = node{}
 	}
 	if !st.Old.exists() && !st.New.exists() {
