@@ -31,7 +31,7 @@ func (b *Box) WithFiles(user, path string, work func(files *boxfs.FS, path strin
 	}
 	defer executor.Close()
 	files := boxfs.New(executor, reply.number("room"))
-	files.MeasureRoom = b.measureRoom
+	files.MeasureRoom = b.measureRoomBeside
 	err = work(files, reply.get("path"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return &Error{Code: NoSuchFile, Text: err.Error()}

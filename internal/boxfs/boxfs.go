@@ -31,7 +31,10 @@ type FS struct {
 	batch
 	room int64
 	// MeasureRoom, if set, gives the exact room. It is slow, so it is asked only once, when room runs out.
-	MeasureRoom func() int64
+	// It is told how much the unfinished file holds.
+	MeasureRoom func(unnamed int64) int64
+	// poured is the size of the file being written, queued writes included.
+	poured int64
 	// isHost marks the host's side of a copy.
 	isHost bool
 	// The executor's descriptors: the top of the tree in hand, a directory in it, another for a hard
@@ -109,7 +112,8 @@ func (f *FS) spend(bytes int64) error {
 // findMoreRoom replaces the estimated room with the exact one, less the queued writes, and returns the gain.
 func (f *FS) findMoreRoom() (gained int64) {
 	if f.MeasureRoom != nil {
-		gained, f.MeasureRoom = max(f.MeasureRoom()-int64(f.bytes)-f.room, 0), nil
+		queued := int64(f.bytes)
+		gained, f.MeasureRoom = max(f.MeasureRoom(max(f.poured-queued, 0))-queued-f.room, 0), nil
 		f.room += gained
 	}
 	return gained

@@ -98,6 +98,7 @@ func (f *FS) pour(in io.Reader) (total int64, err error) {
 				f.unlessFailed(func() { f.plan.If(f.status, -1, size, nil, func() { f.plan.Copy(-int(unix.ENOSPC), f.status) }) })
 			})
 			f.bytes += size
+			f.poured += int64(size)
 			total += int64(size)
 		}
 		if readErr != nil {
@@ -122,7 +123,10 @@ func (f *FS) finishFile(name string) {
 	f.closeFile()
 }
 
-func (f *FS) closeFile() { f.plan.Call(unix.SYS_DUP3, f.dir, f.file, unix.O_CLOEXEC) }
+func (f *FS) closeFile() {
+	f.plan.Call(unix.SYS_DUP3, f.dir, f.file, unix.O_CLOEXEC)
+	f.poured = 0
+}
 
 // place has create make an entry in f.dir, which takes the place of any but a directory in one step.
 func (f *FS) place(name string, create func(name string)) {
