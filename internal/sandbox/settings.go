@@ -30,6 +30,9 @@ func (s *sandbox) settings() (files []rootfs.File, variables []string) {
 	if withoutMounts {
 		mavenFiles, mavenVariables := host.mavenSettings()
 		files, variables = append(files, mavenFiles...), append(variables, mavenVariables...)
+		if s.view.UVPythonDir != "" { // uv takes no link for one of its Pythons
+			variables = append(variables, "UV_PYTHON_INSTALL_DIR="+s.view.UVPythonDir)
+		}
 	}
 	config, included := s.view.GitConfig(dir, locate)
 	if config == "" {
@@ -99,7 +102,14 @@ func (h *onHost) writeConfigFiles(home *os.Root) (err error) {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(file.Path), 0o700), os.WriteFile(file.Path, []byte(file.Content), mode))
 	}
 	if len(files) > 0 {
-		h.view.Mounts = append(h.view.Mounts, view.Mount{Kind: view.System, Source: h.settingsDir(), Dest: h.settingsDir()})
+		h.allowReading(h.settingsDir())
+	}
+	if h.view.UVPythonDir != "" {
+		h.allowReading(h.view.UVPythonDir)
 	}
 	return err
+}
+
+func (h *onHost) allowReading(dir string) {
+	h.view.Mounts = append(h.view.Mounts, view.Mount{Kind: view.System, Source: dir, Dest: dir})
 }

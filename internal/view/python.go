@@ -179,17 +179,20 @@ func isELF(path string) bool {
 	return string(magic[:]) == "\x7fELF"
 }
 
-// addUVPythons shares those that uv has installed. In the usual place each is a mount, so that uv can
-// add others beside them.
+// addUVPythons shares those that uv has installed. Where it could download others, each is a mount in
+// the private HOME, so that there is room beside them.
 func (f *toolchainFinder) addUVPythons() {
 	dir := cmp.Or(f.caller.Getenv("UV_PYTHON_INSTALL_DIR"), f.dataHome()+"/uv/python")
 	if !filepath.IsAbs(dir) || !f.exists(dir) {
 		return
 	}
-	if dir != f.Home+"/.local/share/uv/python" {
+	if dir != f.Home+"/.local/share/uv/python" || !f.mayHaveNetwork() {
 		f.share(dir)
 		f.Locators = append(f.Locators, "UV_PYTHON_INSTALL_DIR="+dir)
 		return
+	}
+	if real, links, err := f.resolve(dir); err == nil && !f.tooBroad(real) && !f.plantable(links, real) {
+		f.UVPythonDir = real
 	}
 	for _, name := range f.list(dir, func(name string, _ uint8) bool { return name[0] != '.' }) {
 		f.share(dir + "/" + name)

@@ -67,6 +67,8 @@ type View struct {
 	Workdir string
 	// Locators are the variables that tell toolchains where they are.
 	Locators []string
+	// UVPythonDir holds uv's Pythons, if they are shared one by one.
+	UVPythonDir string
 	// SystemGitConfig is where the git on PATH has that, or "" for the usual place.
 	SystemGitConfig string
 	// WithholdsSigningKey: git is set to sign, and leaves an [UnsignedMarker] in its place.

@@ -65,7 +65,7 @@ func TestRealMise(t *testing.T) {
 			c.outside("node").prints("22.1.0\n")
 			wantNode("22.1.0")
 			c.write("mise.toml", "[tools]\nnode = '20'\n")
-			c.outside("mise trust -q").exits(0)
+			c.outside("~/.local/bin/mise trust -q").exits(0)
 			wantNode("20.1.0")
 			c.dir = c.mkdir("src/deep")
 			c.outside("node").prints("20.1.0\n")

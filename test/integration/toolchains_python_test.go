@@ -62,11 +62,13 @@ func TestRealUvKeepsAnUnactivatedVenv(t *testing.T) {
 	c.dir = c.mkdir("src/deep")
 	for _, mode := range eachIsolation() {
 		c.inside(run, mode, "-w", project).prints("own Python\n").saysNothing()
+		for _, network := range []string{"none", "host"} {
+			c.inside("uv run -q --offline --managed-python python -m kept", mode, "-w", project, "--net", network).prints("own Python\n")
+		}
 		c.inside(run, mode, "--cow", project, "--apply", "always").prints("own Python\n")
 		c.inside("cd ../../services/api && "+run, mode, "-w", project).prints("own Python\n")
 		c.newBox(mode, "-w", project).exec("cd " + project + " && " + run).prints("own Python\n")
 	}
-	c.inside("uv python find --no-project --managed-python", "-w", project).exits(0)
 	c.outside(run + " && cd ../../services/api && " + run).prints("own Python\nown Python\n")
 	c.wantUnreadable([]string{c.write(c.home+"/.local/share/uv/credentials/credentials.toml", "")}, "-w", project)
 
