@@ -14,7 +14,9 @@ const (
 	// maxLine stays under the 4,095 bytes past which a terminal in canonical mode drops the rest of a line.
 	maxLine = 4000
 	// modeSettles is how long a program may take to leave canonical mode, as one with a line editor does when it starts.
-	modeSettles = 500 * time.Millisecond
+	// It has longer in the middle of a line, where a null byte could not be taken back.
+	modeSettles        = 500 * time.Millisecond
+	modeSettlesMidLine = 2 * time.Second
 	// longestNap bounds the time between two looks at a pty, which has no event for an empty queue or a change of mode.
 	longestNap = 50 * time.Millisecond
 )
@@ -94,40 +96,48 @@ func (k *Keyboard) continueLine(key byte) error {
 // End types the end of input, and returns once the program has taken it. Where impatient reports that
 // more input has come, it types the end at once and returns.
 func (k *Keyboard) End(impatient func() bool) error {
-	for {
-		var state, last ptyState
-		err := k.await(func() bool {
-			// A shell that has just read a line leaves raw mode a moment later.
-			if last, state = state, k.look(); state.isReady() && state.raw && state != last {
-				time.Sleep(longestNap / 2)
+	for missed := false; ; missed = true {
+		state, err := k.awaitReader(impatient)
+		if err == nil && k.midLine && state.raw { // a line editor takes Ctrl-D for the end only on an empty line
+			if err = k.press('\r'); err == nil {
+				state, err = k.awaitReader(impatient)
 			}
-			return impatient() || state.isReady() && (!state.raw || state == last)
-		})
-		keys := []byte{state.endKey}
-		switch {
-		case err != nil:
+		}
+		if err != nil {
 			return err
-		case k.midLine && state.raw: // a line editor takes Ctrl-D for the end only on an empty line
-			if err := k.press('\r'); err != nil {
-				return err
-			}
-			continue
-		case k.midLine:
+		}
+		keys, midLine := []byte{state.endKey}, k.midLine
+		if midLine {
 			keys = append(keys, state.endKey) // the first only hands the line over
+		} else if missed && state.raw {
+			keys = []byte{state.killKey, state.endKey} // some line editors have inserted the null byte
 		}
-		wasMidLine := k.midLine
-		if err := k.press(keys...); err != nil || state.raw || state.blocked {
-			k.queued, k.midLine = 0, false
+		err = k.press(keys...)
+		if k.queued, k.midLine = 0, false; err != nil || state.raw || state.blocked {
 			return err
 		}
+		// No reader was seen, so the program may yet leave canonical mode, and miss the end.
 		err = k.await(func() bool {
 			state = k.look()
 			return state.raw || state.empty || impatient()
 		})
-		if k.queued, k.midLine = 0, wasMidLine && state.raw; err != nil || !state.raw {
+		if err != nil || !state.raw {
 			return err
 		}
+		k.midLine = midLine
 	}
+}
+
+// awaitReader returns once the program is ready for more, or the caller is impatient.
+func (k *Keyboard) awaitReader(impatient func() bool) (state ptyState, err error) {
+	err = k.await(func() bool {
+		if state = k.look(); state.isReady() && state.raw { // a shell that has just read a line leaves raw mode a moment later
+			time.Sleep(longestNap / 2)
+			state = k.look()
+		}
+		return state.isReady() || impatient()
+	})
+	return state, err
 }
 
 // KeepEnded ends the input for each reader in turn, as a pipe without a writer does, until the keyboard is unplugged.
@@ -142,8 +152,8 @@ func (k *Keyboard) KeepEnded() {
 
 // ptyState is what the program at the other end of a pty is doing.
 type ptyState struct {
-	endKey byte
-	raw    bool
+	endKey, killKey byte
+	raw             bool
 	// empty: nothing waits to be read. blocked: a process is waiting in read. settled: canonical mode has lasted.
 	empty, blocked, settled bool
 }
@@ -157,7 +167,8 @@ func (k *Keyboard) look() (s ptyState) {
 	if err != nil {
 		return s
 	}
-	if s.endKey, s.raw = modes.Cc[unix.VEOF], modes.Lflag&unix.ICANON == 0; s.raw {
+	s.endKey, s.killKey = modes.Cc[unix.VEOF], modes.Cc[unix.VKILL]
+	if s.raw = modes.Lflag&unix.ICANON == 0; s.raw {
 		k.rawAt = time.Now()
 		return s
 	}
@@ -165,7 +176,8 @@ func (k *Keyboard) look() (s ptyState) {
 		_, err = unix.Read(k.peer, nil)
 		s.blocked = errors.Is(err, unix.EAGAIN)
 	}
-	s.settled = time.Since(k.rawAt) > modeSettles
+	lasted := time.Since(k.rawAt)
+	s.settled = lasted > modeSettlesMidLine || lasted > modeSettles && !k.midLine
 	return s
 }
 
