@@ -20,5 +20,3 @@ func (b *Box) measureRoomBeside(unnamed int64) int64 {
 	}
 	return max(reply.number("room")-unnamed, 0)
 }
-
-func (b *Box) measureRoom() int64 { return b.measureRoomBeside(0) }

@@ -118,3 +118,17 @@ print(len(os.read(events, 4096)) // 32 if select.select([events], [], [], 0)[0] 
 	// One walk a second checks the estimate.
 	o.check(o.Stdout == "0\nfits\nfits\nrefused\n" || o.Stdout == "1\nfits\nfits\nrefused\n", "at most one walk, and an exact limit")
 }
+
+// Replacing a file makes the estimate too high, so the room is measured in the middle of the last two writes.
+func TestBoxWriteHasTheExactRoom(t *testing.T) {
+	skipIfShort(t)
+	b := newCaller(t).newBox("--disk", "22M")
+	b.exec(manyNames).exits(0)
+	megabytes := func(count int) string { return strings.Repeat("x", count<<20) }
+	for range 2 {
+		b.feed(megabytes(4), "write", "old").exits(0)
+	}
+	b.feed(megabytes(9), "write", "new").isRefused("--disk")
+	b.feed(megabytes(4), "write", "old").exits(0)
+	b.feed(megabytes(7), "write", "new").exits(0)
+}
