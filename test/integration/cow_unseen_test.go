@@ -101,7 +101,7 @@ func TestCowNoticesWritesThroughAMapping(t *testing.T) {
 	inRunAndBox(t, "", func(c cowCaller, open func(...string) cowSession) {
 		inMemory, err := os.MkdirTemp("/dev/shm", "lockrun-test-")
 		testbed.Must(c.t, err)
-		defer os.RemoveAll(inMemory)
+		defer func() { _ = os.RemoveAll(inMemory) }()
 		dirs := []string{c.dir, inMemory, c.mkdir(c.home + "/large")}
 		if testing.Short() {
 			dirs = dirs[:1]
