@@ -101,10 +101,10 @@ func (c *caller) editSomehow(random *rand.Rand, name, content string) {
 }
 
 func editCount() int {
-	if testing.Short() {
-		return 12
+	if isEmulated() {
+		return 8
 	}
-	return 60
+	return 40
 }
 
 func TestHiddenPathsAreNeverReadWhileTheHostEdits(t *testing.T) {
@@ -153,7 +153,7 @@ func TestCoversInAWritableShareAreRestored(t *testing.T) {
 			c.wantFile(".git/hooks/pre-commit", "host\n")
 		}
 
-		c.outside("rm -r .git copied; mkdir -p .git/hooks copied").exits(0)
+		c.outside("rm -r .git copied keys; mkdir -p .git/hooks copied").exits(0)
 		s.until("! test -w .git/hooks && ! test -w copied && grep -q ' " + c.dir + "/.git ' /proc/self/mountinfo")
 		s.do("mv .git moved 2>/dev/null; echo allowed > other")
 		c.wantNoFile("moved")
@@ -282,6 +282,7 @@ func TestHiddenPathOfARootfsOutlastsTheHostsRename(t *testing.T) {
 }
 
 func TestCoversOutlastUnusualEdits(t *testing.T) {
+	t.Parallel()
 	const hidden, protected = "! cat ", "! test -w "
 	for name, test := range map[string]struct {
 		before, options string
@@ -307,6 +308,9 @@ func TestCoversOutlastUnusualEdits(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if isEmulated() && name != "protected link" && name != "new parent in an overlay" {
+				t.Skip("is the same on every kernel")
+			}
 			eachKindOfSandbox(t, func(c *caller, start func(...string) *liveShell) {
 				c.outside(test.before).exits(0)
 				s := start(strings.Fields(test.options)...)

@@ -28,6 +28,9 @@ func lacksNamespaces() bool {
 	return slices.Contains([]string{noNamespaces, inDocker}, os.Getenv(scenarioVariable))
 }
 
+// isEmulated reports whether the tests run in a guest, where each program takes long to start.
+func isEmulated() bool { return slices.Contains([]string{"root", "user"}, os.Getenv(scenarioVariable)) }
+
 // isolation names this host's mode, so that lockrun need not say that it fell back.
 func isolation() string {
 	if lacksNamespaces() {
@@ -53,7 +56,7 @@ func testsForAnyHost() string {
 	if !testing.Short() {
 		pattern += "|Real|GoBuild|ToolchainsBring|MaxOutput|MemoryLimitCoversTheWholeTree|Signal|TimeoutHolds|Redirections|" +
 			"TypedAhead|WindowSize|CtrlC|CtrlZ|TerminalModes|TerminalInA|InputCannot|CallersTerminal|NoSetID|NoDevice|Cow|KilledApply|BoxFiles|BoxChanges|BoxSnapshot|" +
-			"Box(Exec|Commands|Timeout|Command|Terminal|Shell$|Job|Keeps|Pause|Outlasts|Disk)"
+			"Box(Exec|Commands|Timeout|Command|Terminal|Shell|Job|Keeps|Pause|Outlasts|Disk|IsTold)|Ordinary|Nested"
 	}
 	return "^Test(" + pattern + ")"
 }

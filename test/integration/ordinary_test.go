@@ -95,8 +95,8 @@ func TestOrdinaryCommandsGiveWhatTheyGiveOutside(t *testing.T) {
 		name, script, _ := strings.Cut(entry, " --\n")
 		t.Run(name, func(t *testing.T) {
 			c := newCaller(t)
-			if len(directive(script, "slow")) > 0 && testing.Short() {
-				t.Skip("is slow")
+			if isEmulated() && len(directive(script, "guests")) == 0 {
+				t.Skip("is the same on every kernel")
 			}
 			c.needPrograms(strings.Fields(strings.Join(directive(script, "needs"), " "))...)
 			options := strings.Fields(strings.Join(directive(script, "options"), " "))
@@ -105,7 +105,7 @@ func TestOrdinaryCommandsGiveWhatTheyGiveOutside(t *testing.T) {
 			outside := c.finish(c.program(command...)).exits(0)
 			outside.check(outside.Stdout != "", "some output to compare")
 			for _, sandbox := range ordinarySandboxes() {
-				if testing.Short() && !strings.HasSuffix(sandbox.name, "landlock") && sandbox.name != "namespaces" {
+				if isEmulated() && sandbox.box {
 					continue
 				}
 				c.resetProject()
