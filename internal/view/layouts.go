@@ -1,11 +1,15 @@
 package view
 
 import (
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // installMarkers show that a directory is one toolchain's installation and nothing else.
@@ -34,9 +38,14 @@ func (r *resolver) isInstallation(prefix string) bool {
 	return prefix != "/" && slices.ContainsFunc(installMarkers, func(marker string) bool { return r.exists(prefix + "/" + marker) })
 }
 
-// isGoOrJDK reports whether a prefix is an installation that holds nothing of the user's.
-func (r *resolver) isGoOrJDK(prefix string) bool {
-	return r.exists(prefix+"/pkg/tool") || r.exists(prefix+"/lib/modules")
+// addIfGoOrJDK shares an installation that holds nothing of the user's, and the links to it.
+func (f *toolchainFinder) addIfGoOrJDK(prefix string, links []rootfs.Link) bool {
+	if !f.exists(prefix+"/pkg/tool") && !f.exists(prefix+"/lib/jvm.cfg") {
+		return false
+	}
+	f.addLinks(links)
+	f.share(prefix)
+	return true
 }
 
 // addIfKeg shares a Homebrew installation, if a path without links is in its Cellar. A keg finds its
@@ -97,9 +106,9 @@ func (f *toolchainFinder) shareWithout(path string, patterns ...string) {
 	f.addLinks(links)
 	var secrets []string
 	for _, pattern := range patterns {
-		matches, _ := filepath.Glob(dir + "/" + pattern)
+		matches, _ := fs.Glob(os.DirFS(dir), pattern)
 		for _, match := range matches {
-			secrets = append(secrets, f.resolveMissing(match))
+			secrets = append(secrets, f.resolveMissing(dir+"/"+match))
 		}
 	}
 	var around func(path string)

@@ -107,8 +107,10 @@ func (f *toolchainFinder) addPathDir(dir string) {
 	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" {
 		return
 	}
-	if prefix := filepath.Dir(real); f.leavesProject(links, real) && !withinAny(real, systemDirs...) && !f.isGoOrJDK(prefix) {
-		f.addIfEnvironment(prefix, links)
+	if prefix := filepath.Dir(real); f.leavesProject(links, real) && !withinAny(real, systemDirs...) {
+		if !f.addIfGoOrJDK(prefix, links) {
+			f.addIfEnvironment(prefix, links)
+		}
 		return
 	}
 	f.addLinks(links)
@@ -148,8 +150,10 @@ func (f *toolchainFinder) followProgram(path string) {
 		switch {
 		case !isExecutable(real):
 			return
-		case f.leavesProject(links, real) && !f.isGoOrJDK(filepath.Dir(dir)):
-			f.addPython(path)
+		case f.leavesProject(links, real):
+			if !f.addIfGoOrJDK(filepath.Dir(dir), links) {
+				f.addPython(path)
+			}
 			return
 		case f.addIfKeg(real):
 		case filepath.Base(dir) == "bin" && !f.tooBroad(dir):

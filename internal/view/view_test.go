@@ -103,6 +103,11 @@ func TestBuild(t *testing.T) {
 			env:  "PATH=@/home/project/.venv/bin",
 			want: map[string]string{"readable": "@/conda/lib", "absent": "@/conda/.condarc @/conda/conda-meta"},
 		},
+		"Go linked into the project, with a link of its own": {
+			tree: []string{"home/project/bin -> @/go/bin", "go/pkg/tool/", "go/bin/go -> @/private/bin/deploy", "private/bin/deploy"},
+			env:  "PATH=@/home/project/bin",
+			want: map[string]string{"readable": "@/go/pkg", "absent": "@/private/bin/deploy"},
+		},
 		"Python in a prefix that holds more": {
 			tree: []string{"home/project/.venv/pyvenv.cfg=home = @/home/.local/bin", "home/.local/bin/python3", "home/.local/lib/python3.9/os.py", "home/.local/lib/mine"},
 			want: map[string]string{"readable": ".local/bin/python3 .local/lib/python3.9", "absent": ".local/bin/mine .local/lib/mine"},
