@@ -27,10 +27,10 @@ type Config struct {
 	SharedMemory int
 	// HasRoom reports whether the file at a path may grow by some bytes.
 	HasRoom func(path string, bytes int64) bool
-	// Sessions is told of each that the command starts.
+	// Sessions records each session that the command starts.
 	Sessions *Sessions
-	// Met is told of each obstacle that the command meets.
-	Met *LastObstacle
+	// Obstacles records what the command is refused.
+	Obstacles *Obstacles
 	// Network is needed if the filter holds connect and listen.
 	Network Network
 	// Watchers, if set, stand in for all the above. Each sees the calls of its name before the kernel carries them out.

@@ -36,9 +36,7 @@ func opening(pathIndex int) handler {
 		case flags&unix.O_TMPFILE == unix.O_TMPFILE && slices.Contains(TempDirs, path) && !isWithinAny(path, b.Writable):
 			name, own = ".", own|unix.O_TMPFILE|flags&unix.O_APPEND
 		case name == "":
-			if flags&unix.O_CREAT != 0 {
-				b.noteCreation(path)
-			}
+			b.noteOpen(path, flags)
 			return 0, errContinue
 		}
 		fd, err := unix.Openat(b.SharedMemory, name, own, uint32(c.args[pathIndex+2])&0o777)

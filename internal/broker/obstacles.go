@@ -33,10 +33,20 @@ const (
 // TempDirs are private in a sandbox with namespaces. Without them they are the host's, and closed.
 var TempDirs = []string{"/tmp", "/var/tmp", "/dev/shm"}
 
-// LastObstacle is the latest that one command met.
-type LastObstacle = atomic.Pointer[Obstacle]
+// Obstacles records what one command has met.
+type Obstacles struct {
+	Last atomic.Pointer[Obstacle]
+	// RanJava is set if a JVM, which ignores TMPDIR, ran while /tmp was closed.
+	RanJava atomic.Bool
+}
 
-func (b *Broker) note(obstacle Obstacle) { b.Met.Store(&obstacle) }
+// Reset forgets everything.
+func (o *Obstacles) Reset() {
+	o.Last.Store(nil)
+	o.RanJava.Store(false)
+}
+
+func (b *Broker) note(obstacle Obstacle) { b.Obstacles.Last.Store(&obstacle) }
 
 func refusingIPC(b *Broker, _ *call) (int, error) {
 	b.note(Obstacle{Kind: SystemVIPC})
@@ -55,7 +65,7 @@ func refusingSocket(b *Broker, c *call) (int, error) {
 	return 0, unix.EACCES
 }
 
-// refusingXattr passes over an ACL that only repeats the mode: cp and sed try that first, and then chmod.
+// refusingXattr does not report an ACL that only repeats the mode: cp and sed try that first, and then chmod.
 func refusingXattr(b *Broker, c *call) (int, error) {
 	const modeOnlyACLSize = 28
 	if name, _ := c.path(1); !strings.HasPrefix(name, "system.posix_acl_") || c.args[3] > modeOnlyACLSize {
@@ -64,19 +74,15 @@ func refusingXattr(b *Broker, c *call) (int, error) {
 	return 0, unix.EOPNOTSUPP
 }
 
-// noteCreation notes a new file that Landlock is about to refuse because it is in one of [TempDirs].
-func (b *Broker) noteCreation(path string) {
-	if isWithinAny(path, TempDirs) && !isWithinAny(path, b.Writable) && !isWithinAny(path, b.Readable) {
+// noteOpen notes an open that Landlock is about to refuse because it is in one of [TempDirs].
+func (b *Broker) noteOpen(path string, flags int) {
+	switch {
+	case !isWithinAny(path, TempDirs) || isWithinAny(path, b.Writable) || isWithinAny(path, b.Readable):
+	case flags&unix.O_CREAT != 0:
 		b.note(Obstacle{Kind: HostTemp, Path: path})
-	}
-}
-
-func makingDirectory(pathIndex int) handler {
-	return func(b *Broker, c *call) (int, error) {
-		if path, err := c.path(pathIndex); err == nil && unix.Access(path, unix.F_OK) != nil {
-			b.noteCreation(path)
-		}
-		return 0, errContinue
+	case strings.HasPrefix(path, "/tmp/hsperfdata_"):
+		// Every JVM opens this as it starts. The broker does not see most of the temporary files that it makes later.
+		b.Obstacles.RanJava.Store(true)
 	}
 }
 

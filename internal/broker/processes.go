@@ -73,8 +73,9 @@ func joiningGroup(b *Broker, c *call) (int, error) {
 	return 0, errContinue
 }
 
-// tracing lets a process stop only its descendants at their exit. An ancestor that it stopped there
-// would never hand it over to the init, to be killed.
+// tracing lets a process attach to any other in the sandbox. The kernel still refuses a box's supervisors and
+// executors, which are not dumpable. PTRACE_O_TRACEEXIT is only for the tracer's descendants: an ancestor
+// that is stopped at its exit would never hand the tracer over to the init, to be killed.
 func tracing(b *Broker, c *call) (int, error) {
 	if c.int(0) == unix.PTRACE_ATTACH || c.int(3)&unix.PTRACE_O_TRACEEXIT == 0 {
 		return b.judge(c.int(1))

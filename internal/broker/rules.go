@@ -56,9 +56,6 @@ func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 		{Calls: names("fallocate")},
 		{Calls: names("link", "linkat", "unlink")},
 		{Calls: names("unlinkat"), When: when(seccomp.Is(0, atCwd), seccomp.Is(2, 0))},
-		// This is how mkdtemp makes a directory.
-		{Calls: names("mkdir"), When: when(seccomp.Is(1, 0o700))},
-		{Calls: names("mkdirat"), When: when(seccomp.Is(0, atCwd), seccomp.Is(2, 0o700))},
 	}
 	for _, request := range []uint32{unix.FS_IOC_SETFLAGS, fsSetXattr, fsSetVersion, fsEnableVerity} {
 		rules = append(rules, seccomp.Rule{Errno: unix.EOPNOTSUPP, Calls: names("ioctl"), When: when(seccomp.Is(1, request))})
@@ -86,12 +83,11 @@ func openRules(call string, flags uint32, abi int) (rules []seccomp.Rule) {
 	if abi < landlock.ABITruncate { // it would empty a file that may only be read
 		rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)})
 	}
-	// These are the flags of sem_open, shm_open and temporary files, and of little else. Other opens
+	// These are the flags of sem_open, shm_open, mkstemp and tmpfile, and of little else. Other opens
 	// must not wait for the broker: a signal could interrupt them, which few programs expect.
-	const exclusive = unix.O_CREAT | unix.O_EXCL
+	const exclusive = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL
 	return append(rules,
-		seccomp.Rule{Calls: names(call), When: masked(unix.O_ACCMODE|exclusive, unix.O_RDWR|exclusive)},
-		seccomp.Rule{Calls: names(call), When: append(masked(exclusive, exclusive), seccomp.Is(flags+1, 0o600))},
+		seccomp.Rule{Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_CREAT|unix.O_EXCL, exclusive)},
 		seccomp.Rule{Calls: names(call), When: masked(unix.O_TMPFILE, unix.O_TMPFILE)},
 		seccomp.Rule{Calls: names(call), When: masked(unix.O_NOFOLLOW|unix.O_DIRECTORY|unix.O_PATH|unix.O_NOCTTY, unix.O_NOFOLLOW)})
 }
@@ -108,7 +104,7 @@ func signalRules() []seccomp.Rule {
 	}
 }
 
-// NetlinkRule refuses a netlink socket through the broker, for a filter whose other rules would do so unseen.
+// NetlinkRule has the broker refuse netlink sockets, so that the user can be told. It must precede a rule that refuses them outright.
 func NetlinkRule() seccomp.Rule {
 	return seccomp.Rule{Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_NETLINK))}
 }
@@ -126,7 +122,7 @@ func socketRules(abi int, hostNetwork bool) (rules []seccomp.Rule) {
 		return seccomp.ArgTest{Index: 1, Mask: typeMask, Value: kind, Not: true}
 	}
 	return append(rules,
-		// The C library tries nscd so at each look-up of a user, and does without. That is no obstacle to report.
+		// The C library opens such a socket for nscd at each look-up of a user, and manages without it, so it is not reported.
 		seccomp.Rule{Errno: unix.EACCES, Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX), seccomp.Is(1, nscdSocketType))},
 		seccomp.Rule{Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX))},
 		seccomp.Rule{Calls: names("socketpair"), When: when(isNot(unix.SOCK_STREAM), isNot(unix.SOCK_SEQPACKET))})
@@ -159,8 +155,8 @@ func handlers() map[string]handler {
 
 		"connect": connecting, "listen": listening,
 
-		// These are held only so that the user can be told why the command failed.
-		"mkdir": makingDirectory(0), "mkdirat": makingDirectory(1), "socket": refusingSocket, "socketpair": refusingSocket,
+		// These always fail. They come here only so that the user can be told why.
+		"socket": refusingSocket, "socketpair": refusingSocket,
 		"setxattr": refusingXattr, "lsetxattr": refusingXattr, "fsetxattr": refusingXattr,
 		"shmget": refusingIPC, "semget": refusingIPC, "msgget": refusingIPC, "mq_open": refusingIPC,
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/lockrun/lockrun/internal/proctree"
 )
 
-// Sessions are those that a sandbox's processes have started. No process can join another's session,
-// so they tell the sandbox's orphans from anyone else's.
+// Sessions records the sessions that a sandbox's processes have started. A process cannot join an existing
+// session, so an orphan's session shows whether it came from the sandbox.
 type Sessions struct {
 	mutex sync.Mutex
 	// started has a bit for each id, so that a command that starts millions costs little.

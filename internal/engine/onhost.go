@@ -46,8 +46,8 @@ func StartOnHost(files []int, terminal int, cgroup Cgroup, ownsSession func(sess
 }
 
 // sweepOrphans does the init's last job when it was killed, as for memory. Its descendants are now
-// lockrun's. So are lockrun's own helpers, the children that it inherited through execve, and their
-// orphans, but none of those is in a session of the sandbox's.
+// lockrun's children. So are lockrun's own helpers, the children that it inherited through execve, and
+// their orphans, but none of those is in one of the sandbox's sessions.
 func (p *Process) sweepOrphans() {
 	own, _ := unix.Getsid(0)
 	for found := true; found; time.Sleep(time.Millisecond) {

@@ -14,7 +14,8 @@ import (
 const (
 	modeLimit = "without namespaces (--isolation landlock) "
 	// A program may only have probed, as Java does for IP sockets, so no hint claims to be the cause.
-	refusedHint = "the command may have failed because it was refused "
+	refusedHint  = "the command may have failed because it was refused "
+	javaTempHint = `if Java needs temporary files under --isolation landlock, give it -Djava.io.tmpdir="$TMPDIR"`
 	// maxScriptSize is that of the largest file that is searched for a hard-coded temporary path.
 	maxScriptSize = 256 << 10
 )
@@ -34,17 +35,21 @@ func (s *sandbox) obstacleHint() string {
 	if !ok || len(s.result.Refused) > 0 { // the gate has named a likelier cause
 		return ""
 	}
-	met := host.met.Load()
-	switch {
-	case met != nil && met.Kind == broker.HostTemp:
-		return refusedHint + met.Path + ": " + closedTempHint(met.Path)
-	case met != nil:
-		return refusedHint + obstacleHints[met.Kind]
+	var hints []string
+	switch met := host.obstacles.Last.Load(); {
+	case met == nil:
+		if path := s.namedTempPath(); path != "" {
+			return "the command may have failed because it uses " + path + ": " + closedTempHint(path)
+		}
+	case met.Kind == broker.HostTemp:
+		hints = append(hints, refusedHint+met.Path+": "+closedTempHint(met.Path))
+	default:
+		hints = append(hints, refusedHint+obstacleHints[met.Kind])
 	}
-	if path := s.namedTempPath(); path != "" {
-		return "the command may have failed because it uses " + path + ": " + closedTempHint(path)
+	if host.obstacles.RanJava.Load() {
+		hints = append(hints, javaTempHint)
 	}
-	return ""
+	return strings.Join(hints, "; ")
 }
 
 func closedTempHint(path string) string {
@@ -61,7 +66,7 @@ func tempDirOf(path string) string {
 }
 
 // namedTempPath returns a closed temporary path that the command's arguments, or the scripts among them,
-// spell out. The broker sees only what is created in the way of mkstemp, and so no shell's redirection.
+// spell out. The broker sees a file that mkstemp makes, but not a directory or a shell's redirection.
 func (s *sandbox) namedTempPath() string {
 	for i, arg := range s.command {
 		if path := s.closedTempPathIn(arg); path != "" {
@@ -106,16 +111,16 @@ func (s *sandbox) closedTempPathIn(text string) string {
 func (r *Running) commandFilter(profile *seccomp.Filter) (*seccomp.Filter, func(listener int) error) {
 	if host, ok := r.run.isolation.(*onHost); ok {
 		own := *host
-		own.met = &broker.LastObstacle{}
+		own.obstacles = &broker.Obstacles{}
 		r.run.isolation = &own
 	}
 	return r.run.isolation.filter(profile, r.lasting.nursery.Pid())
 }
 
-// takeObstaclesOf gives a script's span those that its shell meets from now on.
+// takeObstaclesOf makes a script report the obstacles that its shell meets from now on.
 func (p *Span) takeObstaclesOf(shell *Running) {
 	if host, ok := shell.run.isolation.(*onHost); ok {
-		host.met.Store(nil)
+		host.obstacles.Reset()
 		p.run.isolation = host
 	}
 }

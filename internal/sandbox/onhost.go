@@ -29,8 +29,8 @@ type onHost struct {
 	brokers      *broker.Group
 	sessions     *broker.Sessions
 	links        *shareLinks
-	// met belongs to one command, so each command of a box has its own copy of this struct.
-	met *broker.LastObstacle
+	// obstacles belong to one command, so each command of a box has its own copy of this struct.
+	obstacles *broker.Obstacles
 }
 
 // hostAccountFiles stand in for those that a sandbox with mounts is given.
@@ -64,7 +64,7 @@ func (h *onHost) prepare() (err error) {
 			return refusal(err.Error())
 		}
 	}
-	h.store.copies, h.met = true, &broker.LastObstacle{}
+	h.store.copies, h.obstacles = true, &broker.Obstacles{}
 	if h.store.lasting {
 		return nil
 	}
@@ -169,7 +169,7 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 
 func (h *onHost) filter(profile *seccomp.Filter, initPid int) (*seccomp.Filter, func(int) error) {
 	config := broker.Config{
-		InitPid: initPid, Network: h.network, Sessions: h.sessions, Met: h.met, HasRoom: h.hasRoomFor(initPid),
+		InitPid: initPid, Network: h.network, Sessions: h.sessions, Obstacles: h.obstacles, HasRoom: h.hasRoomFor(initPid),
 		SharedMemory: int(h.sharedMemory.Fd()), Writable: []string{h.sharedMemory.Name()},
 	}
 	for _, m := range slices.Concat(h.places, h.view.Mounts) {

@@ -32,6 +32,21 @@ print(libc.tmpfile() is not None, multiprocessing.Pool(2).map(abs, [-1]))'`,
 	}
 }
 
+// makeFilesUnderSignals fails if a signal interrupts a call, as it can one that waits for the broker.
+const makeFilesUnderSignals = `
+import ctypes, os, signal, tempfile
+libc = ctypes.CDLL(None) # unlike os.open, it does not try again
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+for _ in range(500):
+    os.close(libc.open(tempfile.mkdtemp(dir=os.environ["TMPDIR"]).encode() + b"/f", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+signal.setitimer(signal.ITIMER_REAL, 0)`
+
+func TestOnHostMakesFilesWithoutInterruption(t *testing.T) {
+	skipIfShort(t)
+	newCaller(t).run(python(makeFilesUnderSignals, onHost()...)...).exits(0)
+}
+
 func TestOnHostRunsLeakSanitizer(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
@@ -70,10 +85,11 @@ func TestOnHostNamesTheLimitThatACommandMet(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct{ program, script, words string }{
 		"mkstemp":     {"mktemp", "mktemp -p /t'm'p", "/tmp is closed"},
-		"mkdtemp":     {"mktemp", "mktemp -d -p /var/t'm'p", "/var/tmp is closed"},
+		"mkdtemp":     {"mktemp", "mktemp -d -p /var/tmp", "/var/tmp is closed"},
 		"redirection": {"sh", "echo > /tmp/lockrun-test-file", "/tmp is closed"},
 		"netlink":     {"node", "node -e 'os.networkInterfaces()'", "netlink socket"},
 		"loopback":    {"python3", `python3 -c 'import socket; socket.create_server(("127.0.0.1", 0))'`, "--net host"},
+		"Java":        {"javac", `cd; echo 'class T { public static void main(String[] a) throws Exception { java.nio.file.Files.createTempDirectory("t"); } }' > T.java; java T.java`, "java.io.tmpdir"},
 		"IPC":         {"ipcmk", "ipcmk -M 100", "System V IPC"},
 		"xattr":       {"python3", `cd; touch f; python3 -c 'import os; os.setxattr("f", "user.a", b"b")'`, "extended attribute"},
 	} {
