@@ -150,6 +150,9 @@ func (k *keeper) runScript(caller *conn, request message) (fields, error) {
 		signalled.Store(int32(signal))
 		span.Kill()
 	})
+	if hasNoCommand(script) { // it succeeds, and does not repeat the last script's failure
+		k.shell.lastStatus = 0
+	}
 	report, alive := p.send(p.dialect.run(script, k.shell.lastStatus, k.merges(request)))
 	status := unix.WaitStatus(report.status & 0xff << 8)
 	if !alive {
@@ -169,6 +172,15 @@ func (k *keeper) runScript(caller *conn, request message) (fields, error) {
 	}
 	p.rest()
 	return nil, nil
+}
+
+func hasNoCommand(script string) bool {
+	for line := range strings.Lines(script) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			return false
+		}
+	}
+	return true
 }
 
 // beginScript starts a shell if the last one has ended.

@@ -167,6 +167,17 @@ func TestBoxShellOutlivesWhatSetEAllows(t *testing.T) {
 	})
 }
 
+func TestBoxShellScriptWithoutACommandSucceeds(t *testing.T) {
+	eachLastingShell(t, func(b testBox, _ bool) {
+		for _, script := range []string{"", "\n  # a comment\n"} {
+			b.do("sh", "false").exits(1)
+			b.do("sh", script).prints("")
+		}
+		b.do("sh", "false").exits(1)
+		b.do("sh", "# a comment\necho $?").prints("1\n")
+	})
+}
+
 func TestBoxShellOutlivesSyntaxErrors(t *testing.T) {
 	eachLastingShell(t, func(b testBox, _ bool) {
 		for i, broken := range syntaxErrors {
