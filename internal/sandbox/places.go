@@ -42,7 +42,7 @@ func (h *onHost) furnish() (_ *specs.Process, err error) {
 	}
 	h.places = append(h.places, view.Mount{Kind: view.Write, Source: home, Dest: h.view.Home}, view.Mount{Kind: view.Write, Source: temp, Dest: "/tmp"})
 	h.links = h.planLinks()
-	if err := cmp.Or(err, h.links.make(h.say), inside(home, h.writeConfigFiles)); err != nil {
+	if err := cmp.Or(err, h.links.placeAll(h.say), inside(home, h.writeConfigFiles)); err != nil {
 		return nil, err
 	}
 	// A share of all HOME or /tmp takes the private one's place, as its mount would.

@@ -27,7 +27,7 @@ type shareLink struct {
 	// dir is the private directory, relative to the store, and name is the link's path in that.
 	dir, name string
 	target    string
-	// share is the path that the policy names, if the command may write to it.
+	// share is the host's path that the link stands for, if the command may write to it.
 	share string
 }
 
@@ -65,13 +65,17 @@ func (h *onHost) planLinks() *shareLinks {
 		if !filepath.IsAbs(target) {
 			target = filepath.Join(filepath.Dir(link.Path), target)
 		}
-		add(link.Path, h.locate(target), "")
+		share, _ := filepath.EvalSymlinks(link.Path)
+		if cover := h.view.Covering(share); cover == nil || cover.Kind != view.Write && cover.Kind != view.Cow {
+			share = ""
+		}
+		add(link.Path, h.locate(target), share)
 	}
 	return planned
 }
 
-// make puts every link in its place. In a box, a command or an earlier start may have left something else there.
-func (l *shareLinks) make(say func(string)) error {
+// placeAll puts every link in its place. In a box, a command or an earlier start may have left something else there.
+func (l *shareLinks) placeAll(say func(string)) error {
 	for _, link := range l.links {
 		if err := l.place(link, say); err != nil && !l.lasting {
 			return err
@@ -82,34 +86,7 @@ func (l *shareLinks) make(say func(string)) error {
 	return nil
 }
 
-// checkShareLinks tells the user of each writable share whose link the command has removed or replaced,
-// since what it then wrote did not reach the share. A box gets the link back.
-func (s *sandbox) checkShareLinks() {
-	host, ok := s.isolation.(*onHost)
-	if !ok || host.links == nil {
-		return
-	}
-	l := host.links
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	for _, link := range l.links {
-		if link.share == "" {
-			continue
-		}
-		if target, _ := os.Readlink(filepath.Join(l.store, link.dir, link.name)); target == link.target {
-			continue
-		}
-		s.say(fmt.Sprintf("%s was not changed when the command removed or replaced its link to it: %s"+
-			"a share is only linked into the private HOME and TMPDIR; share the directory that holds it", link.share, modeLimit))
-		if l.lasting {
-			if err := l.place(link, s.say); err != nil {
-				s.say(err.Error())
-			}
-		}
-	}
-}
-
-// place follows no link, since the directory has been a command's to change.
+// place makes a link and its parents. It follows no link, since commands can change the directory.
 func (l *shareLinks) place(link shareLink, say func(string)) error {
 	err := inside(l.store, func(store *os.Root) error {
 		path, parents := link.dir, strings.Split(link.name, "/")
@@ -118,7 +95,7 @@ func (l *shareLinks) place(link shareLink, say func(string)) error {
 			if info, err := store.Lstat(path); err == nil && info.IsDir() {
 				continue
 			}
-			if err := errors.Join(l.clear(store, path, say), store.Mkdir(path, 0o700)); err != nil {
+			if err := errors.Join(l.moveAside(store, path, say), store.Mkdir(path, 0o700)); err != nil {
 				return err
 			}
 		}
@@ -126,7 +103,7 @@ func (l *shareLinks) place(link shareLink, say func(string)) error {
 		if target, _ := store.Readlink(path); target == link.target {
 			return nil
 		}
-		return errors.Join(l.clear(store, path, say), store.Symlink(link.target, path))
+		return errors.Join(l.moveAside(store, path, say), store.Symlink(link.target, path))
 	})
 	if err != nil {
 		return fmt.Errorf("link %s into the private directory: %w", link.target, textfile.Plain(err))
@@ -134,8 +111,8 @@ func (l *shareLinks) place(link shareLink, say func(string)) error {
 	return nil
 }
 
-// clear frees a name. Whatever holds data is kept under another.
-func (l *shareLinks) clear(store *os.Root, path string, say func(string)) error {
+// moveAside frees a name. A file or directory that is not empty is kept under another.
+func (l *shareLinks) moveAside(store *os.Root, path string, say func(string)) error {
 	info, err := store.Lstat(path)
 	if err != nil {
 		return nil //nolint:nilerr // making the name reports any error but its absence

@@ -56,16 +56,48 @@ func TestOnHostTempDirLeadsToShares(t *testing.T) {
 	c.wantFile(shared+"/f", "a\n")
 }
 
-func TestOnHostTellsOfAReplacedLink(t *testing.T) {
+func TestOnHostKeepsAFileThatIsSavedByRename(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
-	rc := c.write(c.home+"/.toolrc", "old\n")
-	const replace = "echo new > ~/next; mv ~/next ~/.toolrc"
-	c.inside(replace, onHost("-w", rc)...).exits(0).says(rc, "removed or replaced")
+	rc, linked := c.write(c.home+"/.toolrc", "the first\n"), c.write(c.home+"/dotfiles/vimrc", "the first\n")
+	testbed.Must(t, os.Symlink("dotfiles/vimrc", c.home+"/.vimrc"))
+	options := onHost("-w", rc, "-w", c.home+"/.vimrc")
+	wantBoth := func(content string) {
+		c.wantFile(rc, content)
+		c.wantFile(linked, content)
+	}
+	c.inside("sed -i 's/the first/second/' ~/.toolrc ~/.vimrc", options...).exits(0).saysNothing()
+	wantBoth("second\n")
 
-	b := c.newBox(onHost("-w", rc)...)
-	b.exec(replace).exits(0).hasInStderr("removed or replaced").hasInStderr(".toolrc.private-1")
-	b.exec("cat ~/.toolrc ~/.toolrc.private-1").prints("old\nnew\n").saysNothing()
+	b := c.newBox(options...)
+	b.exec("sed -i s/second/third/ ~/.toolrc ~/.vimrc").exits(0).saysNothing()
+	wantBoth("third\n")
+	b.do("sh", "echo more | tee -a ~/.toolrc >> ~/.vimrc; ls -A ~ | grep -c private").hasStdout("0\n").saysNothing()
+	wantBoth("third\nmore\n")
+}
+
+func TestOnHostCopiesNothingElseToAShare(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	rc, secret := c.write(c.home+"/.config/rc", "old\n"), c.write(c.home+"/secrets/rc", "secret\n")
+	for _, replace := range []string{
+		"rm rc", "ln -sf " + secret + " rc", "cd; rm -r .config; ln -s " + c.home + "/secrets .config",
+		"rm rc; mkfifo rc", "rm rc; mkdir rc", "rm rc; truncate -s 65M rc",
+	} {
+		c.inside("cd ~/.config && "+replace, onHost("-w", rc)...).exits(0).says(rc, "removed or replaced")
+		c.wantFile(rc, "old\n")
+	}
+	c.inside("sed -i s/old/new/ ~/.config/rc", onHost("-r", rc)...).exits(0)
+	c.wantFile(rc, "old\n")
+}
+
+func TestOnHostBoxKeepsWhatReplacedALink(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	c.write(c.home+"/tool/f", "old\n")
+	b := c.newBox(onHost("-w", c.home+"/tool")...)
+	b.exec("rm -r ~/tool; mkdir ~/tool; echo new > ~/tool/f").exits(0).hasInStderr("removed or replaced").hasInStderr("tool.private-1")
+	b.exec("cat ~/tool/f ~/tool.private-1/f").prints("old\nnew\n").saysNothing()
 }
 
 func TestOnHostBoxKeepsItsLinksToItself(t *testing.T) {

@@ -1,0 +1,97 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/view"
+)
+
+// maxWriteBack bounds the copying, which no limit of the sandbox covers. A sparse file could be of any size.
+const maxWriteBack = 64 << 20
+
+// checkShareLinks deals with each writable share whose link the command has removed or replaced. Many
+// programs save a file by renaming a new one over it, so such a file is copied to the share. In any other
+// case the user is told that the share is unchanged. A box gets the link back.
+func (s *sandbox) checkShareLinks() {
+	host, ok := s.isolation.(*onHost)
+	if !ok || host.links == nil {
+		return
+	}
+	l := host.links
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for _, link := range l.links {
+		if link.share == "" {
+			continue
+		}
+		if target, _ := os.Readlink(filepath.Join(l.store, link.dir, link.name)); target == link.target {
+			continue
+		}
+		err := errNotCopied
+		if cover := s.view.Covering(link.share); cover != nil && cover.Kind == view.Write {
+			err = l.writeBack(link)
+		}
+		if errors.Is(err, errNotCopied) {
+			s.say(fmt.Sprintf("%s is unchanged, because the command removed or replaced only a link to it: %s"+
+				"shares are linked into the private HOME and TMPDIR; share the directory that holds it", link.share, modeLimit))
+		} else if err != nil {
+			s.say(fmt.Sprintf("copy the command's new version to %s: %v", link.share, textfile.Plain(err)))
+		}
+		if l.lasting {
+			if err := l.place(link, s.say); err != nil {
+				s.say(err.Error())
+			}
+		}
+	}
+}
+
+var errNotCopied = errors.New("the share was left as it is")
+
+// writeBack moves the content of the file that has taken a link's place into the shared file.
+func (l *shareLinks) writeBack(link shareLink) error {
+	name := filepath.Join(link.dir, link.name)
+	saved, size := openOwnFile(filepath.Join(l.store, name), unix.O_RDONLY, unix.S_IRUSR)
+	if saved == nil {
+		return errNotCopied
+	}
+	defer saved.Close()
+	if size > maxWriteBack {
+		return errNotCopied
+	}
+	share, _ := openOwnFile(link.share, unix.O_WRONLY, unix.S_IWUSR)
+	if share == nil {
+		return errNotCopied
+	}
+	_, err := io.CopyN(share, saved, size)
+	if err == nil {
+		err = share.Truncate(size)
+	}
+	if err := errors.Join(err, share.Close()); err != nil {
+		return err
+	}
+	return inside(l.store, func(store *os.Root) error { return store.Remove(name) })
+}
+
+// openOwnFile opens a regular file without following any link, and returns it with its size, or nil.
+// lockrun may be root, so it refuses what the command could not open, and a setuid file, which root's write would leave setuid.
+func openOwnFile(path string, flags uint64, permission uint32) (*os.File, int64) {
+	how := unix.OpenHow{Flags: flags | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
+	if err != nil {
+		return nil, 0
+	}
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || int(stat.Uid) != os.Geteuid() ||
+		stat.Mode&(unix.S_IFMT|unix.S_ISUID|unix.S_ISGID|permission) != unix.S_IFREG|permission {
+		unix.Close(fd)
+		return nil, 0
+	}
+	return os.NewFile(uintptr(fd), path), stat.Size
+}
