@@ -215,16 +215,13 @@ EXECUTOR static long supervise(int command, int children, int timer)
 	return 0;
 }
 
-// Kills every descendant of a subreaper. Killing whole process groups outruns any fork, as long as
-// no new group can be made.
-EXECUTOR static long sweep(int children)
+// Kills each child and its process group. It reads the whole list: the first part may be all
+// zombies, which stay until a tracer further down is dead.
+EXECUTOR static long kill_children(int children)
 {
-	long own_group = SYS(getpgid, 0);
-	for (;;) {
-		char list[PATH_LIMIT];
-		long size = SYS(pread64, children, list, sizeof list, 0), pid = 0;
-		if (size < 0)
-			return size;
+	long own_group = SYS(getpgid, 0), pid = 0, size;
+	char list[PATH_LIMIT];
+	for (long offset = 0; (size = SYS(pread64, children, list, sizeof list, offset)) > 0; offset += size) {
 		for (long i = 0; i < size; i++) {
 			if (list[i] != ' ') {
 				pid = 10 * pid + list[i] - '0';
@@ -237,6 +234,18 @@ EXECUTOR static long sweep(int children)
 			SYS(kill, pid, SIGKILL);
 			pid = 0;
 		}
+	}
+	return size;
+}
+
+// Kills every descendant of a subreaper. Killing whole process groups outruns any fork, as long as
+// no new group can be made.
+EXECUTOR static long sweep(int children)
+{
+	for (;;) {
+		long error = kill_children(children), pid;
+		if (error < 0)
+			return error;
 		while ((pid = SYS(wait4, -1, NULL, __WALL | WNOHANG, 0)) > 0)
 			;
 		if (pid == -ECHILD)

@@ -80,6 +80,32 @@ func TestOnHostTracerCannotKeepItsParentAlive(t *testing.T) {
 	c.newBox(onHost()...).do("exec", python(traceParent)...).prints("True -1\nrefused\n")
 }
 
+// traceManyOrphans leaves a tracer that waits for none of its tracees. Their ids fill more than a page of the init's list of children.
+const traceManyOrphans = `
+import ctypes, os, subprocess, time
+ready, tell = os.pipe()
+if os.fork() == 0:
+    os.setsid()
+    libc, SEIZE, size = ctypes.CDLL(None), 0x4206, 0
+    while size <= 4096:
+        shell = subprocess.Popen("for i in $(seq 200); do sleep 60 & echo $!; done; echo; read _", shell=True, stdin=-1, stdout=-1, start_new_session=True)
+        for line in iter(shell.stdout.readline, b"\n"):
+            assert libc.ptrace(SEIZE, int(line), 0, 0) == 0
+            size += len(line)
+        shell.stdin.close()
+        shell.wait()
+    os.write(tell, b"traced")
+    time.sleep(30)
+    print("outlived", flush=True)
+    os._exit(0)
+os.close(tell)
+print(os.read(ready, 6).decode())`
+
+func TestOnHostKillsATracerBehindManyZombies(t *testing.T) {
+	skipIfShort(t)
+	newCaller(t).run(python(traceManyOrphans, onHost()...)...).prints("traced\n")
+}
+
 func TestOnHostNamesTheLimitThatACommandMet(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
