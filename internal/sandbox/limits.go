@@ -144,6 +144,16 @@ func (s *sandbox) cgroupMounts() []specs.Mount {
 	return []specs.Mount{{Destination: cgroupMountPoint, Type: "cgroup", Source: "cgroup", Options: options}}
 }
 
+// nodeHeapOption tells Node, which would otherwise size its heap by the host's memory, of a limit that it
+// cannot find in /sys/fs/cgroup. Java's variables are not used, since the JVM announces them on stderr.
+func (l *limits) nodeHeapOption() []string {
+	const largestDefaultHeap = 4 << 30
+	if l.policy.Memory == 0 || l.policy.Memory > largestDefaultHeap || l.group.Held.Memory {
+		return nil
+	}
+	return []string{"NODE_OPTIONS=--max-old-space-size=" + strconv.FormatInt(l.policy.Memory*3/4>>20, 10)}
+}
+
 func (l *limits) samplesMemory() bool {
 	return l.policy.Memory > 0 && (!l.group.Held.Memory || l.group.Held.SwapEscapes)
 }
