@@ -103,7 +103,7 @@ print(os.read(ready, 6).decode())`
 
 func TestOnHostKillsATracerBehindManyZombies(t *testing.T) {
 	skipIfShort(t)
-	newCaller(t).run(python(traceManyOrphans, onHost()...)...).prints("traced\n")
+	newCaller(t).run(python(traceManyOrphans, onHost("--pids", "2000")...)...).prints("traced\n")
 }
 
 func TestOnHostNamesTheLimitThatACommandMet(t *testing.T) {
