@@ -23,7 +23,7 @@ func (s *sandbox) hint(ended ending) string {
 	case ended.outOfMemory && p.Memory > 0 && !ended.byOuterLimit:
 		hint := fmt.Sprintf("out of memory under a limit of %s; allow more with -m (--memory)", policy.FormatSize(p.Memory))
 		if s.limits.onHost && !s.limits.group.Held.Memory {
-			hint += "; with no cgroup and no namespaces, Java and Node cannot see the limit, so give them -Xmx or --max-old-space-size"
+			hint += "; with no cgroup and no namespaces, Java cannot see the limit, so give it -Xmx"
 		}
 		return hint
 	case ended.outOfMemory:

@@ -53,7 +53,8 @@ func (h *onHost) furnish() (_ *specs.Process, err error) {
 		temp = h.locate("/tmp")
 	}
 	// Zsh and tmux ignore TMPDIR, and git gives up on a system config that exists but cannot be read.
-	process := h.process("HOME="+home, "TMPDIR="+temp, "TMPPREFIX="+temp+"/zsh", "TMUX_TMPDIR="+temp, "GIT_CONFIG_NOSYSTEM=1")
+	own := []string{"HOME=" + home, "TMPDIR=" + temp, "TMPPREFIX=" + temp + "/zsh", "TMUX_TMPDIR=" + temp, "GIT_CONFIG_NOSYSTEM=1"}
+	process := h.process(append(own, h.limits.nodeHeapOption()...)...)
 	// A working directory that is too broad to share is the host's own, and no private one.
 	if cover := h.view.Covering(process.Cwd); cover != nil && (cover.Kind == view.Cow || h.policy.Workdir != "" || h.store.lasting) {
 		process.Cwd = h.locate(process.Cwd)
