@@ -31,12 +31,12 @@ func (s *sandbox) checkShareLinks() {
 		if link.share == "" {
 			continue
 		}
-		if target, _ := os.Readlink(filepath.Join(l.store, link.dir, link.name)); target == link.target {
+		if target, _ := os.Readlink(filepath.Join(link.dir, link.name)); target == link.target {
 			continue
 		}
 		err := errNotCopied
 		if cover := s.view.Covering(link.share); cover != nil && cover.Kind == view.Write {
-			err = l.writeBack(link)
+			err = link.writeBack()
 		}
 		if errors.Is(err, errNotCopied) {
 			s.say(fmt.Sprintf("%s is unchanged, because the command removed or replaced only a link to it: %s"+
@@ -45,7 +45,7 @@ func (s *sandbox) checkShareLinks() {
 			s.say(fmt.Sprintf("copy the command's new version to %s: %v", link.share, textfile.Plain(err)))
 		}
 		if l.lasting {
-			if err := l.place(link, s.say); err != nil {
+			if err := link.place(s.say); err != nil {
 				s.say(err.Error())
 			}
 		}
@@ -55,9 +55,8 @@ func (s *sandbox) checkShareLinks() {
 var errNotCopied = errors.New("the share was left as it is")
 
 // writeBack moves the content of the file that has taken a link's place into the shared file.
-func (l *shareLinks) writeBack(link shareLink) error {
-	name := filepath.Join(link.dir, link.name)
-	saved, size := openOwnFile(filepath.Join(l.store, name), unix.O_RDONLY, unix.S_IRUSR)
+func (link shareLink) writeBack() error {
+	saved, size := openOwnFile(filepath.Join(link.dir, link.name), unix.O_RDONLY, unix.S_IRUSR)
 	if saved == nil {
 		return errNotCopied
 	}
@@ -76,7 +75,7 @@ func (l *shareLinks) writeBack(link shareLink) error {
 	if err := errors.Join(err, share.Close()); err != nil {
 		return err
 	}
-	return inside(l.store, func(store *os.Root) error { return store.Remove(name) })
+	return inside(link.dir, func(dir *os.Root) error { return dir.Remove(link.name) })
 }
 
 // openOwnFile opens a regular file without following any link, and returns it with its size, or nil.

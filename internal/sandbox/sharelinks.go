@@ -17,14 +17,13 @@ import (
 // shareLinks stand in for the mounts that a sandbox with namespaces has in its private directories.
 // They make $HOME/.config/tool lead to the shared ~/.config/tool, though $HOME is elsewhere.
 type shareLinks struct {
-	store   string
 	lasting bool
 	mutex   sync.Mutex
 	links   []shareLink
 }
 
 type shareLink struct {
-	// dir is the private directory, relative to the store, and name is the link's path in that.
+	// dir is the private directory, and name is the link's path in it.
 	dir, name string
 	target    string
 	// share is the host's path that the link stands for, if the command may write to it.
@@ -32,7 +31,7 @@ type shareLink struct {
 }
 
 func (h *onHost) planLinks() *shareLinks {
-	planned := &shareLinks{store: h.store.dir, lasting: h.store.lasting}
+	planned := &shareLinks{lasting: h.store.lasting}
 	add := func(path, target, share string) {
 		// Inside another share, the link to that one leads there.
 		outer := h.view.Covering(filepath.Dir(path))
@@ -41,8 +40,8 @@ func (h *onHost) planLinks() *shareLinks {
 		}
 		for _, place := range h.places {
 			if place.Dest == outer.Dest {
-				dir, name := strings.TrimPrefix(place.Source, h.store.dir+"/"), strings.TrimPrefix(path, outer.Dest+"/")
-				planned.links = append(planned.links, shareLink{dir: dir, name: name, target: target, share: share})
+				name := strings.TrimPrefix(path, outer.Dest+"/")
+				planned.links = append(planned.links, shareLink{dir: place.Source, name: name, target: target, share: share})
 			}
 		}
 	}
@@ -77,7 +76,7 @@ func (h *onHost) planLinks() *shareLinks {
 // placeAll puts every link in its place. In a box, a command or an earlier start may have left something else there.
 func (l *shareLinks) placeAll(say func(string)) error {
 	for _, link := range l.links {
-		if err := l.place(link, say); err != nil && !l.lasting {
+		if err := link.place(say); err != nil && !l.lasting {
 			return err
 		} else if err != nil { // as when a command closed a directory, which only another can open again
 			say(err.Error())
@@ -86,24 +85,23 @@ func (l *shareLinks) placeAll(say func(string)) error {
 	return nil
 }
 
-// place makes a link and its parents. It follows no link, since commands can change the directory.
-func (l *shareLinks) place(link shareLink, say func(string)) error {
-	err := inside(l.store, func(store *os.Root) error {
-		path, parents := link.dir, strings.Split(link.name, "/")
-		for _, name := range parents[:len(parents)-1] {
-			path += "/" + name
-			if info, err := store.Lstat(path); err == nil && info.IsDir() {
+// place makes the link and its parents. It follows no link, since commands can change the directory.
+func (link shareLink) place(say func(string)) error {
+	err := inside(link.dir, func(dir *os.Root) error {
+		path, parts := "", strings.Split(link.name, "/")
+		for _, name := range parts[:len(parts)-1] {
+			path = filepath.Join(path, name)
+			if info, err := dir.Lstat(path); err == nil && info.IsDir() {
 				continue
 			}
-			if err := errors.Join(l.moveAside(store, path, say), store.Mkdir(path, 0o700)); err != nil {
+			if err := errors.Join(moveAside(dir, path, say), dir.Mkdir(path, 0o700)); err != nil {
 				return err
 			}
 		}
-		path = link.dir + "/" + link.name
-		if target, _ := store.Readlink(path); target == link.target {
+		if target, _ := dir.Readlink(link.name); target == link.target {
 			return nil
 		}
-		return errors.Join(l.moveAside(store, path, say), store.Symlink(link.target, path))
+		return errors.Join(moveAside(dir, link.name, say), dir.Symlink(link.target, link.name))
 	})
 	if err != nil {
 		return fmt.Errorf("link %s into the private directory: %w", link.target, textfile.Plain(err))
@@ -112,19 +110,19 @@ func (l *shareLinks) place(link shareLink, say func(string)) error {
 }
 
 // moveAside frees a name. A file or directory that is not empty is kept under another.
-func (l *shareLinks) moveAside(store *os.Root, path string, say func(string)) error {
-	info, err := store.Lstat(path)
+func moveAside(dir *os.Root, path string, say func(string)) error {
+	info, err := dir.Lstat(path)
 	if err != nil {
 		return nil //nolint:nilerr // making the name reports any error but its absence
 	}
-	if (!info.Mode().IsRegular() || info.Size() == 0) && store.Remove(path) == nil {
+	if (!info.Mode().IsRegular() || info.Size() == 0) && dir.Remove(path) == nil {
 		return nil
 	}
 	for count := 1; ; count++ {
 		aside := path + ".private-" + strconv.Itoa(count)
-		if _, err := store.Lstat(aside); err != nil {
-			say(fmt.Sprintf("what the box had in a shared path's place is now %s/%s", l.store, aside))
-			return store.Rename(path, aside)
+		if _, err := dir.Lstat(aside); err != nil {
+			say(fmt.Sprintf("what the box had in a shared path's place is now %s/%s", dir.Name(), aside))
+			return dir.Rename(path, aside)
 		}
 	}
 }
