@@ -144,7 +144,7 @@ func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
 	if err := s.admit(); err != nil {
 		return init, err
 	}
-	named, err := streams.AddNamed(slices.Concat(s.command, s.policy.Env), s.say)
+	named, err := streams.AddNamed(slices.Concat(s.callersArguments(), s.policy.Env), s.say)
 	if err != nil {
 		return init, err
 	}
@@ -158,6 +158,17 @@ func (s *sandbox) start(streams *stdio.Streams) (*engine.Init, error) {
 	}
 	s.result.Enforced = s.enforced()
 	return init, nil
+}
+
+// callersArguments returns the command without what an image added, which must not name the caller's descriptors.
+func (s *sandbox) callersArguments() []string {
+	if s.root == nil || s.policy.Entrypoint != "" {
+		return s.command
+	}
+	if args := s.command[len(s.root.config.Entrypoint):]; !slices.Equal(args, s.root.config.Cmd) {
+		return args
+	}
+	return nil
 }
 
 // enforced returns what confines a sandbox that has been set up.

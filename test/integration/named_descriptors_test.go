@@ -88,3 +88,14 @@ func TestNamedDescriptorInARootFilesystemAndAJob(t *testing.T) {
 	b.do("logs", "1", "-f").prints("a\n")
 	c.outside("$LOCKRUN box exec -d " + b.name + " -- cat /dev/fd/3 3< " + c.write("file", "")).isRefused("unnamed pipe")
 }
+
+func TestNamedDescriptorIsNotTheImagesToName(t *testing.T) {
+	needMounts(t)
+	skipIfShort(t)
+	c := newCaller(t)
+	c.importImage(`{"Entrypoint":["cat","/dev/fd/3"],"Cmd":["/dev/fd/4"]}`)
+	const run, descriptors = "$LOCKRUN --image app ", " 3< <(echo a) 4< <(echo b)"
+	c.outside(run + descriptors).fails("").hasStdout("")
+	c.outside(run + "-- <(echo c) <(echo d)" + descriptors).fails("").hasStdout("c\nd\n")
+	c.outside(run + "--entrypoint cat -- /dev/fd/3 /dev/fd/4" + descriptors).prints("a\nb\n")
+}
