@@ -66,8 +66,7 @@ func (b *Box) Sh(script string, o Options) (sandbox.Result, error) {
 type attachment struct {
 	Options
 	keeper   *conn
-	streams  []*stdio.Stream
-	caps     []*stdio.Capped
+	outputs  *stdio.Outputs
 	terminal *stdio.Terminal
 	order    *stdio.Order
 	// shared: the keeper reads the streams too, so closing them tells the command nothing.
@@ -82,7 +81,7 @@ func (b *Box) attach(verb string, f fields, o Options, files ...int) (result san
 		return result, err
 	}
 	defer keeper.close()
-	a := &attachment{Options: o, keeper: keeper, shared: verb == "sh"}
+	a := &attachment{Options: o, keeper: keeper, outputs: &stdio.Outputs{}, shared: verb == "sh"}
 	reply, err := keeper.await(o.Say)
 	if err == nil && reply.verb == "watch" {
 		a.order, err = stdio.WatchOrder(reply.files)
@@ -118,40 +117,42 @@ func (a *attachment) connect(started message) error {
 	if a.MaxOutput == 0 {
 		a.MaxOutput = started.number("max-output")
 	}
-	switch {
-	case a.Terminal && stdio.IsTerminal(0):
-		a.terminal = stdio.NewTerminal([]int{0}, stdio.IsTerminal(1))
-		a.terminal.OpenForInput(duplicate(outputs[0]))
-		a.terminal.Start()
-	case a.Terminal:
-		keyboard, err := stdio.NewKeyboard(outputs[0])
-		if err != nil {
-			return err
-		}
-		go func() {
-			if a.Input {
-				_, _ = io.Copy(keyboard, stdio.File(0))
-			}
-			keyboard.KeepEnded()
-		}()
-	case a.Input:
+	if a.Input && !a.Terminal {
 		go func(input int) {
 			defer unix.Close(input)
 			_, _ = io.Copy(stdio.File(input), stdio.File(0))
 		}(outputs[0])
 		outputs = outputs[1:]
 	}
-	for i, fd := range outputs {
-		out := stdio.Output(i + 1)
-		if a.MaxOutput > 0 {
-			a.caps = append(a.caps, stdio.NewCapped(out, a.MaxOutput))
-			out = a.caps[i]
+	a.outputs = stdio.NewOutputs(outputs, a.MaxOutput)
+	switch {
+	case a.shared:
+		for _, s := range a.outputs.Streams {
+			s.Out = stopOnFailure{s.Out, a}
 		}
-		if a.shared {
-			out = stopOnFailure{out, a}
-		}
-		a.streams = append(a.streams, &stdio.Stream{FD: fd, Out: out})
+	case a.Terminal && stdio.IsTerminal(0):
+		a.terminal = stdio.NewTerminal([]int{0}, stdio.IsTerminal(1))
+		a.terminal.OpenForInput(duplicate(outputs[0]))
+		a.terminal.Start()
+	case a.Terminal:
+		return a.typeInput(a.outputs.Streams[0])
 	}
+	return nil
+}
+
+// typeInput starts to type input that comes from no terminal into the command's pty.
+func (a *attachment) typeInput(pty *stdio.Stream) error {
+	keyboard, err := stdio.NewKeyboard(pty.FD)
+	if err != nil {
+		return err
+	}
+	pty.Out = keyboard.Screen(pty.Out)
+	go func() {
+		if a.Input {
+			_, _ = io.Copy(keyboard, stdio.File(0))
+		}
+		keyboard.KeepEnded()
+	}()
 	return nil
 }
 
@@ -177,7 +178,7 @@ func (s stopOnFailure) Write(data []byte) (int, error) {
 // relay passes output on until the command has ended, and returns the keeper's word of that.
 func (a *attachment) relay() (reply message, err error) {
 	var lines []string
-	a.order.Pump(a.streams, a.keeper.fd, func() bool {
+	a.order.Pump(a.outputs.Streams, a.keeper.fd, func() bool {
 		if reply, err = a.keeper.receive(); err == nil && reply.verb == "stopped" {
 			a.commandStopped(unix.Signal(reply.number("signal")))
 			return false
@@ -195,7 +196,7 @@ func (a *attachment) relay() (reply message, err error) {
 		a.terminal.Close()
 	}
 	a.sayAll(&lines)
-	if open := stillOpen(a.streams); len(open) > 0 && !a.shared && !a.Terminal {
+	if open := stillOpen(a.outputs.Streams); len(open) > 0 && !a.shared && !a.Terminal {
 		_ = a.keeper.send("discard", nil, open...)
 	}
 	if err == nil && reply.verb == "error" {
@@ -213,11 +214,8 @@ func (a *attachment) sayAll(lines *[]string) {
 
 // finish writes what the caps held back.
 func (a *attachment) finish(result *sandbox.Result) (err error) {
-	var dropped [2]int64
-	for i, s := range a.streams {
-		if len(a.caps) > 0 && s.Err == nil {
-			dropped[i], s.Err = a.caps[i].Finish()
-		}
+	dropped := a.outputs.Finish()
+	for _, s := range a.outputs.Streams {
 		if s.Err != nil && !errors.Is(s.Err, unix.EPIPE) {
 			err = fmt.Errorf("write the command's output: %w", s.Err)
 		}

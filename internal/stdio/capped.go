@@ -15,9 +15,9 @@ type Capped struct {
 	out      io.Writer
 	headLeft int64
 	tailSize int64
-	// tail is a ring of tailSize bytes, whose blocks are made as they are needed. written counts all that it was given.
-	tail    [][]byte
-	written int64
+	// tail is a ring of tailSize bytes, whose blocks are made as they are needed. pastHead counts all that it was given.
+	tail     [][]byte
+	pastHead int64
 }
 
 // NewCapped returns one that writes to out.
@@ -35,10 +35,10 @@ func (c *Capped) Write(data []byte) (int, error) {
 		data = data[head:]
 	}
 	for len(data) > 0 && c.tailSize > 0 {
-		count := copy(c.tailAt(c.written), data)
-		c.written, data = c.written+int64(count), data[count:]
+		count := copy(c.tailAt(c.pastHead), data)
+		c.pastHead, data = c.pastHead+int64(count), data[count:]
 	}
-	c.written += int64(len(data))
+	c.pastHead += int64(len(data))
 	return total, nil
 }
 
@@ -80,14 +80,14 @@ func (c *Capped) tailAt(offset int64) []byte {
 
 // Finish writes the tail, and returns how many bytes were left out before it.
 func (c *Capped) Finish() (dropped int64, err error) {
-	if dropped = max(c.written-c.tailSize, 0); dropped > 0 {
-		for limit := min(dropped+utf8.UTFMax-1, c.written); dropped < limit && !utf8.RuneStart(c.tailAt(dropped)[0]); {
+	if dropped = max(c.pastHead-c.tailSize, 0); dropped > 0 {
+		for limit := min(dropped+utf8.UTFMax-1, c.pastHead); dropped < limit && !utf8.RuneStart(c.tailAt(dropped)[0]); {
 			dropped++
 		}
 	}
-	for offset := dropped; offset < c.written && err == nil; {
+	for offset := dropped; offset < c.pastHead && err == nil; {
 		block := c.tailAt(offset)
-		block = block[:min(int64(len(block)), c.written-offset)]
+		block = block[:min(int64(len(block)), c.pastHead-offset)]
 		_, err = c.out.Write(block)
 		offset += int64(len(block))
 	}

@@ -17,8 +17,10 @@ const (
 	// It has longer in the middle of a line, where a null byte could not be taken back.
 	modeSettles        = 500 * time.Millisecond
 	modeSettlesMidLine = 2 * time.Second
-	// longestNap bounds the time between two looks at a pty, which has no event for an empty queue or a change of mode.
-	longestNap = 50 * time.Millisecond
+	// longestSleep bounds the time between two checks of a pty, which has no event for an empty queue or a change of mode.
+	longestSleep = 50 * time.Millisecond
+	// Some line editors, such as irb's, ask the terminal where its cursor is, and wait for the answer.
+	cursorQuery, cursorAnswer = "\x1b[6n", "\x1b[1;1R"
 )
 
 // Keyboard types input that comes from no terminal into a pty.
@@ -37,6 +39,9 @@ type Keyboard struct {
 	midLine bool
 	// rawAt is when the pty was last known not to be in canonical mode.
 	rawAt time.Time
+	// queries has an item while the cursor query awaits its answer. Until hasEnded, the input may bring one.
+	queries  chan struct{}
+	hasEnded bool
 }
 
 // NewKeyboard returns one for a master that does not block. It keeps a copy of the descriptor until [Keyboard.Close].
@@ -50,7 +55,7 @@ func NewKeyboard(master int) (*Keyboard, error) {
 		return nil, err
 	}
 	_ = unix.SetNonblock(peer, true)
-	k := &Keyboard{master: master, peer: peer, unplugged: make(chan struct{}), rawAt: time.Now()}
+	k := &Keyboard{master: master, peer: peer, unplugged: make(chan struct{}), rawAt: time.Now(), queries: make(chan struct{}, 1)}
 	k.Unplug = sync.OnceFunc(func() { close(k.unplugged) })
 	return k, nil
 }
@@ -61,8 +66,26 @@ func (k *Keyboard) Close() {
 	unix.Close(k.master)
 }
 
+// Screen returns a writer for the pty's output, which lets [Keyboard.KeepEnded] answer a cursor query.
+func (k *Keyboard) Screen(out io.Writer) io.Writer { return screen{out, k.queries} }
+
+type screen struct {
+	out     io.Writer
+	queries chan struct{}
+}
+
+func (s screen) Write(data []byte) (int, error) {
+	if bytes.Contains(data, []byte(cursorQuery)) && len(s.queries) == 0 {
+		s.queries <- struct{}{}
+	}
+	return s.out.Write(data)
+}
+
 // Write types data. The program gets a long line in pieces.
 func (k *Keyboard) Write(data []byte) (written int, err error) {
+	if len(k.queries) > 0 && bytes.Contains(data, []byte(cursorAnswer[:2])) { // the caller plays the terminal
+		<-k.queries
+	}
 	for written < len(data) && err == nil {
 		keys := data[written:min(len(data), written+max(maxLine-k.queued, 1))]
 		if k.queued < maxLine || isControl(keys[0]) {
@@ -82,7 +105,7 @@ func isControl(key byte) bool { return key < ' ' && key != '\t' || key == 0x7f }
 func (k *Keyboard) continueLine(key byte) error {
 	var state ptyState
 	err := k.await(func() bool {
-		state = k.look()
+		state = k.state()
 		return state.isReady()
 	})
 	if k.queued = 0; err != nil {
@@ -93,14 +116,14 @@ func (k *Keyboard) continueLine(key byte) error {
 	return k.press(key, state.endKey)
 }
 
-// End types the end of input, and returns once the program has taken it. Where impatient reports that
+// End types the end of input, and returns once the program has taken it. Where hasMore reports that
 // more input has come, it types the end at once and returns.
-func (k *Keyboard) End(impatient func() bool) error {
+func (k *Keyboard) End(hasMore func() bool) error {
 	for missed := false; ; missed = true {
-		state, err := k.awaitReader(impatient)
+		state, err := k.awaitReader(hasMore)
 		if err == nil && k.midLine && state.raw { // a line editor takes Ctrl-D for the end only on an empty line
 			if err = k.press('\r'); err == nil {
-				state, err = k.awaitReader(impatient)
+				state, err = k.awaitReader(hasMore)
 			}
 		}
 		if err != nil {
@@ -118,8 +141,8 @@ func (k *Keyboard) End(impatient func() bool) error {
 		}
 		// No reader was seen, so the program may yet leave canonical mode, and miss the end.
 		err = k.await(func() bool {
-			state = k.look()
-			return state.raw || state.empty || impatient()
+			state = k.state()
+			return state.raw || state.empty || hasMore()
 		})
 		if err != nil || !state.raw {
 			return err
@@ -128,24 +151,25 @@ func (k *Keyboard) End(impatient func() bool) error {
 	}
 }
 
-// awaitReader returns once the program is ready for more, or the caller is impatient.
-func (k *Keyboard) awaitReader(impatient func() bool) (state ptyState, err error) {
+// awaitReader returns once the program is ready for more, or more input has come.
+func (k *Keyboard) awaitReader(hasMore func() bool) (state ptyState, err error) {
 	err = k.await(func() bool {
-		if state = k.look(); state.isReady() && state.raw { // a shell that has just read a line leaves raw mode a moment later
-			time.Sleep(longestNap / 2)
-			state = k.look()
+		if state = k.state(); state.isReady() && state.raw { // a shell that has just read a line leaves raw mode a moment later
+			time.Sleep(longestSleep / 2)
+			state = k.state()
 		}
-		return state.isReady() || impatient()
+		return state.isReady() || hasMore()
 	})
 	return state, err
 }
 
 // KeepEnded ends the input for each reader in turn, as a pipe without a writer does, until the keyboard is unplugged.
 func (k *Keyboard) KeepEnded() {
-	for pause := longestNap; k.End(func() bool { return false }) == nil && k.nap(pause) == nil; {
+	k.hasEnded = true
+	for pause := longestSleep; k.End(func() bool { return false }) == nil && k.sleep(pause) == nil; {
 		// To a pager or an editor Ctrl-D is only a key, which must not be held down.
-		if pause *= 2; !k.look().raw {
-			pause = longestNap
+		if pause *= 2; !k.state().raw {
+			pause = longestSleep
 		}
 	}
 }
@@ -161,7 +185,7 @@ type ptyState struct {
 // isReady reports whether the program has read everything, and will read what comes next in the present mode.
 func (s ptyState) isReady() bool { return s.empty && (s.raw || s.blocked || s.settled) }
 
-func (k *Keyboard) look() (s ptyState) {
+func (k *Keyboard) state() (s ptyState) {
 	s.empty = File(k.peer).Poll(unix.POLLIN, 0)&unix.POLLIN == 0
 	modes, err := unix.IoctlGetTermios(k.master, unix.TCGETS)
 	if err != nil {
@@ -193,8 +217,8 @@ func (k *Keyboard) press(keys ...byte) error {
 		if err == nil {
 			keys = keys[count:]
 		} else if errors.Is(err, unix.EAGAIN) {
-			File(k.master).Poll(unix.POLLOUT, int(longestNap.Milliseconds()))
-			err = k.nap(0)
+			File(k.master).Poll(unix.POLLOUT, int(longestSleep.Milliseconds()))
+			err = k.sleep(0)
 		}
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return err
@@ -204,16 +228,26 @@ func (k *Keyboard) press(keys ...byte) error {
 }
 
 func (k *Keyboard) await(done func() bool) error {
-	for nap := longestNap / 256; !done(); nap = min(2*nap, longestNap) {
-		if err := k.nap(nap); err != nil {
+	for pause := longestSleep / 256; !done(); pause = min(2*pause, longestSleep) {
+		if err := k.sleep(pause); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (k *Keyboard) nap(duration time.Duration) error {
+// sleep ends early to answer a cursor query, and fails once the keyboard is unplugged.
+func (k *Keyboard) sleep(duration time.Duration) error {
+	var queries chan struct{}
+	if k.hasEnded {
+		queries = k.queries
+	}
 	select {
+	case <-queries:
+		if k.state().raw { // otherwise it was only part of some text
+			_, _ = unix.Write(k.master, []byte(cursorAnswer)) // it fails only if the program reads nothing
+		}
+		return nil
 	case <-k.unplugged:
 		return io.ErrClosedPipe
 	case <-time.After(duration):

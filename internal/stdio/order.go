@@ -14,11 +14,14 @@ import (
 const (
 	// writeSignal is a real-time signal, so the kernel queues one for each write, in order.
 	writeSignal = unix.Signal(40)
-	// A burst of writes ends at a pause of burstGap, or else at burstTime or lastOutputLimit.
+	// A burst of writes ends at a pause of burstGap. After burstTime or lastOutputLimit the pipes are left
+	// to fill, which makes the writer pause. After twice that time, the burst ends without a pause.
 	burstGap  = 200 * time.Microsecond
 	burstTime = 100 * time.Millisecond
 	// burstRounds is how often a reader that a busy host delays may look, whatever the time.
 	burstRounds = 4
+	// mayHaveFilled is half of a pipe's usual size. Small writes leave part of each page unused.
+	mayHaveFilled = 32 << 10
 	// ownerIsThread is F_OWNER_TID.
 	ownerIsThread = 0
 )
@@ -26,8 +29,8 @@ const (
 // Order reads a command's stdout and stderr, which are two pipes, in the order in which they were written.
 //
 // A reader that wakes late finds data in both, and cannot tell which came first. With O_ASYNC the kernel
-// tells it of each write, though not of its size. So the lines of a burst are dealt out to its writes,
-// which is exact where each write is a line. No line is split, and each stream keeps its own order.
+// tells it of each write, though not of its size. So the lines of a burst are matched to its writes:
+// see [interleave].
 type Order struct {
 	// watched are the numbers by which the signals name the two pipes.
 	watched []int
@@ -36,7 +39,7 @@ type Order struct {
 	work chan func()
 }
 
-// WatchOrder starts to note the writes to two pipes, given by their read ends, which do not block.
+// WatchOrder starts to note the writes to two pipes, given by their read ends, which it makes non-blocking.
 // The caller must call [Order.Close].
 func WatchOrder(pipes []int) (*Order, error) {
 	o := &Order{watched: slices.Clone(pipes), signals: -1, work: make(chan func())}
@@ -116,7 +119,7 @@ func (o *Order) Pump(streams []*Stream, control int, ended func() bool) {
 		return
 	}
 	o.onThread(func() {
-		var b burst
+		b := burst{scratch: make([]byte, copySize)}
 		watched := []unix.PollFd{{Fd: int32(control), Events: unix.POLLIN}, {Fd: int32(o.signals), Events: unix.POLLIN}}
 		for {
 			wait := 0
@@ -140,42 +143,49 @@ type burst struct {
 	// writes has the index of the stream of each write.
 	writes  []byte
 	data    [2][]byte
+	closed  [2]bool
 	scratch []byte
 }
 
-// copyBurst reports whether it left the pipes empty.
-func (o *Order) copyBurst(b *burst, streams []*Stream) (emptied bool) {
-	if b.scratch == nil {
-		b.scratch = make([]byte, copySize)
-	}
-	b.writes, b.data = b.writes[:0], [2][]byte{b.data[0][:0], b.data[1][:0]}
-	var closed [2]bool
+// copyBurst reports whether it ended at a pause. If so, any further output brings a signal.
+func (o *Order) copyBurst(b *burst, streams []*Stream) (paused bool) {
+	b.writes, b.data, b.closed = b.writes[:0], [2][]byte{b.data[0][:0], b.data[1][:0]}, [2]bool{}
+	var unread [2]int
 	// A write's data comes just before its signal, so the two agree only after a pause.
-	gap := unix.NsecToTimespec(int64(burstGap))
-	for start, round := time.Now(), 0; !emptied && len(b.data[0])+len(b.data[1]) < lastOutputLimit; round++ {
-		if round > burstRounds && time.Since(start) > burstTime {
-			break
-		}
+	for start, round := time.Now(), 0; !paused && (round < burstRounds || time.Since(start) < 2*burstTime); round++ {
 		o.readWrites(b)
 		for i, s := range streams {
-			closed[i] = closed[i] || b.read(i, s.FD)
+			if time.Since(start) < burstTime {
+				b.read(i, s.FD, lastOutputLimit-len(b.data[i]))
+			}
+			unread[i], _ = unix.IoctlGetInt(s.FD, unix.TIOCINQ) // a stream that has ended has none
 		}
-		wait := gap
-		count, err := unix.Ppoll([]unix.PollFd{{Fd: int32(o.signals), Events: unix.POLLIN}}, &wait, nil)
-		emptied = count == 0 && err == nil && max(len(b.data[0]), len(b.data[1])) < lastOutputLimit
+		gap := unix.NsecToTimespec(int64(burstGap))
+		count, err := unix.Ppoll([]unix.PollFd{{Fd: int32(o.signals), Events: unix.POLLIN}}, &gap, nil)
+		paused = count == 0 && err == nil
 	}
-	for i := range closed {
-		if last := bytes.LastIndexByte(b.writes, byte(i)); closed[i] && last >= 0 { // closing a pipe sends the signal too
-			b.writes = slices.Delete(b.writes, last, last+1)
-		}
-	}
-	deal(b.writes, b.data, func(i int, data []byte) { streams[i].write(data) })
 	for i, s := range streams {
-		if closed[i] {
+		b.read(i, s.FD, unread[i])
+	}
+	b.dropFalseWrites()
+	interleave(b.writes, b.data, func(i int, data []byte) { streams[i].write(data) })
+	for i, s := range streams {
+		if b.closed[i] {
 			s.Close()
 		}
 	}
-	return emptied
+	return paused
+}
+
+// dropFalseWrites drops the signals that stand for no data: closing a pipe sends one, and so does waiting for room in it.
+func (b *burst) dropFalseWrites() {
+	for i, data := range b.data {
+		last := bytes.LastIndexByte(b.writes, byte(i))
+		isWaiting := last == len(b.writes)-1 && len(data) > mayHaveFilled && countLines(data) < bytes.Count(b.writes, []byte{byte(i)})
+		if last >= 0 && (b.closed[i] || isWaiting) {
+			b.writes = slices.Delete(b.writes, last, last+1)
+		}
+	}
 }
 
 func (o *Order) readWrites(b *burst) {
@@ -191,43 +201,14 @@ func (o *Order) readWrites(b *burst) {
 	}
 }
 
-// read takes what a stream's pipe holds, and reports whether that has ended.
-func (b *burst) read(stream, fd int) (closed bool) {
-	for fd >= 0 && len(b.data[stream]) < lastOutputLimit {
-		count, err := unix.Read(fd, b.scratch)
+// read takes up to so many bytes from a stream's pipe.
+func (b *burst) read(stream, fd, left int) {
+	for fd >= 0 && left > 0 {
+		count, err := unix.Read(fd, b.scratch[:min(left, len(b.scratch))])
 		if count <= 0 {
-			return err == nil
+			b.closed[stream] = err == nil
+			return
 		}
-		b.data[stream] = append(b.data[stream], b.scratch[:count]...)
-	}
-	return false
-}
-
-// deal shares out each stream's lines among its writes, and passes them on in the order of those.
-// With more lines than writes, the first write has the extra ones.
-func deal(writes []byte, data [2][]byte, pass func(stream int, data []byte)) {
-	var lines, total, seen, dealt [2]int
-	for i := range data {
-		lines[i], total[i] = bytes.Count(data[i], []byte("\n")), bytes.Count(writes, []byte{byte(i)})
-		if len(data[i]) > 0 && !bytes.HasSuffix(data[i], []byte("\n")) {
-			lines[i]++
-		}
-		if total[i] == 0 {
-			pass(i, data[i])
-		}
-	}
-	for n, i := range writes {
-		if seen[i]++; n+1 < len(writes) && writes[n+1] == i {
-			continue
-		}
-		size := len(data[i])
-		if seen[i] < total[i] {
-			due := max(lines[i]-(total[i]-seen[i]), lines[i]*seen[i]/total[i])
-			for size = 0; dealt[i] < due; dealt[i]++ {
-				size += bytes.IndexByte(data[i][size:], '\n') + 1
-			}
-		}
-		pass(int(i), data[i][:size])
-		data[i] = data[i][size:]
+		b.data[stream], left = append(b.data[stream], b.scratch[:count]...), left-count
 	}
 }

@@ -43,7 +43,7 @@ func TestOrderRestoresLinesThatWereReadLate(t *testing.T) {
 	}
 }
 
-func TestDealKeepsEachStreamWholeWhateverTheWrites(t *testing.T) {
+func TestInterleaveKeepsEachStreamWholeWhateverTheWrites(t *testing.T) {
 	random := rand.New(rand.NewChaCha8([32]byte{4}))
 	pick := func(from string) (picked []byte) {
 		for range random.IntN(12) {
@@ -54,13 +54,33 @@ func TestDealKeepsEachStreamWholeWhateverTheWrites(t *testing.T) {
 	for range 5000 {
 		writes, data := pick("\x00\x01"), [2][]byte{pick("ab\n"), pick("cd\n")}
 		var got [2][]byte
-		deal(writes, data, func(i int, piece []byte) {
+		interleave(writes, data, func(i int, piece []byte) {
 			if got[i] = append(got[i], piece...); len(piece) > 0 && piece[len(piece)-1] != '\n' && len(got[i]) < len(data[i]) {
 				t.Errorf("writes %v split a line of %q", writes, data[i])
 			}
 		})
 		if !bytes.Equal(got[0], data[0]) || !bytes.Equal(got[1], data[1]) {
 			t.Fatalf("writes %v turned %q into %q", writes, data, got)
+		}
+	}
+}
+
+func TestInterleaveMatchesLinesToWrites(t *testing.T) {
+	for _, test := range []struct{ name, writes, stdout, stderr, want string }{
+		{"a line a write", "00101", "a b d ", "c e ", "a b c d e "},
+		{"a line a turn", "000010100", "a c e ", "b d ", "a b c d e "},
+		{"two writes a line", "00001100", "a b d ", "c ", "a b c d "},
+		{"two lines a write", "01010", "a b d e g h ", "c f ", "a b c d e f g h "},
+		{"a long first write", "010", "a b c e ", "d ", "a b c d e "},
+	} {
+		writes, got := []byte(test.writes), ""
+		for i := range writes {
+			writes[i] -= '0'
+		}
+		asLines := func(words string) []byte { return bytes.ReplaceAll([]byte(words), []byte(" "), []byte("\n")) }
+		interleave(writes, [2][]byte{asLines(test.stdout), asLines(test.stderr)}, func(_ int, piece []byte) { got += string(piece) })
+		if got != string(asLines(test.want)) {
+			t.Errorf("%s: got %q, want the lines %s", test.name, got, test.want)
 		}
 	}
 }

@@ -17,8 +17,8 @@ func LogOrderTo(log File) { orderLog = log }
 // WantsOrder reports whether the caller has asked for that.
 func WantsOrder() bool { return orderLog != 0 }
 
-// Output returns the writer for a command's output to lockrun's stdout (1) or stderr (2).
-func Output(fd int) io.Writer {
+// outputTo returns the writer for a command's output to lockrun's stdout (1) or stderr (2).
+func outputTo(fd int) io.Writer {
 	if !WantsOrder() {
 		return File(fd)
 	}
@@ -35,41 +35,33 @@ func (l loggedOutput) Write(data []byte) (int, error) {
 
 // relayInOrder relays stdout and stderr for a caller that [WantsOrder].
 func (s *Streams) relayInOrder(limit int64) error {
-	var streams []*Stream
+	var readEnds []int
+	var order *Order
 	var err error
 	for fd := 1; fd <= 2 && err == nil; fd++ {
 		var read, write int
 		if read, write, err = pipe(); err == nil {
-			_ = unix.SetNonblock(read, true)
-			s.Files[fd], s.childEnds = write, append(s.childEnds, write)
-			streams = append(streams, &Stream{FD: read, Out: Output(fd)})
+			s.Files[fd], s.childEnds, readEnds = write, append(s.childEnds, write), append(readEnds, read)
 		}
 	}
-	var order *Order
 	if err == nil {
-		order, err = WatchOrder([]int{streams[0].FD, streams[1].FD})
-	}
-	for _, stream := range streams {
-		if err != nil {
-			stream.Close()
-		} else if limit > 0 {
-			stream.Out = NewCapped(stream.Out, limit)
-		}
+		order, err = WatchOrder(readEnds)
 	}
 	if err != nil {
+		for _, fd := range readEnds {
+			unix.Close(fd)
+		}
 		return err
 	}
-	stop, err := pumpInBackground(streams, order)
+	outputs := NewOutputs(readEnds, limit)
+	stop, err := pumpInBackground(outputs.Streams, order)
 	if err != nil {
 		return err
 	}
 	s.finishInOrder = func() {
 		stop()
-		for i, stream := range streams {
-			out := &s.outputs[i+1]
-			if out.err = stream.Err; limit > 0 && out.err == nil {
-				out.dropped, out.err = stream.Out.(*Capped).Finish()
-			}
+		for i, dropped := range outputs.Finish() {
+			s.outputs[i+1] = output{dropped, outputs.Streams[i].Err}
 		}
 	}
 	return nil

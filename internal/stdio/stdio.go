@@ -126,10 +126,10 @@ func (s *Streams) relayOutput(fd int, limit int64) error {
 		defer unix.Close(read)
 		out := &s.outputs[fd]
 		if limit == 0 {
-			_, out.err = io.Copy(Output(fd), File(read))
+			_, out.err = io.Copy(outputTo(fd), File(read))
 			return
 		}
-		capped := NewCapped(Output(fd), limit)
+		capped := NewCapped(outputTo(fd), limit)
 		if _, out.err = io.Copy(capped, File(read)); out.err == nil {
 			out.dropped, out.err = capped.Finish()
 		}

@@ -71,3 +71,10 @@ func TestBoxJobWithTerminalTakesInputWhole(t *testing.T) {
 	b.do("send", job, "d e", "--eof").exits(0)
 	b.do("logs", job, "-f").hasInStdout("1\r\n").hasInStdout("2\r\n")
 }
+
+// irb's line editor does this before each prompt.
+func TestBoxTerminalAnswersACursorQueryOnceInputHasEnded(t *testing.T) {
+	skipIfShort(t)
+	const ask = `stty raw; printf '\033[6n'; read -r -d R answer; [[ $answer == *'[1;1' ]]`
+	newCaller(t).newBox().pipeToTerminal("a\n", "bash", "-c", ask).exits(0)
+}

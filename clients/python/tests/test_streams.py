@@ -128,6 +128,15 @@ def test_output_has_the_lines_in_the_order_written(box: lockrun.Box, max_output:
         assert result.output.partition("lockrun: ")[0] == "a\nb\nc\n"
 
 
+@pytest.mark.parametrize(
+    ("max_output", "want"), [(24, "o1 e1 o2 e2 o3 e3 o4 e4 o5 e5 o6 e6 end"), (12, "o1 e1 o2 e2 o5 o6 e6 end")]
+)
+def test_capped_output_keeps_its_order_past_the_first_half(box: lockrun.Box, max_output: int, want: str) -> None:
+    script = "for i in 1 2 3 4 5 6; do echo o$i; echo e$i >&2; done; printf end >&2"
+    for result in (lockrun.run(["sh", "-c", script], max_output=max_output), box.sh(script, max_output=max_output)):
+        assert result.output.partition("lockrun: ")[0].split() == want.split()
+
+
 def test_output_splits_no_line_and_no_character() -> None:
     script = r"printf '\342'; sleep 0.05; echo b >&2; sleep 0.05; printf '\202\254\nc'"
     assert lockrun.run(["sh", "-c", script]).output.startswith("€\nb\nc")

@@ -1,0 +1,60 @@
+package stdio
+
+import (
+	"bytes"
+	"slices"
+)
+
+// interleave passes on the lines of two streams in the order of their writes, whose sizes are unknown.
+// writes has the stream of each. A turn is a series of writes to one stream.
+//
+// The order is exact if each write is a line, if each turn is a line, or if all lines take the same number
+// of writes. Otherwise it is a guess, but no line is split, and each stream keeps its own order.
+func interleave(writes []byte, data [2][]byte, pass func(stream int, data []byte)) {
+	turns := slices.Compact(slices.Clone(writes))
+	var total, done [2]tally
+	for i := range data {
+		total[i] = tally{countLines(data[i]), bytes.Count(writes, []byte{byte(i)}), bytes.Count(turns, []byte{byte(i)})}
+		if total[i].writes == 0 {
+			pass(i, data[i])
+		}
+	}
+	for n, i := range writes {
+		if done[i].writes++; n+1 < len(writes) && writes[n+1] == i {
+			continue
+		}
+		size := len(data[i])
+		if done[i].turns++; done[i].turns < total[i].turns {
+			size = 0
+			for due := linesDue(done[i], total[i]); done[i].lines < due; done[i].lines++ {
+				size += bytes.IndexByte(data[i][size:], '\n') + 1
+			}
+		}
+		pass(int(i), data[i][:size])
+		data[i] = data[i][size:]
+	}
+}
+
+// tally counts part of one stream.
+type tally struct{ lines, writes, turns int }
+
+// linesDue guesses how many lines a stream had by the end of a turn that is not its last.
+func linesDue(done, total tally) int {
+	due := total.lines * done.writes / total.writes
+	if isRegular := total.writes > 2 && total.lines%total.writes == 0; total.lines > total.writes && !isRegular {
+		due = total.lines - (total.writes - done.writes) // the first write has the extra lines, as in cat file; echo done
+	}
+	if total.lines < total.turns {
+		return due
+	}
+	// Programs seldom change streams in the middle of a line, so each turn gets at least one.
+	return min(max(due, done.lines+1), total.lines-(total.turns-done.turns))
+}
+
+func countLines(data []byte) int {
+	lines := bytes.Count(data, []byte("\n"))
+	if len(data) > 0 && data[len(data)-1] != '\n' {
+		lines++
+	}
+	return lines
+}
