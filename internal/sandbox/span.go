@@ -21,8 +21,10 @@ type Span struct {
 	// run is the sandbox as if it had been set up for this alone.
 	run      sandbox
 	resident bool
-	started  time.Time
-	refusals refusals
+	// deletesOnly: its process started while the box was past --disk.
+	deletesOnly bool
+	started     time.Time
+	refusals    refusals
 	// These are the sandbox's counts at the start.
 	memoryKills, refusedForks int64
 	cancelDeadline            func()
@@ -106,6 +108,7 @@ func (r *Running) Script(c Command) (*Span, error) {
 	}
 	earlier := proctree.Beneath(supervisor).Pids
 	p := r.lasting.newSpan(c)
+	p.deletesOnly = r.deletesOnly
 	p.takeObstaclesOf(r)
 	p.cpuTime = cpuTimeFromNow(supervisor)
 	shell := r.supervisor.CommandPid()
