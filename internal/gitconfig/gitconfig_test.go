@@ -44,10 +44,11 @@ func TestParseAgreesWithGit(t *testing.T) {
 			continue
 		}
 		var rewritten strings.Builder
-		for _, entry := range Parse(config) {
+		entries, parsed := Parse(config)
+		for _, entry := range entries {
 			rewritten.WriteString(entry.String())
 		}
-		if got, _ := askGit(t, "/", rewritten.String(), "config", "--global", "--list", "-z"); got != want {
+		if got, _ := askGit(t, "/", rewritten.String(), "config", "--global", "--list", "-z"); got != want || !parsed {
 			t.Errorf("%q: got %q, want %q", config, got, want)
 		}
 		compared++
@@ -60,8 +61,9 @@ func TestParseAgreesWithGit(t *testing.T) {
 func FuzzGitConfig(f *testing.F) {
 	f.Add("[user]\r\n\tName = A \"b\\n[credential]\" ; c\nflag\n[a \"b\\\"\"] key = one\\\n two\n")
 	f.Fuzz(func(t *testing.T, config string) {
-		for _, entry := range Parse(config) {
-			if again := Parse(entry.String()); !slices.Equal(again, []Entry{entry}) {
+		entries, _ := Parse(config)
+		for _, entry := range entries {
+			if again, valid := Parse(entry.String()); !valid || !slices.Equal(again, []Entry{entry}) {
 				t.Fatalf("%q is written as %q", entry, again)
 			}
 		}

@@ -31,15 +31,15 @@ func quote(text string) string {
 	return `"` + strings.ReplaceAll(strings.ReplaceAll(strings.ReplaceAll(text, `\`, `\\`), `"`, `\"`), "\n", `\n`) + `"`
 }
 
-// Parse returns a file's entries, up to its first error.
-func Parse(text string) (entries []Entry) {
+// Parse returns a file's entries, up to its first error, and whether it had none.
+func Parse(text string) (entries []Entry, valid bool) {
 	var entry Entry
 	for text = strings.ReplaceAll(text, "\r\n", "\n"); ; {
 		text = strings.TrimLeft(text, " \t\r\n")
 		ok := true
 		switch {
 		case text == "":
-			return entries
+			return entries, true
 		case text[0] == '#' || text[0] == ';':
 			_, text, _ = strings.Cut(text, "\n")
 		case text[0] == '[':
@@ -50,7 +50,7 @@ func Parse(text string) (entries []Entry) {
 			}
 		}
 		if !ok {
-			return entries
+			return entries, false
 		}
 	}
 }

@@ -7,7 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+
 	"github.com/lockrun/lockrun/internal/gitconfig"
+	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/view"
 )
@@ -108,6 +111,14 @@ func (h *onHost) writeConfigFiles(home *os.Root) (err error) {
 		h.allowReading(h.view.UVPythonDir)
 	}
 	return err
+}
+
+// listingRules let a version manager list its installations, although not every file there is readable.
+func (h *onHost) listingRules() (rules []landlock.PathRule) {
+	for _, dir := range h.view.PartlyShared {
+		rules = append(rules, landlock.PathRule{Path: dir, Access: ll.AccessFSReadDir, Optional: true, NoLinks: true})
+	}
+	return rules
 }
 
 func (h *onHost) allowReading(dir string) {

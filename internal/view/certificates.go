@@ -82,7 +82,7 @@ func (b *builder) placeAuthorities(real, name string) string {
 	before := len(b.settings.files)
 	if source.IsDir() {
 		b.copyAuthorityDir(real, name)
-	} else if content := certificatesIn(real); content != "" {
+	} else if content := b.certificatesIn(real); content != "" {
 		b.addSettingsFile(name+".pem", content)
 		return name + ".pem"
 	}
@@ -106,7 +106,7 @@ func (b *builder) copyAuthorityDir(dir, name string) {
 	}
 	files, copied, size := append(hashed, others...), map[string]bool{}, 0
 	for i, file := range files[:min(len(files), maxCertificateFiles)] {
-		content := certificatesIn(dir + "/" + file)
+		content := b.certificatesIn(dir + "/" + file)
 		if content == "" || i >= len(hashed) && copied[content] || size+len(content) > maxBundleSize {
 			continue
 		}
@@ -115,7 +115,10 @@ func (b *builder) copyAuthorityDir(dir, name string) {
 	}
 }
 
-func certificatesIn(path string) string {
+func (b *builder) certificatesIn(path string) string {
+	if b.isHidden(b.resolveMissing(path)) {
+		return ""
+	}
 	var certificates strings.Builder
 	for block, rest := pem.Decode(ReadRegular(path, maxBundleSize)); block != nil; block, rest = pem.Decode(rest) {
 		if slices.Contains(publicBlocks, block.Type) {

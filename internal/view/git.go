@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lockrun/lockrun/internal/gitconfig"
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
@@ -82,7 +80,11 @@ func (r *gitReader) read(path string) (found []gitSetting) {
 	if r.filesRead++; r.filesRead > maxGitFiles || !filepath.IsAbs(path) {
 		return nil
 	}
-	for _, entry := range gitconfig.Parse(string(r.readSetting(path))) {
+	entries, valid := gitconfig.Parse(string(r.readSetting(path)))
+	if !valid {
+		r.warn(path + " has a syntax error, so git inside lacks the settings after it")
+	}
+	for _, entry := range entries {
 		found = append(found, r.carry(entry, path)...)
 	}
 	return found
@@ -166,16 +168,16 @@ func (r *gitReader) newGitFileName(kind string) string {
 	return "git-" + kind + "-" + strconv.Itoa(r.filesRead)
 }
 
-// believes resolves a path that a config file names, or returns "". If a sandbox may have written that
-// file, or a link on the way, the path's own name must have one of these words.
-func (r *gitReader) believes(path, config string, words ...string) string {
+// resolveTrusted resolves a path that a config file names, or returns "". If a sandbox may have written
+// that file, or a link on the way, the path's own name must have one of these words.
+func (r *gitReader) resolveTrusted(path, config string, words ...string) string {
 	real, links, err := r.resolve(path)
 	if err != nil {
 		return ""
 	}
 	doubtful := r.plantable(links, real) || config != "" && r.inSharedDir(r.resolveMissing(config)) && !r.inShare(real)
 	if doubtful && !slices.ContainsFunc(words, func(word string) bool { return strings.Contains(filepath.Base(real), word) }) {
-		r.Warnings = append(r.Warnings, "git inside does without "+real+", since a file in a shared path names it; share it with -r")
+		r.warn("git inside does without " + real + ", since a file in a shared path names it; share it with -r")
 		return ""
 	}
 	return real
@@ -183,7 +185,7 @@ func (r *gitReader) believes(path, config string, words ...string) string {
 
 // copyOf returns the setting for a copy of the caller's ignore or attributes file, or nothing.
 func (r *gitReader) copyOf(key, path, config string) []gitSetting {
-	real := r.believes(path, config, "ignore", "exclude", "attributes")
+	real := r.resolveTrusted(path, config, "ignore", "exclude", "attributes")
 	if real == "" {
 		return nil
 	}
@@ -204,22 +206,17 @@ func (r *gitReader) shareHooks(dir, config string) string {
 	if !r.caller.Box && !slices.ContainsFunc(r.Mounts, Mount.isWritable) {
 		return dir
 	}
-	real := r.believes(dir, config, "hook")
+	real := r.resolveTrusted(dir, config, "hook")
 	if real == "" || r.tooBroad(real) && !Within(real, "/etc") {
 		return dir
 	}
-	for _, name := range r.list(real, func(string, uint8) bool { return true }) {
+	for _, name := range r.list(real, isChild) {
 		hook, links, err := r.resolve(real + "/" + name)
 		if err == nil && !r.plantable(links, hook) && isExecutable(hook) {
 			_, _ = r.add(Toolchain, real+"/"+name, "")
 		}
 	}
 	return real
-}
-
-func isExecutable(path string) bool {
-	file := Mount{Source: path}
-	return file.stat() == nil && file.Mode&unix.S_IFMT == unix.S_IFREG && file.Mode&0o111 != 0
 }
 
 // HasGitConfig reports whether any of the caller's git settings come in.

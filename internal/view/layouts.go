@@ -18,12 +18,22 @@ var installMarkers = []string{"pyvenv.cfg", "conda-meta", "pkg/tool", "lib/modul
 // prefixParts are what the programs in any other PREFIX/bin may need from beside it.
 var prefixParts = []string{"bin", "lib", "lib64", "libexec", "include", "share"}
 
+// interpreters show that a prefix is a language's installation, as nvm and rbenv make them.
+var interpreters = []string{"bin/node", "bin/ruby", "bin/perl", "bin/php"}
+
+// credentialFiles are where tools keep passwords and tokens inside their own installation. Each pattern
+// begins with the tool's name and version, as in Homebrew's Cellar and in the installs of mise and asdf.
+var credentialFiles = []string{
+	"maven*/*/conf/settings.xml", "maven*/*/*/conf/settings.xml", "gradle*/*/init.d/*.gradle*", "gradle*/*/*/init.d/*.gradle*",
+	"node*/*/etc/npmrc", "python*/*/pip.conf", "python*/*/.condarc",
+}
+
 // homebrewParts are where its kegs find each other. The rest of its etc, and its var, are the user's.
 var homebrewParts = []string{"opt", "sbin", "etc/ca-certificates/cert.pem", "etc/openssl@3/cert.pem", "etc/openssl@3/openssl.cnf", "etc/fonts"}
 
 // javaParts are the files, besides jars, that a Java application's launcher reads. Its other settings,
 // such as Maven's conf/settings.xml and Gradle's init.d, can hold passwords.
-var javaParts = []string{"conf/logging", "conf/groovy-starter.conf", "build.txt", "VERSION"}
+var javaParts = []string{"conf/logging", "conf/toolchains.xml", "conf/groovy-starter.conf", "build.txt", "VERSION"}
 
 // Installation returns the directory to share for a program: its toolchain's, if it is in one, or else "".
 func Installation(program string) string {
@@ -38,13 +48,29 @@ func (r *resolver) isInstallation(prefix string) bool {
 	return prefix != "/" && slices.ContainsFunc(installMarkers, func(marker string) bool { return r.exists(prefix + "/" + marker) })
 }
 
-// addIfGoOrJDK shares an installation that holds nothing of the user's, and the links to it.
-func (f *toolchainFinder) addIfGoOrJDK(prefix string, links []rootfs.Link) bool {
-	if !f.exists(prefix+"/pkg/tool") && !f.exists(prefix+"/lib/jvm.cfg") {
+// addIfKnownToolchain is for a directory of programs, without links, that a sandbox may have chosen. It
+// shares the toolchain there, and the links to it, only if it is of a kind whose settings can be left out.
+func (f *toolchainFinder) addIfKnownToolchain(bin string, links []rootfs.Link) bool {
+	prefix := filepath.Dir(bin)
+	has := func(part string) bool { return f.exists(prefix + "/" + part) }
+	switch {
+	case filepath.Base(bin) != "bin" || f.tooBroad(prefix) || filepath.Base(prefix) == ".local":
+		return false
+	case f.addIfEnvironment(prefix, links), f.addIfKeg(bin):
+	case has("bin/go") && has("pkg/tool"), has("bin/java") && has("lib/modules"):
+		f.share(prefix)
+	case has("bin/rustup"):
+		f.shareParts(prefix, "bin")
+		f.addRustup()
+	case slices.ContainsFunc(interpreters, has):
+		f.shareParts(prefix, prefixParts...)
+	case has("bin/mvn"), has("bin/gradle"):
+		f.shareParts(prefix, "bin", "lib")
+		f.addIfJavaApplication(prefix)
+	default:
 		return false
 	}
 	f.addLinks(links)
-	f.share(prefix)
 	return true
 }
 
@@ -58,7 +84,7 @@ func (f *toolchainFinder) addIfKeg(real string) bool {
 	if f.once("homebrew", prefix) {
 		f.shareParts(prefix, prefixParts...)
 		f.shareParts(prefix, homebrewParts...)
-		f.shareWithout(prefix+"/Cellar", "maven*/*/libexec/conf/settings.xml")
+		f.shareWithoutCredentials(prefix + "/Cellar")
 	}
 	return true
 }
@@ -97,19 +123,27 @@ func (f *toolchainFinder) shareParts(dir string, parts ...string) {
 	}
 }
 
-// shareWithout shares a directory but for the files that match, by sharing everything around them.
-func (f *toolchainFinder) shareWithout(path string, patterns ...string) {
+// shareWithoutCredentials shares a directory of installations. It leaves out their credentialFiles by
+// sharing everything around those.
+func (f *toolchainFinder) shareWithoutCredentials(path string) {
 	dir, links, err := f.resolve(path)
 	if err != nil || f.plantable(links, dir) {
 		return
 	}
 	f.addLinks(links)
 	var secrets []string
-	for _, pattern := range patterns {
+	tools := f.list(dir, isChild)
+	for _, pattern := range credentialFiles {
+		if tool, _, _ := strings.Cut(pattern, "*"); !slices.ContainsFunc(tools, func(name string) bool { return strings.HasPrefix(name, tool) }) {
+			continue // spares a listing
+		}
 		matches, _ := fs.Glob(os.DirFS(dir), pattern)
 		for _, match := range matches {
 			secrets = append(secrets, f.resolveMissing(dir+"/"+match))
 		}
+	}
+	if len(secrets) > 0 && !f.isHidden(dir) {
+		f.PartlyShared = append(f.PartlyShared, dir)
 	}
 	var around func(path string)
 	around = func(path string) {
@@ -117,7 +151,7 @@ func (f *toolchainFinder) shareWithout(path string, patterns ...string) {
 			f.share(path)
 			return
 		}
-		for _, name := range f.list(path, func(name string, _ uint8) bool { return name != "." && name != ".." }) {
+		for _, name := range f.list(path, isChild) {
 			if target, _ := f.readLink(path + "/" + name); target == "" {
 				around(path + "/" + name)
 			} else if _, links, err := f.resolve(path + "/" + name); err == nil {

@@ -39,7 +39,7 @@ func (f *toolchainFinder) addShims(dir string) {
 // addInstalls shares the toolchains that mise or asdf has installed.
 func (f *toolchainFinder) addInstalls(dir string) {
 	if f.once("installs", dir) {
-		f.shareWithout(dir, "maven/*/conf/settings.xml", "maven/*/*/conf/settings.xml")
+		f.shareWithoutCredentials(dir)
 	}
 }
 

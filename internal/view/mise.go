@@ -133,7 +133,8 @@ func (f *toolchainFinder) readMiseConfig(path string) (config miseConfig) {
 		}
 		return config
 	}
-	if toml.Unmarshal(text, &config) != nil { // mise reports that outside
+	if err := toml.Unmarshal(text, &config); err != nil {
+		f.warn("mise inside ignores the versions in " + path + ": " + err.Error())
 		return miseConfig{}
 	}
 	var lock struct {

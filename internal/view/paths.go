@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"os"
 	"path/filepath"
 	"strings"
 	"unsafe"
@@ -109,6 +110,9 @@ func ofKind(want uint8) func(string, uint8) bool {
 	return func(_ string, kind uint8) bool { return kind == want }
 }
 
+// isChild chooses every entry but "." and "..".
+func isChild(name string, _ uint8) bool { return name != "." && name != ".." }
+
 // list returns the names that wanted chooses from a directory without links, or none if it cannot be
 // read. Unlike os.ReadDir it allocates nothing for the rest, so wanted must not keep the name.
 func (r *resolver) list(dir string, wanted func(name string, kind uint8) bool) []string {
@@ -140,6 +144,22 @@ func (r *resolver) listUpTo(reads int, dir string, wanted func(name string, kind
 		}
 	}
 	return names
+}
+
+func isExecutable(path string) bool {
+	file := Mount{Source: path}
+	return file.stat() == nil && file.Mode&unix.S_IFMT == unix.S_IFREG && file.Mode&0o111 != 0
+}
+
+func isELF(path string) bool {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var magic [4]byte
+	_, _ = file.Read(magic[:])
+	return string(magic[:]) == "\x7fELF"
 }
 
 const maxConfigSize = 1 << 20

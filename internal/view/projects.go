@@ -118,7 +118,7 @@ func (f *toolchainFinder) addNamedProgram(path string) {
 	switch {
 	case f.Shows(dir) || f.inShare(dir):
 		f.addIfVenv(prefix)
-	case !f.leavesProject(links, dir) && !f.addIfEnvironment(prefix, links) && !f.addIfGoOrJDK(prefix, links):
+	case !f.leavesProject(links, dir) && !f.addIfKnownToolchain(dir, links):
 		f.addPython(path)
 	}
 }

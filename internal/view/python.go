@@ -2,7 +2,6 @@ package view
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,62 +19,68 @@ var condaTLSParts = []string{"ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf"
 
 // These bound the search for virtual environments, which every start pays for.
 const (
-	maxVenvCandidates      = 64
-	maxVenvCandidatesForUV = 512
+	maxTopDirs    = 64
+	maxNestedDirs = 256
 )
 
 // addProjectVenvs shares the Python of each virtual environment at the top of a project. Since uv
 // replaces one whose Python is missing, the search goes deeper wherever uv could do that.
 func (f *toolchainFinder) addProjectVenvs() {
-	projects := f.projectDirs()
-	if slices.ContainsFunc(f.Mounts, Mount.isWritable) || strings.HasPrefix(filepath.Base(f.program()), "uv") {
-		if f.hasUV = f.isOnPath("uv") || filepath.Base(f.program()) == "uv"; f.hasUV {
-			f.addUVPythons()
-		}
+	program := filepath.Base(f.program())
+	mayRunUV := slices.ContainsFunc(f.Mounts, Mount.isWritable) || strings.HasPrefix(program, "uv")
+	f.hasUV = program == "uv" || mayRunUV && f.isOnPath("uv")
+	var subdirs []string
+	for _, project := range f.projectDirs() {
+		f.addDefaultVenv(project)
+		subdirs = append(subdirs, f.subdirectories(project)...)
 	}
-	names := []string{".venv"}
-	if name := f.caller.Getenv("UV_PROJECT_ENVIRONMENT"); name != "" {
-		names = append(names, name)
+	for _, dir := range subdirs[:min(len(subdirs), maxTopDirs)] {
+		f.addIfVenv(dir)
 	}
-	budget := maxVenvCandidates
 	if f.hasUV {
-		budget = maxVenvCandidatesForUV
+		f.addUVPythons()
+		f.addNestedVenvs(subdirs)
 	}
-	for _, project := range projects {
-		for _, name := range names {
-			if !filepath.IsAbs(name) {
-				name = project + "/" + name
-			}
-			f.addIfVenv(name)
-		}
-	}
-	for queue := projects; len(queue) > 0 && budget > 0; queue = queue[1:] {
-		for _, name := range f.listStart(queue[0], mayBeVenv) {
-			if budget--; budget < 0 {
-				break
-			}
-			if dir := queue[0] + "/" + name; !f.addIfVenv(dir) && f.hasUV {
-				queue = append(queue, dir)
-			}
+}
+
+// addNestedVenvs looks for the environments of projects in and beneath dirs, nearest first.
+func (f *toolchainFinder) addNestedVenvs(dirs []string) {
+	for i := 0; i < min(len(dirs), maxNestedDirs); i++ {
+		f.addDefaultVenv(dirs[i])
+		if len(dirs) < maxNestedDirs && !f.seen["venv"+dirs[i]] {
+			dirs = append(dirs, f.subdirectories(dirs[i])...)
 		}
 	}
 }
 
-func mayBeVenv(name string, kind uint8) bool {
-	return (kind == unix.DT_DIR || kind == unix.DT_UNKNOWN) && name != "." && name != ".." && name != ".git" && name != "node_modules" && name != "__pycache__"
+// addDefaultVenv is for the environment that uv would use in a project.
+func (f *toolchainFinder) addDefaultVenv(project string) {
+	f.addIfVenv(project + "/.venv")
+	if name := f.caller.Getenv("UV_PROJECT_ENVIRONMENT"); name != "" {
+		f.addIfVenv(absolute(name, project))
+	}
 }
 
-// addIfVenv reports whether dir is a virtual environment.
-func (f *toolchainFinder) addIfVenv(dir string) bool {
+// subdirectories returns the paths of those that may be a virtual environment or hold one.
+func (f *toolchainFinder) subdirectories(dir string) []string {
+	paths := f.listStart(dir, func(name string, kind uint8) bool {
+		return (kind == unix.DT_DIR || kind == unix.DT_UNKNOWN) && !slices.Contains([]string{".", "..", ".git", "node_modules", "__pycache__"}, name)
+	})
+	for i, name := range paths {
+		paths[i] = dir + "/" + name
+	}
+	return paths
+}
+
+func (f *toolchainFinder) addIfVenv(dir string) {
 	if !f.exists(dir + "/pyvenv.cfg") {
-		return false
+		return
 	}
 	if real, _, err := f.resolve(dir); err == nil && (f.inShare(real) || f.Shows(real)) {
 		f.addVenvBase(real)
-	} else if err == nil && f.hasUV && f.inShare(dir) && f.once("warn", real) {
-		f.Warnings = append(f.Warnings, "uv may replace "+dir+", which leads outside the shared paths; share it with -w "+real)
+	} else if err == nil && f.hasUV && f.inShare(dir) {
+		f.warn("uv may replace " + dir + ", which leads outside the shared paths; share it with -w " + real)
 	}
-	return true
 }
 
 // addVenvBase shares the Python that a virtual environment was made from.
@@ -89,7 +94,7 @@ func (f *toolchainFinder) addVenvBase(venv string) {
 		f.addPython(home + "/python")
 	}
 	if real, _, err := f.resolve(venv + "/bin/python"); err == nil && f.inShare(venv) && (!f.Shows(real) && !f.inShare(real) || f.isHidden(real)) && f.isOnPath("uv") {
-		f.Warnings = append(f.Warnings, "uv may replace "+venv+", whose Python is outside the shared paths; share the installation of "+real+" with -r")
+		f.warn("uv may replace " + venv + ", whose Python is outside the shared paths; share the installation of " + real + " with -r")
 	}
 }
 
@@ -130,13 +135,10 @@ func (f *toolchainFinder) addPython(path string) {
 	}
 	prefix := filepath.Dir(filepath.Dir(real))
 	libraries := f.standardLibraries(prefix)
-	if len(libraries) == 0 && !isELF(real) {
-		return
-	}
 	f.addLinks(links)
 	f.share(real)
 	switch {
-	case len(libraries) == 0: // it has the system's
+	case len(libraries) == 0: // it uses the system's libraries
 	case f.addIfKeg(real):
 	case f.tooBroad(prefix) || filepath.Base(prefix) == ".local":
 		f.shareParts(prefix, libraries...)
@@ -156,30 +158,17 @@ func isPythonName(name string) bool {
 	})
 }
 
-// standardLibraries finds those of a prefix as Python does, by their os.py.
+// standardLibraries returns a prefix's directories such as lib/python3.12.
 func (f *toolchainFinder) standardLibraries(prefix string) (found []string) {
 	for _, lib := range []string{"lib", "lib64"} {
 		for _, name := range f.list(prefix+"/"+lib, func(name string, _ uint8) bool { return isPythonName(name) }) {
-			if f.exists(prefix + "/" + lib + "/" + name + "/os.py") {
-				found = append(found, lib+"/"+name)
-			}
+			found = append(found, lib+"/"+name)
 		}
 	}
 	return found
 }
 
-func isELF(path string) bool {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	var magic [4]byte
-	_, _ = file.Read(magic[:])
-	return string(magic[:]) == "\x7fELF"
-}
-
-// addUVPythons shares those that uv has installed. Where it could download others, each is a mount in
+// addUVPythons shares those that uv has installed. Where it could download subdirs, each is a mount in
 // the private HOME, so that there is room beside them.
 func (f *toolchainFinder) addUVPythons() {
 	dir := cmp.Or(f.caller.Getenv("UV_PYTHON_INSTALL_DIR"), f.dataHome()+"/uv/python")
@@ -191,7 +180,7 @@ func (f *toolchainFinder) addUVPythons() {
 		f.Locators = append(f.Locators, "UV_PYTHON_INSTALL_DIR="+dir)
 		return
 	}
-	if real, links, err := f.resolve(dir); err == nil && !f.tooBroad(real) && !f.plantable(links, real) {
+	if real, links, err := f.resolve(dir); err == nil && !f.tooBroad(real) && !f.plantable(links, real) && !f.hasHiddenPart(real) {
 		f.UVPythonDir = real
 	}
 	for _, name := range f.list(dir, func(name string, _ uint8) bool { return name[0] != '.' }) {
@@ -205,9 +194,10 @@ func (f *toolchainFinder) addIfEnvironment(prefix string, links []rootfs.Link) b
 	case f.tooBroad(prefix):
 		return false
 	case f.exists(prefix + "/pyvenv.cfg"):
-		f.shareParts(prefix, "pyvenv.cfg", "bin", "lib", "lib64", "include")
+		f.shareParts(prefix, "pyvenv.cfg")
+		f.shareParts(prefix, prefixParts...)
 		f.addVenvBase(prefix)
-	case f.exists(prefix + "/conda-meta"): // that, its .condarc and its etc can hold tokens
+	case f.exists(prefix + "/conda-meta"): // conda-meta, .condarc and etc can hold tokens
 		f.shareParts(prefix, prefixParts...)
 		f.shareParts(prefix, condaTLSParts...)
 	default:
@@ -219,7 +209,7 @@ func (f *toolchainFinder) addIfEnvironment(prefix string, links []rootfs.Link) b
 
 // addRegisteredCondaEnvironments is for a box, whose commands are not known when it starts.
 func (f *toolchainFinder) addRegisteredCondaEnvironments() {
-	for line := range strings.Lines(string(ReadRegular(f.hostHome+"/.conda/environments.txt", maxConfigSize))) {
+	for line := range strings.Lines(string(f.readSetting(f.hostHome + "/.conda/environments.txt"))) {
 		if prefix, links, err := f.resolve(strings.TrimSpace(line)); err == nil {
 			f.addIfEnvironment(prefix, links)
 		}

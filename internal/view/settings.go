@@ -64,12 +64,27 @@ func (b *builder) addSettingsMount() {
 
 // readSetting returns the content of one of the caller's files, unless --hide takes it away.
 func (b *builder) readSetting(path string) []byte {
-	if len(b.policy.Hide) > 0 && b.isHidden(b.resolveMissing(path)) {
+	if len(b.hidden) > 0 && b.isHidden(b.resolveMissing(path)) {
 		return nil
 	}
 	return ReadRegular(path, maxConfigSize)
 }
 
-func (b *builder) isHidden(real string) bool {
-	return slices.ContainsFunc(b.policy.Hide, func(hidden string) bool { return Within(real, b.resolveMissing(hidden)) })
+// hiddenPaths returns the host's paths, without links, that --hide takes away. It can name one as the host
+// does, or as the sandbox does.
+func (b *builder) hiddenPaths() (paths []string) {
+	for _, path := range b.policy.Hide {
+		paths = append(paths, b.resolveMissing(path))
+		if cover := b.Covering(path); cover != nil && cover.showsHost() && cover.Source != cover.Dest {
+			paths = append(paths, b.resolveMissing(rebase(path, cover.Dest, cover.Source)))
+		}
+	}
+	return paths
+}
+
+func (b *builder) isHidden(real string) bool { return withinAny(real, b.hidden...) }
+
+// hasHiddenPart reports whether --hide takes away a directory without links, or anything in it.
+func (b *builder) hasHiddenPart(real string) bool {
+	return b.isHidden(real) || slices.ContainsFunc(b.hidden, func(hidden string) bool { return Within(hidden, real) })
 }

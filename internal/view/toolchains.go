@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // locatorNames are the variables that pick a toolchain or say where it is.
@@ -107,10 +108,8 @@ func (f *toolchainFinder) addPathDir(dir string) {
 	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" {
 		return
 	}
-	if prefix := filepath.Dir(real); f.leavesProject(links, real) && !withinAny(real, systemDirs...) {
-		if !f.addIfGoOrJDK(prefix, links) {
-			f.addIfEnvironment(prefix, links)
-		}
+	if f.leavesProject(links, real) && !withinAny(real, systemDirs...) {
+		f.addIfKnownToolchain(real, links)
 		return
 	}
 	f.addLinks(links)
@@ -151,9 +150,7 @@ func (f *toolchainFinder) followProgram(path string) {
 		case !isExecutable(real):
 			return
 		case f.leavesProject(links, real):
-			if !f.addIfGoOrJDK(filepath.Dir(dir), links) {
-				f.addPython(path)
-			}
+			f.followProjectLink(path, real, links)
 			return
 		case f.addIfKeg(real):
 		case filepath.Base(dir) == "bin" && !f.tooBroad(dir):
@@ -163,6 +160,22 @@ func (f *toolchainFinder) followProgram(path string) {
 		}
 	}
 	f.addLinks(links)
+}
+
+// followProjectLink is followProgram for a link that a sandbox may have made. It can lead to a known
+// toolchain or a compiled program, but not to the caller's own scripts, which can hold secrets.
+func (f *toolchainFinder) followProjectLink(path, real string, links []rootfs.Link) {
+	f.addPython(path)
+	f.addIfKnownToolchain(filepath.Dir(real), links)
+	for _, link := range links { // as in bin/npm, which leads on into lib
+		if !f.inShare(link.Path) {
+			f.addIfKnownToolchain(filepath.Dir(link.Path), links)
+		}
+	}
+	if filepath.Base(filepath.Dir(real)) == "bin" && isELF(real) {
+		f.addLinks(links)
+		f.share(real)
+	}
 }
 
 // addBinDir shares a directory of programs, without links, and what they need from around it.

@@ -67,6 +67,8 @@ type View struct {
 	Workdir string
 	// Locators are the variables that tell toolchains where they are.
 	Locators []string
+	// PartlyShared are directories without links that are shared around a credentials file.
+	PartlyShared []string
 	// UVPythonDir holds uv's Pythons, if they are shared one by one.
 	UVPythonDir string
 	// SystemGitConfig is where the git on PATH has that, or "" for the usual place.
@@ -122,6 +124,8 @@ type builder struct {
 	hostHome string
 	// pathDirs are those of PATH that hold toolchains, without links.
 	pathDirs []string
+	// hidden is the result of hiddenPaths.
+	hidden []string
 }
 
 // Build works out the view. home is where the private HOME goes, or "" for the caller's own path.
@@ -133,6 +137,7 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 	b.chooseHome(home)
 	b.addPrivate()
 	b.addCwd()
+	b.hidden = b.hiddenPaths()
 	if caller.Root == nil {
 		b.addSystem()
 		b.addToolchains()
@@ -210,6 +215,12 @@ func (b *builder) addLinks(links []rootfs.Link) {
 		if !slices.Contains(b.Links, link) {
 			b.Links = append(b.Links, link)
 		}
+	}
+}
+
+func (b *builder) warn(line string) {
+	if !slices.Contains(b.Warnings, line) {
+		b.Warnings = append(b.Warnings, line)
 	}
 }
 

@@ -156,3 +156,28 @@ func TestGitSignsWithASharedKey(t *testing.T) {
 	c.outside("gpg --batch --passphrase '' --quick-gen-key signer@example.com ed25519 && gpgconf --kill all && git init -q").exits(0)
 	c.inside("git commit -q --allow-empty -m one && git verify-commit HEAD", "-w", ".", "-w", c.home+"/.gnupg").exits(0).saysNothing()
 }
+
+func TestGitConfigAsSavedOrBroken(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	config := c.write(c.home+"/.gitconfig", "\ufeff[User]\r\n\tName = A Tester \r\n")
+	c.inside("git config user.name").prints("A Tester\n").saysNothing()
+	c.write(config, "[core]\neditor = C:\\vim\nexcludesFile = ~/skip\n")
+	c.inside("true").exits(0).says(config, "syntax error")
+}
+
+func TestHiddenSettingsAreNotCopied(t *testing.T) {
+	skipIfShort(t)
+	if lacksNamespaces() {
+		t.Skip("it shares a path at another place")
+	}
+	c := newCaller(t)
+	config := c.write(c.home+"/.gitconfig", "[include]\npath = project/identity\n")
+	c.write("identity", gitIdentity)
+	certificate := c.write(c.home+"/company/ca.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n")
+	c.setenv("SSL_CERT_DIR", c.home+"/company")
+	const script = "git config user.name; grep -rhs AAAA /.lockrun; true"
+	for hidden, want := range map[string]string{config: "AAAA\n", "/w/identity": "AAAA\n", certificate: "A Tester\n"} {
+		c.inside(script, "-w", ".:/w", "--net", "host", "--hide", hidden).prints(want)
+	}
+}

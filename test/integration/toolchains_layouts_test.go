@@ -150,3 +150,50 @@ func TestWindowsDrivesOnThePathArePassedOver(t *testing.T) {
 		c.inside("ls /mnt").prints(want)
 	}
 }
+
+func TestProjectLinksLeadToToolchainsButNoSecrets(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	node, work := c.home+"/.nvm/versions/node/v20.1.0", c.home+"/work"
+	c.writeProgram(node+"/bin/node", "#!/bin/sh\ncat "+node+"/lib/version\n")
+	c.write(node+"/lib/version", "20\n")
+	c.writeProgram(node+"/lib/node_modules/npm/bin/cli", "#!/bin/sh\necho npm\n")
+	c.mkdir(work + "/pkg/tool") // as in Go's own tree
+	secrets := []string{c.write(node+"/etc/npmrc", ""), c.write(work+"/.env", ""), c.writeProgram(work+"/bin/deploy", "")}
+	c.outside("set -e; mkdir bin; cp /bin/echo " + work + "/bin/compiled; ln -s ../lib/node_modules/npm/bin/cli " + node + "/bin/npm; ln -s " + node + "/bin linked").exits(0)
+	c.setenv("PATH", c.path("bin")+":"+systemPath)
+	for program, want := range map[string]string{node + "/bin/node": "20\n", node + "/bin/npm": "npm\n", work + "/bin/compiled": "\n"} {
+		c.outside("rm -f bin/*; ln -s " + program + " bin/tool; ln -s " + work + "/bin/deploy bin").exits(0)
+		c.inside("tool", "-w", ".").prints(want)
+		c.wantUnreadable(secrets, "-w", ".")
+	}
+	c.setenv("PATH", c.path("linked")+":"+systemPath)
+	c.inside("node", "-w", ".").prints("20\n")
+	c.wantUnreadable(secrets, "-w", ".")
+}
+
+func TestManagedInstallationsComeWithoutCredentials(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	installs := c.home + "/.local/share/mise/installs"
+	c.writeProgram(installs+"/node/20/bin/node", "#!/bin/sh\necho 20\n")
+	c.setenv("PATH", installs+"/node/20/bin:"+systemPath)
+	var secrets []string
+	for _, file := range []string{"node/20/etc/npmrc", "maven/3/apache-maven-3/conf/settings.xml", "gradle/8/init.d/login.gradle", "python/3/pip.conf"} {
+		secrets = append(secrets, c.write(installs+"/"+file, ""))
+	}
+	for _, mode := range eachIsolation() {
+		c.inside("node; ls "+installs+"/node", mode).prints("20\n20\n") // mise fails if it cannot list them
+		c.wantUnreadable(secrets, mode)
+	}
+}
+
+func TestBrokenMiseConfigIsReported(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	c.setenv("PATH", c.mkdir(c.home+"/.local/share/mise/installs/node/20/bin")+":"+systemPath)
+	config := c.write(c.home+"/.config/mise/config.toml", "\ufeff[tools]\r\nnode = '20'\r\n")
+	c.inside(`grep node "$MISE_GLOBAL_CONFIG_FILE"`).prints("node = '20'\n").saysNothing()
+	c.write(config, "[tools]\nnode = '20\n")
+	c.inside("true").exits(0).says("mise", config)
+}

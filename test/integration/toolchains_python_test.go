@@ -78,13 +78,11 @@ func TestRealUvKeepsAnUnactivatedVenv(t *testing.T) {
 }
 
 func TestVirtualEnvironmentInsideAScript(t *testing.T) {
+	skipIfShort(t)
 	c := newCaller(t)
 	base := c.installPython(c.home + "/python")
 	c.outside(base + " -m venv --without-pip .venv").exits(0)
 	c.inside(".venv/bin/python -m own").prints("own Python\n")
-	if testing.Short() {
-		return
-	}
 	c.outside("rm -r .venv && " + base + " -m venv --without-pip --copies any-name").exits(0)
 	c.write("Makefile", "all:\n\t@$(VENV)/bin/python -m own\n")
 	for _, mode := range eachIsolation() {
@@ -125,10 +123,8 @@ func TestPlantedVenvSharesNothingButAPython(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
 	private := c.home + "/private"
-	secrets := []string{
-		c.writeProgram(private+"/bin/python3", "#!/bin/sh\n"), c.writeProgram(private+"/bin/deploy", "#!/bin/sh\n"),
-		c.write(private+"/lib/key", ""), c.write(c.home+"/.ssh/key", ""),
-	}
+	python := c.writeProgram(private+"/bin/python3", "#!/bin/sh\n")
+	secrets := []string{c.writeProgram(private+"/bin/deploy", "#!/bin/sh\n"), c.write(private+"/lib/key", ""), c.write(c.home+"/.ssh/key", "")}
 	c.write(".venv/pyvenv.cfg", "home = "+private+"/bin\n")
 	// An earlier sandbox could write another project too, and make it look like a Python.
 	other := c.home + "/other"
@@ -136,11 +132,32 @@ func TestPlantedVenvSharesNothingButAPython(t *testing.T) {
 	c.writeProgram(other+"/bin/python3", "")
 	c.write(other+"/lib/python3.11/os.py", "")
 	for link, target := range map[string]string{
-		c.mkdir(".venv/bin") + "/python": secrets[0], c.path(".venv/bin/tool"): secrets[1], c.path("env/bin"): private + "/bin", other + "/include": c.home + "/.ssh",
+		c.mkdir(".venv/bin") + "/python": python, c.path(".venv/bin/tool"): secrets[0], c.path("env/bin"): private + "/bin", other + "/include": c.home + "/.ssh",
 	} {
 		testbed.Must(t, os.Symlink(target, link))
 	}
 	c.wantUnreadable(secrets, "-w", ".")
 	c.setenv("PATH", c.path(".venv/bin")+":"+c.path("env/bin")+":"+systemPath)
 	c.wantUnreadable(secrets, "-w", ".")
+}
+
+func TestVenvWhosePythonIsAWrapperScript(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	python := c.writeProgram(c.home+"/python/bin/python3", "#!/bin/sh\necho wrapped\n")
+	c.write(".venv/pyvenv.cfg", "home = "+filepath.Dir(python)+"\r\n")
+	testbed.Must(t, os.Symlink(python, c.mkdir(".venv/bin")+"/python"))
+	c.inside(".venv/bin/python").prints("wrapped\n")
+}
+
+func TestHiddenUvPythonsStayHidden(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	c.writeProgram(c.home+"/.local/bin/uv", "")
+	c.setenv("PATH", c.home+"/.local/bin:"+systemPath)
+	file := c.write(c.home+"/.local/share/uv/python/one/file", "text")
+	for _, mode := range eachIsolation() {
+		c.inside("cat "+file, mode, "-w", ".", "--net", "host").prints("text")
+		c.inside("cat "+file, mode, "-w", ".", "--net", "host", "--hide", filepath.Dir(file)).hasStdout("")
+	}
 }
