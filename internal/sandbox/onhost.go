@@ -162,6 +162,7 @@ func (h *onHost) rulesets() []*landlock.Ruleset {
 		}
 		rules = append(rules, rule)
 	}
+	rules = append(rules, h.listingRules()...)
 	return []*landlock.Ruleset{{
 		HandledFS: landlock.AllAccess(abi), HandledNet: h.network.HandledNet, Scopes: landlock.AllScopes(abi), Paths: rules, Ports: h.network.Ports,
 	}}
