@@ -86,11 +86,15 @@ const (
 	longestStride   = 250 * time.Millisecond
 )
 
-// Unlimited is a [Headroom] that is not watched.
+// Unlimited is the memory or threads of a [Headroom] that has no such limit.
 const Unlimited = -1
 
 // Headroom is how much a tree can gain before it passes a limit.
-type Headroom struct{ Memory, Threads int64 }
+type Headroom struct {
+	Memory, Threads int64
+	// Time is how long the tree must run, at least, to pass any other limit.
+	Time time.Duration
+}
 
 // IdleWatch spares a sampler from measuring a tree that sleeps: a process that has used no CPU time
 // has not allocated, forked or written. The wait is in C, since waking the Go runtime 50 times a second
@@ -144,9 +148,14 @@ func (w *IdleWatch) Await(interval time.Duration, room Headroom) bool {
 	w.waiters.Add(1)
 	w.mutex.Unlock()
 	defer w.waiters.Done()
-	stride := 1 + min(time.Duration(len(w.pids))*time.Second/clocksPerSecond, longestStride)/interval
-	return C.await_activity(C.int(interrupt), C.int(interval.Milliseconds()), C.int(stride), &w.pids[0], &w.times[0], C.int(len(w.pids)),
+	return C.await_activity(C.int(interrupt), C.int(interval.Milliseconds()), C.int(stride(len(w.pids), interval, room)), &w.pids[0], &w.times[0], C.int(len(w.pids)),
 		C.int64_t(room.Memory), C.int64_t(room.Threads)) != 0
+}
+
+// stride returns how many intervals pass between two readings of some processes' clocks.
+func stride(processes int, interval time.Duration, room Headroom) int {
+	affordable := 1 + min(time.Duration(processes)*time.Second/clocksPerSecond, longestStride)/interval
+	return int(max(min(affordable, room.Time/interval), 1))
 }
 
 // ClearInterrupt undoes [IdleWatch.Interrupt].

@@ -109,6 +109,9 @@ func (r *Running) start(c Command) error {
 	profile, _ := s.filter() // the sandbox started, so there is one
 	profile = s.filterForUser(profile, process.User.UID, process.User.GID)
 	filter, listen := r.commandFilter(profile)
+	if listen == nil { // a process can have only one listener
+		filter, listen = l.watcher.watchAllocations(profile)
+	}
 	return command.Exec(program, filter, listen)
 }
 

@@ -14,19 +14,21 @@ const (
 	deletionSlack = 1 << 20
 	// inodeSize is what a walk counts for an empty file.
 	inodeSize = 512
-	// cheapWalk is a cost at which a walk is better than trusting the estimate, once the filesystem
-	// has changed by smallChurn.
+	// A walk that takes less than cheapWalk, or covers fewer than fewFiles, is better than the estimate
+	// once the filesystem has changed by smallChurn.
 	cheapWalk  = 5 * time.Millisecond
 	smallChurn = 256 << 10
 	fewFiles   = 1000
 	// freezeAfter is how long a walk lets a sandbox that may be past its limit go on writing.
 	freezeAfter = 10 * time.Millisecond
+	// fastestWrite is about the most bytes that a sandbox writes in a millisecond.
+	fastestWrite = 4 << 20
 )
 
 // diskGauge measures private space that is on the host's disk. Only a walk of the files is exact, and
 // its cost grows with their number. So the gauge estimates from the filesystem's usage, and walks when
-// the estimate passes the limit. Others share that filesystem, so only a walk can convict the sandbox,
-// which is frozen meanwhile so that the overshoot does not depend on the walk's length.
+// the estimate passes the limit. Others share that filesystem, so only a walk's result can end a command.
+// The sandbox is frozen during a slow walk, so that the overshoot does not depend on the walk's length.
 type diskGauge struct {
 	dir   string
 	limit int64
@@ -41,9 +43,11 @@ type diskGauge struct {
 	// used is the size at the last walk.
 	used int64
 	walk timing
-	// filesystem is its usage at the last sample. Since the last walk, grown adds up its rises, so that
-	// what others free at another time hides nothing, and churn adds up all its changes.
-	filesystem, grown, churn int64
+	// filesystem is the whole filesystem's usage at the last sample.
+	filesystem int64
+	// grown adds up the rises in that usage since the last walk, so that what others free at another
+	// time hides nothing. churn adds up the falls too.
+	grown, churn int64
 	// frozen and empty: the sandbox cannot write, so the filesystem's changes are others'.
 	frozen, empty bool
 	// wrote is what the sandbox's processes have written since the last walk, to any path.
@@ -145,7 +149,9 @@ func (d *diskGauge) measure() {
 	incomplete := d.loans > 0 && (churn > smallChurn || d.incomplete)
 	d.mutex.Unlock()
 	if last <= d.limit { // past it, commands are refused their writes
-		defer d.freezeIfOver()()
+		done := make(chan struct{})
+		defer close(done)
+		go d.freezeIfOver(done)
 	}
 	used, err := d.size()
 	if err != nil { // a command can make a tree that defeats the walk
@@ -158,30 +164,25 @@ func (d *diskGauge) measure() {
 	d.wrote, d.writtenAtWalk, d.walk, d.incomplete = 0, written, timingSince(start), incomplete
 }
 
-// freezeIfOver freezes the sandbox as soon as the estimate is past the limit, until thaw is called.
-func (d *diskGauge) freezeIfOver() (thaw func()) {
-	done, thawed := make(chan struct{}), make(chan struct{})
-	guard := time.AfterFunc(freezeAfter, func() {
-		defer close(thawed)
-		for d.estimate() <= d.limit {
-			select {
-			case <-done:
-				return
-			case <-time.After(freezeAfter):
-			}
-		}
-		if thaw, err := d.freeze(); err == nil { // otherwise it runs on, and is still judged
-			d.set(&d.frozen, true)
-			<-done
-			d.set(&d.frozen, false)
-			_ = thaw() // its cgroup may be gone
-		}
-	})
-	return func() {
-		if close(done); !guard.Stop() {
-			<-thawed
+// freezeIfOver freezes the sandbox as soon as the estimate is past the limit, until done is closed.
+// No walk may wait for it: a cgroup cannot be frozen while a process waits for the broker, and the
+// broker may be waiting for the walk.
+func (d *diskGauge) freezeIfOver(done <-chan struct{}) {
+	for over := false; !over; over = d.estimate() > d.limit {
+		select {
+		case <-done:
+			return
+		case <-time.After(freezeAfter):
 		}
 	}
+	thaw, err := d.freeze()
+	if err != nil { // it runs on, and the walk still judges it
+		return
+	}
+	d.set(&d.frozen, true)
+	<-done
+	d.set(&d.frozen, false)
+	_ = thaw() // its cgroup may be gone
 }
 
 // countWrites updates wrote, if that could take the estimate past a size. The mutex is held.
@@ -218,6 +219,15 @@ func (d *diskGauge) watch() {
 		}
 		return d.walk.isDue(10) // others are likely the writers, and must not keep the sandbox frozen
 	})
+}
+
+// hasten makes sure that the next sample comes in time for the disk, even if the sandbox goes to sleep.
+func (d *diskGauge) hasten(next *pace) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	left := max(d.limit, d.tolerated) - d.used - d.growth()
+	next.evenIfIdle = left < 0 // watch has put off a walk
+	next.room.Time = min(next.room.Time, max(time.Duration(left/fastestWrite)*time.Millisecond, diskInterval))
 }
 
 // roomFor returns how much more the sandbox can take. It is exact if that is less than needed, and may

@@ -3,15 +3,19 @@ package sandbox
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/broker"
+	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/snapshot"
 	"github.com/lockrun/lockrun/internal/view"
 )
@@ -23,7 +27,9 @@ func (s *sandbox) gaugeDisk(top int) *diskGauge {
 	if l.disk == nil {
 		l.initPid.Store(int64(top))
 		initPid := func() int { return int(l.initPid.Load()) }
-		l.disk = s.newDiskGauge(initPid, func() (func() error, error) { return stopProcesses(initPid()) })
+		// No cgroup is frozen, since nothing would thaw it if lockrun were killed.
+		bySignal := &freezer{group: &cgroups.Group{}, top: initPid}
+		l.disk = s.newDiskGauge(initPid, bySignal.hold)
 	}
 	return l.disk
 }
@@ -119,6 +125,20 @@ func (s *sandbox) limitWrites(process *specs.Process, full bool) []*landlock.Rul
 	}
 	process.Rlimits = append(slices.Clip(process.Rlimits), specs.POSIXRlimit{Type: "RLIMIT_FSIZE", Soft: limit, Hard: limit})
 	return nil
+}
+
+// watchAllocations stands in for RLIMIT_FSIZE in a box with namespaces and a --write path, where one
+// fallocate could otherwise take any amount between two samples.
+func (w *watcher) watchAllocations(profile *seccomp.Filter) (*seccomp.Filter, func(listener int) error) {
+	s := w.lasting.s
+	if len(s.policy.Write) == 0 || !s.limits.diskAsked() {
+		return profile, nil
+	}
+	config := broker.Config{HasRoom: func(path string, bytes int64) bool {
+		inMemory := view.Within(path, "/dev/shm") || strings.HasPrefix(path, "/memfd:")
+		return inMemory || s.isSharedWritable(path) || w.disk.admits(bytes)
+	}}
+	return profile.Watched([]string{"fallocate"}), func(listener int) error { return w.brokers.Start(listener, config) }
 }
 
 // deleteOnly refuses to write or create files in a box's stored directories. It only takes away from

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"math"
 	"runtime"
 	"time"
 
@@ -10,16 +11,17 @@ import (
 
 // pace says when the next sample is due: after interval, or later if the sandbox sleeps.
 type pace struct {
-	interval time.Duration
-	room     proctree.Headroom
+	interval   time.Duration
+	room       proctree.Headroom
+	evenIfIdle bool
 }
 
 func newPace(interval time.Duration) pace {
-	return pace{interval, proctree.Headroom{Memory: proctree.Unlimited, Threads: proctree.Unlimited}}
+	return pace{interval: interval, room: proctree.Headroom{Memory: proctree.Unlimited, Threads: proctree.Unlimited, Time: math.MaxInt64}}
 }
 
-// sampleTree returns the sandbox's processes, and notes them for [limits.awaitSample]. Where no limit
-// needs them it mostly returns none: they then serve only for a hint, and to tell that it has gone idle.
+// sampleTree returns the sandbox's processes, and notes them for [limits.awaitSample]. If no limit needs
+// them, listing them may take only a fiftieth of the time, and the calls in between return an empty tree.
 func (l *limits) sampleTree(top int, needed bool) proctree.Tree {
 	if l.idle == nil {
 		l.idle = proctree.NewIdleWatch()
@@ -33,7 +35,13 @@ func (l *limits) sampleTree(top int, needed bool) proctree.Tree {
 }
 
 // awaitSample returns false if it is interrupted before the next sample is due.
-func (l *limits) awaitSample(next pace) bool { return l.idle.Await(next.interval, next.room) }
+func (l *limits) awaitSample(next pace) bool {
+	if next.evenIfIdle {
+		time.Sleep(next.interval)
+		return true
+	}
+	return l.idle.Await(next.interval, next.room)
+}
 
 // checkLimits samples a single run. It returns the limit that has been passed, if any, or else a
 // channel that is ready when the next sample is due.
@@ -83,6 +91,7 @@ func (s *sandbox) sampleLimits(initPid int) (passed ending, next pace) {
 		disk := s.gaugeDisk(initPid)
 		disk.watch()
 		passed.outOfDisk = disk.hasGrownPastLimit()
+		disk.hasten(&next)
 		next.interval = min(cmp.Or(next.interval, diskInterval), diskInterval)
 	}
 	if l.policy.CPUTime == 0 {
@@ -94,6 +103,7 @@ func (s *sandbox) sampleLimits(initPid int) (passed ending, next pace) {
 	left := l.policy.CPUTime - cpuTime
 	passed.outOfCPUTime = left <= 0
 	next.interval = min(timeToUse(left), cmp.Or(next.interval, time.Second))
+	next.room.Time = min(next.room.Time, timeToUse(left))
 	return passed, next
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/broker"
 	"github.com/lockrun/lockrun/internal/proctree"
 )
 
@@ -22,7 +23,9 @@ type watcher struct {
 	paused         atomic.Bool
 	woken, stopped chan struct{}
 	done           chan struct{}
-	// waking keeps a wake-up from crossing the finding that the sandbox is empty.
+	// brokers answer fallocate for the commands that have no other broker.
+	brokers broker.Group
+	// waking keeps a sample that found the sandbox empty from undoing a wake-up that came meanwhile.
 	waking sync.Mutex
 	// reviving is set while a call to continue stopped supervisors is pending.
 	reviving atomic.Bool
@@ -70,6 +73,7 @@ func (w *watcher) stop() {
 	close(w.stopped)
 	w.lasting.s.limits.idle.Interrupt()
 	<-w.done
+	w.brokers.Stop()
 }
 
 // memoryKills counts the processes that were killed for memory, by the kernel or the watcher.
@@ -130,6 +134,7 @@ func (w *watcher) sample() (next pace, empty bool) {
 	}
 	w.disk.watch()
 	w.holdDisk()
+	w.disk.hasten(&next)
 	if !empty {
 		w.reviveSoon()
 	}

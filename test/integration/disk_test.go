@@ -132,3 +132,15 @@ func TestBoxWriteHasTheExactRoom(t *testing.T) {
 	b.feed(megabytes(4), "write", "old").exits(0)
 	b.feed(megabytes(7), "write", "new").exits(0)
 }
+
+func TestBoxDiskRefusesALargeAllocationBesideAWritableShare(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	b := c.newBox("--disk", "8M", "-w", ".")
+	b.exec("fallocate -l 16M large").fails("No space left").says("--disk")
+	b.do("sh", "fallocate -l 5M a && echo first && fallocate -l 5M /tmp/b").hasStdout("first\n").fails("No space left").says("--disk")
+	b.exec("fallocate -l 16M " + c.path("shared") + " && echo text > small").exits(0).saysNothing()
+	if !lacksNamespaces() {
+		b.exec(`fallocate -l 5M /dev/shm/a && python3 -c 'import os; os.posix_fallocate(os.memfd_create("a"), 0, 16 << 20)'`).exits(0).saysNothing()
+	}
+}
