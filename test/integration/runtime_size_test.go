@@ -47,5 +47,9 @@ func TestJavaSizesItselfToTheLimits(t *testing.T) {
 func TestNodeSizesItselfToTheLimit(t *testing.T) {
 	skipIfShort(t)
 	needProgram(t, "node")
-	newCaller(t).run("-m", "256M", "--", "node", "-p", "v8.getHeapStatistics().heap_size_limit < 2**29").prints("true\n")
+	const isSmall = "v8.getHeapStatistics().heap_size_limit < 2**29"
+	c := newCaller(t)
+	c.run("-m", "256M", "--", "node", "-p", isSmall).prints("true\n")
+	c.inside("node -p '"+isSmall+"'", onHost("-m", "256M")...).prints("true\n")
+	c.inside("echo $NODE_OPTIONS", onHost("-m", "256M", "-e", "NODE_OPTIONS=--no-warnings")...).prints("--no-warnings\n")
 }
