@@ -3,6 +3,7 @@ package changes
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -63,18 +64,55 @@ func (st *step) noteACLs(upper *dir, name string) error {
 	return err
 }
 
-// matchACLs finds the ids for the steps' ACLs. A renamed file's ACL has the shape of one that the host
-// has on a path which goes. If several differ in their ids alone, none is chosen.
-func (p treePlan) matchACLs() error {
-	matches := map[string]acl.List{}
-	for _, st := range p.Steps {
-		for _, list := range []acl.List{st.Access, st.Default} {
-			if !list.HasAllIDs() {
-				matches[list.Shape()] = nil
+// aclKey is what an ACL and its file still have after a rename. With the shape alone, it stands for any file.
+type aclKey struct {
+	shape       string
+	size, mtime int64
+}
+
+func aclKeys(list acl.List, n node) [2]aclKey {
+	if n.isDir() {
+		n.Size = 0 // it depends on the filesystem
+	}
+	shape := list.Shape()
+	return [2]aclKey{{shape, n.Size, n.Mtime}, {shape: shape}}
+}
+
+// hostACLs are those that the sandbox's files can have come by: through a rename, or from a directory's default.
+type hostACLs struct {
+	// byKey has nil where several differ in their ids.
+	byKey map[aclKey]acl.List
+	// defaults has each default ACL, without its ids.
+	defaults map[string]bool
+}
+
+func (h hostACLs) add(found acls, n node) {
+	h.defaults[string(found.Default.WithoutIDs())] = true
+	for _, list := range []acl.List{found.Access, found.Default} {
+		for _, key := range aclKeys(list, n) {
+			if earlier, seen := h.byKey[key]; !seen {
+				h.byKey[key] = list
+			} else if !earlier.NamesTheSame(list) {
+				h.byKey[key] = nil
 			}
 		}
 	}
-	if len(matches) == 0 {
+}
+
+// withIDs returns the ACL of a sandbox's file with the host's ids, or unchanged if those are not certain.
+func (h hostACLs) withIDs(list acl.List, n node) acl.List {
+	for _, key := range aclKeys(list, n) {
+		if match, seen := h.byKey[key]; seen {
+			return list.WithIDsOf(match)
+		}
+	}
+	return list
+}
+
+// matchACLs gives the steps' ACLs the ids that the host has for them. It drops a default ACL that the
+// sandbox made up, which could open to others every file that the host later makes in that directory.
+func (p treePlan) matchACLs() error {
+	if !slices.ContainsFunc(p.Steps, func(st step) bool { return st.Access != nil || st.Default != nil }) {
 		return nil
 	}
 	top, err := openTree(openShared, string(p.Dir), 0)
@@ -83,23 +121,21 @@ func (p treePlan) matchACLs() error {
 	}
 	host := &cursor{here: top}
 	defer host.close()
-	for _, st := range p.Steps {
-		parent, name, now, _ := host.look(st.path())
+	known := hostACLs{map[aclKey]acl.List{}, map[string]bool{}}
+	note := func(path string) {
+		parent, name, now, _ := host.look(path)
 		found, _ := parent.acls(name, now) // without a match, an ACL is narrowed
-		for _, list := range []acl.List{found.Access, found.Default} {
-			switch match, wanted := matches[list.Shape()]; {
-			case !wanted:
-			case match == nil:
-				matches[list.Shape()] = list
-			case !match.NamesTheSame(list):
-				delete(matches, list.Shape())
-			}
-		}
+		known.add(found, now)
 	}
-	for i := range p.Steps {
-		for _, list := range []*acl.List{&p.Steps[i].Access, &p.Steps[i].Default} {
-			*list = list.WithIDsOf(matches[list.Shape()])
+	note(".")
+	for _, st := range p.Steps {
+		note(st.path())
+	}
+	for i, st := range p.Steps {
+		if !known.defaults[string(st.Default)] {
+			st.Default = nil
 		}
+		p.Steps[i].acls = acls{known.withIDs(st.Access, st.New), known.withIDs(st.Default, st.New)}
 	}
 	return nil
 }
@@ -117,7 +153,8 @@ func (a acls) give(path string, mode uint32) uint32 {
 		_ = unix.Setxattr(path, attribute, list.Plain(), 0) // the filesystem may have no ACLs
 		return false
 	}
-	if set(acl.Default, a.Default); !set(acl.Access, a.Access) {
+	set(acl.Default, a.Default)
+	if !set(acl.Access, a.Access) {
 		return a.Access.Narrow(mode)
 	}
 	return mode

@@ -65,13 +65,13 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 	}
 	p := plan{Version: planVersion, Created: time.Now().UTC()}
 	var changed []Tree
-	notices := make([]string, len(trees))
+	found := make([]findings, len(trees))
 	for i, tree := range trees {
 		planned, err := planTree(tree)
 		if err != nil {
 			return list, err
 		}
-		notices[i] = planned.notice()
+		found[i] = planned.findings
 		if len(planned.Steps) > 0 {
 			p.Trees, changed = append(p.Trees, planned), append(changed, tree)
 		}
@@ -90,14 +90,14 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 		_ = earlier.remove() // at worst it stays listed
 	}
 	if s != nil {
-		err = s.apply(force)
-	}
-	for i, tree := range trees {
-		if err == nil && notices[i] != "" && tree.Say != nil {
-			tree.Say(notices[i])
+		if err := s.apply(force); err != nil {
+			return list, err
 		}
 	}
-	return list, err
+	for i, tree := range trees {
+		tree.tell(found[i])
+	}
+	return list, nil
 }
 
 // checkOverlap refuses changes to one place through two trees. Only a box of an earlier release has such trees.

@@ -19,15 +19,17 @@ import (
 const (
 	// maxSurveyed bounds the entries that are listed for a baseline, and so what a large tree adds to a start.
 	maxSurveyed = 10_000
-	// Up to maxCleanedSingly files are written back one by one, so as not to wait for other programs' data.
-	maxCleanedSingly = 512
+	// Up to maxWrittenBackSingly files are written back one by one, so as not to wait for other programs' data.
+	maxWrittenBackSingly = 512
 )
 
 // Baseline reveals the host's edits that move no file's ctime: a directory that is put in the place of
 // another, and a write through a shared mapping. Its keys are quoted paths, since JSON's must be UTF-8.
 type Baseline struct {
-	// Inodes has the directories' inode numbers. In a large tree, some of the deep ones are missing.
+	// Inodes has the directories' inode numbers. It may lack those beneath one that is Unlisted.
 	Inodes map[string]uint64 `json:"inodes"`
+	// Unlisted has the directories whose entries were not all read, since the tree is large.
+	Unlisted map[string]bool `json:"unlisted,omitempty"`
 	// Digests has the files' contents, on a filesystem that is held in memory.
 	Digests map[string][]byte `json:"digests,omitempty"`
 }
@@ -37,7 +39,7 @@ type Baseline struct {
 // A write through a mapping moves the ctime only if its page was clean, so this starts the writeback of
 // the tree's dirty pages. A filesystem in memory has no writeback, and its files are read instead.
 func TakeBaseline(path string) (*Baseline, error) {
-	b, err := takeBaseline(path)
+	b, err := takeBaseline(path, maxSurveyed)
 	if err != nil {
 		return nil, fmt.Errorf("note the state of %s: %w", path, textfile.Plain(err))
 	}
@@ -47,12 +49,12 @@ func TakeBaseline(path string) (*Baseline, error) {
 type surveyor struct {
 	Baseline
 	inMemory bool
-	files    []string
-	// partial says that some files are not among those.
-	partial bool
+	// files are to be written back one by one, unless the tree has moreFiles than those.
+	files     []string
+	moreFiles bool
 }
 
-func takeBaseline(path string) (*Baseline, error) {
+func takeBaseline(path string, allowance int) (*Baseline, error) {
 	top, err := openTree(openOwn, path, 0)
 	if err != nil {
 		return nil, err
@@ -62,26 +64,28 @@ func takeBaseline(path string) (*Baseline, error) {
 	if err := unix.Fstatfs(top.fd(), &filesystem); err != nil {
 		return nil, err
 	}
-	s := surveyor{Baseline: Baseline{Inodes: map[string]uint64{}, Digests: map[string][]byte{}}}
-	allowance, cleansSingly := maxSurveyed, false
+	s := surveyor{Baseline: Baseline{Inodes: map[string]uint64{}, Unlisted: map[string]bool{}, Digests: map[string][]byte{}}}
+	canWriteBackSingly := false
 	switch uint32(filesystem.Type) {
 	case unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC:
 		s.inMemory, allowance = true, never
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:
-		cleansSingly = true
+		canWriteBackSingly = true
 	}
 	s.subdirectory("", top, ".", allowance)
-	if s.inMemory || cleansSingly && !s.partial && cleanEach(top, s.files) == nil {
+	if s.inMemory || canWriteBackSingly && !s.moreFiles && writeBackEach(top, s.files) == nil {
 		return &s.Baseline, nil
 	}
-	return &s.Baseline, cleanFilesystem(top)
+	return &s.Baseline, writeBackFilesystem(top)
 }
 
 // directory returns how many entries it listed. Each subdirectory gets an equal part of what is left
 // of the allowance, so that a large one, such as node_modules, does not use it all.
 func (s *surveyor) directory(path string, d *dir, allowance int) (listed int) {
 	entries, whole := d.someEntries(allowance)
-	s.partial = s.partial || !whole
+	if !whole {
+		s.Unlisted[Quote(path)], s.moreFiles = true, true
+	}
 	var subdirs []string
 	for _, entry := range entries {
 		switch {
@@ -92,10 +96,10 @@ func (s *surveyor) directory(path string, d *dir, allowance int) (listed int) {
 			if digest, err := digestOf(d, entry.Name()); err == nil {
 				s.Digests[Quote(join(path, entry.Name()))] = digest
 			}
-		case len(s.files) < maxCleanedSingly:
+		case len(s.files) < maxWrittenBackSingly:
 			s.files = append(s.files, join(path, entry.Name()))
 		default:
-			s.partial = true
+			s.moreFiles = true
 		}
 	}
 	listed = len(entries)
@@ -110,8 +114,9 @@ func (s *surveyor) subdirectory(path string, parent *dir, name string, allowance
 	if err != nil {
 		return 0
 	}
-	// A directory with two links has no other in it, and its files matter only while they may all be named.
-	if s.Inodes[Quote(path)] = n.Inode; n.Links == 2 && s.partial && !s.inMemory {
+	s.Inodes[Quote(path)] = n.Inode
+	// A directory with two links has no subdirectory, so it is listed only if its files are wanted.
+	if n.Links == 2 && s.moreFiles && !s.inMemory {
 		return 0
 	}
 	d, err := parent.enter(name)
@@ -137,7 +142,7 @@ func (d *dir) someEntries(limit int) (entries []fs.DirEntry, whole bool) {
 	return entries, len(entries) < limit && (err == nil || errors.Is(err, io.EOF))
 }
 
-func cleanEach(top *dir, files []string) error {
+func writeBackEach(top *dir, files []string) error {
 	host, done := cursorAt(top)
 	defer done()
 	for _, path := range files {
@@ -154,7 +159,7 @@ func cleanEach(top *dir, files []string) error {
 	return nil
 }
 
-func cleanFilesystem(top *dir) error {
+func writeBackFilesystem(top *dir) error {
 	fd, err := unix.Openat(top.fd(), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -211,9 +216,17 @@ func (b *Baseline) digest(path string) []byte {
 	return b.Digests[Quote(path)]
 }
 
-// doubts says whether a directory may be another than the one that had its path.
-func (b *Baseline) doubts(path string, now node) bool {
-	return b != nil && b.Inodes[Quote(path)] != now.Inode
+// hadAnother says whether a directory's path is known to have led to another one, or to none.
+func (b *Baseline) hadAnother(path string, now node) bool {
+	if b == nil {
+		return false
+	}
+	if inode, known := b.Inodes[Quote(path)]; known {
+		return inode != now.Inode
+	}
+	parent, _ := split(path)
+	_, parentIsKnown := b.Inodes[Quote(parent)]
+	return parentIsKnown && !b.Unlisted[Quote(parent)]
 }
 
 // Save writes the baseline to a file, for [Tree.BaselineFile].

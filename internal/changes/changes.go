@@ -36,7 +36,7 @@ type Tree struct {
 	// Baseline, if set, reveals the changes there that move no ctime. BaselineFile is a saved one, which may be missing.
 	Baseline     *Baseline
 	BaselineFile string
-	// Say, if set, is told of the host's files that an apply left in a directory which the sandbox removed.
+	// Say, if set, is told by [List] and [Apply] of the host's files that stay in a directory which the sandbox removed.
 	Say func(line string)
 	// Prefix is a relative path that [Patch] puts before each name, to tell several trees apart.
 	Prefix string
@@ -118,7 +118,14 @@ func List(tree Tree) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
+	tree.tell(found)
 	return describe(tree.name(), found.Steps), nil
+}
+
+func (t Tree) tell(found findings) {
+	if line := found.notice(t.name()); line != "" && t.Say != nil {
+		t.Say(line)
+	}
 }
 
 func describe(dir string, steps []step) []Change {

@@ -54,7 +54,7 @@ func Notices(id string) (lines []string) {
 		return nil
 	}
 	for _, tree := range s.Trees {
-		if line := tree.notice(); line != "" {
+		if line := tree.notice(string(tree.Dir)); line != "" {
 			lines = append(lines, line)
 		}
 	}

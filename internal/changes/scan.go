@@ -49,7 +49,7 @@ func (s *source) scan() (findings, error) {
 	}
 	top, _, err := s.lowers.look("")
 	if err == nil {
-		err = sc.directory(place{upper: s.upper, lowers: s.lowers, entriesChanged: top.changedAfter(s.since), moved: s.baseline.doubts("", top)})
+		err = sc.directory(place{upper: s.upper, lowers: s.lowers, entriesChanged: top.changedAfter(s.since), moved: s.baseline.hadAnother("", top)})
 	}
 	if err != nil {
 		return findings{}, err
@@ -213,7 +213,7 @@ func (s *scanner) descend(p place, name string, st step, found bool) (err error)
 	child := place{path: st.path(), opaque: p.opaque || !st.New.isDir(), entriesChanged: changed}
 	// A rename changes the parent and sets the ctime alone, but a later change of entries hides that.
 	child.moved = p.moved || st.Old.isMount ||
-		changed && (st.Old.Ctime != st.Old.Mtime || p.entriesChanged && s.baseline.doubts(child.path, st.Old))
+		changed && (st.Old.Ctime != st.Old.Mtime || p.entriesChanged && s.baseline.hadAnother(child.path, st.Old))
 	if st.New.isDir() {
 		if child.upper, err = p.upper.enter(name); err != nil {
 			return at(child.path, err)

@@ -116,15 +116,15 @@ func (e *blockedError) Error() string {
 }
 
 // notice returns a line about the spared paths that stay in a directory which the sandbox removed, or "".
-func (p treePlan) notice() string {
-	if len(p.Stays) == 0 {
+func (f findings) notice(dir string) string {
+	if len(f.Stays) == 0 {
 		return ""
 	}
 	var paths []string
-	for _, path := range p.Stays {
+	for _, path := range f.Stays {
 		paths = append(paths, string(path))
 	}
-	return fmt.Sprintf("left in %s, since the sandbox could not see or move them: %s", abridge(string(p.Dir)), nameSome(paths))
+	return fmt.Sprintf("left in %s, since the sandbox could not see or move them: %s", abridge(dir), nameSome(paths))
 }
 
 // nameSome lists the first few paths for a message.

@@ -32,28 +32,34 @@ func (s *sandbox) prepareChanges() (err error) {
 // settleChanges lists what the command changed in its --cow shares, and applies that if the policy says so.
 func (s *sandbox) settleChanges(store string) error {
 	var trees []changes.Tree
+	var notices []string
 	for _, layer := range s.layers() {
 		if layer.Host == "" {
 			continue
 		}
 		tree := layer.Tree(store, nil, s.cowSince)
-		tree.Baseline, tree.BaselineFile, tree.Say = s.cowBaselines[layer.Host], "", s.say
+		tree.Baseline, tree.BaselineFile = s.cowBaselines[layer.Host], ""
+		trees = append(trees, tree)
+		// The listing gives the notices, since nothing is applied if a spared path was the only change.
+		tree.Say = func(line string) { notices = append(notices, line) }
 		listed, err := changes.List(tree)
 		if err != nil {
 			return err
 		}
-		trees, s.result.Changes = append(trees, tree), append(s.result.Changes, listed...)
-	}
-	if len(s.result.Changes) == 0 {
-		return nil
+		s.result.Changes = append(s.result.Changes, listed...)
 	}
 	outcome := "not applied; --apply success or --apply always writes them"
 	switch {
 	case s.policy.Apply == policy.ApplyAlways, s.policy.Apply == policy.ApplySuccess && s.result.ExitCode == 0:
-		if _, err := changes.Apply(trees); err != nil {
-			return err
+		if len(s.result.Changes) > 0 {
+			if _, err := changes.Apply(trees); err != nil {
+				return err
+			}
+			s.result.Applied, outcome = true, "applied"
 		}
-		s.result.Applied, outcome = true, "applied"
+		for _, line := range notices {
+			s.say(line)
+		}
 	case s.policy.Apply == policy.ApplySuccess:
 		outcome = "not applied, since the command failed"
 	}

@@ -20,6 +20,11 @@ func TestCowRenameKeepsWhatCannotBeCopied(t *testing.T) {
 		s.do(renameFunction + "rename d e")
 		s.apply().exits(0).hasInStderr("could not see or move them: ").hasInStderr("d/sub/socket")
 		c.outside(`chmod -R u+rwx .; cat ?/key ?/vault/inner ?/x ?/sub/y; test -S d/sub/socket -a ! -e d/x`).prints("key\ninner\nx\ny\n")
+		if c.isCopy() {
+			s = open()
+			s.do("rm -r d") // it holds nothing else, so there is no change to apply
+			s.apply().exits(0).hasInStderr("could not see or move them: d/sub/socket")
+		}
 	})
 }
 
