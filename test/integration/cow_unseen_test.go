@@ -156,11 +156,11 @@ func TestCowNoticesASwappedDirectory(t *testing.T) {
 func TestCowRefusesOverlappingShares(t *testing.T) {
 	skipInGuest(t)
 	needMounts(t)
-	c := newCowCaller(t, isolation(), "mkdir -p p/d bound w/in; ln -s p/d link")
-	c.afterMounting("mount --bind p/d bound; mount --bind p w/in")
+	c := newCowCaller(t, isolation(), "mkdir -p p/d bound; ln -s p/d link")
+	c.afterMounting("mount --bind p/d bound")
 	for _, shares := range []string{
-		"--cow p:/p --cow p/d:/q", "--cow p:/p --cow p:/q", "--cow p --cow link:/q", "--cow p --cow bound", "--cow p:/p -w p/d",
-		"--cow p/d:/q -w p", "--cow p:/p -w p", "--cow p -w w", "--cow p:/p --cow p/d:/q --isolation landlock",
+		"--cow p:/p --cow p/d:/q", "--cow p:/p --cow p:/q", "--cow p --cow link:/q", "--cow p --cow bound",
+		"--cow p:/p --cow p/d:/q --isolation landlock",
 	} {
 		c.inside("echo ran", strings.Fields(shares)...).isRefused("overlap on the host")
 	}
@@ -168,5 +168,17 @@ func TestCowRefusesOverlappingShares(t *testing.T) {
 	for _, shares := range []string{"--cow p --cow p/d", "--cow p --cow p", "--cow p -w p/d", "-w p --cow p/d", "--cow p -r p:/q"} {
 		c.inside("rm -f p/1 p/d/2; echo 1 > p/1; echo 2 > p/d/2", append(strings.Fields(shares), "--apply=success")...).exits(0)
 		c.outside("cat p/1 p/d/2; rm p/1 p/d/2").prints("1\n2\n")
+	}
+}
+
+func TestCowTakesAWritableShareForTheHost(t *testing.T) {
+	skipInGuest(t)
+	needMounts(t)
+	c := newCowCaller(t, isolation(), "mkdir -p p/d")
+	for _, share := range []string{"p/d:/w/p/d", "p:/w/p", ".:/w"} {
+		options := []string{"--cow", "p:/p", "-w", share, "--apply=success"}
+		c.inside("echo 1 > /p/1; echo 2 > /w/p/d/2", options...).exits(0)
+		c.inside("rm -r /p/1 /p/d; echo 3 > /w/p/d/3", options...).exits(125).hasInStderr("conflict: " + c.path("p/d/3"))
+		c.outside("cat p/1 p/d/2 p/d/3; rm p/1 p/d/*").prints("1\n2\n3\n")
 	}
 }
