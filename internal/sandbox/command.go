@@ -45,8 +45,6 @@ type Running struct {
 	// Status is set by [Running.Wait].
 	Status     unix.WaitStatus
 	supervisor *engine.Supervisor
-	// deletesOnly: it started while the box was past --disk.
-	deletesOnly bool
 }
 
 // Start runs a command. If that fails, it returns the result instead.

@@ -60,9 +60,8 @@ type diskGauge struct {
 	incomplete bool
 	// falseAlarm: the last walk found little of the growth that had been estimated.
 	falseAlarm bool
-	// tolerated is the size past the limit that the sandbox has been stopped for already, first at overSince.
+	// tolerated is the size past the limit that the sandbox has been stopped for already.
 	tolerated int64
-	overSince time.Time
 	// refusedAt is when an allocation was last refused.
 	refusedAt time.Time
 }
@@ -272,20 +271,10 @@ func (d *diskGauge) hasGrownPastLimit() bool {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	grown := d.used > max(d.limit, d.tolerated)
-	if grown && d.tolerated == 0 {
-		d.overSince = time.Now()
-	}
 	if d.used <= d.limit {
 		d.tolerated = 0
 	} else if grown || d.used+deletionSlack < d.tolerated {
 		d.tolerated = d.used + deletionSlack
 	}
 	return grown
-}
-
-// wasOverBefore reports whether the sandbox has been known to be past its limit since before a moment.
-func (d *diskGauge) wasOverBefore(moment time.Time) bool {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	return d.tolerated > 0 && d.overSince.Before(moment)
 }

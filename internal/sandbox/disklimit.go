@@ -97,13 +97,16 @@ func (s *sandbox) filledDisk(status unix.WaitStatus) bool {
 // filledDisk reports whether a span that has ended met --disk, or took the box past it.
 func (p *Span) filledDisk(status unix.WaitStatus) bool {
 	w := p.lasting.watcher
-	if status == 0 && w.disk.wasOverBefore(p.started) {
+	if status == 0 && p.deletesOnly {
 		return false
 	}
 	over := w.settleDisk()
 	if over && status == 0 {
 		p.run.say(fmt.Sprintf("the box is now past its %s of private space (--disk), so commands can delete files there but not write",
 			policy.FormatSize(p.run.policy.Disk)))
+	}
+	if !over && p.deletesOnly {
+		p.run.say("this command could delete files but not write, since the box was past --disk when it started; the next one can write again")
 	}
 	return over || status != 0 && w.disk.hasRefusedSince(p.started)
 }

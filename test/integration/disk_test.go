@@ -144,3 +144,14 @@ func TestBoxDiskRefusesALargeAllocationBesideAWritableShare(t *testing.T) {
 		b.exec(`fallocate -l 5M /dev/shm/a && python3 -c 'import os; os.posix_fallocate(os.memfd_create("a"), 0, 16 << 20)'`).exits(0).saysNothing()
 	}
 }
+
+func TestBoxDiskExplainsAWriteAfterADeletion(t *testing.T) {
+	skipIfShort(t)
+	b := newCaller(t).newBox("--disk", "2M")
+	const fill, deleteThenWrite = "head -c 1500K /dev/zero | tee a > b", "rm a b; head -c 1K /dev/zero > c"
+	b.exec(fill).hasInStderr("--disk")
+	b.exec(deleteThenWrite).fails("too large").says("the next one can write")
+	b.exec(fill).hasInStderr("--disk")
+	b.do("sh", deleteThenWrite).fails("too large").says("the next one can write")
+	b.exec("echo text > c; false").exits(1).saysNothing()
+}
