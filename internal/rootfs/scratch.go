@@ -21,7 +21,9 @@ const scratchStage = "/proc/fs"
 type Scratch struct {
 	Size  int64
 	Links []Link
-	Files []File
+	// FixedLinks are the paths of those Links that must not be removed or replaced.
+	FixedLinks []string
+	Files      []File
 	// UID and GID own the new directories.
 	UID, GID uint32
 	// Dirs are made in the root before anything is mounted on it.
@@ -130,6 +132,14 @@ func (b *Builder) populateScratch() {
 	p, scratch := b.plan, b.Options.Scratch
 	for _, link := range scratch.Links {
 		b.symlink(link.Target, link.Path)
+	}
+	for _, path := range scratch.FixedLinks { // a mount point cannot be renamed over
+		p.Doing("mount the link", path)
+		dir, name := b.openParent(path)
+		link := p.Call(unix.SYS_OPENAT, dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC).Result()
+		tree := b.cloneTree(link, "", false).Result()
+		b.attach(tree, link)
+		p.Close(tree, link, dir)
 	}
 	_, layered := scratch.Overlays["/"]
 	for i, file := range scratch.Files {

@@ -15,7 +15,7 @@ import (
 // scratch describes what a sandbox with mounts can write, but for its --write paths.
 func (s *sandbox) scratch() *rootfs.Scratch {
 	scratch := &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Lasting: s.store.lasting}
-	scratch.UID, scratch.GID = s.user.uid, s.user.gid
+	scratch.UID, scratch.GID, scratch.FixedLinks = s.user.uid, s.user.gid, s.linksToWritableFiles()
 	if scratch.OverlayMounted = s.host.addOverlay; len(s.host.covers)+len(s.view.Masked) > 0 {
 		scratch.Placeholders, scratch.Covers = s.placeholders(), map[string]bool{}
 		for _, c := range s.host.covers {
@@ -57,6 +57,22 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 		}
 	}
 	return scratch
+}
+
+// linksToWritableFiles returns the host's links, such as ~/.vimrc, that lead to a file that is shared on its own.
+// Saving by rename would replace only the sandbox's copy of such a link, and the content would be lost.
+func (s *sandbox) linksToWritableFiles() (paths []string) {
+	for _, m := range s.view.Mounts {
+		if m.Kind != view.Write || m.Mode&unix.S_IFMT != unix.S_IFREG {
+			continue
+		}
+		for _, link := range s.view.Links {
+			if real, _ := filepath.EvalSymlinks(link.Path); real == m.Dest {
+				paths = append(paths, link.Path)
+			}
+		}
+	}
+	return paths
 }
 
 func (s *sandbox) commandsDir(path string, mode uint32) rootfs.Dir {
