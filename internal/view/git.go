@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/moby/sys/user"
+
 	"github.com/lockrun/lockrun/internal/gitconfig"
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
@@ -76,6 +78,16 @@ func (b *builder) expandHome(path string) string {
 	return path
 }
 
+// expandPath also reads ~USER, as git does.
+func (r *gitReader) expandPath(path string) string {
+	if name, rest, _ := strings.Cut(path, "/"); len(name) > 1 && name[0] == '~' {
+		if account, err := user.LookupUser(name[1:]); err == nil {
+			return account.Home + "/" + rest
+		}
+	}
+	return r.expandHome(path)
+}
+
 func (r *gitReader) read(path string) (found []gitSetting) {
 	if r.filesRead++; r.filesRead > maxGitFiles || !filepath.IsAbs(path) {
 		return nil
@@ -92,7 +104,7 @@ func (r *gitReader) read(path string) (found []gitSetting) {
 
 // carry returns what an entry of a config file becomes in the sandbox.
 func (r *gitReader) carry(entry gitconfig.Entry, config string) (carried []gitSetting) {
-	same, path := []gitSetting{{Entry: entry}}, r.expandHome(entry.Value)
+	same, path := []gitSetting{{Entry: entry}}, r.expandPath(entry.Value)
 	switch entry.Name() {
 	case "include.path", "includeif.path":
 		if !filepath.IsAbs(path) {

@@ -181,3 +181,12 @@ func TestHiddenSettingsAreNotCopied(t *testing.T) {
 		c.inside(script, "-w", ".:/w", "--net", "host", "--hide", hidden).prints(want)
 	}
 }
+
+func TestGitIgnoreFileNamedFromAnotherUsersHome(t *testing.T) {
+	notInGuests(t)
+	c := newCaller(t)
+	c.write(c.home+"/.gitconfig", "[core]\nexcludesFile = ~daemon/../.."+c.write(c.home+"/ignore", ".env\n")+"\n")
+	const script = "git init -q; touch .env file; git status --short"
+	c.outside(script).prints("?? file\n")
+	c.inside(script, "-w", ".").prints("?? file\n")
+}
