@@ -40,8 +40,9 @@ type Keyboard struct {
 	// rawAt is when the pty was last known not to be in canonical mode.
 	rawAt time.Time
 	// queries has an item while the cursor query awaits its answer. Until hasEnded, the input may bring one.
-	queries  chan struct{}
-	hasEnded bool
+	queries    chan struct{}
+	hasEnded   bool
+	answeredAt time.Time
 }
 
 // NewKeyboard returns one for a master that does not block. It keeps a copy of the descriptor until [Keyboard.Close].
@@ -180,13 +181,16 @@ type ptyState struct {
 	raw             bool
 	// empty: nothing waits to be read. blocked: a process is waiting in read. settled: canonical mode has lasted.
 	empty, blocked, settled bool
+	// querying: it has just asked for the cursor, and has put aside, unseen, the input that came before the answer.
+	querying bool
 }
 
 // isReady reports whether the program has read everything, and will read what comes next in the present mode.
-func (s ptyState) isReady() bool { return s.empty && (s.raw || s.blocked || s.settled) }
+func (s ptyState) isReady() bool { return s.empty && !s.querying && (s.raw || s.blocked || s.settled) }
 
 func (k *Keyboard) state() (s ptyState) {
 	s.empty = File(k.peer).Poll(unix.POLLIN, 0)&unix.POLLIN == 0
+	s.querying = k.hasEnded && len(k.queries) > 0 || time.Since(k.answeredAt) < modeSettles
 	modes, err := unix.IoctlGetTermios(k.master, unix.TCGETS)
 	if err != nil {
 		return s
@@ -246,6 +250,7 @@ func (k *Keyboard) sleep(duration time.Duration) error {
 	case <-queries:
 		if k.state().raw { // otherwise it was only part of some text
 			_, _ = unix.Write(k.master, []byte(cursorAnswer)) // it fails only if the program reads nothing
+			k.answeredAt = time.Now()
 		}
 		return nil
 	case <-k.unplugged:
