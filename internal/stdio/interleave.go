@@ -15,9 +15,6 @@ func interleave(writes []byte, data [2][]byte, pass func(stream int, data []byte
 	var total, done [2]tally
 	for i := range data {
 		total[i] = tally{countLines(data[i]), bytes.Count(writes, []byte{byte(i)}), bytes.Count(turns, []byte{byte(i)})}
-		if total[i].writes == 0 {
-			pass(i, data[i])
-		}
 	}
 	for n, i := range writes {
 		if done[i].writes++; n+1 < len(writes) && writes[n+1] == i {
@@ -32,6 +29,9 @@ func interleave(writes []byte, data [2][]byte, pass func(stream int, data []byte
 		}
 		pass(int(i), data[i][:size])
 		data[i] = data[i][size:]
+	}
+	for i, rest := range data { // its write is the latest, and has not been reported yet
+		pass(i, rest)
 	}
 }
 

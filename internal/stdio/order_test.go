@@ -71,6 +71,7 @@ func TestInterleaveMatchesLinesToWrites(t *testing.T) {
 		{"a line a turn", "000010100", "a c e ", "b d ", "a b c d e "},
 		{"two writes a line", "00001100", "a b d ", "c ", "a b c d "},
 		{"two lines a write", "01010", "a b d e g h ", "c f ", "a b c d e f g h "},
+		{"a write that is not reported yet", "0", "a ", "b ", "a b "},
 		{"a long first write", "010", "a b c e ", "d ", "a b c d e "},
 	} {
 		writes, got := []byte(test.writes), ""

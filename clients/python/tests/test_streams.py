@@ -128,6 +128,12 @@ def test_output_has_the_lines_in_the_order_written(box: lockrun.Box, max_output:
         assert result.output.partition("lockrun: ")[0] == "a\nb\nc\n"
 
 
+def test_output_keeps_the_order_of_many_lines_written_in_pieces() -> None:
+    script = "for i in $(seq 200); do printf o; echo $i; printf e >&2; echo $i >&2; done"
+    lines = lockrun.run(["sh", "-c", script]).output.partition("lockrun: ")[0].split()
+    assert lines == [f"{stream}{i}" for i in range(1, 201) for stream in "oe"]
+
+
 @pytest.mark.parametrize(
     ("max_output", "want"), [(24, "o1 e1 o2 e2 o3 e3 o4 e4 o5 e5 o6 e6 end"), (12, "o1 e1 o2 e2 o5 o6 e6 end")]
 )
