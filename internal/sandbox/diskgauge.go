@@ -15,7 +15,7 @@ const (
 	// inodeSize is what a walk counts for an empty file.
 	inodeSize = 512
 	// A walk that takes less than cheapWalk, or covers fewer than fewFiles, is better than the estimate
-	// once the filesystem has changed by smallChurn.
+	// once the filesystem has changed by smallChurn, or the sandbox has written that much: others may free as much meanwhile.
 	cheapWalk  = 5 * time.Millisecond
 	smallChurn = 256 << 10
 	fewFiles   = 1000
@@ -235,7 +235,7 @@ func (d *diskGauge) roomFor(needed int64) int64 {
 	d.measureIf(func() bool {
 		d.sample()
 		d.countWrites(d.limit - needed)
-		isStale := d.walk.ended.IsZero() || d.incomplete && d.loans == 0 || d.isCheap() && d.churn > smallChurn
+		isStale := d.walk.ended.IsZero() || d.incomplete && d.loans == 0 || d.isCheap() && max(d.churn, d.wrote) > smallChurn
 		return isStale || d.limit-d.used-d.growth() < needed
 	})
 	d.mutex.Lock()
