@@ -82,9 +82,7 @@ func (c *caller) writeSecrets() {
 func (c *caller) editSomehow(random *rand.Rand, name, content string) {
 	c.t.Helper()
 	top, _, _ := strings.Cut(name, "/")
-	way := random.IntN(5)
-	c.t.Logf("edit %s in way %d", name, way)
-	switch way {
+	switch random.IntN(5) {
 	case 0: // in place
 	case 1:
 		testbed.Must(c.t, os.Rename(c.write(c.top+"/new", content), c.path(name)))

@@ -17,7 +17,7 @@ for i in range(20480): os.link("many/first", f"many/{i}")'`
 
 func TestBoxDiskHoldsBesideAWritableShare(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []string{isolation(), "--isolation=landlock"} {
+	for _, mode := range eachIsolation() {
 		t.Run(mode, func(t *testing.T) {
 			if mode != isolation() {
 				skipIfShort(t)
@@ -138,7 +138,7 @@ func TestBoxDiskRefusesALargeAllocationBesideAWritableShare(t *testing.T) {
 	c := newCaller(t)
 	b := c.newBox("--disk", "8M", "-w", ".")
 	b.exec("fallocate -l 16M large").fails("No space left").says("--disk")
-	b.do("sh", "fallocate -l 5M a && echo first && fallocate -l 5M /tmp/b").hasStdout("first\n").fails("No space left").says("--disk")
+	b.do("sh", "fallocate -l 5M a && echo first && fallocate -l 5M ${TMPDIR:-/tmp}/b").hasStdout("first\n").fails("No space left").says("--disk")
 	b.exec("fallocate -l 16M " + c.path("shared") + " && echo text > small").exits(0).saysNothing()
 	if !lacksNamespaces() {
 		b.exec(`fallocate -l 5M /dev/shm/a && python3 -c 'import os; os.posix_fallocate(os.memfd_create("a"), 0, 16 << 20)'`).exits(0).saysNothing()

@@ -56,7 +56,7 @@ func testsForAnyHost() string {
 	if !testing.Short() {
 		pattern += "|Real|GoBuild|ToolchainsBring|MaxOutput|MemoryLimitCoversTheWholeTree|Signal|TimeoutHolds|Redirections|" +
 			"TypedAhead|WindowSize|CtrlC|CtrlZ|TerminalModes|TerminalInA|InputCannot|CallersTerminal|NoSetID|NoDevice|Cow|KilledApply|BoxFiles|BoxChanges|BoxSnapshot|" +
-			"Box(Exec|Commands|Timeout|Command|Terminal|Shell|Job|Keeps|Pause|Outlasts|Disk|IsTold)|Ordinary|Nested"
+			"Box(Exec|Commands|Timeout|Command|Terminal|Shell$|ShellMatches|Job|Keeps|Pause|Outlasts|Disk|IsTold)|Ordinary|Nested"
 	}
 	return "^Test(" + pattern + ")"
 }
@@ -93,6 +93,11 @@ func rerunAsNobody(t *testing.T, scenario, pattern string, wrapper []string) {
 	path := systemPath
 	if goTool, err := exec.LookPath("go"); err == nil {
 		path += ":" + filepath.Dir(goTool)
+	}
+	for _, name := range []string{"uv", "mise"} { // they are installed under root's HOME
+		if program, err := exec.LookPath(name); err == nil {
+			path += ":" + filepath.Dir(testbed.WriteFile(t, dir+"/"+name+"/"+name, testbed.ReadFile(t, program), 0o755))
+		}
 	}
 	cmd := exec.Command("setpriv", slices.Concat([]string{"--reuid=65534", "--regid=65534", "--clear-groups"}, wrapper,
 		[]string{tests, "-test.v", "-test.timeout=14m", "-test.run=" + pattern, fmt.Sprint("-test.short=", testing.Short() || scenario == noCgroup)})...)

@@ -101,6 +101,7 @@ func TestOrdinaryCommandsGiveWhatTheyGiveOutside(t *testing.T) {
 			c.needPrograms(strings.Fields(strings.Join(directive(script, "needs"), " "))...)
 			options := strings.Fields(strings.Join(directive(script, "options"), " "))
 			command := []string{"bash", "-c", "exec 2>&1; set -eo pipefail\n" + script}
+			defer c.outside("chmod -R u+rwX .")
 			c.resetProject()
 			outside := c.finish(c.program(command...)).exits(0)
 			outside.check(outside.Stdout != "", "some output to compare")

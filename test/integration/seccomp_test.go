@@ -94,10 +94,10 @@ func TestAnotherBuildsCacheEntryIsNotTrusted(t *testing.T) {
 	other := c.writeProgram(c.top+"/other", testbed.ReadFile(t, testbed.Binary(t)))
 	c.outside(other + " -- true").exits(0)
 	entry := c.cacheEntries()[0]
-	stale := testbed.ReadFile(t, entry)
+	others := testbed.ReadFile(t, entry)
 	c.run("--", "true").exits(0)
-	if len(c.cacheEntries()) != 1 || testbed.ReadFile(t, entry) == stale {
-		t.Error("the other build's entry was not replaced")
+	if len(c.cacheEntries()) != 2 || testbed.ReadFile(t, entry) != others {
+		t.Errorf("want an entry of its own beside the other build's, got %q", c.cacheEntries())
 	}
 }
 
