@@ -22,8 +22,13 @@ import (
 	"github.com/lockrun/lockrun/internal/view"
 )
 
-// SampleInterval is how often a path is checked where inotify cannot watch it.
-const SampleInterval = 20 * time.Millisecond
+const (
+	// sampleInterval is how often a path is checked where inotify cannot watch it.
+	sampleInterval = 20 * time.Millisecond
+	// Closing an inotify instance that has had a watch takes about 10 ms, which is longer than a short run.
+	// So for earlyPeriod the watcher samples instead.
+	earlyPeriod, earlyInterval = 100 * time.Millisecond, time.Millisecond
+)
 
 // Lapse is a time in which a path was not covered.
 type Lapse struct {
@@ -48,6 +53,8 @@ type Watcher struct {
 	// events reads inotify. It is nil, and noInotify says why, if there is no instance to be had.
 	events    *os.File
 	noInotify error
+	// addsWatches is set once the early period is over.
+	addsWatches bool
 	// report is nil unless the watcher is running.
 	report  func(Lapse)
 	stopped chan struct{}
@@ -75,7 +82,7 @@ func (w *Watcher) Start(report func(Lapse)) (unwatched, err error) {
 	w.report = func(lapse Lapse) { err = errors.Join(err, lapse.Err) }
 	unwatched = w.check(false)
 	if w.report = report; w.events != nil || unwatched != nil { // placeholders need no sampling
-		go w.watch(unwatched != nil)
+		go w.watch()
 	}
 	return unwatched, err
 }
@@ -108,24 +115,41 @@ func (w *Watcher) Stop() {
 	close(w.stopped)
 }
 
-func (w *Watcher) watch(samples bool) {
+func (w *Watcher) watch() {
+	for start := time.Now(); time.Since(start) < earlyPeriod; {
+		if !w.sleep(earlyInterval) {
+			return
+		}
+		w.Check()
+	}
+	w.mutex.Lock()
+	w.addsWatches = true
+	w.mutex.Unlock()
 	buffer := make([]byte, 64<<10)
-	for {
+	for samples := true; ; {
 		if !samples {
 			_, _ = w.events.Read(buffer) // which name changed does not matter
 		}
 		start := time.Now()
 		samples = w.check(!samples) != nil || w.events == nil
 		// A command that churns in a watched directory must not keep lockrun busy.
-		rest := min(2*time.Since(start), SampleInterval)
+		rest := min(2*time.Since(start), sampleInterval)
 		if samples {
-			rest = SampleInterval
+			rest = sampleInterval
 		}
-		select {
-		case <-w.stopped:
+		if !w.sleep(rest) {
 			return
-		case <-time.After(rest):
 		}
+	}
+}
+
+// sleep returns false if the watcher is stopped meanwhile.
+func (w *Watcher) sleep(duration time.Duration) bool {
+	select {
+	case <-w.stopped:
+		return false
+	case <-time.After(duration):
+		return true
 	}
 }
 
@@ -166,9 +190,7 @@ func (w *Watcher) addWatches(path *coveredPath, found resolution, done map[strin
 			dir = filepath.Join(path.share.hostPath, dir)
 			err, met := done[dir]
 			if !met {
-				if err = w.noInotify; err == nil {
-					_, err = unix.InotifyAddWatch(w.inotify, dir, unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_ONLYDIR)
-				}
+				err = w.addWatch(dir)
 				done[dir] = err
 			}
 			if err != nil && !isAbsent(err) {
@@ -177,6 +199,14 @@ func (w *Watcher) addWatches(path *coveredPath, found resolution, done map[strin
 		}
 	}
 	return failure
+}
+
+func (w *Watcher) addWatch(dir string) error {
+	if w.noInotify != nil || !w.addsWatches {
+		return cmp.Or(w.noInotify, unix.Access(dir, unix.R_OK)) // a watch will need that
+	}
+	_, err := unix.InotifyAddWatch(w.inotify, dir, unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_ONLYDIR)
+	return err
 }
 
 // parents returns the directories above a relative path, the innermost first.
