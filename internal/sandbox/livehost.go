@@ -109,13 +109,15 @@ func (s *sandbox) watchHost() (unwatched, err error) {
 func (s *sandbox) noteSharedInodes() {
 	h := s.host
 	for _, m := range s.view.Mounts {
-		if m.Kind != view.Write && (!s.store.lasting || m.Kind != view.Read && (m.Kind != view.Cow || s.store.copies)) || s.view.IsInWritableShare(m) {
-			continue
+		readsHost := m.Kind == view.Read || m.Kind == view.Cow && !s.store.copies
+		if (m.Kind == view.Write || readsHost && s.store.lasting) && !s.view.IsInWritableShare(m) {
+			h.inodes = append(h.inodes, sharedInode{Mount: m, id: identify(m.Source), rebindable: h.root >= 0 && s.isRebindable(m)})
 		}
-		h.inodes = append(h.inodes, sharedInode{Mount: m, id: identify(m.Source), rebindable: h.root >= 0 && s.isRebindable(m)})
 	}
 	for _, dir := range h.heldDirs {
-		h.inodes = append(h.inodes, sharedInode{Mount: view.Mount{Source: dir}, id: identify(dir)})
+		if id := identify(dir); id.kind == unix.S_IFDIR { // or lockrun made it, for the mount
+			h.inodes = append(h.inodes, sharedInode{Mount: view.Mount{Source: dir}, id: id})
+		}
 	}
 }
 

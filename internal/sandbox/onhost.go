@@ -97,7 +97,7 @@ func (h *onHost) weaknesses() (found []string) {
 	for _, m := range h.view.Mounts {
 		switch {
 		case m.Kind == view.Cow:
-			found = append(found, "without overlayfs the command works on a copy of "+m.Source+", at "+h.locate(m.Dest)+"; the original's own path stays read-only")
+			found = append(found, "without overlayfs the command works on a copy of "+m.Source+", at "+h.locate(m.Dest)+", which the host's later edits do not reach; the original's own path stays read-only")
 		case m.Protected && h.writable(m.Source):
 			found = append(found, "the command can write to lockrun's own "+m.Source+"; set LOCKRUN_HOME to a place outside the --write paths")
 		case m.Protected && m.Kind == view.Hidden:

@@ -330,6 +330,6 @@ func TestCopiedShareInsideAWritableOneIsWritable(t *testing.T) {
 	c.afterMounting("mount -t ramfs ramfs $LOCKRUN_HOME")
 	const script = `"$1" box create b -w . --cow sub -C . && "$1" box exec b -- touch sub/x; status=$?; "$1" box rm -f b; exit $status`
 	c.wrapper = append(c.wrapper, "sh", "-c", script, "sh")
-	c.run().exits(0)
+	c.run().exits(0).says("a copy", "later edits")
 	c.wantNoFile("sub/x")
 }
