@@ -1,5 +1,7 @@
 export PATH := $(CURDIR)/build/go/bin:$(CURDIR)/build/tools:$(PATH)
 export CGO_ENABLED := 1
+# Its entries name the files of the checkout that made them, so no other checkout can use them.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 SHELL := /bin/bash
 
 PREFIX ?= /usr/local
