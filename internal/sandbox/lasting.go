@@ -72,9 +72,6 @@ func (l *Lasting) attempt(isolation isolation) (err error) {
 			return fmt.Errorf("the filesystem of %s cannot hold an overlay's files, which a box on an image needs; set LOCKRUN_HOME to a place on another", s.store.dir)
 		}
 	}
-	if s.store.copies && len(s.policy.Cow) > 0 && isolation.name() == policy.IsolationNamespaces {
-		s.say("the filesystem of " + s.store.dir + " cannot hold an overlay's files, so --cow works on a copy, which the host's later edits do not reach")
-	}
 	if err = s.prepare(isolation); err == nil {
 		if err = l.launch(); err != nil {
 			_ = s.limits.await() // launch has reported its failure, or an earlier one
@@ -114,6 +111,9 @@ func (l *Lasting) launch() error {
 		s.host.stop()
 		l.nursery.Wait()
 		return err
+	}
+	if s.store.copies && len(s.policy.Cow) > 0 && s.isolation.name() == policy.IsolationNamespaces {
+		s.say("the filesystem of " + s.store.dir + " cannot hold an overlay's files, so --cow works on a copy, which the host's later edits do not reach")
 	}
 	s.result.Enforced = s.enforced()
 	return nil
