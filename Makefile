@@ -24,8 +24,10 @@ $(error ARCH=$(ARCH): the one cross-build is for arm64)
 endif
 BINARY := bin/lockrun-arm64
 CROSS_SETUP := arm64
-CROSS := GOARCH=arm64 CC=aarch64-linux-gnu-gcc PKG_CONFIG_SYSROOT_DIR=$(CURDIR)/build/arm64 \
-	PKG_CONFIG_LIBDIR=$(CURDIR)/build/arm64/usr/lib/aarch64-linux-gnu/pkgconfig
+ARM64_LIBS := $(CURDIR)/build/arm64/usr/lib/aarch64-linux-gnu
+# Go's build cache keeps pkg-config's answer, which names the checkout that asked first. CGO_LDFLAGS is part of the cache's key.
+CROSS := GOARCH=arm64 CC=aarch64-linux-gnu-gcc CGO_LDFLAGS=-L$(ARM64_LIBS) \
+	PKG_CONFIG_SYSROOT_DIR=$(CURDIR)/build/arm64 PKG_CONFIG_LIBDIR=$(ARM64_LIBS)/pkgconfig
 endif
 
 .PHONY: build install uninstall dist demo test test-python test-vm test-k8s test-binaries fuzz soak lint bench clean
