@@ -14,7 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const boxHelp = `Sandboxes that last between commands: lockrun box VERB NAME ...

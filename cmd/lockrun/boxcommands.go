@@ -13,7 +13,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 const maxScript = 8 << 20

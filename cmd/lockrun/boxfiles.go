@@ -8,30 +8,30 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/box"
-	"github.com/lockrun/lockrun/internal/boxfs"
+	"github.com/lockrun/lockrun/internal/box/files"
 	"github.com/lockrun/lockrun/internal/changes"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 var errTarToTerminal = errors.New("a tar is not for a terminal; redirect stdout to a file")
 
 func readFromBox(c *boxCall) error {
-	return c.box.WithFiles(c.User, c.args[0], func(files *boxfs.FS, path string) error { return files.Read(path, os.Stdout) })
+	return c.box.WithFiles(c.User, c.args[0], func(files *files.FS, path string) error { return files.Read(path, os.Stdout) })
 }
 
 func writeToBox(c *boxCall) error {
-	return c.box.WithFiles(c.User, c.args[0], func(files *boxfs.FS, path string) error { return files.Write(path, os.Stdin) })
+	return c.box.WithFiles(c.User, c.args[0], func(files *files.FS, path string) error { return files.Write(path, os.Stdin) })
 }
 
 func exportFromBox(c *boxCall) error {
 	if stdio.IsTerminal(1) {
 		return errTarToTerminal
 	}
-	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *boxfs.FS, dir string) error { return files.Export(dir, os.Stdout) })
+	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *files.FS, dir string) error { return files.Export(dir, os.Stdout) })
 }
 
 func importToBox(c *boxCall) error {
-	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *boxfs.FS, dir string) error { return files.Import(dir, os.Stdin) })
+	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *files.FS, dir string) error { return files.Import(dir, os.Stdin) })
 }
 
 // splitBoxPath reads NAME:PATH. As for docker cp, a path of the host's with a colon starts with / or a dot.
@@ -59,13 +59,13 @@ func copyWithBox(c *boxCall) error {
 	case fromBox != "" && to == "-" && stdio.IsTerminal(1):
 		return errTarToTerminal
 	case fromBox != "" && to == "-":
-		return opened.WithFiles(c.User, from, func(files *boxfs.FS, path string) error { return files.CopyToTar(path, os.Stdout) })
+		return opened.WithFiles(c.User, from, func(files *files.FS, path string) error { return files.CopyToTar(path, os.Stdout) })
 	case fromBox != "":
-		return opened.WithFiles(c.User, from, func(files *boxfs.FS, path string) error { return files.CopyOut(path, to) })
+		return opened.WithFiles(c.User, from, func(files *files.FS, path string) error { return files.CopyOut(path, to) })
 	case from == "-":
-		return opened.WithFiles(c.User, to, func(files *boxfs.FS, dir string) error { return files.Import(dir, os.Stdin) })
+		return opened.WithFiles(c.User, to, func(files *files.FS, dir string) error { return files.Import(dir, os.Stdin) })
 	}
-	return opened.WithFiles(c.User, to, func(files *boxfs.FS, path string) error { return files.CopyIn(from, path) })
+	return opened.WithFiles(c.User, to, func(files *files.FS, path string) error { return files.CopyIn(from, path) })
 }
 
 func (c *boxCall) printChanges(list []changes.Change) error {

@@ -57,7 +57,7 @@ func createBox(c *boxCall, args []string) error {
 }
 
 func explainBox(p policy.Policy) error {
-	p, _, release, err := sandbox.Settle(p, say)
+	p, _, release, err := sandbox.ResolvePolicy(p, say)
 	defer release()
 	if err != nil {
 		return err

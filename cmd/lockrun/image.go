@@ -16,8 +16,8 @@ import (
 
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/stdio"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // imageOptions has the flags of all the verbs.

@@ -11,12 +11,12 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/box"
 	_ "github.com/lockrun/lockrun/internal/lateinit/hold" // spares every start what only images need
-	"github.com/lockrun/lockrun/internal/privatedir"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 func main() {

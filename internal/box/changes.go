@@ -11,12 +11,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/snapshot"
-	"github.com/lockrun/lockrun/internal/textfile"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // layer is one of the box's, with what is needed to read it.

@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/datadir"
+	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/snapshot"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const (
@@ -41,12 +41,12 @@ func Create(name string, p policy.Policy, say func(string)) (*Box, error) {
 	if err := checkRoomFor(name); err != nil { // before a pull
 		return nil, err
 	}
-	p, origin, release, err := sandbox.Settle(p, say)
+	p, origin, release, err := sandbox.ResolvePolicy(p, say)
 	defer release()
 	if err != nil {
 		return nil, err
 	}
-	return establish(name, record{Origin: origin, PassedByName: true}, p, p.Seccomp, say, makeFiles)
+	return establish(name, record{PinnedInputs: origin, PassedByName: true}, p, p.Seccomp, say, makeFiles)
 }
 
 // Fork makes and starts a box with this one's policy and a copy of its files.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // Options are those of one command. Of the policy, only Env, Workdir, User, Timeout, CPUTime, MaxOutput and Result count.

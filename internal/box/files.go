@@ -6,13 +6,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/boxfs"
+	"github.com/lockrun/lockrun/internal/box/files"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
 // WithFiles does work on a path in the box, as a user of the box, or with "" as its own. work is given
 // the name that the path has there. A stopped box is started for the while.
-func (b *Box) WithFiles(user, path string, work func(files *boxfs.FS, path string) error) error {
+func (b *Box) WithFiles(user, path string, work func(files *files.FS, path string) error) error {
 	keeper, reply, err := b.borrowExecutor(fields{}.with("user", user).with("path", path))
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func (b *Box) WithFiles(user, path string, work func(files *boxfs.FS, path strin
 		return err
 	}
 	defer executor.Close()
-	files := boxfs.New(executor, reply.number("room"))
+	files := files.New(executor, reply.number("room"))
 	files.MeasureRoom = b.measureRoomBeside
 	err = work(files, reply.get("path"))
 	if errors.Is(err, fs.ErrNotExist) {

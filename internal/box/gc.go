@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/cgroups"
-	"github.com/lockrun/lockrun/internal/datadir"
-	"github.com/lockrun/lockrun/internal/snapshot"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
 
 // Collected is what [Collect] removed.

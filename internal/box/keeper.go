@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/deadline"
+	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/snapshot"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/deadline"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // keeper serves one start of a box. Once the box has stopped it stays only to keep a --ttl.
@@ -36,13 +36,13 @@ type keeper struct {
 	record   record
 	policy   policy.Policy
 	// sandbox is nil once the box has stopped.
-	sandbox *sandbox.Lasting
+	sandbox *sandbox.Instance
 	paused  bool
 	// stopping: it takes no more commands. brief: it was started for a file verb, and stops once nothing uses it.
 	stopping, brief bool
 	// expiring: the box went idle, and stays stopped only until it is removed.
 	expiring bool
-	// killer is why the box is stopping, as [sandbox.Span.Blame] takes it.
+	// killer is why the box is stopping, as [sandbox.Execution.Blame] takes it.
 	killer string
 	// holds counts the callers that need the files still, starting those that are putting a process
 	// in the sandbox, commands those that run, reporting those being told of an end, and users all
@@ -103,7 +103,7 @@ func (k *keeper) start(say func(string)) (listener int, err error) {
 			return -1, err
 		}
 	}
-	if k.sandbox, err = sandbox.StartLasting(p, b.dir, k.record.Origin, say); err != nil {
+	if k.sandbox, err = sandbox.StartInstance(p, b.dir, k.record.PinnedInputs, say); err != nil {
 		return -1, err
 	}
 	if err = k.noteStart(); err == nil {

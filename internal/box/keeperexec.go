@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // commandIn returns the command that a request describes, with the box's limits where it names none.
@@ -54,7 +54,7 @@ func (k *keeper) launchWatched(
 		err = watch(streams.ours[1:])
 	}
 	defer closeAll(streams.theirs...)
-	var lasting *sandbox.Lasting
+	var lasting *sandbox.Instance
 	var entered func()
 	if err == nil {
 		lasting, entered, err = k.enter()
@@ -108,7 +108,7 @@ func resultFields(request message, result sandbox.Result) fields {
 
 // follow does what the caller of a running command asks. Once the caller is gone it kills the command,
 // unless that has ended, and closes the channel.
-func (k *keeper) follow(caller *conn, span *sandbox.Span, signal func(unix.Signal)) <-chan struct{} {
+func (k *keeper) follow(caller *conn, span *sandbox.Execution, signal func(unix.Signal)) <-chan struct{} {
 	gone, suspension := make(chan struct{}), suspension{keeper: k, caller: caller, span: span}
 	go func() {
 		defer close(gone)
@@ -156,7 +156,7 @@ func (k *keeper) exec(caller *conn, request message) (fields, error) {
 			}
 		})
 	}
-	gone := k.follow(caller, running.Span, running.Signal)
+	gone := k.follow(caller, running.Execution, running.Signal)
 	k.report(caller, request, running.Wait())
 	<-gone
 	return nil, nil

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/stdio"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // keptJobs is how many jobs keep their record and log once they have ended.

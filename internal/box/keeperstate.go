@@ -45,7 +45,7 @@ func (k *keeper) use() (done func()) {
 }
 
 // enter returns the sandbox, for a caller that puts a process in it and then calls entered.
-func (k *keeper) enter() (l *sandbox.Lasting, entered func(), err error) {
+func (k *keeper) enter() (l *sandbox.Instance, entered func(), err error) {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
 	for k.holds > 0 && !k.stopping {

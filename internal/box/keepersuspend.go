@@ -11,7 +11,7 @@ import (
 type suspension struct {
 	keeper *keeper
 	caller *conn
-	span   *sandbox.Span
+	span   *sandbox.Execution
 	once   sync.Once
 	wanted atomic.Bool
 	mutex  sync.Mutex

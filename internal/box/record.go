@@ -14,7 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // FormatVersion is that of a box's directory.
@@ -28,7 +28,7 @@ type record struct {
 	Version int       `json:"version"`
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires,omitzero"`
-	sandbox.Origin
+	sandbox.PinnedInputs
 	// PassedByName: the policy has only the name of each variable that was passed without a value.
 	// Without this it has the values too, and they cannot be told from those that were typed.
 	PassedByName bool `json:"passed_by_name,omitempty"`

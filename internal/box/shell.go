@@ -184,7 +184,7 @@ func hasNoCommand(script string) bool {
 }
 
 // beginScript starts a shell if the last one has ended.
-func (k *keeper) beginScript(command sandbox.Command) (p *shellProcess, span *sandbox.Span, err error) {
+func (k *keeper) beginScript(command sandbox.Command) (p *shellProcess, span *sandbox.Execution, err error) {
 	_, entered, err := k.enter()
 	if err != nil {
 		return nil, nil, err

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/sigcatch"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/sigcatch"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 func (a *attachment) signal(number unix.Signal) {

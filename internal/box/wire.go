@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 const (

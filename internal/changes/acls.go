@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/acl"
+	"github.com/lockrun/lockrun/internal/fstree/acl"
 )
 
 // acls are those of a file, a FIFO or a directory.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/acl"
+	"github.com/lockrun/lockrun/internal/fstree/acl"
 )
 
 func aclOf(text string) acl.List {

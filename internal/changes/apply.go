@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // KeptError says that changes were not applied, or not all, and are kept.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/acl"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // Copy copies the directory source to dest, which it makes, for a sandbox that can have no overlay.

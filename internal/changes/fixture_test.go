@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockrun/lockrun/internal/asowner"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 )
 
 func TestMain(m *testing.M) {

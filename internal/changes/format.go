@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/longpath"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/fstree/longpath"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const (

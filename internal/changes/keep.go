@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // keep stores a plan with the content that it takes from each tree.

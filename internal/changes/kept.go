@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/datadir"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // ErrNotKept says that no changes are kept under an id.

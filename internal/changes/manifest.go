@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const manifestVersion = 1

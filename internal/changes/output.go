@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // throughPipe gives work a descriptor, which another process can take, that leads to out.

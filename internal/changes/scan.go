@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 var scanTree = reader("changes-scan", func(s *source, _ struct{}, _ []*os.File) (findings, error) { return s.scan() })

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/asowner"
-	"github.com/lockrun/lockrun/internal/longpath"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/fstree/longpath"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // source is an open [Tree].

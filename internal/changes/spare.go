@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/datadir"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // spared is a set of the host's paths that the sandbox could not see: those that its copy left out, and

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/acl"
+	"github.com/lockrun/lockrun/internal/fstree/acl"
 )
 
 // write takes the steps that check found to be left. Wherever it is cut short, check accepts the state.

@@ -3,8 +3,8 @@ package engine
 import (
 	"github.com/opencontainers/runtime-spec/specs-go/features"
 
-	"github.com/lockrun/lockrun/internal/keys"
 	"github.com/lockrun/lockrun/internal/seccomp"
+	"github.com/lockrun/lockrun/internal/sys/keys"
 )
 
 // Features lists what the engine can do with a spec's linux section.

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // Init is a container's first process when the command is not: it reaps orphans, passes signals on,

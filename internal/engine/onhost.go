@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // StartOnHost starts a process in a session and cgroups of its own, but in no namespace. It is to

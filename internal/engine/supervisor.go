@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // sweepGrace is how long a supervisor has to kill its tree before lockrun does that from outside.
 const sweepGrace = 500 * time.Millisecond
 
-// Supervisor is the parent of one of a [Nursery]'s commands, and adopts its orphans. When the command
+// Supervisor is the parent of one of a [Zygote]'s commands, and adopts its orphans. When the command
 // ends it leaves them running; when asked, it kills them all.
 //
 // The command can stop or kill it, so nothing that a policy promises rests on it alone.
@@ -26,7 +26,7 @@ type Supervisor struct {
 	OnStop func(by unix.Signal)
 	OnLoss func()
 
-	nursery *Nursery
+	zygote  *Zygote
 	process *Process
 	// id and command are ids inside.
 	id, command int
@@ -43,8 +43,8 @@ type Supervisor struct {
 
 // Supervise starts a supervisor in a session of its own. files become the command's stdio, where -1
 // is the null device, and must stay open until [Process.Exec] has returned.
-func (n *Nursery) Supervise(files []int) (*Supervisor, error) {
-	s := &Supervisor{nursery: n, born: proctree.Uptime()}
+func (n *Zygote) Supervise(files []int) (*Supervisor, error) {
+	s := &Supervisor{zygote: n, born: proctree.Uptime()}
 	var err error
 	if s.process, s.id, err = n.fork(); err != nil {
 		return nil, err
@@ -117,7 +117,7 @@ func (s *Supervisor) Fork() (*Process, error) {
 }
 
 // Pid returns its id on the host, or 0 if it is gone.
-func (s *Supervisor) Pid() int { return childWithID(s.nursery.unlessEnded(s.nursery.pid), s.id) }
+func (s *Supervisor) Pid() int { return childWithID(s.zygote.unlessEnded(s.zygote.pid), s.id) }
 
 // CommandPid returns the command's id on the host, or 0 if it is gone.
 func (s *Supervisor) CommandPid() int { return childWithID(s.Pid(), s.command) }
@@ -211,7 +211,7 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	}
 	s.process.Release()
 	s.mutex.Unlock()
-	s.nursery.supervisors.Delete(s.id)
+	s.zygote.supervisors.Delete(s.id)
 
 	if s.usage != nil {
 		return status, *s.usage
@@ -231,6 +231,6 @@ func (s *Supervisor) killStrays() {
 		time.Sleep(time.Millisecond) // its socket closes before its children move
 	}
 	proctree.Kill(func() []int {
-		return slices.DeleteFunc(s.nursery.Strays(), func(pid int) bool { return proctree.StartedBefore(pid, s.born) })
+		return slices.DeleteFunc(s.zygote.Strays(), func(pid int) bool { return proctree.StartedBefore(pid, s.born) })
 	})
 }

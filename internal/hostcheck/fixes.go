@@ -7,7 +7,7 @@ import (
 	"github.com/opencontainers/cgroups/systemd"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // namespacesFix looks for what stands in the way, once a trial has shown that something does.

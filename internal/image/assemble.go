@@ -14,7 +14,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // maxStacked layers fit in one mount's options. An image with more is flattened.

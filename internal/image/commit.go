@@ -10,7 +10,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // Commit stores, under the name ref, the image baseID with one more layer, which is an uncompressed

@@ -12,7 +12,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // Export writes a stored image as one tar that is both an OCI layout and an archive for docker load.

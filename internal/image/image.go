@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // ShortID is how many digits of an ID are shown, and the fewest that stand for it.

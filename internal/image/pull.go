@@ -11,7 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/registry"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // Pull fetches what a name stands for now, for a platform that is the host's if empty.

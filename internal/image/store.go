@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // The store's format is described in docs/images.md.

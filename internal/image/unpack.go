@@ -6,10 +6,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // unpacking asks for one directory to be made of some tars.

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/proctree"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // ErrNotRunning is in the words by which engines know it.

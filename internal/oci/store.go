@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/quickjson"
+	"github.com/lockrun/lockrun/internal/sys/quickjson"
 )
 
 // A container's state is a directory of files, most written once, each by an atomic rename.

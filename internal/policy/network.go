@@ -1,13 +1,13 @@
 package policy
 
-import "github.com/lockrun/lockrun/internal/netrule"
+import "github.com/lockrun/lockrun/internal/network/rule"
 
 func parseAllowedHost(text string) (string, error) {
-	_, err := netrule.ParseRule(text)
+	_, err := rule.ParseRule(text)
 	return text, err
 }
 
 func parsePublished(text string) (string, error) {
-	_, err := netrule.ParsePublication(text)
+	_, err := rule.ParsePublication(text)
 	return text, err
 }

@@ -62,7 +62,7 @@ func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Sl
 		layers = above.path + ":" + layers
 	}
 	options := "userxattr,index=off,lowerdir=" + layers + ",upperdir=" + b.storePath + "/" + o.Upper.Path + ",workdir=" + b.storePath + "/" + o.Work
-	if !b.Options.Scratch.Lasting {
+	if !b.Options.Scratch.Instance {
 		options += ",volatile" // or the unmount would wait for all of the store's filesystem to be written
 	}
 	name := b.newScratchDir(0o755)

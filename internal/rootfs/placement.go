@@ -21,7 +21,7 @@ func (b *Builder) mayHaveHostileLinks() bool {
 		return false
 	}
 	_, layered := scratch.Overlays["/"]
-	return layered || scratch.Lasting
+	return layered || scratch.Instance
 }
 
 // notePlace records the tree that is now mounted at a destination.

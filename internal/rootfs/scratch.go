@@ -34,8 +34,8 @@ type Scratch struct {
 	// Store, a bind mount's source and id mapping, holds the upper layers and the stored directories.
 	// Without one the tmpfs does.
 	Store *specs.Mount
-	// Lasting: the store will be used again.
-	Lasting bool
+	// Instance: the store will be used again.
+	Instance bool
 	// Overlays and Stored are by their destinations. An overlay at / takes the empty root's place.
 	Overlays map[string]Overlay
 	Stored   map[string]Dir

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/lockrun/lockrun/internal/changes"
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // baselines has a single run's baseline for each --cow directory. A box keeps its own in files.

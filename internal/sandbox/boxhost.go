@@ -3,12 +3,12 @@ package sandbox
 import (
 	"slices"
 
-	"github.com/lockrun/lockrun/internal/cover"
+	"github.com/lockrun/lockrun/internal/sandbox/cover"
 )
 
 // catchUpWithHost makes the box show the host as it is now, and tells the user where it cannot.
 // It comes before each command and each file operation.
-func (l *Lasting) catchUpWithHost(say func(string)) {
+func (l *Instance) catchUpWithHost(say func(string)) {
 	h := l.s.host
 	if err := h.refresh(true); err != nil {
 		say("the box may show files that the host has since replaced: refresh its overlays: " + err.Error())
@@ -19,14 +19,14 @@ func (l *Lasting) catchUpWithHost(say func(string)) {
 	}
 }
 
-func (l *Lasting) checkCovers() {
+func (l *Instance) checkCovers() {
 	if watcher := l.s.host.watcher; watcher != nil {
 		watcher.Check()
 	}
 }
 
 // followHost comes before the span's processes start.
-func (p *Span) followHost() {
+func (p *Execution) followHost() {
 	l := p.lasting
 	if p.run.lapses = new(lapses); p.resident { // each of its scripts has a span of its own
 		return
@@ -45,13 +45,13 @@ func (p *Span) followHost() {
 }
 
 // reportLapses completes the result of a span that has ended.
-func (p *Span) reportLapses() {
+func (p *Execution) reportLapses() {
 	if fatal := p.run.lapses.addTo(&p.run.result); fatal != nil {
 		p.run.fail(fatal)
 	}
 }
 
-func (p *Span) keepRefreshing() {
+func (p *Execution) keepRefreshing() {
 	p.lasting.Clock.After(refreshInterval, func() {
 		select {
 		case <-p.finished:
@@ -63,13 +63,13 @@ func (p *Span) keepRefreshing() {
 }
 
 // noteLapse tells every running command of a lapse, or else the next one. In an empty box nothing could have used it.
-func (l *Lasting) noteLapse(lapse cover.Lapse) {
+func (l *Instance) noteLapse(lapse cover.Lapse) {
 	spans := l.running()
-	if lapse.Err == nil && len(spans) == 0 && l.nursery.IsEmpty() {
+	if lapse.Err == nil && len(spans) == 0 && l.zygote.IsEmpty() {
 		return
 	}
 	line, fatal := l.s.describeLapse(lapse)
-	spans = slices.DeleteFunc(spans, func(p *Span) bool { return p.resident })
+	spans = slices.DeleteFunc(spans, func(p *Execution) bool { return p.resident })
 	for _, p := range spans {
 		p.run.lapses.add(line, fatal, p.run.say)
 	}
@@ -84,7 +84,7 @@ func (l *Lasting) noteLapse(lapse cover.Lapse) {
 	switch {
 	case lapse.Err != nil:
 		l.s.say(fatal.Error())
-		l.nursery.Kill()
+		l.zygote.Kill()
 	case fatal != nil:
 		l.watcher.killAll(ending{})
 	}

@@ -17,10 +17,10 @@ import (
 
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
-// Command is one command for a [Lasting] sandbox. What it leaves empty is the box's.
+// Command is one command for a [Instance] sandbox. What it leaves empty is the box's.
 type Command struct {
 	Args, Env     []string
 	Workdir, User string
@@ -39,7 +39,7 @@ type Command struct {
 
 // Running is a command that has started.
 type Running struct {
-	*Span
+	*Execution
 	// Master is its pty's, if it has one, and is the caller's to close.
 	Master int
 	// Status is set by [Running.Wait].
@@ -48,8 +48,8 @@ type Running struct {
 }
 
 // Start runs a command. If that fails, it returns the result instead.
-func (l *Lasting) Start(c Command) (*Running, *Result) {
-	r := &Running{Span: l.newSpan(c), Master: -1}
+func (l *Instance) Start(c Command) (*Running, *Result) {
+	r := &Running{Execution: l.newExecution(c), Master: -1}
 	if err := r.start(c); err != nil {
 		if r.supervisor != nil {
 			r.supervisor.Kill()
@@ -79,7 +79,7 @@ func (r *Running) start(c Command) error {
 		defer unix.Close(peer)
 		r.Master, c.Files = master, []int{peer, peer, peer}
 	}
-	if r.supervisor, err = l.nursery.Supervise(c.Files); err != nil {
+	if r.supervisor, err = l.zygote.Supervise(c.Files); err != nil {
 		return err
 	}
 	if err := r.begin(r.supervisor.Kill, r.supervisor.Pid); err != nil {
@@ -142,7 +142,7 @@ type Loan struct {
 }
 
 // LendExecutor returns one that acts as a user of the sandbox.
-func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
+func (l *Instance) LendExecutor(user, path string) (loan Loan, err error) {
 	l.catchUpWithHost(l.s.say)
 	process, err := l.processFor(Command{User: user})
 	if err != nil {
@@ -154,11 +154,11 @@ func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
 	if path != "" && !filepath.IsAbs(path) {
 		absolute = process.Cwd + "/" + path
 	}
-	loan.Socket, loan.Revive, err = l.nursery.Lend(process)
+	loan.Socket, loan.Revive, err = l.zygote.Lend(process)
 	// A command has removed the working directory, or this user cannot enter it.
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
 		process.Cwd, path = "/", absolute
-		loan.Socket, loan.Revive, err = l.nursery.Lend(process)
+		loan.Socket, loan.Revive, err = l.zygote.Lend(process)
 	}
 	loan.Path, loan.Room = l.Locate(path), math.MaxInt64
 	if !l.s.isSharedWritable(filepath.Clean(absolute)) {
@@ -174,12 +174,12 @@ func (l *Lasting) LendExecutor(user, path string) (loan Loan, err error) {
 
 // MeasureRoom returns exactly how many more bytes the box's private space can take. findsUnnamed says
 // whether that counts a lent executor's unfinished file: only a privileged keeper may inspect an executor.
-func (l *Lasting) MeasureRoom() (room int64, findsUnnamed bool) {
-	_, err := os.Readlink("/proc/" + strconv.Itoa(l.nursery.Pid()) + "/cwd")
+func (l *Instance) MeasureRoom() (room int64, findsUnnamed bool) {
+	_, err := os.Readlink("/proc/" + strconv.Itoa(l.zygote.Pid()) + "/cwd")
 	return max(l.watcher.disk.roomFor(math.MaxInt64), 0), err == nil
 }
 
-func (l *Lasting) processFor(c Command) (*specs.Process, error) {
+func (l *Instance) processFor(c Command) (*specs.Process, error) {
 	s, process := l.s, *l.process
 	process.Args, process.User.Umask = c.Args, nil
 	if c.User != "" {
@@ -206,7 +206,7 @@ func (l *Lasting) processFor(c Command) (*specs.Process, error) {
 // installsPackages: the sandbox's root may give files away and become other users, as a package manager does.
 func (s *sandbox) installsPackages() bool { return s.pinned != nil && s.root != nil }
 
-func (l *Lasting) switchUser(process *specs.Process, text string) error {
+func (l *Instance) switchUser(process *specs.Process, text string) error {
 	s, accounts := l.s, l.s.root.accounts()
 	if s.root != nil {
 		accounts = l.readInside // a command may have added the user
@@ -238,7 +238,7 @@ func (l *Lasting) switchUser(process *specs.Process, text string) error {
 }
 
 // readInside returns a regular file of the sandbox's root filesystem, or nothing.
-func (l *Lasting) readInside(path string) []byte {
+func (l *Instance) readInside(path string) []byte {
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS | unix.RESOLVE_NO_XDEV}
 	fd, err := unix.Openat2(l.rootDir, path, &how)
 	if err != nil {

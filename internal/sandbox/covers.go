@@ -11,9 +11,9 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/cover"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/cover"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // refreshInterval is how long a running command may see an old file in a read-only share that hides a path.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/snapshot"
+	"github.com/lockrun/lockrun/internal/box/snapshot"
 )
 
 // The walk is made to last until the sandbox is frozen, as one of very many files would.

@@ -10,14 +10,14 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/broker"
+	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
-	"github.com/lockrun/lockrun/internal/snapshot"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // gaugeDisk returns the gauge of a store on the host's disk. A single run's is made on the first call,
@@ -95,7 +95,7 @@ func (s *sandbox) filledDisk(status unix.WaitStatus) bool {
 }
 
 // filledDisk reports whether a span that has ended met --disk, or took the box past it.
-func (p *Span) filledDisk(status unix.WaitStatus) bool {
+func (p *Execution) filledDisk(status unix.WaitStatus) bool {
 	w := p.lasting.watcher
 	if status == 0 && p.deletesOnly {
 		return false

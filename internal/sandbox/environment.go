@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/engine"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

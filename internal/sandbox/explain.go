@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // Explain returns a policy as a policy file, with its paths resolved and its defaults filled in.

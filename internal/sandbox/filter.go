@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/seccomp"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
 
 func (s *sandbox) loadFilter() (*seccomp.Filter, error) {

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // freezer keeps a box's processes still for as long as anyone needs that: a pause, or a walk of its files.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // hint says which option to change when a failure was likely the sandbox's doing, or returns "".

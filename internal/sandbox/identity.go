@@ -11,8 +11,8 @@ import (
 	"github.com/moby/sys/user"
 	"github.com/moby/sys/userns"
 
-	"github.com/lockrun/lockrun/internal/asowner"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 )
 
 // A root caller's sandbox runs under ids that neither distributions nor systemd allocate, chosen by

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // Layer is one directory of a store, which holds what a sandbox wrote somewhere. A box keeps these in its record.

@@ -10,11 +10,11 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/background"
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/proctree"
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sys/background"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 const (
@@ -116,7 +116,7 @@ func (l *limits) diskAsked() bool {
 func (l *limits) pidsWithInit() int64 {
 	switch {
 	case l.lasting && l.onHost:
-		return l.pids + 3 // the init, the nursery and a supervisor
+		return l.pids + 3 // the init, the zygote and a supervisor
 	case l.lasting:
 		return l.pids + 2
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/changes"
-	"github.com/lockrun/lockrun/internal/snapshot"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // lowers returns the host's directories that get a layer over them.

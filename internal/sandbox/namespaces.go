@@ -9,14 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
-	"github.com/lockrun/lockrun/internal/dirmove"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/dirmove"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
-	"github.com/lockrun/lockrun/internal/stdio"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // inNamespaces is --isolation namespaces.
@@ -78,7 +78,7 @@ func (s *inNamespaces) launch(streams *stdio.Streams) (*engine.Process, *specs.P
 		process.OpenTerminal(engine.Terminal{Replaces: terminal.Replaces, Owner: s.user.uid, Opened: terminal.Open})
 	}
 	if s.gate != nil {
-		s.gate.Plant(process.Plan())
+		s.gate.AddSetupSteps(process.Plan())
 	}
 	process.EnterRoot()
 	s.findOverlays(process.Plan(), &s.mover)

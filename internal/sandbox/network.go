@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lockrun/lockrun/internal/netgate"
-	"github.com/lockrun/lockrun/internal/netrule"
+	"github.com/lockrun/lockrun/internal/network/gate"
+	"github.com/lockrun/lockrun/internal/network/rule"
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
@@ -16,11 +16,11 @@ const maxRefusals = 1000
 // refusals gathers the destinations that the gate turned down.
 type refusals struct {
 	mutex sync.Mutex
-	list  []netgate.Refusal
+	list  []gate.Refusal
 }
 
 // add reports whether the refusal is new.
-func (r *refusals) add(refusal netgate.Refusal) bool {
+func (r *refusals) add(refusal gate.Refusal) bool {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	if len(r.list) == maxRefusals || slices.Contains(r.list, refusal) {
@@ -30,17 +30,17 @@ func (r *refusals) add(refusal netgate.Refusal) bool {
 	return true
 }
 
-func (r *refusals) all() []netgate.Refusal {
+func (r *refusals) all() []gate.Refusal {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	return append([]netgate.Refusal{}, r.list...)
+	return append([]gate.Refusal{}, r.list...)
 }
 
 // usesGate reports whether anything may pass between the sandbox's private network and the host's.
 func (s *sandbox) usesGate() bool { return len(s.policy.AllowHosts)+len(s.policy.Publish) > 0 }
 
-func (s *sandbox) gateConfig() netgate.Config {
-	config := netgate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: s.say}
+func (s *sandbox) gateConfig() gate.Config {
+	config := gate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: s.say}
 	if s.unreachable != nil {
 		config.Failed = s.unreachable
 	}
@@ -58,11 +58,11 @@ func (s *sandbox) forgetRefusals() {
 
 // openGate also names each host port that was left for the kernel to pick.
 func (s *sandbox) openGate() (err error) {
-	if s.gate, err = netgate.Open(s.gateConfig()); err != nil {
+	if s.gate, err = gate.Open(s.gateConfig()); err != nil {
 		return err
 	}
 	for _, value := range s.policy.Publish {
-		if wanted, _ := netrule.ParsePublication(value); wanted.Host.Port() == 0 {
+		if wanted, _ := rule.ParsePublication(value); wanted.Host.Port() == 0 {
 			address, _ := s.gate.Publish(value) // it is bound already
 			s.say(fmt.Sprintf("port %d is published at %s", wanted.Port, address))
 		}

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/lockrun/lockrun/internal/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
-	"github.com/lockrun/lockrun/internal/view"
 )
 
 const (
@@ -114,11 +114,11 @@ func (r *Running) commandFilter(profile *seccomp.Filter) (*seccomp.Filter, func(
 		own.obstacles = &broker.Obstacles{}
 		r.run.isolation = &own
 	}
-	return r.run.isolation.filter(profile, r.lasting.nursery.Pid())
+	return r.run.isolation.filter(profile, r.lasting.zygote.Pid())
 }
 
 // takeObstaclesOf makes a script report the obstacles that its shell meets from now on.
-func (p *Span) takeObstaclesOf(shell *Running) {
+func (p *Execution) takeObstaclesOf(shell *Running) {
 	if host, ok := shell.run.isolation.(*onHost); ok {
 		host.obstacles.Reset()
 		p.run.isolation = host

@@ -8,14 +8,14 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/broker"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
-	"github.com/lockrun/lockrun/internal/netgate"
+	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
-	"github.com/lockrun/lockrun/internal/stdio"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // onHost is --isolation landlock: the command stays in the host's namespaces, and Landlock, seccomp
@@ -25,7 +25,7 @@ type onHost struct {
 	// places stand in for the private and copy-on-write mounts: Source is the directory in the store.
 	places       []view.Mount
 	sharedMemory *os.File
-	network      netgate.OnHost
+	network      gate.OnHost
 	brokers      *broker.Group
 	sessions     *broker.Sessions
 	links        *shareLinks
@@ -60,7 +60,7 @@ func (h *onHost) prepare() (err error) {
 		return needsNamespaces("--user")
 	}
 	if h.usesGate() {
-		if h.network, err = netgate.WithoutNamespaces(h.gateConfig(), landlock.KernelABI()); err != nil {
+		if h.network, err = gate.WithoutNamespaces(h.gateConfig(), landlock.KernelABI()); err != nil {
 			return refusal(err.Error())
 		}
 	}

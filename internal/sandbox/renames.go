@@ -3,9 +3,9 @@ package sandbox
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/dirmove"
 	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/dirmove"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // findOverlays plans, for a process that has entered its root, to show the mover each --cow overlay.

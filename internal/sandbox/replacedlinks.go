@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/textfile"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // maxWriteBack bounds the copying, which no limit of the sandbox covers. A sparse file could be of any size.

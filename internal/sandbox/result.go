@@ -9,7 +9,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/engine"
-	"github.com/lockrun/lockrun/internal/netgate"
+	"github.com/lockrun/lockrun/internal/network/gate"
 )
 
 // Exit statuses of lockrun's own.
@@ -41,8 +41,8 @@ type Result struct {
 
 	Changes []changes.Change `json:"changes"`
 	// Applied: the changes were written to the host.
-	Applied bool              `json:"applied"`
-	Refused []netgate.Refusal `json:"refused"`
+	Applied bool           `json:"applied"`
+	Refused []gate.Refusal `json:"refused"`
 
 	// Explanation is the line that told the user why the command ended, if there was one.
 	Explanation string `json:"-"`
@@ -62,7 +62,7 @@ type Enforced struct {
 func newResult() Result {
 	return Result{
 		Version: 1, Enforced: Enforced{Isolation: "none", Limits: "none"},
-		Degraded: []string{}, LimitsReached: []string{}, Changes: []changes.Change{}, Refused: []netgate.Refusal{},
+		Degraded: []string{}, LimitsReached: []string{}, Changes: []changes.Change{}, Refused: []gate.Refusal{},
 	}
 }
 

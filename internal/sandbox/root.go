@@ -12,8 +12,8 @@ import (
 
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/textfile"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // ownRoot is the root filesystem of a sandbox that does not use the host's system.

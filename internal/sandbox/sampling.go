@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // pace says when the next sample is due: after interval, or later if the sandbox sleeps.

@@ -10,15 +10,15 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/background"
-	"github.com/lockrun/lockrun/internal/cover"
-	"github.com/lockrun/lockrun/internal/datadir"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/landlock"
-	"github.com/lockrun/lockrun/internal/netgate"
+	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/cover"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sys/background"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
 
 // sandbox is one run, from its policy to its result.
@@ -32,7 +32,7 @@ type sandbox struct {
 	// callerEnv is the environment of whoever asked for the sandbox.
 	callerEnv []string
 	// refused is told of each destination that the gate turns down.
-	refused func(netgate.Refusal)
+	refused func(gate.Refusal)
 	// unreachable, if set, takes the gate's other lines in place of say.
 	unreachable func(line string)
 	// lapsed is told when the host displaces a cover. A single run gathers those in lapses, and may signal mustEnd.
@@ -56,7 +56,7 @@ type sandbox struct {
 	isolation isolation
 	limits    *limits
 	store     store
-	gate      *netgate.Gate
+	gate      *gate.Gate
 	host      *liveHost
 	// noNamespaces is why lockrun fell back from them, if it did.
 	noNamespaces error
@@ -70,7 +70,7 @@ func Run(p policy.Policy, command []string, say func(string)) Result {
 	s := &sandbox{policy: p, command: command, say: say, callerEnv: os.Environ(), result: newResult()}
 	start := time.Now()
 	var refusals refusals
-	s.refused = func(refusal netgate.Refusal) {
+	s.refused = func(refusal gate.Refusal) {
 		say(refusal.String())
 		refusals.add(refusal)
 	}

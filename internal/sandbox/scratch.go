@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // scratch describes what a sandbox with mounts can write, but for its --write paths.
 func (s *sandbox) scratch() *rootfs.Scratch {
-	scratch := &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Lasting: s.store.lasting}
+	scratch := &rootfs.Scratch{Size: s.policy.Disk, Links: s.view.Links, Files: s.configFiles(), Instance: s.store.lasting}
 	scratch.UID, scratch.GID, scratch.FixedLinks = s.user.uid, s.user.gid, s.linksToWritableFiles()
 	if scratch.OverlayMounted = s.host.addOverlay; len(s.host.covers)+len(s.view.Masked) > 0 {
 		scratch.Placeholders, scratch.Covers = s.placeholders(), map[string]bool{}

@@ -9,10 +9,10 @@ import (
 
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 
-	"github.com/lockrun/lockrun/internal/gitconfig"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
 )
 
 const (

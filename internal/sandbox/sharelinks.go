@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/lockrun/lockrun/internal/textfile"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // shareLinks stand in for the mounts that a sandbox with namespaces has in its private directories.

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
-	"github.com/lockrun/lockrun/internal/sigcatch"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/sigcatch"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // catchSignals catches the signals to pass on.

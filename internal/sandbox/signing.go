@@ -5,7 +5,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // reportUnsigned tells the user if git has asked for a signature since the last report.

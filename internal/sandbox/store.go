@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/datadir"
-	"github.com/lockrun/lockrun/internal/privatedir"
-	"github.com/lockrun/lockrun/internal/view"
+	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
 
 // store is where a sandbox's layers are.

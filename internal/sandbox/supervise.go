@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/stdio"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // killed is the status of a command that lockrun, or the kernel, had to end.

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // suspendPasses bounds the chase of processes that fork, or continue each other, while they are being stopped.
@@ -13,7 +13,7 @@ const suspendPasses = 100
 
 // Suspend stops the span's processes, and returns how to continue those that were running. Its
 // timeout runs on, as that of a single run does.
-func (p *Span) Suspend() (resume func()) {
+func (p *Execution) Suspend() (resume func()) {
 	stopped := map[int]bool{}
 	for pass, found := 0, true; found && pass < suspendPasses; pass++ {
 		found = false
@@ -35,7 +35,7 @@ func (p *Span) Suspend() (resume func()) {
 }
 
 // processes lists the span's, parents first.
-func (p *Span) processes() []int {
+func (p *Execution) processes() []int {
 	pids, others := proctree.Beneath(p.top()).Pids, map[int]bool{}
 	for _, pid := range pids {
 		if !others[pid] && slices.Contains(p.spared, pid) {

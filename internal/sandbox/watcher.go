@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/broker"
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // reviveInterval is how long a command can keep its supervisor stopped.
@@ -15,7 +15,7 @@ const reviveInterval = 500 * time.Millisecond
 // watcher holds, by sampling, those of a lasting sandbox's limits that no cgroup does. It sleeps
 // while the sandbox is empty or paused, and samples only after one of its processes has run.
 type watcher struct {
-	lasting        *Lasting
+	lasting        *Instance
 	disk           *diskGauge
 	freezer        freezer
 	holdingDisk    sync.Mutex
@@ -31,11 +31,11 @@ type watcher struct {
 	reviving atomic.Bool
 }
 
-func startWatcher(l *Lasting) *watcher {
+func startWatcher(l *Instance) *watcher {
 	w := &watcher{lasting: l, woken: make(chan struct{}, 1), stopped: make(chan struct{}), done: make(chan struct{})}
 	limits := l.s.limits
-	w.freezer.group, w.freezer.top = limits.group, l.nursery.Pid
-	w.disk = l.s.newDiskGauge(l.nursery.Pid, w.freezer.hold)
+	w.freezer.group, w.freezer.top = limits.group, l.zygote.Pid
+	w.disk = l.s.newDiskGauge(l.zygote.Pid, w.freezer.hold)
 	limits.disk, limits.idle = w.disk, proctree.NewIdleWatch()
 	go w.run()
 	return w
@@ -82,7 +82,7 @@ func (w *watcher) memoryKills() int64 { return w.kills.Load() + w.lasting.s.limi
 // isAtRlimit reports whether a command that has just ended leaves RLIMIT_NPROC used up, but for its own place.
 func (w *watcher) isAtRlimit() bool {
 	limits := w.lasting.s.limits
-	isFull := func() bool { return proctree.Beneath(w.lasting.nursery.Pid()).Threads() >= max(limits.pids-1, 2) }
+	isFull := func() bool { return proctree.Beneath(w.lasting.zygote.Pid()).Threads() >= max(limits.pids-1, 2) }
 	if !limits.watchesRlimit() {
 		return false
 	}
@@ -119,10 +119,10 @@ func (w *watcher) run() {
 
 func (w *watcher) sample() (next pace, empty bool) {
 	l, limits := w.lasting, w.lasting.s.limits
-	if empty = l.nursery.IsEmpty(); empty {
+	if empty = l.zygote.IsEmpty(); empty {
 		w.noteEmpty()
 	}
-	tree := limits.sampleTree(l.nursery.Pid(), limits.samplesMemory() || limits.samplesPids())
+	tree := limits.sampleTree(l.zygote.Pid(), limits.samplesMemory() || limits.samplesPids())
 	next = newPace(backstopInterval)
 	if limits.samplesPids() {
 		if next.room.Threads = limits.pidsWithInit() - tree.Threads(); next.room.Threads < 0 {
@@ -152,7 +152,7 @@ func (w *watcher) reviveSoon() {
 	if !w.reviving.Swap(true) {
 		time.AfterFunc(reviveInterval, func() {
 			w.reviving.Store(false)
-			w.freezer.unlessHeld(w.lasting.nursery.ReviveSupervisors)
+			w.freezer.unlessHeld(w.lasting.zygote.ReviveSupervisors)
 		})
 	}
 }
@@ -191,5 +191,5 @@ func (w *watcher) killAll(cause ending) {
 	for _, p := range w.lasting.running() {
 		p.end(cause)
 	}
-	proctree.Kill(w.lasting.nursery.Strays)
+	proctree.Kill(w.lasting.zygote.Strays)
 }

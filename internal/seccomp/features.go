@@ -6,7 +6,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/opencontainers/runtime-spec/specs-go/features"
 
-	"github.com/lockrun/lockrun/internal/keys"
+	"github.com/lockrun/lockrun/internal/sys/keys"
 )
 
 // Features lists what profiles may use.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/proctree"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 var boxWorkloads = []workload{

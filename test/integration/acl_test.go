@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/acl"
+	"github.com/lockrun/lockrun/internal/fstree/acl"
 	"github.com/lockrun/lockrun/test/testbed"
 )
 

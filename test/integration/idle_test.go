@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockrun/lockrun/internal/textfile"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 	"github.com/lockrun/lockrun/test/testbed"
 )
 

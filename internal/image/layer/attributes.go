@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/acl"
-	"github.com/lockrun/lockrun/internal/longpath"
+	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/fstree/longpath"
 )
 
 const capabilityAttribute = "security.capability"

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/longpath"
+	"github.com/lockrun/lockrun/internal/fstree/longpath"
 )
 
 func (w *Writer) add(header *tar.Header, content io.Reader) error {

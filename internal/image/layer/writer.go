@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/acl"
-	"github.com/lockrun/lockrun/internal/longpath"
+	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/fstree/longpath"
 )
 
 // Limits on one layer, besides its size.

@@ -1,0 +1,87 @@
+package files
+
+import (
+	"archive/tar"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree/acl"
+)
+
+// acls are a file's, with the ids that the executor sees.
+type acls struct{ access, defaults acl.List }
+
+func aclsInTar(entry *tar.Header) acls {
+	return acls{acl.InTar(entry.PAXRecords, acl.Access), acl.InTar(entry.PAXRecords, acl.Default)}
+}
+
+// addTo also narrows the entry's mode, for whatever unpacks it without its ACLs.
+func (a acls) addTo(entry *tar.Header) {
+	if a.access == nil && a.defaults == nil {
+		return
+	}
+	entry.Mode, entry.PAXRecords = int64(a.access.Narrow(uint32(entry.Mode))), map[string]string{}
+	if a.access != nil && a.access.HasAllIDs() {
+		entry.PAXRecords["SCHILY.xattr."+acl.Access] = string(a.access)
+	}
+	if !a.defaults.HasAllIDs() {
+		a.defaults = a.defaults.Plain()
+	}
+	if a.defaults != nil {
+		entry.PAXRecords["SCHILY.xattr."+acl.Default] = string(a.defaults)
+	}
+}
+
+// readACLs fills in those of what was found at a path.
+func (f *FS) readACLs(at any, path string, flags lookupFlags, file *found) (err error) {
+	if file.err != nil || file.kind() == unix.S_IFLNK {
+		return nil
+	}
+	if file.access, err = f.readACL(at, path, flags, file, acl.Access); err == nil && file.isDir() {
+		file.defaults, err = f.readACL(at, path, flags, file, acl.Default)
+	}
+	return err
+}
+
+// readACL looks for an ACL from here, which takes no round trip. Only the executor sees the ids as the
+// box does, and if it cannot open the file, the ACL has none.
+func (f *FS) readACL(at any, path string, flags lookupFlags, file *found, attribute string) (acl.List, error) {
+	outside, err := acl.Read("/proc/self/fd/"+strconv.Itoa(int(file.file.Fd())), attribute)
+	if err != nil {
+		return nil, errorAt(path, err)
+	}
+	if outside == nil || file.kind() != unix.S_IFREG && !file.isDir() {
+		return outside.WithoutIDs(), nil
+	}
+	openFlags := unix.O_NONBLOCK | unix.O_NOCTTY
+	if flags&followLink == 0 {
+		openFlags |= unix.O_NOFOLLOW
+	}
+	inside := make(acl.List, len(outside))
+	fd, value := f.plan.Cell(), f.plan.Bytes(inside)
+	f.plan.Call(unix.SYS_OPENAT2, at, path, f.how(openFlags, 0), howSize).TolerateAll().Into(fd)
+	f.attempt(unix.SYS_FGETXATTR, fd, attribute, value, len(inside))
+	f.attempt(unix.SYS_CLOSE, fd)
+	f.plan.Fetch(value, len(inside), func(data []byte) { copy(inside, data) })
+	err = f.run()
+	return outside.WithoutIDs().WithIDsOf(inside), err
+}
+
+// setACLs comes after a narrowed mode, which stays if the filesystem or the executor's ids cannot hold them.
+func (f *FS) setACLs(fd any, a acls) {
+	set := func(attribute string, list acl.List) {
+		f.attempt(unix.SYS_FSETXATTR, fd, attribute, f.plan.Bytes(list), len(list), 0)
+		f.bytes += len(list)
+	}
+	f.unlessFailed(func() {
+		if a.access != nil {
+			set(acl.Access, a.access.Plain()) // in place of an inherited one
+			set(acl.Access, a.access)
+		}
+		if a.defaults != nil {
+			set(acl.Default, a.defaults.Plain())
+			set(acl.Default, a.defaults)
+		}
+	})
+}

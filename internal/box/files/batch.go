@@ -1,0 +1,106 @@
+package files
+
+import (
+	"math"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// A batch is sent once it has this much data, or this many steps.
+const (
+	batchBytes = 1 << 20
+	batchSteps = 8192
+)
+
+// batch queues system calls. The first that fails makes the executor skip the rest, but not exit,
+// so that it can still clean up.
+type batch struct {
+	plan *nsexec.Plan
+	// status is the last call's result, and subject is the index in subjects of the file that it was for.
+	status, subject nsexec.Slot
+	subjects        []string
+	bytes           int
+}
+
+func newBatch(executor *nsexec.Executor) batch {
+	plan := executor.Plan()
+	plan.Doing("reach the files")
+	return batch{plan: plan, status: plan.Keep(plan.Cell()), subject: plan.Keep(plan.Cell()), subjects: []string{""}}
+}
+
+// ifSucceeded runs then if a cell holds a call's result, and orElse if it holds -errno.
+func (b *batch) ifSucceeded(result nsexec.Slot, then, orElse func()) {
+	b.plan.If(result, math.MinInt32, 0, then, orElse)
+}
+
+func (b *batch) unlessFailed(then func()) { b.ifSucceeded(b.status, then, nil) }
+
+// about names the file that the next calls are for.
+func (b *batch) about(name string) {
+	b.subjects = append(b.subjects, name)
+	b.unlessFailed(func() { b.plan.Copy(len(b.subjects)-1, b.subject) })
+}
+
+// errorHere is an error about the file last named.
+func (b *batch) errorHere(err error) error { return errorAt(b.subjects[len(b.subjects)-1], err) }
+
+func (b *batch) call(number int, args ...any) {
+	b.unlessFailed(func() { b.plan.Call(number, args...).TolerateAll().Into(b.status) })
+}
+
+// attempt queues a call whose failure does not matter.
+func (b *batch) attempt(number int, args ...any) { b.plan.Call(number, args...).TolerateAll() }
+
+// try queues the calls of first, and if they fail with errno, those of instead.
+func (b *batch) try(first func(), errno unix.Errno, instead func()) {
+	b.unlessFailed(func() {
+		first()
+		b.plan.If(b.status, -1, -int(errno), func() {
+			b.plan.Copy(0, b.status)
+			instead()
+		}, nil)
+	})
+}
+
+const howSize = unsafe.Sizeof(unix.OpenHow{})
+
+func (b *batch) how(flags int, resolve uint64) nsexec.Address {
+	return nsexec.Value(b.plan, unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: resolve | unix.RESOLVE_NO_MAGICLINKS})
+}
+
+// openDir replaces the descriptor in a slot with a directory's. On failure the slot stays as it is.
+func (b *batch) openDir(into nsexec.Slot, at any, path string, flags int, resolve uint64) {
+	b.call(unix.SYS_OPENAT2, at, path, b.how(flags|unix.O_DIRECTORY, resolve), howSize)
+	b.unlessFailed(func() {
+		b.attempt(unix.SYS_CLOSE, into)
+		b.plan.Copy(b.status, into)
+	})
+}
+
+// run makes the queued calls, and returns the first failure.
+func (b *batch) run() error {
+	var status, subject int
+	b.plan.FetchValue(b.status, &status)
+	b.plan.FetchValue(b.subject, &subject)
+	b.plan.Copy(0, b.status)
+	b.plan.Copy(0, b.subject)
+	subjects := b.subjects
+	b.subjects, b.bytes = []string{subjects[len(subjects)-1]}, 0
+	if err := b.plan.Run(); err != nil {
+		return b.errorHere(err)
+	}
+	if status < 0 {
+		return errorAt(subjects[subject], unix.Errno(-status))
+	}
+	return nil
+}
+
+func (b *batch) runIfFull() error {
+	if b.bytes < batchBytes && b.plan.Steps() < batchSteps {
+		return nil
+	}
+	return b.run()
+}

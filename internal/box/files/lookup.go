@@ -1,0 +1,204 @@
+package files
+
+import (
+	"errors"
+	"os"
+	"path"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
+)
+
+// maxLinks is how many links the kernel follows in one path.
+const maxLinks = 40
+
+// found is what the executor found at a path. The ids in stat are those that the box sees.
+type found struct {
+	stat unix.Statx_t
+	// file is nil if err is not.
+	file *os.File
+	err  error
+	acls
+}
+
+func (f *found) kind() uint32 { return uint32(f.stat.Mode) & unix.S_IFMT }
+func (f *found) isDir() bool  { return f.kind() == unix.S_IFDIR }
+func (f *found) close()       { f.file.Close() }
+
+// isHidden reports whether a directory is the mount that --hide puts over one. A file gets a device.
+func (f *found) isHidden() bool {
+	return f.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 && f.stat.Mode&0o444 == 0
+}
+
+type identity struct {
+	major, minor uint32
+	inode        uint64
+}
+
+func (f *found) identity() identity { return identity{f.stat.Dev_major, f.stat.Dev_minor, f.stat.Ino} }
+
+// isKernels reports whether the kernel makes the file up as it is read. What it then says depends on
+// who reads, so only the executor may.
+func (f *found) isKernels() bool {
+	var filesystem unix.Statfs_t
+	if unix.Fstatfs(int(f.file.Fd()), &filesystem) != nil {
+		return false
+	}
+	switch filesystem.Type {
+	case unix.PROC_SUPER_MAGIC, unix.SYSFS_MAGIC, unix.CGROUP_SUPER_MAGIC, unix.CGROUP2_SUPER_MAGIC:
+		return true
+	}
+	return false
+}
+
+func (f *found) linkTarget() (string, error) {
+	if f.isKernels() {
+		return "", unix.ELOOP
+	}
+	var target [unix.PathMax]byte
+	size, err := unix.Readlinkat(int(f.file.Fd()), "", target[:])
+	return string(target[:max(size, 0)]), err
+}
+
+type lookupFlags int
+
+const (
+	followLink lookupFlags = 1 << iota
+	// forReading opens a regular file for reading. All else is opened as O_PATH.
+	forReading
+	withACLs
+)
+
+// lookupAll opens paths in one round trip. The caller closes what was found.
+func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]found, error) {
+	type answer struct {
+		stat   unix.Statx_t
+		result int32
+	}
+	p, answers, all := f.plan, make([]answer, len(paths)), make([]found, len(paths))
+	const answerSize = unsafe.Sizeof(answer{})
+	answerBytes := unsafe.Slice((*byte)(unsafe.Pointer(&answers[0])), len(paths)*int(answerSize))
+	first := p.Bytes(answerBytes)
+
+	openFlags, statFlags := unix.O_NOFOLLOW, unix.AT_SYMLINK_NOFOLLOW
+	if flags&followLink != 0 {
+		openFlags, statFlags = 0, 0
+	}
+	// By the time it is opened, a regular file may have become a FIFO or a terminal.
+	readable, pathOnly := f.how(openFlags|unix.O_NONBLOCK|unix.O_NOCTTY, 0), f.how(openFlags|unix.O_PATH, 0)
+	for i, name := range paths {
+		stat := first + nsexec.Address(uintptr(i)*answerSize)
+		result, handed := stat.At(unsafe.Offsetof(answer{}.result)), p.Cell()
+		open := func(how nsexec.Address) func() {
+			return func() { p.Call(unix.SYS_OPENAT2, at, name, how, howSize).TolerateAll().Into(result) }
+		}
+		if flags&forReading != 0 {
+			f.attempt(unix.SYS_STATX, at, name, statFlags, unix.STATX_TYPE, stat)
+			p.If(stat.At(unsafe.Offsetof(answer{}.stat.Mode)), unix.S_IFMT, unix.S_IFREG, open(readable), open(pathOnly))
+		} else {
+			open(pathOnly)()
+		}
+		f.ifSucceeded(result, func() {
+			f.call(unix.SYS_STATX, result, "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS, stat)
+			p.Copy(result, handed)
+		}, func() { p.Copy(f.file, handed) }) // some descriptor must come back
+		p.FetchFile(handed, func(fd int) error {
+			all[i].file = os.NewFile(uintptr(fd), "the file")
+			return nil
+		})
+		f.attempt(unix.SYS_CLOSE, result)
+	}
+	p.Fetch(first, len(answerBytes), func(data []byte) { copy(answerBytes, data) })
+	err := f.run()
+	for i, answer := range answers {
+		if err != nil || answer.result < 0 {
+			all[i].close()
+			all[i] = found{err: unix.Errno(-answer.result)}
+		} else {
+			all[i].stat = answer.stat
+		}
+	}
+	for i := 0; flags&withACLs != 0 && err == nil && i < len(all); i++ {
+		err = f.readACLs(at, paths[i], flags, &all[i])
+	}
+	return all, err
+}
+
+// lookup opens one path. A failure is about the file last named.
+func (f *FS) lookup(at any, path string, flags lookupFlags) (found, error) {
+	all, err := f.lookupAll(at, []string{path}, flags)
+	switch {
+	case err != nil:
+		all[0].close()
+		return found{}, err
+	case errors.Is(all[0].err, unix.ELOOP):
+		return found{}, f.errorHere(refusal{"a loop of links, or a link of /proc to a process's files", unix.ELOOP})
+	case all[0].err != nil:
+		return found{}, f.errorHere(all[0].err)
+	}
+	return all[0], nil
+}
+
+// peek is lookup for the status alone, which is all zeros if nothing is there.
+func (f *FS) peek(at any, path string, flags lookupFlags) (found, error) {
+	there, err := f.lookup(at, path, flags)
+	there.close()
+	if errors.Is(err, unix.ENOENT) {
+		err = nil
+	}
+	return there, err
+}
+
+// enter makes f.dir the directory at a path.
+func (f *FS) enter(at any, dir string, makeMissing bool) error {
+	if dir == "" {
+		dir = "."
+	}
+	f.openDir(f.dir, at, dir, unix.O_PATH, 0)
+	err := f.run()
+	parent, name := path.Split(strings.TrimRight(dir, "/"))
+	if !makeMissing || !errors.Is(err, unix.ENOENT) || dir == "." {
+		return err
+	}
+	if err := f.enter(at, parent, true); err != nil {
+		return err
+	}
+	f.try(func() { f.call(unix.SYS_MKDIRAT, f.dir, name, newDirMode) }, unix.EEXIST, func() {})
+	f.openDir(f.dir, f.dir, name, unix.O_PATH, 0)
+	return f.run()
+}
+
+// locate follows links to where a file is or would be. It makes f.dir that directory, and returns the name in it.
+func (f *FS) locate(target string, makeParents bool) (string, error) {
+	var at any = unix.AT_FDCWD
+	for range maxLinks {
+		parent, name := path.Split(target)
+		if !isName(name) {
+			return "", f.errorHere(unix.EISDIR)
+		}
+		if err := f.enter(at, parent, makeParents); err != nil {
+			return "", err
+		}
+		there, err := f.lookup(f.dir, name, 0)
+		if there.kind() != unix.S_IFLNK {
+			there.close()
+			if errors.Is(err, unix.ENOENT) {
+				err = nil
+			}
+			return name, err
+		}
+		target, err = there.linkTarget()
+		there.close()
+		if err != nil {
+			return "", f.errorHere(err)
+		}
+		at = f.dir
+	}
+	return "", f.errorHere(unix.ELOOP)
+}
+
+// isName reports whether the last part of a path is an entry's own name.
+func isName(part string) bool { return part != "" && part != "." && part != ".." }

@@ -1,0 +1,54 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxKernelFile is the most that is read from a file of /proc or /sys, which has no size and may have no end.
+const maxKernelFile = 64 << 20
+
+// Read copies a file to out. What is appended to it meanwhile is left out.
+func (f *FS) Read(path string, out io.Writer) (err error) {
+	defer explain(&err, "read")
+	f.about(path)
+	source, err := f.lookup(unix.AT_FDCWD, path, followLink|forReading)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	switch {
+	case source.isDir():
+		return f.errorHere(unix.EISDIR)
+	case source.kind() != unix.S_IFREG:
+		return f.errorHere(errNotRegular)
+	case source.isKernels():
+		return f.readInside(source, out)
+	}
+	if _, err := io.CopyN(out, source.file, int64(source.stat.Size)); err != nil && !errors.Is(err, io.EOF) {
+		return f.errorHere(err)
+	}
+	return nil
+}
+
+// readInside has the executor read a file.
+func (f *FS) readInside(source found, out io.Writer) error {
+	chunk := make([]byte, 64<<10)
+	for total, size := 0, 0; total < maxKernelFile; total += size {
+		fd, buffer := f.plan.Lend(int(source.file.Fd())), f.plan.Bytes(chunk)
+		f.call(unix.SYS_READ, fd, buffer, len(chunk))
+		f.attempt(unix.SYS_CLOSE, fd)
+		f.plan.FetchValue(f.status, &size)
+		f.plan.Fetch(buffer, len(chunk), func(data []byte) { chunk = data })
+		if err := f.run(); err != nil || size == 0 {
+			return err
+		}
+		if _, err := out.Write(chunk[:size]); err != nil {
+			return f.errorHere(err)
+		}
+	}
+	return f.errorHere(fmt.Errorf("longer than the limit of %d MiB for the kernel's files", maxKernelFile>>20))
+}

@@ -1,0 +1,129 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/network/rule"
+)
+
+const (
+	connectionsCeiling = 2048
+	connectLimit       = 30 * time.Second
+)
+
+// connectionLimit leaves descriptors for lookups and for the rest of lockrun, so that a sandbox
+// cannot keep its list from being changed.
+func connectionLimit() int {
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // Go has raised it as far as it goes
+	spare := min(768, files.Cur/4)
+	return int(min(connectionsCeiling, (files.Cur-spare)/maxDials))
+}
+
+// flow is a connection from the sandbox, from its first SYN on. The gate's mutex guards it.
+type flow struct {
+	to rule.Destination
+	// via is what a name led to, if the gate itself chose the address.
+	via       resolved
+	connected bool
+	// stays: it goes to a server inside, so no list concerns it.
+	stays bool
+	cut   context.CancelFunc
+	done  chan struct{}
+}
+
+func (f *flow) allowedBy(list rule.List) bool {
+	return f.stays || list.Allows(f.to) && (!f.via.addr.IsValid() || list.AllowsResolved(f.via.addr, f.via.class, f.to.Port))
+}
+
+// consider answers an attempt, or starts to.
+func (g *Gate) consider(e *exit, w *watcher, a attempt) {
+	to := rule.Destination{Name: g.names.at(a.to.Addr()), Port: a.to.Port()}
+	if to.Name == "" {
+		to.Addr = a.to.Addr()
+	}
+	g.mutex.Lock()
+	allowed, full := g.list.Allows(to), len(g.flows) >= g.maxConnections
+	if allowed && !full && !g.closed && g.flows[a] == nil {
+		ctx, cut := context.WithCancel(g.alive)
+		f := &flow{to: to, cut: cut, done: make(chan struct{})}
+		g.flows[a] = f
+		g.workers.Go(func() {
+			defer g.forget(a, f)
+			if err := g.carry(ctx, e.inside, a, f); err != nil {
+				g.explain(to, err)
+				w.refuse(a)
+			}
+		})
+	}
+	g.mutex.Unlock()
+	if !allowed {
+		g.reports.refuse(notListed(to)) // first, so that it is told before the command can end
+		w.refuse(a)
+	} else if full {
+		g.reports.fail(fmt.Sprintf("the sandbox has %d connections open; further ones wait", g.maxConnections))
+	}
+}
+
+func (g *Gate) forget(a attempt, f *flow) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	delete(g.flows, a)
+	f.cut()
+	close(f.done)
+}
+
+// explain tells the user what the client cannot. That a host refused the connection, the client can.
+func (g *Gate) explain(to rule.Destination, err error) {
+	if refusal, refused := errors.AsType[Refusal](err); refused {
+		g.reports.refuse(refusal)
+	} else if _, byProxy := errors.AsType[proxyError](err); !errors.Is(err, context.Canceled) && (byProxy || !errors.Is(err, unix.ECONNREFUSED)) {
+		g.reports.fail(fmt.Sprintf("cannot reach %s: %v", to, err))
+	}
+}
+
+// carry connects to the destination, and only then lets the client's connect succeed. It returns an
+// error if the client is still waiting.
+func (g *Gate) carry(ctx context.Context, inside *namespace, a attempt, f *flow) error {
+	connecting, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	far, via, stays, err := g.reach(connecting, inside, f.to)
+	if err != nil {
+		return err
+	}
+	g.mutex.Lock()
+	f.via, f.stays, f.connected = via, stays, true
+	if !f.allowedBy(g.list) { // the list has changed meanwhile
+		f.cut()
+	}
+	g.mutex.Unlock()
+	if err := ctx.Err(); err != nil {
+		reset(far)
+		return err
+	}
+	near, err := a.accept(connecting, inside)
+	if err != nil {
+		reset(far)
+		return err
+	}
+	cancel()
+	g.relay(ctx, near, far)
+	return nil
+}
+
+// reach prefers, for a loopback address, a server inside to the host's.
+func (g *Gate) reach(ctx context.Context, inside *namespace, to rule.Destination) (far stream, via resolved, stays bool, err error) {
+	if to.Addr.IsLoopback() {
+		if far, err = inside.connectToServer(ctx, netip.AddrPortFrom(to.Addr, to.Port)); !errors.Is(err, unix.ECONNREFUSED) {
+			return far, via, true, err
+		}
+	}
+	far, via, err = g.outside.dial(ctx, g.currentList(), to)
+	return far, via, false, err
+}

@@ -1,0 +1,194 @@
+// Package gate is the way in and out of a sandbox's private network.
+//
+// That network has only a loopback device, so nothing leaves it unless the gate carries it. The gate
+// answers its DNS queries, sees each attempt to connect, makes the allowed ones itself from the host's
+// network, and relays the bytes. docs/network.md has the whole design.
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/network/rule"
+	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/rootfs"
+)
+
+// Config is what a policy asks of the network.
+type Config struct {
+	// Allow and Publish hold the values of --allow-host and --publish.
+	Allow, Publish []string
+	// Changeable: [Gate.Allow] and [Gate.Publish] may be called later, as for a box.
+	Changeable bool
+	// Refused is told of each refused destination, once.
+	Refused func(Refusal)
+	// Failed is given a line for the user, once, about what the sandbox sees only as a failed
+	// connection, such as a proxy's refusal. It and Refused may be nil, and are called one at a time.
+	Failed func(line string)
+}
+
+// closingLimit is how long the last of the sandbox's data may take to leave.
+const closingLimit = 10 * time.Second
+
+// Gate serves one network namespace. Any goroutine may call its methods.
+type Gate struct {
+	changeable    bool
+	reports       *reports
+	outside       *outside
+	names         names
+	pipes         pipePool
+	hostListeners listeners
+	// maxConnections is for the sandbox's own, and for each published port. Further ones wait.
+	maxConnections int
+	// closing is closed once the sandbox is gone. alive ends when even its last data may wait no longer.
+	closing chan struct{}
+	alive   context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
+
+	mutex sync.Mutex
+	list  rule.List
+	// inside is set once the planted steps have run, and exit once a list has allowed something.
+	inside    *namespace
+	exit      *exit
+	flows     map[attempt]*flow
+	published []*publication
+	closed    bool
+}
+
+var errClosed = errors.New("the sandbox's network is closed")
+
+// Open binds the published ports. Nothing has started yet.
+func Open(config Config) (*Gate, error) {
+	list, err := rule.ParseList(config.Allow)
+	if err != nil {
+		return nil, fmt.Errorf("--allow-host: %w", err)
+	}
+	g := &Gate{
+		changeable: config.Changeable, reports: newReports(config), outside: newOutside(os.Getenv),
+		closing: make(chan struct{}), list: list, flows: map[attempt]*flow{}, maxConnections: connectionLimit(),
+	}
+	g.alive, g.end = context.WithCancel(context.Background())
+	for _, value := range config.Publish {
+		if _, err := g.publish(value, false); err != nil {
+			g.Close()
+			return nil, err
+		}
+	}
+	return g, nil
+}
+
+// AddSetupSteps adds steps for an executor that has every capability in the new network namespace, whose
+// loopback is up, and that has not yet entered its root. The gate serves once they have run.
+// Called again, for another attempt to start, it leaves the earlier namespace.
+func (g *Gate) AddSetupSteps(plan *nsexec.Plan) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if !g.changeable && len(g.list) == 0 && len(g.published) == 0 {
+		return
+	}
+	plan.Doing("hand the network namespace to the gate")
+	socket := plan.Call(unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0).Result()
+	network := plan.Call(unix.SYS_IOCTL, socket, unix.SIOCGSKNS).Result()
+	plan.FetchFile(network, g.serve)
+	plan.Close(socket, network)
+}
+
+func (g *Gate) serve(network int) error {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.leave()
+	g.inside = &namespace{network: network}
+	for _, p := range g.published {
+		g.startAccepting(p)
+	}
+	return g.openExit(g.list)
+}
+
+func (g *Gate) leave() {
+	g.exit.close()
+	g.inside.close()
+	g.exit, g.inside = nil, nil
+}
+
+// Files are those of the sandbox's /etc that the gate needs.
+func (g *Gate) Files() []rootfs.File {
+	if !g.changeable && len(g.currentList()) == 0 {
+		return nil
+	}
+	return []rootfs.File{{Path: "/etc/resolv.conf", Content: "nameserver " + nameServer().Addr().String() + "\n"}}
+}
+
+func (g *Gate) currentList() rule.List {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.list
+}
+
+// Allow replaces the list, and cuts the connections that it no longer allows. Each destination can
+// then be reported once more.
+func (g *Gate) Allow(hosts []string) error {
+	list, err := rule.ParseList(hosts)
+	if err != nil {
+		return err
+	}
+	cut, err := g.replaceList(list)
+	for _, f := range cut {
+		<-f.done
+	}
+	return err
+}
+
+func (g *Gate) replaceList(list rule.List) (cut []*flow, err error) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if g.closed {
+		return nil, errClosed
+	}
+	if err := g.openExit(list); err != nil {
+		return nil, err
+	}
+	g.list = list
+	g.reports.forget()
+	for _, f := range g.flows {
+		if !f.allowedBy(list) {
+			f.cut()
+			cut = append(cut, f)
+		}
+	}
+	return cut, nil
+}
+
+// Close ends every connection, once what the sandbox sent has been passed on. It may be called again.
+func (g *Gate) Close() {
+	g.mutex.Lock()
+	if !g.closed {
+		g.closed = true
+		close(g.closing)
+		for _, p := range g.published {
+			_ = p.listener.Close()
+		}
+		for _, f := range g.flows {
+			if !f.connected {
+				f.cut()
+			}
+		}
+		g.exit.stopListening()
+	}
+	g.mutex.Unlock()
+
+	limit := time.AfterFunc(closingLimit, g.end)
+	g.workers.Wait()
+	limit.Stop()
+	g.end()
+	g.pipes.close()
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.leave()
+}

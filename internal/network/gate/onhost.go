@@ -1,0 +1,106 @@
+package gate
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/network/rule"
+	"github.com/lockrun/lockrun/internal/seccomp"
+)
+
+// OnHost is how far a sandbox without namespaces can hold a [Config].
+type OnHost struct {
+	// HandledNet and Ports go in its Landlock ruleset.
+	HandledNet uint64
+	Ports      []landlock.PortRule
+	// Rules come before the broker's rules for the host's network, and close what ports cannot.
+	Rules []seccomp.Rule
+	// Weaknesses go in the result's degraded.
+	Weaknesses []string
+
+	list    rule.List
+	reports *reports
+}
+
+// WithoutNamespaces returns an error that names what cannot be held.
+func WithoutNamespaces(config Config, abi int) (OnHost, error) {
+	h := OnHost{HandledNet: landlock.BindTCP | landlock.ConnectTCP, Rules: tcpOnly(), reports: newReports(config)}
+	for _, value := range config.Allow {
+		rules, err := rule.ParseList([]string{value})
+		switch {
+		case err != nil:
+			return OnHost{}, err
+		case abi < landlock.ABITCP:
+			return OnHost{}, fmt.Errorf("--allow-host %s needs namespaces, or Landlock's port rules (Linux 6.7)", value)
+		case rules[0].Name != "":
+			return OnHost{}, fmt.Errorf("--allow-host %s, a name, needs namespaces", value)
+		case rules[0].Port == 0:
+			return OnHost{}, fmt.Errorf("--allow-host %s, with no port, needs namespaces", value)
+		}
+		h.list = append(h.list, rules...)
+		h.Ports = append(h.Ports, landlock.PortRule{Port: rules[0].Port, Access: landlock.ConnectTCP})
+	}
+	for _, value := range config.Publish {
+		p, err := rule.ParsePublication(value)
+		switch {
+		case err != nil:
+			return OnHost{}, err
+		case abi < landlock.ABITCP:
+			return OnHost{}, fmt.Errorf("--publish %s needs namespaces, or Landlock's port rules (Linux 6.7)", value)
+		case p.Host.Port() != p.Port:
+			return OnHost{}, fmt.Errorf("--publish %s, at another port, needs namespaces", value)
+		}
+		listener, err := listen(p.Host)
+		if err != nil {
+			return OnHost{}, fmt.Errorf("--publish %s: %w", value, err)
+		}
+		_ = listener.Close()
+		h.Ports = append(h.Ports, landlock.PortRule{Port: p.Port, Access: landlock.BindTCP})
+	}
+	if len(config.Allow) > 0 {
+		h.Weaknesses = append(h.Weaknesses, "without namespaces Landlock holds only the ports of --allow-host "+strings.Join(config.Allow, ", ")+
+			": a hostile command can reach those ports at any address, and listen on a port that the kernel picks")
+	}
+	if len(config.Publish) > 0 {
+		h.Weaknesses = append(h.Weaknesses, "without namespaces the command itself listens for --publish "+strings.Join(config.Publish, ", ")+
+			": it can do so on any of the host's addresses, and also on a port that the kernel picks")
+	}
+	return h, nil
+}
+
+// tcpOnly leaves no way onto the network that Landlock's port rules do not judge.
+func tcpOnly() []seccomp.Rule {
+	const typeMask = 0xf
+	socket, notUnix := []string{"socket"}, seccomp.IsNot(0, unix.AF_UNIX)
+	return append([]seccomp.Rule{
+		{Errno: unix.EACCES, Calls: []string{"socketpair"}, When: []seccomp.ArgTest{notUnix}},
+		{Errno: unix.EACCES, Calls: socket, When: []seccomp.ArgTest{notUnix, seccomp.IsNot(0, unix.AF_INET), seccomp.IsNot(0, unix.AF_INET6)}},
+		{Errno: unix.EACCES, Calls: socket, When: []seccomp.ArgTest{notUnix, {Index: 1, Mask: typeMask, Value: unix.SOCK_STREAM, Not: true}}},
+		// Programs that try MPTCP first fall back on this error.
+		{Errno: unix.EPROTONOSUPPORT, Calls: socket, When: []seccomp.ArgTest{notUnix, seccomp.IsNot(2, 0), seccomp.IsNot(2, unix.IPPROTO_TCP)}},
+		{Calls: []string{"connect", "listen"}},
+	}, seccomp.PastPortRules()...)
+}
+
+// MayConnect is for the broker: it judges the address too, and reports a refusal.
+func (h OnHost) MayConnect(address netip.AddrPort) bool {
+	to := rule.Destination{Addr: address.Addr().Unmap(), Port: address.Port()}
+	allowed := h.list.Allows(to)
+	if !allowed {
+		h.reports.refuse(notListed(to))
+	}
+	return allowed
+}
+
+// MayListen is for the broker: Landlock does not stop a socket that listens without having been bound.
+func (h OnHost) MayListen() bool {
+	return slices.ContainsFunc(h.Ports, func(rule landlock.PortRule) bool { return rule.Access == landlock.BindTCP })
+}
+
+// Forget lets each destination be reported once more.
+func (h OnHost) Forget() { h.reports.forget() }

@@ -1,0 +1,140 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/network/rule"
+)
+
+// acceptPause is the wait after accept has failed, as it does while descriptors are short.
+const acceptPause = 100 * time.Millisecond
+
+// publication is a port of the sandbox, and the host's socket that leads to it.
+type publication struct {
+	port      uint16
+	address   netip.AddrPort
+	listener  *net.TCPListener
+	accepting bool
+}
+
+// Publish returns the host's address that reaches a port, given as to --publish, and binds one if
+// there is none. Where the value leaves the host's port open and the same one is taken, any will do.
+func (g *Gate) Publish(value string) (address string, err error) { return g.publish(value, true) }
+
+func (g *Gate) publish(value string, anyWillDo bool) (address string, err error) {
+	wanted, err := rule.ParsePublication(value)
+	if err != nil {
+		return "", err
+	}
+	anyWillDo = anyWillDo && wanted.PortOnly
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if g.closed {
+		return "", errClosed
+	}
+	for _, p := range g.published {
+		fits := p.address == wanted.Host || wanted.Host == netip.AddrPortFrom(p.address.Addr(), 0)
+		if p.port == wanted.Port && (fits || anyWillDo) {
+			return p.address.String(), nil
+		}
+	}
+	listener, err := listen(wanted.Host)
+	if err != nil && anyWillDo {
+		listener, err = listen(netip.AddrPortFrom(wanted.Host.Addr(), 0))
+	}
+	if err != nil {
+		return "", fmt.Errorf("--publish %s: %w", value, err)
+	}
+	bound := netip.AddrPortFrom(wanted.Host.Addr(), uint16(listener.Addr().(*net.TCPAddr).Port))
+	p := &publication{port: wanted.Port, address: bound, listener: listener}
+	g.published = append(g.published, p)
+	if g.inside != nil {
+		g.startAccepting(p)
+	}
+	return bound.String(), nil
+}
+
+func listen(address netip.AddrPort) (*net.TCPListener, error) {
+	network := "tcp6" // each family alone, or 0.0.0.0 would open IPv6 too
+	if address.Addr().Is4() {
+		network = "tcp4"
+	}
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(context.Background(), network, address.String())
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return nil, fmt.Errorf("listen on %s: %w", address, errno)
+	} else if err != nil {
+		return nil, err
+	}
+	return listener.(*net.TCPListener), nil
+}
+
+// Published returns the host's address for each published port: the first, if it has several.
+func (g *Gate) Published() map[int]string {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	addresses := map[int]string{}
+	for _, p := range g.published {
+		if addresses[int(p.port)] == "" {
+			addresses[int(p.port)] = p.address.String()
+		}
+	}
+	return addresses
+}
+
+func (g *Gate) startAccepting(p *publication) {
+	if !p.accepting {
+		p.accepting = true
+		g.workers.Go(func() { g.accept(p) })
+	}
+}
+
+func (g *Gate) accept(p *publication) {
+	for busy := make(chan struct{}, g.maxConnections); ; {
+		select {
+		case busy <- struct{}{}:
+		case <-g.closing:
+			return
+		}
+		far, err := p.listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			g.reports.fail(fmt.Sprintf("published port %d: %v", p.port, err))
+			time.Sleep(acceptPause)
+			<-busy
+			continue
+		}
+		g.workers.Go(func() {
+			g.bringIn(far, p.port)
+			<-busy
+		})
+	}
+}
+
+// bringIn joins a connection to the server inside, which sees it come from its own loopback.
+func (g *Gate) bringIn(far stream, port uint16) {
+	g.mutex.Lock()
+	inside := g.inside
+	g.mutex.Unlock()
+	ctx, cancel := context.WithTimeout(g.alive, connectLimit)
+	defer cancel()
+	near, err := inside.connectToServer(ctx, netip.AddrPortFrom(rule.Loopback4(), port))
+	if errors.Is(err, unix.ECONNREFUSED) {
+		near, err = inside.connectToServer(ctx, netip.AddrPortFrom(netip.IPv6Loopback(), port))
+	}
+	if err != nil {
+		reset(far)
+		return
+	}
+	g.relay(g.alive, near, far)
+}

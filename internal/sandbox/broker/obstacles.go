@@ -1,0 +1,96 @@
+package broker
+
+import (
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+)
+
+// Obstacle is something that works in a sandbox with namespaces, and is refused without them.
+type Obstacle struct {
+	Kind ObstacleKind
+	// Path is set for HostTemp.
+	Path string
+}
+
+// ObstacleKind says what was refused.
+type ObstacleKind int
+
+// The kinds of obstacle.
+const (
+	HostTemp ObstacleKind = iota // a new file in one of [TempDirs]
+	IPSocket
+	NetlinkSocket
+	UnixSocket
+	SystemVIPC
+	Xattr
+	TraceExit
+)
+
+// TempDirs are private in a sandbox with namespaces. Without them they are the host's, and closed.
+var TempDirs = []string{"/tmp", "/var/tmp", "/dev/shm"}
+
+// Obstacles records what one command has met.
+type Obstacles struct {
+	Last atomic.Pointer[Obstacle]
+	// RanJava is set if a JVM, which ignores TMPDIR, ran while /tmp was closed.
+	RanJava atomic.Bool
+}
+
+// Reset forgets everything.
+func (o *Obstacles) Reset() {
+	o.Last.Store(nil)
+	o.RanJava.Store(false)
+}
+
+func (b *Broker) note(obstacle Obstacle) { b.Obstacles.Last.Store(&obstacle) }
+
+func refusingIPC(b *Broker, _ *call) (int, error) {
+	b.note(Obstacle{Kind: SystemVIPC})
+	return 0, unix.ENOSYS
+}
+
+func refusingSocket(b *Broker, c *call) (int, error) {
+	switch c.int(0) {
+	case unix.AF_INET, unix.AF_INET6:
+		b.note(Obstacle{Kind: IPSocket})
+	case unix.AF_NETLINK:
+		b.note(Obstacle{Kind: NetlinkSocket})
+	case unix.AF_UNIX:
+		b.note(Obstacle{Kind: UnixSocket})
+	}
+	return 0, unix.EACCES
+}
+
+// refusingXattr does not report an ACL that only repeats the mode: cp and sed try that first, and then chmod.
+func refusingXattr(b *Broker, c *call) (int, error) {
+	const modeOnlyACLSize = 28
+	if name, _ := c.path(1); !strings.HasPrefix(name, "system.posix_acl_") || c.args[3] > modeOnlyACLSize {
+		b.note(Obstacle{Kind: Xattr})
+	}
+	return 0, unix.EOPNOTSUPP
+}
+
+// noteOpen notes an open that Landlock is about to refuse because it is in one of [TempDirs].
+func (b *Broker) noteOpen(path string, flags int) {
+	switch {
+	case !isWithinAny(path, TempDirs) || isWithinAny(path, b.Writable) || isWithinAny(path, b.Readable):
+	case flags&unix.O_CREAT != 0:
+		b.note(Obstacle{Kind: HostTemp, Path: path})
+	case strings.HasPrefix(path, "/tmp/hsperfdata_"):
+		// Every JVM opens this as it starts. The broker does not see most of the temporary files that it makes later.
+		b.Obstacles.RanJava.Store(true)
+	}
+}
+
+func isWithinAny(path string, dirs []string) bool {
+	for _, dir := range dirs {
+		if view.Within(path, dir) {
+			return true
+		}
+	}
+	return false
+}
