@@ -12,6 +12,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
@@ -107,7 +108,7 @@ func printLogs(c *boxCall) error {
 	}
 	loss, err := c.box.Logs(c.args[0], c.follow, os.Stdout, os.Stderr)
 	if loss != "" {
-		say(loss)
+		say.Emit(event.Line(loss))
 	}
 	return err
 }
@@ -129,14 +130,14 @@ func waitForJob(c *boxCall) error {
 			err = printJSON(job, "  ")
 		}
 		if job.Message != "" {
-			say(job.Message)
+			say.Emit(event.Line(job.Message))
 		}
 		if err != nil || job.Result != nil {
 			return *cmp.Or(job.Result, &sandbox.Result{}), err
 		}
 		waiting := sandbox.Failure(fmt.Errorf("job %s is still running after %v", job.ID, c.Timeout))
 		waiting.Reason, waiting.ExitCode = "timeout", sandbox.ExitTimeout
-		say(*waiting.Error)
+		say.Emit(event.Line(*waiting.Error))
 		return waiting, nil
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
 )
@@ -111,7 +112,7 @@ func removeBoxes(c *boxCall) (failure error) {
 			removed = append(removed, name)
 		} else if !c.force || box.CodeOf(err) != box.NoSuchBox {
 			if failure != nil {
-				say(failure.Error())
+				say.Emit(event.Failure{Err: failure})
 			}
 			failure = err
 		}

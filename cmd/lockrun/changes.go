@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 const changesHelp = `Changes to a --cow directory that were kept because applying them met a
@@ -146,7 +147,7 @@ func applyKeptChanges(id string, force, asJSON bool) error {
 	list, err := changes.ApplyKept(id, force)
 	if err == nil {
 		for _, line := range notices {
-			say(line)
+			say.Emit(event.Line(line))
 		}
 	}
 	if asJSON && list != nil {

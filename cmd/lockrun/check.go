@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/hostcheck"
 	"github.com/lockrun/lockrun/internal/sandbox"
 )
@@ -21,7 +22,7 @@ func checkMain(args []string) int {
 		fmt.Println(usage + "\nTries each protection, and prints what this host can enforce and the fix for each lack.")
 		return 0
 	} else if err != nil || flags.NArg() > 0 {
-		say(fmt.Sprintf("check: unexpected %q; %s", args, usage))
+		say.Emit(event.Line(fmt.Sprintf("check: unexpected %q; %s", args, usage)))
 		return sandbox.ExitSetup
 	}
 	report := hostcheck.Run()
@@ -30,7 +31,7 @@ func checkMain(args []string) int {
 		show = func(report hostcheck.Report) error { return printJSON(report, "  ") }
 	}
 	if err := show(report); err != nil {
-		say(err.Error())
+		say.Emit(event.Failure{Err: err})
 		return sandbox.ExitSetup
 	}
 	if report.Isolation == hostcheck.NoIsolation {

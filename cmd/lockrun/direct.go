@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
 )
@@ -63,14 +64,14 @@ func directMain(args []string) int {
 
 	var result sandbox.Result
 	if err != nil {
-		say(err.Error())
+		say.Emit(event.Failure{Err: err})
 		result = sandbox.Failure(err)
 	} else {
 		result = sandbox.Run(p, command, say)
 	}
 	if resultFile != nil {
 		if err := resultFile.Write(result); err != nil {
-			say(err.Error())
+			say.Emit(event.Failure{Err: err})
 			return sandbox.ExitSetup
 		}
 	}

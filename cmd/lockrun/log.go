@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // logOptions says where the OCI runtime's errors and warnings go. Engines read the last error from the log.
@@ -61,6 +63,6 @@ func (l *logOptions) apply() error {
 func (l *logOptions) report(err error) {
 	logrus.Error(err)
 	if l.toFile {
-		say(err.Error())
+		say.Emit(event.Failure{Err: err})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 
 	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/event"
 	_ "github.com/lockrun/lockrun/internal/lateinit/hold" // spares every start what only images need
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
@@ -52,12 +53,13 @@ func statusOf(err error) int {
 	if err == nil {
 		return 0
 	}
-	say(err.Error())
+	say.Emit(event.Failure{Err: err})
 	return sandbox.ExitSetup
 }
 
 // say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.
-func say(message string) {
+var say event.Sink = func(e event.Event) {
+	message := e.Message()
 	fmt.Fprintln(messages, "lockrun: "+oneLine(message))
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
@@ -35,7 +36,7 @@ func (b *Box) withLayers(work func(layers []layer, base *image.Image) error) err
 		var base *image.Image
 		root := []string{r.Paths[p.Rootfs]}
 		if r.Image != "" {
-			if base, err = image.Open(r.Image, func(string) {}); err != nil {
+			if base, err = image.Open(r.Image, nil); err != nil {
 				return err
 			}
 			defer base.Close()
@@ -136,7 +137,7 @@ func (w *boundedWriter) Write(data []byte) (int, error) {
 
 // Apply writes the changes in the box's --cow shares to the host, over conflicts if forced, and
 // returns them. It ends the box's processes, since the directory beneath an overlay must not change.
-func (b *Box) Apply(force bool, say func(string)) (applied []changes.Change, err error) {
+func (b *Box) Apply(force bool, say event.Sink) (applied []changes.Change, err error) {
 	applied = []changes.Change{}
 	if _, p, err := b.read(); err != nil || len(p.Cow) == 0 {
 		return nil, errors.Join(err, fmt.Errorf("box %s has no --cow directory to apply changes to", b.Name))

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // atSocket calls bind or connect with the box's socket, whose own path may be too long for an address.
@@ -22,7 +24,7 @@ func (b *Box) atSocket(use func(fd int, address unix.Sockaddr) error) (int, erro
 		return -1, err
 	}
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = use(fd, &unix.SockaddrUnix{Name: "/proc/self/fd/" + strconv.Itoa(dir) + "/" + socketFile})
+		err = use(fd, &unix.SockaddrUnix{Name: procfd.Path(dir) + "/" + socketFile})
 	}
 	if err != nil {
 		unix.Close(fd)
@@ -56,7 +58,7 @@ func (b *Box) wentAway() error {
 }
 
 // await returns the next reply. say, if set, is given the lines for the user that come before it.
-func (c *conn) await(say func(string)) (message, error) {
+func (c *conn) await(say event.Sink) (message, error) {
 	for {
 		reply, err := c.receive()
 		switch {
@@ -67,13 +69,13 @@ func (c *conn) await(say func(string)) (message, error) {
 		case reply.verb != "say":
 			return reply, nil
 		case say != nil:
-			say(reply.get("text"))
+			say.Emit(event.Relayed{Text: reply.get("text")})
 		}
 	}
 }
 
 // converse makes a request and returns the first reply. The caller closes the conversation.
-func (b *Box) converse(verb string, f fields, say func(string), files ...int) (*conn, message, error) {
+func (b *Box) converse(verb string, f fields, say event.Sink, files ...int) (*conn, message, error) {
 	keeper, err := b.request(verb, f, files...)
 	if err != nil {
 		return nil, message{}, err

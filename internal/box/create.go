@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/box/snapshot"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
@@ -31,7 +32,7 @@ func DefaultPolicy() policy.Policy {
 }
 
 // Create makes a box and starts it. If that fails, nothing is left.
-func Create(name string, p policy.Policy, say func(string)) (*Box, error) {
+func Create(name string, p policy.Policy, say event.Sink) (*Box, error) {
 	switch {
 	case p.Apply != "" && p.Apply != policy.ApplyNever:
 		return nil, errors.New("--apply is for a single command; lockrun box apply writes a box's changes")
@@ -50,7 +51,7 @@ func Create(name string, p policy.Policy, say func(string)) (*Box, error) {
 }
 
 // Fork makes and starts a box with this one's policy and a copy of its files.
-func (b *Box) Fork(name string, say func(string)) (*Box, error) {
+func (b *Box) Fork(name string, say event.Sink) (*Box, error) {
 	if err := checkRoomFor(name); err != nil {
 		return nil, err
 	}
@@ -74,7 +75,7 @@ func (b *Box) Fork(name string, say func(string)) (*Box, error) {
 }
 
 // establish builds a box's directory under another name, so that no half-made box is ever seen.
-func establish(name string, r record, p policy.Policy, profile string, say func(string), fill func(files string) error) (*Box, error) {
+func establish(name string, r record, p policy.Policy, profile string, say event.Sink, fill func(files string) error) (*Box, error) {
 	boxes, err := datadir.Make("boxes")
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
@@ -22,7 +23,7 @@ type Options struct {
 	// Input passes the caller's stdin on.
 	Input    bool
 	Terminal bool
-	Say      func(string)
+	Say      event.Sink
 }
 
 func (o Options) fields() fields {
@@ -207,7 +208,7 @@ func (a *attachment) relay() (reply message, err error) {
 
 func (a *attachment) sayAll(lines *[]string) {
 	for _, line := range *lines {
-		a.Say(line)
+		a.Say.Emit(event.Line(line))
 	}
 	*lines = nil
 }

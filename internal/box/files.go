@@ -52,7 +52,7 @@ func (b *Box) borrowExecutor(f fields) (keeper *conn, reply message, err error) 
 		if err := ask(f); CodeOf(err) != IsStopped {
 			return err
 		}
-		if err := b.start(func(string) {}); err != nil {
+		if err := b.start(nil); err != nil {
 			return err
 		}
 		if err := ask(f.withFlag("brief", true)); err != nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/box/snapshot"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sys/deadline"
@@ -84,7 +85,7 @@ func Keep(dir string) error {
 	}
 }
 
-func (k *keeper) start(say func(string)) (listener int, err error) {
+func (k *keeper) start(say event.Sink) (listener int, err error) {
 	b := k.box
 	if k.record, k.policy, err = b.read(); err != nil {
 		return -1, err
@@ -151,7 +152,7 @@ func (c *conn) finish(f fields, err error) {
 	}
 }
 
-func (c *conn) say(line string) { _ = c.send("say", fields{}.with("text", line)) }
+func (c *conn) say(e event.Event) { _ = c.send("say", fields{}.with("text", e.Message())) }
 
 func (k *keeper) serve(caller *conn) {
 	defer caller.close()

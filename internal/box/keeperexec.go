@@ -10,12 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // commandIn returns the command that a request describes, with the box's limits where it names none.
-func (k *keeper) commandIn(request message, say func(string)) sandbox.Command {
+func (k *keeper) commandIn(request message, say event.Sink) sandbox.Command {
 	named := map[int]int{}
 	for i, text := range request.all("descriptor") {
 		if number, _ := strconv.Atoi(text); number > 2 && i < len(request.files) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -29,7 +30,7 @@ const (
 const quitLimit = 30 * time.Second
 
 // Start starts a stopped box, and does nothing to a running one.
-func (b *Box) Start(say func(string)) error {
+func (b *Box) Start(say event.Sink) error {
 	if removed, err := b.removeIfExpired(); removed || err != nil {
 		return errors.Join(err, b.isGone())
 	}
@@ -50,7 +51,7 @@ func (b *Box) isStopped() error {
 }
 
 // start replaces any keeper with a new one, and waits until its sandbox is up.
-func (b *Box) start(say func(string)) error {
+func (b *Box) start(say event.Sink) error {
 	lock, err := b.dismissKeeper("start")
 	if err != nil {
 		return err
@@ -206,7 +207,7 @@ func (b *Box) whileStopped(verb string, work func() error) error {
 	}
 	lock.Close()
 	err = work()
-	if startErr := b.start(func(string) {}); startErr != nil {
+	if startErr := b.start(nil); startErr != nil {
 		return errors.Join(err, startErr)
 	}
 	for port, address := range status.Ports {

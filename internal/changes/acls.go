@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // acls are those of a file, a FIFO or a directory.
@@ -23,7 +24,7 @@ func (d *dir) withEntry(name string, work func(path string) error) error {
 		return err
 	}
 	defer unix.Close(fd)
-	return work(procPath(fd))
+	return work(procfd.Path(fd))
 }
 
 func (d *dir) acls(name string, n node) (found acls, err error) {

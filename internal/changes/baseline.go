@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -136,7 +137,7 @@ func (d *dir) someEntries(limit int) (entries []fs.DirEntry, whole bool) {
 	if err != nil {
 		return nil, false
 	}
-	listing := os.NewFile(uintptr(fd), procPath(fd))
+	listing := os.NewFile(uintptr(fd), procfd.Path(fd))
 	defer listing.Close()
 	entries, err = listing.ReadDir(limit)
 	return entries, len(entries) < limit && (err == nil || errors.Is(err, io.EOF))

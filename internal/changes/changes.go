@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // Tree is a directory as a sandbox left it. The sandbox is gone, or frozen.
@@ -37,7 +39,7 @@ type Tree struct {
 	Baseline     *Baseline
 	BaselineFile string
 	// Say, if set, is told by [List] and [Apply] of the host's files that stay in a directory which the sandbox removed.
-	Say func(line string)
+	Say event.Sink
 	// Prefix is a relative path that [Patch] puts before each name, to tell several trees apart.
 	Prefix string
 }
@@ -124,7 +126,7 @@ func List(tree Tree) ([]Change, error) {
 
 func (t Tree) tell(found findings) {
 	if line := found.notice(t.name()); line != "" && t.Say != nil {
-		t.Say(line)
+		t.Say.Emit(event.Line(line))
 	}
 }
 

@@ -3,11 +3,11 @@ package changes
 import (
 	"errors"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -90,8 +90,6 @@ func openDirAt(parent int, name string) (int, error) {
 	return unix.Openat(parent, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 }
 
-func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 func (d *dir) enter(name string) (*dir, error) {
 	fd, err := openDirAt(d.fd(), name)
 	if err != nil {
@@ -121,7 +119,7 @@ func (d *dir) lend() {
 	var stat unix.Stat_t
 	if d.rights != 0 && unix.Fstat(d.held, &stat) == nil && stat.Mode&d.rights != d.rights {
 		d.mode = stat.Mode &^ unix.S_IFMT
-		d.lent = unix.Chmod(procPath(d.held), d.mode|d.rights) == nil
+		d.lent = unix.Chmod(procfd.Path(d.held), d.mode|d.rights) == nil
 	}
 }
 
@@ -137,7 +135,7 @@ func (d *dir) close() {
 		return
 	}
 	if d.lent {
-		_ = unix.Chmod(procPath(d.fd()), d.mode)
+		_ = unix.Chmod(procfd.Path(d.fd()), d.mode)
 	}
 	d.release()
 }

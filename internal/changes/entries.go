@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -68,7 +69,7 @@ func (d *dir) open(name string) (*os.File, error) {
 	if unix.Fstat(handle, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil, errNotFile
 	}
-	path := procPath(handle)
+	path := procfd.Path(handle)
 	if mode := stat.Mode &^ unix.S_IFMT; d.rights == toRead && mode&unix.S_IRUSR == 0 && unix.Chmod(path, mode|unix.S_IRUSR) == nil {
 		defer func() { _ = unix.Chmod(path, mode) }()
 	}
@@ -98,7 +99,7 @@ func (d *dir) chmod(name string, format, mode uint32) error {
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != format {
 		return errChangedMeanwhile
 	}
-	return unix.Chmod(procPath(fd), mode)
+	return unix.Chmod(procfd.Path(fd), mode)
 }
 
 func (d *dir) setMtime(name string, mtime int64) error {
@@ -107,7 +108,7 @@ func (d *dir) setMtime(name string, mtime int64) error {
 }
 
 // entryPath names an entry for the calls that take no descriptor. Only their l- forms may use it.
-func (d *dir) entryPath(name string) string { return procPath(d.fd()) + "/" + name }
+func (d *dir) entryPath(name string) string { return procfd.Path(d.fd()) + "/" + name }
 
 // makeContentless makes a symbolic link or a FIFO.
 func (d *dir) makeContentless(name string, n node) error {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // write takes the steps that check found to be left. Wherever it is cut short, check accepts the state.
@@ -123,7 +124,7 @@ func (t *target) put(i int) error {
 	case s.New.isDir():
 		t.Steps[i].Old = node{} // so that it gets its mode, if the host had removed it
 		return unix.Mkdirat(parent.fd(), name, toWrite)
-	case original >= 0 && unix.Linkat(unix.AT_FDCWD, procPath(original), parent.fd(), temporary, unix.AT_SYMLINK_FOLLOW) == nil:
+	case original >= 0 && unix.Linkat(unix.AT_FDCWD, procfd.Path(original), parent.fd(), temporary, unix.AT_SYMLINK_FOLLOW) == nil:
 	case s.New.isFile():
 		err = t.makeFile(s, parent, name, found)
 	default:
@@ -188,7 +189,7 @@ func (t *target) makeFile(s step, parent *dir, name string, replaced node) error
 			_ = unix.Fremovexattr(int(file.Fd()), acl.Access) // the directory's default, if it has one
 		}
 	}
-	if err := unix.Fchmod(int(file.Fd()), s.give(procPath(int(file.Fd())), s.New.bits())); err != nil {
+	if err := unix.Fchmod(int(file.Fd()), s.give(procfd.Path(int(file.Fd())), s.New.bits())); err != nil {
 		return err
 	}
 	if err := parent.setMtime(t.temporary(), s.New.Mtime); err != nil {

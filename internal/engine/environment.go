@@ -4,7 +4,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/moby/sys/user"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 const maxPasswdSize = 16 << 20
@@ -71,7 +71,7 @@ func homeIn(fd, uid int) string {
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size == 0 {
 		return ""
 	}
-	file, err := os.Open("/proc/self/fd/" + strconv.Itoa(fd))
+	file, err := os.Open(procfd.Path(fd))
 	if err != nil {
 		return ""
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/source"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
@@ -27,7 +28,7 @@ type assembly struct {
 	// ctx ends the requests to a registry once any has failed.
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
-	say      func(string)
+	say      event.Sink
 	progress *progress
 	// resumable puts each checked blob in the store at once, so that a broken pull need not fetch it again.
 	resumable bool
@@ -42,13 +43,13 @@ type assembly struct {
 	blobs map[string]string
 }
 
-func newAssembly(say func(string)) (*assembly, error) {
+func newAssembly(say event.Sink) (*assembly, error) {
 	w, err := newScratch()
 	if err != nil {
 		return nil, err
 	}
 	if say == nil {
-		say = func(string) {}
+		say = nil
 	}
 	a := &assembly{scratch: w, say: say, blobs: map[string]string{}}
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
@@ -41,7 +42,7 @@ type Image struct {
 }
 
 // Open returns a stored image, and pulls it first if need be. say is given lines for the user.
-func Open(ref string, say func(string)) (*Image, error) {
+func Open(ref string, say event.Sink) (*Image, error) {
 	image, err := openStored(ref)
 	if errors.Is(err, ErrNotStored) && !isWholeID(ref) {
 		image, err = pullOnce(ref, say)
@@ -50,7 +51,7 @@ func Open(ref string, say func(string)) (*Image, error) {
 		return nil, fmt.Errorf("image %.300s: %w", ref, err)
 	}
 	if has := image.record.Platform; !source.Host().Runs(has) && say != nil {
-		say(fmt.Sprintf("image %s is for %.100s, and this host is %s", ref, has, source.Host()))
+		say.Emit(event.Line(fmt.Sprintf("image %s is for %.100s, and this host is %s", ref, has, source.Host())))
 	}
 	return image, nil
 }

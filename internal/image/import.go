@@ -6,13 +6,14 @@ import (
 	"io"
 	"os"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/source"
 )
 
 // Import stores under the name ref an OCI layout, an archive from docker save, or a root filesystem's
 // tar. pick and platform choose among several images, and may be empty.
-func Import(from *os.File, ref, pick, platform string, say func(string)) (summary Summary, err error) {
+func Import(from *os.File, ref, pick, platform string, say event.Sink) (summary Summary, err error) {
 	choice := source.Choice{Ref: pick}
 	if choice.Name, err = parseNewName(ref); err != nil {
 		return summary, err

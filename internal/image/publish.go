@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image/source"
 )
 
@@ -88,12 +89,12 @@ func (a *assembly) moveIn(r record) error {
 
 func (a *assembly) tellLosses() {
 	if n := a.total.LostOwners; n > 0 {
-		a.say(fmt.Sprintf("%d of the image's files belong to root in place of their owners, for whom you have no ids in /etc/subuid and /etc/subgid", n))
+		a.say.Emit(event.Line(fmt.Sprintf("%d of the image's files belong to root in place of their owners, for whom you have no ids in /etc/subuid and /etc/subgid", n)))
 	}
 	if n := a.total.LostCapabilities; n > 0 {
-		a.say(fmt.Sprintf("%d of the image's files lack their capabilities, which cannot be set in %s", n, a.store))
+		a.say.Emit(event.Line(fmt.Sprintf("%d of the image's files lack their capabilities, which cannot be set in %s", n, a.store)))
 	}
 	if n := a.total.LostACLs; n > 0 {
-		a.say(fmt.Sprintf("%d of the image's files have narrower modes in place of their ACLs, which name ids that you lack or cannot be set in %s", n, a.store))
+		a.say.Emit(event.Line(fmt.Sprintf("%d of the image's files have narrower modes in place of their ACLs, which name ids that you lack or cannot be set in %s", n, a.store)))
 	}
 }

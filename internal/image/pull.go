@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/registry"
 	"github.com/lockrun/lockrun/internal/image/source"
@@ -15,7 +16,7 @@ import (
 )
 
 // Pull fetches what a name stands for now, for a platform that is the host's if empty.
-func Pull(ref, platform string, showProgress bool, say func(string)) (summary Summary, err error) {
+func Pull(ref, platform string, showProgress bool, say event.Sink) (summary Summary, err error) {
 	p := pulling{showProgress: showProgress, say: say}
 	if p.platform, err = source.ParsePlatform(platform); err != nil {
 		return summary, err
@@ -31,7 +32,7 @@ func Pull(ref, platform string, showProgress bool, say func(string)) (summary Su
 	return image.record.summary(name), nil
 }
 
-func pullOnce(ref string, say func(string)) (*Image, error) {
+func pullOnce(ref string, say event.Sink) (*Image, error) {
 	image, _, err := pulling{platform: source.Host(), showProgress: true, ifMissing: true, say: say}.pull(ref)
 	return image, err
 }
@@ -39,7 +40,7 @@ func pullOnce(ref string, say func(string)) (*Image, error) {
 type pulling struct {
 	platform                source.Platform
 	showProgress, ifMissing bool
-	say                     func(string)
+	say                     event.Sink
 }
 
 func (p pulling) pull(ref string) (image *Image, name label, err error) {
@@ -72,9 +73,9 @@ func (p pulling) pull(ref string) (image *Image, name label, err error) {
 		return nil, name, err
 	}
 	if p.ifMissing {
-		a.say("pulling " + parsed.Short())
+		a.say.Emit(event.Line("pulling " + parsed.Short()))
 	} else if has, _ := source.Describe(found.Configuration); !p.platform.Runs(has.Platform) {
-		a.say(fmt.Sprintf("%s is only for %.100s", parsed.Short(), has.Platform))
+		a.say.Emit(event.Line(fmt.Sprintf("%s is only for %.100s", parsed.Short(), has.Platform)))
 	}
 	if a.resumable = true; p.showProgress {
 		a.progress = newProgress()
@@ -95,7 +96,7 @@ func (a *assembly) awaitTurn(name reference.Reference) (*os.File, error) {
 	}
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(crc32.ChecksumIEEE([]byte(name.String()))), Len: 1}
 	if err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock); errors.Is(err, unix.EAGAIN) {
-		a.say("waiting for another pull of " + name.Short())
+		a.say.Emit(event.Line("waiting for another pull of " + name.Short()))
 		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 			err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLKW, &lock)
 		}

@@ -3,11 +3,12 @@ package nsexec
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // ErrGone means that the executor closed its socket without a reply: it was killed, or it ran execve.
@@ -66,7 +67,7 @@ func Spawn(files []int) (*Executor, int, error) {
 	for _, fd := range files {
 		table = append(table, uintptr(fd))
 	}
-	pid, err := syscall.ForkExec("/proc/self/fd/"+strconv.Itoa(control+1), []string{"lockrun-init"}, &syscall.ProcAttr{
+	pid, err := syscall.ForkExec(procfd.Path(control+1), []string{"lockrun-init"}, &syscall.ProcAttr{
 		Files: append(table, uintptr(theirs), sealed.Fd()),
 		Sys:   &syscall.SysProcAttr{Setpgid: true},
 	})

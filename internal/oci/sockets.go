@@ -4,10 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // dial connects to a Unix stream socket, whatever the length of its path.
@@ -18,7 +19,7 @@ func dial(path string) (int, error) {
 			return -1, err
 		}
 		defer unix.Close(dir)
-		path = "/proc/self/fd/" + strconv.Itoa(dir) + "/" + filepath.Base(path)
+		path = procfd.Path(dir) + "/" + filepath.Base(path)
 	}
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

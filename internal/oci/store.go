@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/quickjson"
 )
 
@@ -131,7 +132,7 @@ func (d *stateDir) has(name string) bool { return unix.Faccessat(d.fd, name, uni
 
 // short returns a path to a file in the directory that fits in a socket address.
 func (d *stateDir) short(name string) string {
-	return "/proc/self/fd/" + strconv.Itoa(d.fd) + "/" + name
+	return procfd.Path(d.fd) + "/" + name
 }
 
 func (d *stateDir) write(name string, content []byte) error {

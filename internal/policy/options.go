@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/lockrun/lockrun/internal/sys/bytesize"
 )
 
 // option is one flag, and the key of the same name in a policy file.
@@ -47,7 +49,7 @@ func text(name, short string, field func(*Policy) *string, parse func(string) (s
 }
 
 func size(name, short string, field func(*Policy) *int64) option {
-	return single(name, short, textKind, field, ParseSize, FormatSize)
+	return single(name, short, textKind, field, ParseSize, bytesize.Format)
 }
 
 func duration(name, short string, field func(*Policy) *time.Duration) option {

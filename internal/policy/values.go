@@ -35,18 +35,6 @@ func ParseSize(text string) (int64, error) {
 	return size, nil
 }
 
-// FormatSize writes a size in the largest unit that loses nothing.
-func FormatSize(size int64) string {
-	unit := ""
-	for _, next := range []string{"K", "M", "G", "T"} {
-		if size == 0 || size%1024 != 0 {
-			break
-		}
-		size, unit = size/1024, next
-	}
-	return strconv.FormatInt(size, 10) + unit
-}
-
 // ParseDuration reads a duration such as 1m30s or 2d. A bare number is seconds.
 func ParseDuration(text string) (time.Duration, error) {
 	var normal string

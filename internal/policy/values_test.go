@@ -3,6 +3,8 @@ package policy
 import (
 	"testing"
 	"time"
+
+	"github.com/lockrun/lockrun/internal/sys/bytesize"
 )
 
 func TestParseSize(t *testing.T) {
@@ -21,8 +23,8 @@ func TestParseSize(t *testing.T) {
 
 func TestFormatSize(t *testing.T) {
 	for size, want := range map[int64]string{0: "0", 1000: "1000", 1024: "1K", 1536 << 20: "1536M", 1 << 30: "1G", 1 << 50: "1024T"} {
-		if got := FormatSize(size); got != want {
-			t.Errorf("FormatSize(%d) = %q, want %q", size, got, want)
+		if got := bytesize.Format(size); got != want {
+			t.Errorf("bytesize.Format(%d) = %q, want %q", size, got, want)
 		}
 	}
 }

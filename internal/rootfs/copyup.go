@@ -4,11 +4,11 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // copyUp fills a new tmpfs with what the directory under it holds, and closes both descriptors.
@@ -20,7 +20,7 @@ func (b *Builder) copyUp(m mount, covered, mounted nsexec.Slot) error {
 	var source *os.Root
 	p.FetchFile(from, func(fd int) (err error) {
 		defer unix.Close(fd)
-		source, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(fd))
+		source, err = os.OpenRoot(procfd.Path(fd))
 		return err
 	})
 	if err := p.Run(); err != nil {

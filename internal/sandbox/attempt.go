@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -81,7 +82,7 @@ func (s *sandbox) attempt(isolation isolation) error {
 	}
 	ended.outOfPids = ended.outOfPids || s.limits.sawPidsCap || s.limits.group.RefusedForks() > 0
 	if releaseErr := s.limits.release(); releaseErr != nil {
-		s.say(releaseErr.Error())
+		s.say.Emit(event.Failure{Err: releaseErr})
 	}
 	if err != nil {
 		streams.Close()
@@ -119,7 +120,7 @@ func (s *sandbox) release(isolation isolation) {
 		s.gate = nil
 	}
 	if err := isolation.release(); err != nil {
-		s.say(err.Error())
+		s.say.Emit(event.Failure{Err: err})
 	}
 }
 

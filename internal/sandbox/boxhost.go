@@ -3,19 +3,20 @@ package sandbox
 import (
 	"slices"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/cover"
 )
 
 // catchUpWithHost makes the box show the host as it is now, and tells the user where it cannot.
 // It comes before each command and each file operation.
-func (l *Instance) catchUpWithHost(say func(string)) {
+func (l *Instance) catchUpWithHost(say event.Sink) {
 	h := l.s.host
 	if err := h.refresh(true); err != nil {
-		say("the box may show files that the host has since replaced: refresh its overlays: " + err.Error())
+		say.Emit(event.Line("the box may show files that the host has since replaced: refresh its overlays: " + err.Error()))
 	}
 	l.checkCovers()
 	for _, path := range l.s.replacedPaths() {
-		say(path + " was replaced or removed on the host, and the box still has the old one; box stop and box start share it afresh")
+		say.Emit(event.Line(path + " was replaced or removed on the host, and the box still has the old one; box stop and box start share it afresh"))
 	}
 }
 
@@ -83,7 +84,7 @@ func (l *Instance) noteLapse(lapse cover.Lapse) {
 	l.mutex.Unlock()
 	switch {
 	case lapse.Err != nil:
-		l.s.say(fatal.Error())
+		l.s.say.Emit(event.Failure{Err: fatal})
 		l.zygote.Kill()
 	case fatal != nil:
 		l.watcher.killAll(ending{})

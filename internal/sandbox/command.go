@@ -16,7 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -34,7 +36,7 @@ type Command struct {
 	// Resident: it serves others, as a shell does.
 	Resident bool
 	// Say, if set, is given each line for the user.
-	Say func(string)
+	Say event.Sink
 }
 
 // Running is a command that has started.
@@ -249,7 +251,7 @@ func (l *Instance) readInside(path string) []byte {
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil
 	}
-	file, err := os.OpenFile("/proc/self/fd/"+strconv.Itoa(fd), os.O_RDONLY|unix.O_NONBLOCK, 0) // a lease must not hold it up
+	file, err := os.OpenFile(procfd.Path(fd), os.O_RDONLY|unix.O_NONBLOCK, 0) // a lease must not hold it up
 	if err != nil {
 		return nil
 	}

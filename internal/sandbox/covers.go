@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/cover"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
@@ -123,7 +124,7 @@ type lapses struct {
 }
 
 // add tells the user of a lapse once.
-func (l *lapses) add(line string, fatal error, say func(string)) {
+func (l *lapses) add(line string, fatal error, say event.Sink) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if l.fatal == nil {
@@ -131,7 +132,7 @@ func (l *lapses) add(line string, fatal error, say func(string)) {
 	}
 	if !slices.Contains(l.lines, line) {
 		if l.lines = append(l.lines, line); fatal == nil {
-			l.saying.Go(func() { say("degraded: " + line) })
+			l.saying.Go(func() { say.Emit(event.Line("degraded: " + line)) })
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 )
 
@@ -17,7 +18,7 @@ func (s *sandbox) prepareChanges() (err error) {
 	}
 	for _, dir := range s.lowers() {
 		if line := changes.Unfinished(dir); line != "" {
-			s.say(line)
+			s.say.Emit(event.Line(line))
 		}
 	}
 	s.cowSince = changes.Now()
@@ -41,7 +42,7 @@ func (s *sandbox) settleChanges(store string) error {
 		tree.Baseline, tree.BaselineFile = s.cowBaselines[layer.Host], ""
 		trees = append(trees, tree)
 		// The listing gives the notices, since nothing is applied if a spared path was the only change.
-		tree.Say = func(line string) { notices = append(notices, line) }
+		tree.Say = func(e event.Event) { notices = append(notices, e.Message()) }
 		listed, err := changes.List(tree)
 		if err != nil {
 			return err
@@ -58,7 +59,7 @@ func (s *sandbox) settleChanges(store string) error {
 			s.result.Applied, outcome = true, "applied"
 		}
 		for _, line := range notices {
-			s.say(line)
+			s.say.Emit(event.Line(line))
 		}
 	case s.policy.Apply == policy.ApplySuccess:
 		outcome = "not applied, since the command failed"
@@ -66,14 +67,14 @@ func (s *sandbox) settleChanges(store string) error {
 	dir := ""
 	for i, change := range s.result.Changes {
 		if i == maxListed {
-			s.say(fmt.Sprintf("and %d more; --result lists all", len(s.result.Changes)-i))
+			s.say.Emit(event.Line(fmt.Sprintf("and %d more; --result lists all", len(s.result.Changes)-i)))
 			break
 		}
 		if change.Dir != dir {
 			dir = change.Dir
-			s.say("changes in " + dir + " (" + outcome + "):")
+			s.say.Emit(event.Line("changes in " + dir + " (" + outcome + "):"))
 		}
-		s.say(change.String())
+		s.say.Emit(event.Line(change.String()))
 	}
 	return nil
 }

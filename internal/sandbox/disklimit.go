@@ -12,11 +12,12 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
-	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
+	"github.com/lockrun/lockrun/internal/sys/bytesize"
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
@@ -89,7 +90,7 @@ func (s *sandbox) filledDisk(status unix.WaitStatus) bool {
 	disk.measureIf(func() bool { return status != 0 || disk.isCheap() })
 	over := disk.isOver()
 	if over && status == 0 {
-		s.say(fmt.Sprintf("the command went past the %s of private space before it could be stopped; allow more with --disk", policy.FormatSize(s.policy.Disk)))
+		s.say.Emit(event.Line(fmt.Sprintf("the command went past the %s of private space before it could be stopped; allow more with --disk", bytesize.Format(s.policy.Disk))))
 	}
 	return over || status != 0 && (s.isolation.usage().full || disk.hasRefusedSince(time.Time{}))
 }
@@ -102,11 +103,11 @@ func (p *Execution) filledDisk(status unix.WaitStatus) bool {
 	}
 	over := w.settleDisk()
 	if over && status == 0 {
-		p.run.say(fmt.Sprintf("the box is now past its %s of private space (--disk), so commands can delete files there but not write",
-			policy.FormatSize(p.run.policy.Disk)))
+		p.run.say.Emit(event.Line(fmt.Sprintf("the box is now past its %s of private space (--disk), so commands can delete files there but not write",
+			bytesize.Format(p.run.policy.Disk))))
 	}
 	if !over && p.deletesOnly {
-		p.run.say("this command could delete files but not write, since the box was past --disk when it started; the next one can write again")
+		p.run.say.Emit(event.Line("this command could delete files but not write, since the box was past --disk when it started; the next one can write again"))
 	}
 	return over || status != 0 && w.disk.hasRefusedSince(p.started)
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
@@ -47,7 +48,7 @@ func (l *Instance) newExecution(c Command) *Execution {
 	p := &Execution{lasting: l, run: *l.s, resident: c.Resident, started: time.Now(), cancelDeadline: func() {}, finished: make(chan struct{})}
 	p.run.command, p.run.policy.Timeout, p.run.policy.CPUTime, p.run.say = c.Args, c.Timeout, c.CPUTime, c.Say
 	if c.Say == nil {
-		p.run.say = func(string) {}
+		p.run.say = nil
 	}
 	p.memoryKills, p.refusedForks = l.watcher.memoryKills(), l.s.limits.group.RefusedForks()
 	p.followHost()
@@ -61,7 +62,7 @@ func (p *Execution) begin(kill func(), top func() int) error {
 		if limits.Strict {
 			return errors.New("refused by --strict: " + cpuTimeInBox)
 		}
-		p.run.say("degraded: " + cpuTimeInBox)
+		p.run.say.Emit(event.Line("degraded: " + cpuTimeInBox))
 		p.run.result.Degraded = append(slices.Clip(p.run.result.Degraded), cpuTimeInBox)
 	}
 	p.kill, p.top = sync.OnceFunc(kill), top
@@ -185,7 +186,7 @@ func (p *Execution) Finish(status unix.WaitStatus) Result {
 	wasKilled := status == killed || status.ExitStatus() == exitSignalBase+int(unix.SIGKILL)
 	if killer != "" && wasKilled && ended == (ending{status: status}) && l.watcher.memoryKills() == p.memoryKills {
 		p.run.result.setKilled("the command was killed " + killer)
-		p.run.say(p.run.result.Explanation)
+		p.run.say.Emit(event.Line(p.run.result.Explanation))
 		p.reportLapses()
 		return p.run.result
 	}
@@ -230,7 +231,7 @@ func (l *Instance) noteRefusal(refusal gate.Refusal) {
 	l.mutex.Unlock()
 	for _, p := range l.running() {
 		if p.refusals.add(refusal) {
-			p.run.say(refusal.String())
+			p.run.say.Emit(event.Line(refusal.String()))
 		}
 	}
 }
@@ -240,6 +241,6 @@ func (l *Instance) noteUnreachable(line string) {
 	l.reported = true
 	l.mutex.Unlock()
 	for _, p := range l.running() {
-		p.run.say(line)
+		p.run.say.Emit(event.Line(line))
 	}
 }

@@ -12,7 +12,7 @@ import (
 // Explain returns a policy as a policy file, with its paths resolved and its defaults filled in.
 // What every sandbox gets, and no key sets, follows as comments.
 func Explain(p policy.Policy, command []string) (string, error) {
-	s := &sandbox{policy: p, command: command, callerEnv: os.Environ(), say: func(string) {}}
+	s := &sandbox{policy: p, command: command, callerEnv: os.Environ(), say: nil}
 	err := s.resolve()
 	defer s.root.close()
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/bytesize"
 )
 
 // hint says which option to change when a failure was likely the sandbox's doing, or returns "".
@@ -21,7 +21,7 @@ func (s *sandbox) hint(ended ending) string {
 	case ended.outOfCPUTime:
 		return fmt.Sprintf("used up %v of CPU time; allow more with --cpu-time", p.CPUTime)
 	case ended.outOfMemory && p.Memory > 0 && !ended.byOuterLimit:
-		hint := fmt.Sprintf("out of memory under a limit of %s; allow more with -m (--memory)", policy.FormatSize(p.Memory))
+		hint := fmt.Sprintf("out of memory under a limit of %s; allow more with -m (--memory)", bytesize.Format(p.Memory))
 		if s.limits.onHost && !s.limits.group.Held.Memory {
 			hint += "; with no cgroup and no namespaces, Java cannot see the limit, so give it -Xmx"
 		}
@@ -33,7 +33,7 @@ func (s *sandbox) hint(ended ending) string {
 	case ended.outOfPids:
 		return fmt.Sprintf("reached the cap of %d processes and threads; allow more with --pids", p.Pids)
 	case ended.outOfDisk:
-		return fmt.Sprintf("filled the %s of private space; allow more with --disk", policy.FormatSize(p.Disk))
+		return fmt.Sprintf("filled the %s of private space; allow more with --disk", bytesize.Format(p.Disk))
 	case ended.status.Signal() == unix.SIGSYS && p.Seccomp != "":
 		return "killed for a system call; allow it in the --seccomp profile"
 	case ended.status.Signal() == unix.SIGABRT: // many runtimes end so after an error

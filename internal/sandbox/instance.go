@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/network/rule"
 	"github.com/lockrun/lockrun/internal/policy"
@@ -45,7 +46,7 @@ type Instance struct {
 }
 
 // StartInstance sets the sandbox up, with its layers in dir.
-func StartInstance(p policy.Policy, dir string, origin PinnedInputs, say func(string)) (*Instance, error) {
+func StartInstance(p policy.Policy, dir string, origin PinnedInputs, say event.Sink) (*Instance, error) {
 	l := &Instance{rootDir: -1, spans: map[*Execution]bool{}}
 	l.s = &sandbox{policy: p, say: say, refused: l.noteRefusal, unreachable: l.noteUnreachable, lapsed: l.noteLapse, store: store{dir: dir, lasting: true}, result: newResult()}
 	l.s.command = []string{"sh"} // a spec needs one; each command brings its own
@@ -113,7 +114,7 @@ func (l *Instance) launch() error {
 		return err
 	}
 	if s.store.copies && len(s.policy.Cow) > 0 && s.isolation.name() == policy.IsolationNamespaces {
-		s.say("the filesystem of " + s.store.dir + " cannot hold an overlay's files, so --cow works on a copy, which the host's later edits do not reach")
+		s.say.Emit(event.Line("the filesystem of " + s.store.dir + " cannot hold an overlay's files, so --cow works on a copy, which the host's later edits do not reach"))
 	}
 	s.result.Enforced = s.enforced()
 	return nil

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"errors"
-	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -16,6 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/dirmove"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -157,7 +157,7 @@ func (s *inNamespaces) filter(profile *seccomp.Filter, _ int) (*seccomp.Filter, 
 
 func (s *inNamespaces) storePath() string {
 	if s.store.dir == "" && s.scratchFile != nil {
-		return "/proc/self/fd/" + strconv.Itoa(*s.scratchFile)
+		return procfd.Path(*s.scratchFile)
 	}
 	return s.store.dir
 }

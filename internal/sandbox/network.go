@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/network/rule"
 	"github.com/lockrun/lockrun/internal/rootfs"
@@ -40,7 +41,7 @@ func (r *refusals) all() []gate.Refusal {
 func (s *sandbox) usesGate() bool { return len(s.policy.AllowHosts)+len(s.policy.Publish) > 0 }
 
 func (s *sandbox) gateConfig() gate.Config {
-	config := gate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: s.say}
+	config := gate.Config{Allow: s.policy.AllowHosts, Publish: s.policy.Publish, Changeable: s.store.lasting, Refused: s.refused, Failed: func(line string) { s.say.Emit(event.Line(line)) }}
 	if s.unreachable != nil {
 		config.Failed = s.unreachable
 	}
@@ -64,7 +65,7 @@ func (s *sandbox) openGate() (err error) {
 	for _, value := range s.policy.Publish {
 		if wanted, _ := rule.ParsePublication(value); wanted.Host.Port() == 0 {
 			address, _ := s.gate.Publish(value) // it is bound already
-			s.say(fmt.Sprintf("port %d is published at %s", wanted.Port, address))
+			s.say.Emit(event.Line(fmt.Sprintf("port %d is published at %s", wanted.Port, address)))
 		}
 	}
 	return nil
@@ -75,7 +76,7 @@ func (s *sandbox) gateFiles() []rootfs.File {
 	files := s.gate.Files()
 	for _, file := range files {
 		if cover := s.view.Covering(file.Path); cover != nil && len(s.policy.AllowHosts) > 0 {
-			s.say(fmt.Sprintf("allowed names may not resolve: %s covers the %s that --allow-host needs", cover.Dest, file.Path))
+			s.say.Emit(event.Line(fmt.Sprintf("allowed names may not resolve: %s covers the %s that --allow-host needs", cover.Dest, file.Path)))
 		}
 	}
 	return files

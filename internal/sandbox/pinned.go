@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
@@ -25,7 +26,7 @@ type PinnedInputs struct {
 // ResolvePolicy returns a box's policy and its origin, which together leave nothing to the caller. A variable that
 // is passed by name has its value in the origin alone, since the policy is shown. The box's image stays
 // until release is called, which it must be even with an error.
-func ResolvePolicy(p policy.Policy, say func(string)) (_ policy.Policy, origin PinnedInputs, release func(), err error) {
+func ResolvePolicy(p policy.Policy, say event.Sink) (_ policy.Policy, origin PinnedInputs, release func(), err error) {
 	origin.Paths = map[string]string{}
 	s := &sandbox{policy: p, say: say, callerEnv: os.Environ(), pinned: origin.Paths, store: store{lasting: true}}
 	if err := s.resolve(); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -39,14 +40,14 @@ func (s *sandbox) checkShareLinks() {
 			err = link.writeBack()
 		}
 		if errors.Is(err, errNotCopied) {
-			s.say(fmt.Sprintf("%s is unchanged, because the command removed or replaced only a link to it: %s"+
-				"shares are linked into the private HOME and TMPDIR; share the directory that holds it", link.share, modeLimit))
+			s.say.Emit(event.Line(fmt.Sprintf("%s is unchanged, because the command removed or replaced only a link to it: %s"+
+				"shares are linked into the private HOME and TMPDIR; share the directory that holds it", link.share, modeLimit)))
 		} else if err != nil {
-			s.say(fmt.Sprintf("copy the command's new version to %s: %v", link.share, textfile.Plain(err)))
+			s.say.Emit(event.Line(fmt.Sprintf("copy the command's new version to %s: %v", link.share, textfile.Plain(err))))
 		}
 		if l.lasting {
 			if err := link.place(s.say); err != nil {
-				s.say(err.Error())
+				s.say.Emit(event.Failure{Err: err})
 			}
 		}
 	}

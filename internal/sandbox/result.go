@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
 )
 
@@ -99,7 +100,7 @@ func (s *sandbox) fail(err error) {
 		s.result.ExitCode, message = s.explainProgram(program)
 	}
 	s.result.Error = &message
-	s.say(message)
+	s.say.Emit(event.Line(message))
 }
 
 // SetTruncated records whether --max-output cut anything, and returns that.
@@ -155,7 +156,7 @@ func (s *sandbox) conclude(ended ending) {
 	s.reportUnsigned()
 	if r.ExitCode != 0 {
 		if r.Explanation = s.hint(ended); r.Explanation != "" {
-			s.say(r.Explanation)
+			s.say.Emit(event.Line(r.Explanation))
 		}
 	}
 }

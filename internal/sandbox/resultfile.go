@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -134,6 +135,6 @@ func openAt(dir int, name string, flags int, mode uint32) (int, error) {
 func unlock(dir int) {
 	var stat unix.Stat_t
 	if unix.Fstat(dir, &stat) == nil && stat.Mode&unix.S_IRWXU != unix.S_IRWXU {
-		_ = unix.Chmod("/proc/self/fd/"+strconv.Itoa(dir), stat.Mode|unix.S_IRWXU)
+		_ = unix.Chmod(procfd.Path(dir), stat.Mode|unix.S_IRWXU)
 	}
 }

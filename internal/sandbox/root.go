@@ -10,6 +10,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
@@ -28,7 +29,7 @@ type ownRoot struct {
 }
 
 // openRoot returns nil for the host's system.
-func openRoot(p policy.Policy, say func(string)) (*ownRoot, error) {
+func openRoot(p policy.Policy, say event.Sink) (*ownRoot, error) {
 	switch {
 	case p.Image != "" && p.Isolation == policy.IsolationLandlock: // before a pull
 		return nil, needsNamespaces("--image")

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/policy"
@@ -26,7 +27,7 @@ type sandbox struct {
 	policy  policy.Policy
 	command []string
 	// say gives the user one line.
-	say func(message string)
+	say event.Sink
 	// pinned is set for a box, and gives each of its paths the one without links that it had at first.
 	pinned map[string]string
 	// callerEnv is the environment of whoever asked for the sandbox.
@@ -66,12 +67,12 @@ type sandbox struct {
 
 // Run runs a command under a policy and returns how it ended. Every process, mount and cgroup of the
 // run is gone by then. say is given each line for the user.
-func Run(p policy.Policy, command []string, say func(string)) Result {
+func Run(p policy.Policy, command []string, say event.Sink) Result {
 	s := &sandbox{policy: p, command: command, say: say, callerEnv: os.Environ(), result: newResult()}
 	start := time.Now()
 	var refusals refusals
 	s.refused = func(refusal gate.Refusal) {
-		say(refusal.String())
+		say.Emit(event.Line(refusal.String()))
 		refusals.add(refusal)
 	}
 	s.lapsed, s.lapses, s.mustEnd = s.noteLapse, &lapses{}, make(chan struct{}, 1)
@@ -98,7 +99,7 @@ func (s *sandbox) run() (err error) {
 	}
 	err = s.isolate(s.attempt)
 	for _, path := range s.replacedPaths() {
-		s.say(path + " was replaced or removed on the host during the run, and the command still had the old one")
+		s.say.Emit(event.Line(path + " was replaced or removed on the host during the run, and the command still had the old one"))
 	}
 	return errors.Join(s.lapses.addTo(&s.result), err)
 }
@@ -208,13 +209,13 @@ func (s *sandbox) admit() error {
 		if s.policy.Strict {
 			return fmt.Errorf("refused by --strict: %s", all)
 		}
-		s.say("degraded: " + all)
+		s.say.Emit(event.Line("degraded: " + all))
 	}
 	for _, warning := range s.view.Warnings {
-		s.say(warning)
+		s.say.Emit(event.Line(warning))
 	}
 	if s.view.UnsharedCwd != "" && s.view.CwdHoldsHome {
-		s.say(s.unsharedCwdHint())
+		s.say.Emit(event.Line(s.unsharedCwdHint()))
 	}
 	return nil
 }

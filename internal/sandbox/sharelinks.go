@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -74,19 +75,19 @@ func (h *onHost) planLinks() *shareLinks {
 }
 
 // placeAll puts every link in its place. In a box, a command or an earlier start may have left something else there.
-func (l *shareLinks) placeAll(say func(string)) error {
+func (l *shareLinks) placeAll(say event.Sink) error {
 	for _, link := range l.links {
 		if err := link.place(say); err != nil && !l.lasting {
 			return err
 		} else if err != nil { // as when a command closed a directory, which only another can open again
-			say(err.Error())
+			say.Emit(event.Failure{Err: err})
 		}
 	}
 	return nil
 }
 
 // place makes the link and its parents. It follows no link, since commands can change the directory.
-func (link shareLink) place(say func(string)) error {
+func (link shareLink) place(say event.Sink) error {
 	err := inside(link.dir, func(dir *os.Root) error {
 		path, parts := "", strings.Split(link.name, "/")
 		for _, name := range parts[:len(parts)-1] {
@@ -110,7 +111,7 @@ func (link shareLink) place(say func(string)) error {
 }
 
 // moveAside frees a name. A file or directory that is not empty is kept under another.
-func moveAside(dir *os.Root, path string, say func(string)) error {
+func moveAside(dir *os.Root, path string, say event.Sink) error {
 	info, err := dir.Lstat(path)
 	if err != nil {
 		return nil //nolint:nilerr // making the name reports any error but its absence
@@ -121,7 +122,7 @@ func moveAside(dir *os.Root, path string, say func(string)) error {
 	for count := 1; ; count++ {
 		aside := path + ".private-" + strconv.Itoa(count)
 		if _, err := dir.Lstat(aside); err != nil {
-			say(fmt.Sprintf("what the box had in a shared path's place is now %s/%s", dir.Name(), aside))
+			say.Emit(event.Line(fmt.Sprintf("what the box had in a shared path's place is now %s/%s", dir.Name(), aside)))
 			return dir.Rename(path, aside)
 		}
 	}

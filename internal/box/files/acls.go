@@ -2,11 +2,11 @@ package files
 
 import (
 	"archive/tar"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // acls are a file's, with the ids that the executor sees.
@@ -47,7 +47,7 @@ func (f *FS) readACLs(at any, path string, flags lookupFlags, file *found) (err 
 // readACL looks for an ACL from here, which takes no round trip. Only the executor sees the ids as the
 // box does, and if it cannot open the file, the ACL has none.
 func (f *FS) readACL(at any, path string, flags lookupFlags, file *found, attribute string) (acl.List, error) {
-	outside, err := acl.Read("/proc/self/fd/"+strconv.Itoa(int(file.file.Fd())), attribute)
+	outside, err := acl.Read(procfd.Path(int(file.file.Fd())), attribute)
 	if err != nil {
 		return nil, errorAt(path, err)
 	}

@@ -3,11 +3,11 @@ package files
 import (
 	"errors"
 	"io"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 const (
@@ -116,7 +116,7 @@ func (f *FS) finishFile(name string) {
 		f.place(name, func(name string) {
 			// Before Linux 6.10, the first way takes a capability.
 			f.try(func() { f.call(unix.SYS_LINKAT, f.file, "", f.dir, name, unix.AT_EMPTY_PATH) }, unix.ENOENT, func() {
-				f.call(unix.SYS_LINKAT, unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(f.fileNumber), f.dir, name, unix.AT_SYMLINK_FOLLOW)
+				f.call(unix.SYS_LINKAT, unix.AT_FDCWD, procfd.Path(f.fileNumber), f.dir, name, unix.AT_SYMLINK_FOLLOW)
 			})
 		})
 	})

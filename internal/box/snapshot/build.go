@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // builder turns records into a tree.
@@ -111,7 +113,7 @@ func (b *builder) endDir() error {
 	r := b.open[len(b.open)-1]
 	if b.open = b.open[:len(b.open)-1]; len(b.open) == 0 {
 		b.done = true
-		if err := remove(procPath(b.top) + "/" + b.stageName); err != nil {
+		if err := remove(procfd.Path(b.top) + "/" + b.stageName); err != nil {
 			return err
 		}
 	}
@@ -178,7 +180,7 @@ func setXattr(fd int, name string, x xattr) (err error) {
 	if name == "" {
 		err = unix.Fsetxattr(fd, x.name, []byte(x.value), 0)
 	} else {
-		err = unix.Lsetxattr(procPath(fd)+"/"+name, x.name, []byte(x.value), 0)
+		err = unix.Lsetxattr(procfd.Path(fd)+"/"+name, x.name, []byte(x.value), 0)
 	}
 	// A security module's labels are its own to give.
 	if err == nil || isRefusal(err) && strings.HasPrefix(x.name, "security.") && x.name != "security.capability" {

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 const (
@@ -44,8 +45,6 @@ func createFile(dir int, name string, mode uint32) (int, error) {
 	return unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 }
 
-func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 // openEntry opens an entry for reading. If its mode denies the owner some of rights, and that binds
 // the caller, it adds them and returns the mode to put back.
 func openEntry(at int, name string, mode, rights uint32) (fd int, relock uint32, err error) {
@@ -68,11 +67,11 @@ func openEntry(at int, name string, mode, rights uint32) (fd int, relock uint32,
 		return -1, 0, err
 	}
 	defer unix.Close(locked)
-	if err := unix.Chmod(procPath(locked), mode&0o7777|rights); err != nil {
+	if err := unix.Chmod(procfd.Path(locked), mode&0o7777|rights); err != nil {
 		return -1, 0, err
 	}
-	if fd, err = unix.Open(procPath(locked), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err != nil {
-		_ = unix.Chmod(procPath(locked), mode&0o7777)
+	if fd, err = unix.Open(procfd.Path(locked), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err != nil {
+		_ = unix.Chmod(procfd.Path(locked), mode&0o7777)
 	}
 	return fd, mode, err
 }

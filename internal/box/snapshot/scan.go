@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // noFile stands for the content of a record that has none to read.
@@ -123,7 +124,7 @@ func (s *scanner) visitSpecial(r *record) (err error) {
 		}
 		r.target = string(s.scratch[:size])
 	}
-	path := procPath(s.fd()) + "/" + r.name
+	path := procfd.Path(s.fd()) + "/" + r.name
 	r.xattrs, err = s.readXattrs(
 		func(into []byte) (int, error) { return unix.Llistxattr(path, into) },
 		func(name string, into []byte) (int, error) { return unix.Lgetxattr(path, name, into) })

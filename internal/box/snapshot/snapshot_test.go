@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/test/testbed"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 func fillTree(t testing.TB, tree string, files, size int) {
@@ -140,7 +142,7 @@ func TestTreeDeeperThanAnyPath(t *testing.T) {
 	if total, err := Size(dir + "/copy"); err != nil || total < depth*entrySize {
 		t.Errorf("the size is %d: %v", total, err)
 	}
-	path := procPath(descend(dir+"/copy", func(int) {}))
+	path := procfd.Path(descend(dir+"/copy", func(int) {}))
 	if info, err := os.Stat(path); err != nil || info.Mode() != fs.ModeDir {
 		t.Errorf("the last directory is %v: %v", info, err)
 	}

@@ -5,10 +5,11 @@ package longpath
 import (
 	"fmt"
 	"iter"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // MaxTotal bounds the sum of the lengths of a tree's paths, which is what a list or a tar of it takes.
@@ -87,5 +88,5 @@ func Use(path string, work func(path string) error) error {
 		return err
 	}
 	defer unix.Close(dir)
-	return work("/proc/self/fd/" + strconv.Itoa(dir) + path[slash:])
+	return work(procfd.Path(dir) + path[slash:])
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/fstree/acl"
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 const capabilityAttribute = "security.capability"
@@ -126,7 +126,7 @@ func (w *Writer) setMode(fd int, a attributes) error {
 	if a.access == nil && a.defaults == nil {
 		return unix.Fchmod(fd, a.mode)
 	}
-	whole, err := acl.Give("/proc/self/fd/"+strconv.Itoa(fd), a.mode, a.access, a.defaults)
+	whole, err := acl.Give(procfd.Path(fd), a.mode, a.access, a.defaults)
 	if !whole {
 		w.LostACLs++
 	}

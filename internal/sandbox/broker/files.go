@@ -3,10 +3,11 @@ package broker
 import (
 	"os"
 	"slices"
-	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // finder opens the file that a call is about.
@@ -64,7 +65,7 @@ type file struct {
 }
 
 // path leads to this very file, whatever has happened to its name.
-func (f file) path() string { return "/proc/self/fd/" + strconv.Itoa(f.fd) }
+func (f file) path() string { return procfd.Path(f.fd) }
 
 // owned is the kernel's own test, made here because lockrun may have capabilities that the command has not.
 func (f file) owned() bool { return int(f.stat.Uid) == os.Geteuid() }

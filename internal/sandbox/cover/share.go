@@ -4,13 +4,13 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // share is a shared directory that has covers in it. It is held by descriptors, since the host can rename
@@ -94,7 +94,7 @@ func nameOf(fd int) string {
 	if unix.Fstat(fd, &stat) != nil || stat.Nlink == 0 {
 		return ""
 	}
-	name, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+	name, _ := os.Readlink(procfd.Path(fd))
 	return name
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // confined keeps a lookup on the overlay. It also finds mount points, with EXDEV: they belong to another
@@ -27,8 +29,6 @@ func openat2(dir int, text string, flags, resolve uint64) (fd int, err error) {
 	}
 	return fd, err
 }
-
-func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 func temporaryName() string { return ".lockrun-rename-" + strconv.FormatUint(rand.Uint64(), 36) }
 
@@ -90,7 +90,7 @@ func (e *entry) unlock(rights uint32) error {
 		return nil
 	}
 	e.unlocked = true
-	return unix.Chmod(procPath(e.fd), e.mode()|unix.S_IRWXU)
+	return unix.Chmod(procfd.Path(e.fd), e.mode()|unix.S_IRWXU)
 }
 
 // edit comes before names come or go in a directory.
@@ -105,7 +105,7 @@ func (e *entry) close() {
 		_ = e.setTimes(timespec(e.stat.Mtime))
 	}
 	if e.unlocked {
-		_ = unix.Chmod(procPath(e.fd), e.mode())
+		_ = unix.Chmod(procfd.Path(e.fd), e.mode())
 	}
 	unix.Close(e.fd)
 }
@@ -167,7 +167,7 @@ func copyAttributes(from, to int) error {
 	}
 	for _, name := range inherited {
 		if strings.HasPrefix(name, "system.posix_acl_") {
-			if err := unix.Removexattr(procPath(to), name); err != nil {
+			if err := unix.Removexattr(procfd.Path(to), name); err != nil {
 				return err
 			}
 		}
@@ -180,7 +180,7 @@ func copyAttributes(from, to int) error {
 		if present, err := readAttribute(unix.Getxattr, to, name); err == nil && present == value {
 			continue // a security label, which the caller may not be allowed to set
 		}
-		if err := unix.Setxattr(procPath(to), name, []byte(value), 0); err != nil {
+		if err := unix.Setxattr(procfd.Path(to), name, []byte(value), 0); err != nil {
 			return err
 		}
 	}
@@ -197,12 +197,12 @@ func attributeNames(fd int) ([]string, error) {
 
 // readAttribute takes at most the kernel's limit of 64 KiB.
 func readAttribute(get func(path, name string, into []byte) (int, error), fd int, name string) (string, error) {
-	size, err := get(procPath(fd), name, nil)
+	size, err := get(procfd.Path(fd), name, nil)
 	if err != nil || size == 0 {
 		return "", err
 	}
 	value := make([]byte, size)
-	if size, err = get(procPath(fd), name, value); err != nil {
+	if size, err = get(procfd.Path(fd), name, value); err != nil {
 		return "", err
 	}
 	return string(value[:size]), nil

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // argument is a directory's descriptor in the caller, and the index of the path that starts there.
@@ -54,7 +55,7 @@ func (p path) open(text string, flags uint64) (int, error) {
 		if !errors.Is(err, unix.EXDEV) {
 			return fd, err
 		}
-		start, err := os.Readlink(procPath(p.start))
+		start, err := os.Readlink(procfd.Path(p.start))
 		if err != nil {
 			return -1, err
 		}
@@ -118,6 +119,6 @@ func (e end) isWritable() bool {
 func (e end) holds(other end) bool { return strings.HasPrefix(other.path(), e.path()) }
 
 func (e end) path() string {
-	parent, _ := os.Readlink(procPath(e.parent))
+	parent, _ := os.Readlink(procfd.Path(e.parent))
 	return parent + "/" + e.name + "/"
 }

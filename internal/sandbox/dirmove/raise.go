@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 const (
@@ -142,7 +144,7 @@ func (j *job) link(first string, parent, e *entry) error {
 		return err
 	}
 	name := temporaryName()
-	if err := unix.Linkat(unix.AT_FDCWD, procPath(copied.fd), parent.fd, name, unix.AT_SYMLINK_FOLLOW); err != nil {
+	if err := unix.Linkat(unix.AT_FDCWD, procfd.Path(copied.fd), parent.fd, name, unix.AT_SYMLINK_FOLLOW); err != nil {
 		return err
 	}
 	err = unix.Renameat(parent.fd, name, parent.fd, e.name)

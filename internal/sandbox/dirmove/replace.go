@@ -4,6 +4,8 @@ import (
 	"errors"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // replace puts a new directory, with the same entries and attributes, in the place of one whose own
@@ -52,7 +54,7 @@ func imitate(old *entry, twin int) error {
 	if err := copyAttributes(old.fd, twin); err != nil {
 		return err
 	}
-	return unix.Chmod(procPath(twin), mode)
+	return unix.Chmod(procfd.Path(twin), mode)
 }
 
 func takePlace(old *entry, twin int, twinName string) (err error) {

@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // MaxNamed is how many descriptors one command line can name.
@@ -33,7 +35,7 @@ type Named struct {
 
 // OpenNamed prepares the descriptors that these arguments name. say is told of each that cannot be passed.
 // The caller must call [Named.Close] once the command is gone.
-func OpenNamed(args []string, say func(string)) (*Named, error) {
+func OpenNamed(args []string, say event.Sink) (*Named, error) {
 	n := &Named{}
 	numbers := slices.DeleteFunc(namedDescriptors(args), func(fd int) bool { return !isInherited(fd) })
 	if len(numbers) > MaxNamed {
@@ -78,7 +80,7 @@ func isInherited(fd int) bool {
 	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
-func (n *Named) open(fd int, say func(string)) error {
+func (n *Named) open(fd int, say event.Sink) error {
 	var stat unix.Stat_t
 	var filesystem unix.Statfs_t
 	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
@@ -88,7 +90,7 @@ func (n *Named) open(fd int, say func(string)) error {
 	kind, given := stat.Mode&unix.S_IFMT, fd
 	switch {
 	case kind != unix.S_IFIFO && kind != unix.S_IFREG && stat.Rdev != unix.Mkdev(1, 3), flags&unix.O_PATH != 0:
-		say(fmt.Sprintf("/dev/fd/%d is not passed to the command, since it is not an open pipe or file; share a path with -r (--read) or -w (--write)", fd))
+		say.Emit(event.Line(fmt.Sprintf("/dev/fd/%d is not passed to the command, since it is not an open pipe or file; share a path with -r (--read) or -w (--write)", fd)))
 		return nil
 	case filesystem.Type == unix.PIPEFS_MAGIC:
 	case flags&unix.O_ACCMODE == unix.O_WRONLY:

@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // Options says what the streams must hold to.
@@ -138,7 +140,7 @@ func (s *Streams) relayOutput(fd int, limit int64) error {
 }
 
 // AddNamed is [OpenNamed] for descriptors that are closed with the streams. It returns [Named.Pipes].
-func (s *Streams) AddNamed(args []string, say func(string)) (pipes map[int]int, err error) {
+func (s *Streams) AddNamed(args []string, say event.Sink) (pipes map[int]int, err error) {
 	if s.named, err = OpenNamed(args, say); err != nil {
 		return nil, err
 	}
