@@ -13,7 +13,6 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/event"
-	_ "github.com/lockrun/lockrun/internal/lateinit/hold" // spares every start what only images need
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
