@@ -13,8 +13,6 @@ import (
 
 	"github.com/docker/go-units"
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/lockrun/lockrun/internal/lateinit"
 )
 
 // LimitVariable is the environment variable that sets the limit on a layer's size.
@@ -71,7 +69,6 @@ func Decompress(stream io.Reader) (io.ReadCloser, error) {
 	case "gzip":
 		return gzip.NewReader(buffered)
 	case "zstd":
-		lateinit.Run()
 		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return nil, err

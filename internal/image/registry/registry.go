@@ -20,7 +20,6 @@ import (
 
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
-	"github.com/lockrun/lockrun/internal/lateinit"
 )
 
 // Repository is a session with one repository. It implements [source.Blobs].
@@ -34,7 +33,6 @@ type Repository struct {
 
 // Connect logs in, with Docker's or Podman's stored credentials if there are any. ctx ends the session.
 func Connect(ctx context.Context, ref reference.Reference) (*Repository, error) {
-	lateinit.Run()
 	var options []name.Option
 	if isLoopback(ref.Registry) {
 		options = append(options, name.Insecure)
