@@ -6,7 +6,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// The box is written out as docs/boxes.md gives format 1, which every later lockrun must open.
+// This box is written out from docs/formats.md, and needs no root. test/formats has boxes that releases wrote.
 func TestBoxOfFormat1Opens(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
