@@ -3,12 +3,12 @@ package gate
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
@@ -67,7 +67,7 @@ func (g *Gate) consider(e *exit, w *watcher, a attempt) {
 		g.reports.refuse(notListed(to)) // first, so that it is told before the command can end
 		w.refuse(a)
 	} else if full {
-		g.reports.fail(fmt.Sprintf("the sandbox has %d connections open; further ones wait", g.maxConnections))
+		g.reports.fail(event.ConnectionLimitReached{Limit: g.maxConnections})
 	}
 }
 
@@ -81,10 +81,10 @@ func (g *Gate) forget(a attempt, f *flow) {
 
 // explain tells the user what the client cannot. That a host refused the connection, the client can.
 func (g *Gate) explain(to rule.Destination, err error) {
-	if refusal, refused := errors.AsType[Refusal](err); refused {
-		g.reports.refuse(refusal)
+	if refusal, refused := errors.AsType[refusalError](err); refused {
+		g.reports.refuse(refusal.Refusal)
 	} else if _, byProxy := errors.AsType[proxyError](err); !errors.Is(err, context.Canceled) && (byProxy || !errors.Is(err, unix.ECONNREFUSED)) {
-		g.reports.fail(fmt.Sprintf("cannot reach %s: %v", to, err))
+		g.reports.fail(event.ConnectFailed{Destination: to.String(), Err: err})
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/rule"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/rootfs"
@@ -26,11 +27,12 @@ type Config struct {
 	Allow, Publish []string
 	// Changeable: [Gate.Allow] and [Gate.Publish] may be called later, as for a box.
 	Changeable bool
-	// Refused is told of each refused destination, once.
+	// Events gets an [event.Refusal] for each refused destination, and an event for each failure that the sandbox
+	// sees only as a failed connection. It gets each once, and one at a time.
+	Events event.Sink
+	// Refused and Failed go once their callers use Events.
 	Refused func(Refusal)
-	// Failed is given a line for the user, once, about what the sandbox sees only as a failed
-	// connection, such as a proxy's refusal. It and Refused may be nil, and are called one at a time.
-	Failed func(line string)
+	Failed  func(line string)
 }
 
 // closingLimit is how long the last of the sandbox's data may take to leave.
@@ -39,7 +41,7 @@ const closingLimit = 10 * time.Second
 // Gate serves one network namespace. Any goroutine may call its methods.
 type Gate struct {
 	changeable    bool
-	reports       *reports
+	reports       *reporter
 	outside       *outside
 	names         names
 	pipes         pipePool
@@ -71,7 +73,7 @@ func Open(config Config) (*Gate, error) {
 		return nil, fmt.Errorf("--allow-host: %w", err)
 	}
 	g := &Gate{
-		changeable: config.Changeable, reports: newReports(config), outside: newOutside(os.Getenv),
+		changeable: config.Changeable, reports: newReporter(config), outside: newOutside(os.Getenv),
 		closing: make(chan struct{}), list: list, flows: map[attempt]*flow{}, maxConnections: connectionLimit(),
 	}
 	g.alive, g.end = context.WithCancel(context.Background())
@@ -155,7 +157,7 @@ func (g *Gate) replaceList(list rule.List) (cut []*flow, err error) {
 		return nil, err
 	}
 	g.list = list
-	g.reports.forget()
+	g.reports.reset()
 	for _, f := range g.flows {
 		if !f.allowedBy(list) {
 			f.cut()

@@ -96,7 +96,7 @@ func FuzzQuery(f *testing.F) {
 		if err := reply.Unpack(packed); err != nil || len(packed) > 512 || reply.ID != q.header.ID || len(reply.Answers) != 1 {
 			t.Errorf("the reply is %q: %v", packed, err)
 		}
-		if line := unknownName(rule.Canonical(q.Name.String())).String(); !isPrintable(line) {
+		if line := unknownName(rule.Canonical(q.Name.String())).Message(); !isPrintable(line) {
 			t.Errorf("the refusal is %q", line)
 		}
 	})

@@ -3,7 +3,6 @@ package gate
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
@@ -129,7 +129,7 @@ func (g *Gate) answer(ctx context.Context, q query, hasIPv6 bool) (dnsmessage.RC
 			return dnsmessage.RCodeNameError, netip.Addr{}
 		}
 		if ctx.Err() == nil {
-			g.reports.fail(fmt.Sprintf("cannot resolve %s: %v", name, err))
+			g.reports.fail(event.ResolveFailed{Name: name, Err: err})
 		}
 		return dnsmessage.RCodeServerFailure, netip.Addr{}
 	}

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/network/rule"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -20,16 +20,18 @@ type OnHost struct {
 	Ports      []landlock.PortRule
 	// Rules come before the broker's rules for the host's network, and close what ports cannot.
 	Rules []seccomp.Rule
-	// Weaknesses go in the result's degraded.
+	// Degraded says what is enforced less well than with namespaces.
+	Degraded []event.Event
+	// Weaknesses goes once its callers use Degraded.
 	Weaknesses []string
 
 	list    rule.List
-	reports *reports
+	reports *reporter
 }
 
 // WithoutNamespaces returns an error that names what cannot be held.
 func WithoutNamespaces(config Config, abi int) (OnHost, error) {
-	h := OnHost{HandledNet: landlock.BindTCP | landlock.ConnectTCP, Rules: tcpOnly(), reports: newReports(config)}
+	h := OnHost{HandledNet: landlock.BindTCP | landlock.ConnectTCP, Rules: tcpOnly(), reports: newReporter(config)}
 	for _, value := range config.Allow {
 		rules, err := rule.ParseList([]string{value})
 		switch {
@@ -63,12 +65,13 @@ func WithoutNamespaces(config Config, abi int) (OnHost, error) {
 		h.Ports = append(h.Ports, landlock.PortRule{Port: p.Port, Access: landlock.BindTCP})
 	}
 	if len(config.Allow) > 0 {
-		h.Weaknesses = append(h.Weaknesses, "without namespaces Landlock holds only the ports of --allow-host "+strings.Join(config.Allow, ", ")+
-			": a hostile command can reach those ports at any address, and listen on a port that the kernel picks")
+		h.Degraded = append(h.Degraded, event.AllowHostByPortOnly{Values: config.Allow})
 	}
 	if len(config.Publish) > 0 {
-		h.Weaknesses = append(h.Weaknesses, "without namespaces the command itself listens for --publish "+strings.Join(config.Publish, ", ")+
-			": it can do so on any of the host's addresses, and also on a port that the kernel picks")
+		h.Degraded = append(h.Degraded, event.PublishByPortOnly{Values: config.Publish})
+	}
+	for _, weakness := range h.Degraded {
+		h.Weaknesses = append(h.Weaknesses, weakness.Message())
 	}
 	return h, nil
 }
@@ -103,4 +106,4 @@ func (h OnHost) MayListen() bool {
 }
 
 // Forget lets each destination be reported once more.
-func (h OnHost) Forget() { h.reports.forget() }
+func (h OnHost) Forget() { h.reports.reset() }

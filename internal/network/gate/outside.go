@@ -3,12 +3,12 @@ package gate
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
@@ -81,13 +81,12 @@ func innermost(addresses []resolved) resolved {
 	return resolved{}
 }
 
-func resolvesInward(to rule.Destination, r resolved) Refusal {
-	addr := r.addr.WithZone("")
-	refusal := Refusal{Destination: to.String(), Reason: fmt.Sprintf("it resolves to %s, %s", addr, r.class)}
+func resolvesInward(to rule.Destination, r resolved) error {
+	addr, allowHost := r.addr.WithZone(""), ""
 	if r.class != rule.Unusable {
-		refusal.Option = optionFor(rule.Destination{Addr: addr, Port: to.Port})
+		allowHost = rule.Destination{Addr: addr, Port: to.Port}.String()
 	}
-	return refusal
+	return refusalError{event.RefusedResolved(to.String(), addr.String(), string(r.class), allowHost)}
 }
 
 // dialFirst tries addresses in turn, the two families alternating, and does not wait long for one

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
@@ -109,7 +110,7 @@ func (g *Gate) accept(p *publication) {
 			return
 		}
 		if err != nil {
-			g.reports.fail(fmt.Sprintf("published port %d: %v", p.port, err))
+			g.reports.fail(event.AcceptFailed{Port: p.port, Err: err})
 			time.Sleep(acceptPause)
 			<-busy
 			continue

@@ -1,101 +1,75 @@
 package gate
 
 import (
-	"fmt"
-	"strings"
 	"sync"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
-// maxReports bounds what a sandbox can make lockrun print and remember, of each kind.
+// maxReports bounds the refusals, and separately the failures, that a sandbox can make lockrun print and remember.
 const maxReports = 100
 
-// Refusal is an entry of the result's refused. Its text is printable ASCII.
-type Refusal struct {
-	Destination string `json:"destination"`
-	// Option would allow it. It is empty if none would.
-	Option string `json:"option"`
-	// Reason is empty if the destination is simply not on the list.
-	Reason string `json:"reason,omitempty"`
-}
+// Refusal is an entry of the result's "refused", and also the event that tells the user of it.
+type Refusal = event.Refusal
 
-// String is the line for the user.
-func (r Refusal) String() string {
-	line := "refused " + r.Destination
-	if r.Reason != "" {
-		line += ": " + r.Reason
-	}
-	if r.Option != "" {
-		line += "; allow it with " + r.Option
-	}
-	return line
-}
+// refusalError is the error of a dial that the allow-list forbids.
+type refusalError struct{ event.Refusal }
 
-// Error makes a refusal the outcome of a dial.
-func (r Refusal) Error() string { return r.String() }
+func (e refusalError) Error() string { return e.Message() }
 
-func notListed(to rule.Destination) Refusal {
+func notListed(to rule.Destination) event.Refusal {
 	if to.Name == "" && rule.ClassOf(to.Addr) == rule.Unusable {
-		return Refusal{Destination: to.String(), Reason: "it is " + string(rule.Unusable)}
+		return event.RefusedUnusable(to.String())
 	}
-	return Refusal{Destination: to.String(), Option: optionFor(to)}
+	return event.RefusedUnlisted(to.String())
 }
 
-// optionFor can be pasted into a shell.
-func optionFor(to rule.Destination) string {
-	if text := to.String(); strings.HasPrefix(text, "[") {
-		return "--allow-host '" + text + "'"
-	}
-	return "--allow-host " + to.String()
-}
-
-func unknownName(name string) Refusal {
+func unknownName(name string) event.Refusal {
 	if rule.IsName(name) {
-		return notListed(rule.Destination{Name: name})
+		return event.RefusedUnlisted(name)
 	}
-	return Refusal{Destination: fmt.Sprintf("%+q", name), Reason: "it is not a host's name"}
+	return event.RefusedInvalidName(name)
 }
 
-// reports tells the user of each thing once.
-type reports struct {
-	mutex            sync.Mutex
-	refused          func(Refusal)
-	failed           func(string)
-	refusals, faults map[string]bool
+// reporter emits each refusal and each failure once, and one event at a time.
+type reporter struct {
+	mutex                    sync.Mutex
+	events                   event.Sink
+	refused, failureMessages map[string]bool
 }
 
-func newReports(config Config) *reports {
-	return &reports{refused: config.Refused, failed: config.Failed, refusals: map[string]bool{}, faults: map[string]bool{}}
+func newReporter(config Config) *reporter {
+	return &reporter{events: config.sink(), refused: map[string]bool{}, failureMessages: map[string]bool{}}
 }
 
-func (r *reports) refuse(refusal Refusal) {
+func (r *reporter) refuse(refusal event.Refusal) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if r.refused == nil || r.refusals[refusal.Destination] || len(r.refusals) > maxReports {
+	if r.refused[refusal.Destination] || len(r.refused) > maxReports {
 		return
 	}
-	if r.refusals[refusal.Destination] = true; len(r.refusals) > maxReports {
-		refusal = Refusal{Destination: "further destinations", Reason: fmt.Sprintf("only the first %d are named", maxReports)}
+	if r.refused[refusal.Destination] = true; len(r.refused) > maxReports {
+		refusal = event.RefusedTooMany(maxReports)
 	}
-	r.refused(refusal)
+	r.events.Emit(refusal)
 }
 
-func (r *reports) fail(line string) {
+func (r *reporter) fail(failure event.Event) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if r.failed != nil && !r.faults[line] && len(r.faults) < maxReports {
-		r.faults[line] = true
-		r.failed(line)
+	if message := failure.Message(); !r.failureMessages[message] && len(r.failureMessages) < maxReports {
+		r.failureMessages[message] = true
+		r.events.Emit(failure)
 	}
+}
+
+func (r *reporter) reset() {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	clear(r.refused)
+	clear(r.failureMessages)
 }
 
 // Forget lets each destination be reported once more.
-func (g *Gate) Forget() { g.reports.forget() }
-
-func (r *reports) forget() {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	clear(r.refusals)
-	clear(r.faults)
-}
+func (g *Gate) Forget() { g.reports.reset() }

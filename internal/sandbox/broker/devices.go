@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // sharedName returns the name of the file in /dev/shm that an argument is the path of, or "".
@@ -33,7 +35,7 @@ func opening(pathIndex int) handler {
 		const passed, forced = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_TRUNC, unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
 		own := flags&passed | forced
 		switch {
-		case flags&unix.O_TMPFILE == unix.O_TMPFILE && slices.Contains(TempDirs, path) && !isWithinAny(path, b.Writable):
+		case flags&unix.O_TMPFILE == unix.O_TMPFILE && slices.Contains(TempDirs, path) && !hostpath.WithinAny(path, b.Writable...):
 			name, own = ".", own|unix.O_TMPFILE|flags&unix.O_APPEND
 		case name == "":
 			b.noteOpen(path, flags)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
@@ -97,7 +98,7 @@ func changing(find finder, change func(c *call, f file) error) handler {
 // /proc may be one from another mount namespace.
 func (b *Broker) mayWrite(f file) bool {
 	name, err := os.Readlink(f.path())
-	if err != nil || !isWithinAny(name, b.Writable) {
+	if err != nil || !hostpath.WithinAny(name, b.Writable...) {
 		return false
 	}
 	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Obstacle is something that works in a sandbox with namespaces, and is refused without them.
@@ -77,20 +77,11 @@ func refusingXattr(b *Broker, c *call) (int, error) {
 // noteOpen notes an open that Landlock is about to refuse because it is in one of [TempDirs].
 func (b *Broker) noteOpen(path string, flags int) {
 	switch {
-	case !isWithinAny(path, TempDirs) || isWithinAny(path, b.Writable) || isWithinAny(path, b.Readable):
+	case !hostpath.WithinAny(path, TempDirs...) || hostpath.WithinAny(path, b.Writable...) || hostpath.WithinAny(path, b.Readable...):
 	case flags&unix.O_CREAT != 0:
 		b.note(Obstacle{Kind: HostTemp, Path: path})
 	case strings.HasPrefix(path, "/tmp/hsperfdata_"):
 		// Every JVM opens this as it starts. The broker does not see most of the temporary files that it makes later.
 		b.Obstacles.RanJava.Store(true)
 	}
-}
-
-func isWithinAny(path string, dirs []string) bool {
-	for _, dir := range dirs {
-		if view.Within(path, dir) {
-			return true
-		}
-	}
-	return false
 }

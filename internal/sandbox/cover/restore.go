@@ -10,6 +10,7 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // coveredPath is a cover, and what the watcher knows of it.
@@ -43,10 +44,10 @@ func (p *coveredPath) isHeld() bool { return p.share.isOverlay && len(p.Layered(
 
 func (p *coveredPath) resolve() (found resolution) {
 	named := p.Named
-	if view.Within(named, p.share.Source) {
+	if hostpath.Within(named, p.share.Source) {
 		named = p.share.hostPath + named[len(p.share.Source):]
 	}
-	real, links, _ := view.Resolve(named)
+	real, links := hostpath.Trace(named)
 	if found.real = p.share.relative(real); found.real == "" {
 		found.outside = real
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // authoritySigns are in the names of the variables that tell a TLS client whom to trust.
@@ -56,7 +57,7 @@ func (b *builder) addAuthorities() {
 			if !filepath.IsAbs(path) {
 				path = b.caller.Cwd + "/" + path
 			}
-			real, _, err := b.resolve(path)
+			real, _, err := b.Resolve(path)
 			if _, known := placed[real]; err == nil && !known {
 				placed[real] = b.placeAuthorities(real, "authorities-"+strconv.Itoa(len(placed)))
 			}
@@ -96,7 +97,7 @@ func (b *builder) placeAuthorities(real, name string) string {
 // and other libraries read every file.
 func (b *builder) copyAuthorityDir(dir, name string) {
 	var hashed, others []string
-	for _, file := range b.list(dir, func(_ string, kind uint8) bool { return kind != unix.DT_DIR }) {
+	for _, file := range b.List(dir, func(_ string, kind uint8) bool { return kind != unix.DT_DIR }) {
 		hash, _, _ := strings.Cut(file, ".")
 		if _, err := strconv.ParseUint(hash, 16, 32); err == nil && len(hash) == 8 {
 			hashed = append(hashed, file)
@@ -116,11 +117,11 @@ func (b *builder) copyAuthorityDir(dir, name string) {
 }
 
 func (b *builder) certificatesIn(path string) string {
-	if b.isHidden(b.resolveMissing(path)) {
+	if b.isHidden(b.ResolveMissing(path)) {
 		return ""
 	}
 	var certificates strings.Builder
-	for block, rest := pem.Decode(ReadRegular(path, maxBundleSize)); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(hostpath.ReadRegularFile(path, maxBundleSize)); block != nil; block, rest = pem.Decode(rest) {
 		if slices.Contains(publicBlocks, block.Type) {
 			certificates.Write(pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}))
 		}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Cover is a mount that narrows the share around it: it hides a path, or keeps writes from reaching it.
@@ -61,13 +62,13 @@ func (v *View) Covers(p policy.Policy) (covers []Cover) {
 			covers = append(covers, Cover{Mount: m, Named: m.Source, Shares: shares})
 		}
 	}
-	r := &resolver{targets: map[string]linkTarget{}}
+	var r hostpath.Resolver
 	addLinks := func(kind Kind, named string) {
-		_, links, _ := r.resolve(named)
+		_, links, _ := r.Resolve(named)
 		for _, link := range links {
 			for _, share := range v.Mounts {
-				m := Mount{Kind: kind, Source: link.Path, Dest: rebase(link.Path, share.Source, share.Dest)}
-				if !share.showsHost() || !Within(link.Path, share.Source) || kind != Hidden && share.Kind != Write {
+				m := Mount{Kind: kind, Source: link.Path, Dest: hostpath.Rebase(link.Path, share.Source, share.Dest)}
+				if !share.showsHost() || !hostpath.Within(link.Path, share.Source) || kind != Hidden && share.Kind != Write {
 					continue
 				}
 				if shares := sharesAround(m, byDest); len(shares) > 0 && shares[0].Dest == share.Dest {
@@ -97,7 +98,7 @@ func (v *View) Covers(p policy.Policy) (covers []Cover) {
 // IsInWritableShare reports whether the --write share around a mount would show the same path without it.
 func (v *View) IsInWritableShare(m Mount) bool {
 	outer := v.Covering(filepath.Dir(m.Dest))
-	return outer != nil && outer.Kind == Write && rebase(m.Dest, outer.Dest, outer.Source) == m.Source
+	return outer != nil && outer.Kind == Write && hostpath.Rebase(m.Dest, outer.Dest, outer.Source) == m.Source
 }
 
 // sharesAround returns the mounts that enclose m and have its source at its place, the innermost first.
@@ -107,7 +108,7 @@ func sharesAround(m Mount, byDest map[string]Mount) (shares []Mount) {
 		if !mounted {
 			continue
 		}
-		if !outer.showsHost() || rebase(m.Dest, outer.Dest, outer.Source) != m.Source {
+		if !outer.showsHost() || hostpath.Rebase(m.Dest, outer.Dest, outer.Source) != m.Source {
 			break
 		}
 		shares = append(shares, outer)
@@ -118,21 +119,7 @@ func sharesAround(m Mount, byDest map[string]Mount) (shares []Mount) {
 // hostPathsOf returns what a path given to --hide can mean: it may be the host's name or the sandbox's.
 func (v *View) hostPathsOf(path string) []string {
 	if share := v.Covering(path); share != nil && share.Source != "" && share.Source != share.Dest {
-		return []string{path, rebase(path, share.Dest, share.Source)}
+		return []string{path, hostpath.Rebase(path, share.Dest, share.Source)}
 	}
 	return []string{path}
-}
-
-// Resolve returns an absolute path of the host without links, and the links that lead there. If the path leads
-// nowhere, it returns those that were met on the way.
-func Resolve(path string) (real string, links []string, err error) {
-	r := &resolver{targets: map[string]linkTarget{}}
-	real, _, err = r.resolve(path)
-	for name, read := range r.targets {
-		if read.target != "" {
-			links = append(links, name)
-		}
-	}
-	slices.Sort(links)
-	return real, links, err
 }

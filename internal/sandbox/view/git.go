@@ -9,8 +9,10 @@ import (
 
 	"github.com/moby/sys/user"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // maxGitFiles bounds the includes, which can form a cycle.
@@ -39,16 +41,16 @@ func (b *builder) addGitSettings() {
 		return // nothing that is committed there reaches the host
 	}
 	r, getenv := gitReader{builder: b}, b.caller.Getenv
-	if dir := b.dirOnPath("git"); dir != "" && !withinAny(dir, "/usr/bin", "/bin") { // Homebrew's and conda's look in their prefix
+	if dir := b.dirOnPath("git"); dir != "" && !hostpath.WithinAny(dir, "/usr/bin", "/bin") { // Homebrew's and conda's look in their prefix
 		b.SystemGitConfig = filepath.Dir(dir) + "/etc/gitconfig"
 	}
 	system := "/etc/gitconfig"
-	if b.SystemGitConfig != "" && b.exists(b.SystemGitConfig) && !b.inShare(b.SystemGitConfig) {
+	if b.SystemGitConfig != "" && b.Exists(b.SystemGitConfig) && !b.inShare(b.SystemGitConfig) {
 		system = b.SystemGitConfig
 	}
 	configs := []string{cmp.Or(getenv("GIT_CONFIG_SYSTEM"), system), b.hostHome + "/.gitconfig"}
 	var found []gitSetting
-	if dir := b.configHome() + "/git"; b.exists(dir) {
+	if dir := b.configHome() + "/git"; b.Exists(dir) {
 		found = slices.Concat(r.copyOf("excludesfile", dir+"/ignore", ""), r.copyOf("attributesfile", dir+"/attributes", ""))
 		configs = slices.Insert(configs, 1, dir+"/config")
 	}
@@ -94,7 +96,7 @@ func (r *gitReader) read(path string) (found []gitSetting) {
 	}
 	entries, valid := gitconfig.Parse(string(r.readSetting(path)))
 	if !valid {
-		r.warn(path + " has a syntax error, so git inside lacks the settings after it")
+		r.warn(event.GitConfigInvalid{Path: path})
 	}
 	for _, entry := range entries {
 		found = append(found, r.carry(entry, path)...)
@@ -114,7 +116,7 @@ func (r *gitReader) carry(entry gitconfig.Entry, config string) (carried []gitSe
 		if entry.Section == "include" || len(included) == 0 {
 			return included
 		}
-		entry.Subsection = gitconfig.AnchorCondition(entry.Subsection, r.hostHome, filepath.Dir(r.resolveMissing(config)))
+		entry.Subsection = gitconfig.AnchorCondition(entry.Subsection, r.hostHome, filepath.Dir(r.ResolveMissing(config)))
 		entry.Value = r.newGitFileName("include")
 		return []gitSetting{{Entry: entry, namesCopy: true, included: included}}
 	case "core.excludesfile", "core.attributesfile":
@@ -154,9 +156,9 @@ func (r *gitReader) carryDriver(entry gitconfig.Entry, config string) (carried [
 	program, _, _ := strings.Cut(entry.Value, " ")
 	program = r.expandHome(strings.Trim(program, `"'`))
 	switch {
-	case gitconfig.MayHoldSecret(entry.Value) && !r.Shows(r.resolveMissing(config)):
+	case gitconfig.MayHoldSecret(entry.Value) && !r.Shows(r.ResolveMissing(config)):
 		entries = gitconfig.Refuse(entry, "lockrun: this command of your git config stays outside, since it may hold a credential; share that file with -r")
-	case filepath.IsAbs(program) && r.caller.Root == nil && r.exists(program) && !r.showsFile(program):
+	case filepath.IsAbs(program) && r.caller.Root == nil && r.Exists(program) && !r.showsFile(program):
 		entries = gitconfig.Refuse(entry, "lockrun: the program that your git config names for this is outside the shared paths; share it with -r")
 	}
 	for _, entry := range entries {
@@ -169,7 +171,7 @@ func (r *gitReader) carryAuthorities(entry gitconfig.Entry, path string) []gitSe
 	if !r.mayHaveNetwork() || !filepath.IsAbs(path) || strings.Contains(entry.Subsection, "@") { // a URL with a password
 		return nil
 	}
-	if entry.Value = r.placeAuthorities(r.resolveMissing(path), r.newGitFileName("authorities")); entry.Value == "" {
+	if entry.Value = r.placeAuthorities(r.ResolveMissing(path), r.newGitFileName("authorities")); entry.Value == "" {
 		return nil
 	}
 	return []gitSetting{{Entry: entry, namesCopy: !filepath.IsAbs(entry.Value)}}
@@ -183,13 +185,13 @@ func (r *gitReader) newGitFileName(kind string) string {
 // resolveTrusted resolves a path that a config file names, or returns "". If a sandbox may have written
 // that file, or a link on the way, the path's own name must have one of these words.
 func (r *gitReader) resolveTrusted(path, config string, words ...string) string {
-	real, links, err := r.resolve(path)
+	real, links, err := r.Resolve(path)
 	if err != nil {
 		return ""
 	}
-	doubtful := r.plantable(links, real) || config != "" && r.inSharedDir(r.resolveMissing(config)) && !r.inShare(real)
+	doubtful := r.plantable(links, real) || config != "" && r.inSharedDir(r.ResolveMissing(config)) && !r.inShare(real)
 	if doubtful && !slices.ContainsFunc(words, func(word string) bool { return strings.Contains(filepath.Base(real), word) }) {
-		r.warn("git inside does without " + real + ", since a file in a shared path names it; share it with -r")
+		r.warn(event.GitFileNotShared{Path: real})
 		return ""
 	}
 	return real
@@ -205,7 +207,7 @@ func (r *gitReader) copyOf(key, path, config string) []gitSetting {
 	if len(content) == 0 {
 		return nil
 	}
-	if config != "" && r.inShare(r.resolveMissing(config)) { // git may read that config too, and prefer it
+	if config != "" && r.inShare(r.ResolveMissing(config)) { // git may read that config too, and prefer it
 		_, _ = r.add(Toolchain, path, "")
 	}
 	name := r.newGitFileName(key)
@@ -219,12 +221,12 @@ func (r *gitReader) shareHooks(dir, config string) string {
 		return dir
 	}
 	real := r.resolveTrusted(dir, config, "hook")
-	if real == "" || r.tooBroad(real) && !Within(real, "/etc") {
+	if real == "" || r.tooBroad(real) && !hostpath.Within(real, "/etc") {
 		return dir
 	}
-	for _, name := range r.list(real, isChild) {
-		hook, links, err := r.resolve(real + "/" + name)
-		if err == nil && !r.plantable(links, hook) && isExecutable(hook) {
+	for _, name := range r.List(real, hostpath.AnyChild) {
+		hook, links, err := r.Resolve(real + "/" + name)
+		if err == nil && !r.plantable(links, hook) && hostpath.IsExecutable(hook) {
 			_, _ = r.add(Toolchain, real+"/"+name, "")
 		}
 	}

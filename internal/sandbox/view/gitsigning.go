@@ -55,6 +55,6 @@ func (r *gitReader) carryKey(entry gitconfig.Entry) []gitSetting {
 }
 
 func (b *builder) showsFile(path string) bool {
-	real, _, err := b.resolve(path)
+	real, _, err := b.Resolve(path)
 	return err == nil && filepath.IsAbs(path) && b.Shows(real) && !b.isHidden(real)
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // installMarkers show that a directory is one toolchain's installation and nothing else.
@@ -37,22 +38,22 @@ var javaParts = []string{"conf/logging", "conf/toolchains.xml", "conf/groovy-sta
 
 // Installation returns the directory to share for a program: its toolchain's, if it is in one, or else "".
 func Installation(program string) string {
-	r := resolver{targets: map[string]linkTarget{}}
-	if dir, _, err := r.resolve(filepath.Dir(program)); err == nil && filepath.IsAbs(program) && filepath.Base(dir) == "bin" && r.isInstallation(filepath.Dir(dir)) {
+	var r hostpath.Resolver
+	if dir, _, err := r.Resolve(filepath.Dir(program)); err == nil && filepath.IsAbs(program) && filepath.Base(dir) == "bin" && isInstallation(&r, filepath.Dir(dir)) {
 		return filepath.Dir(dir)
 	}
 	return ""
 }
 
-func (r *resolver) isInstallation(prefix string) bool {
-	return prefix != "/" && slices.ContainsFunc(installMarkers, func(marker string) bool { return r.exists(prefix + "/" + marker) })
+func isInstallation(r *hostpath.Resolver, prefix string) bool {
+	return prefix != "/" && slices.ContainsFunc(installMarkers, func(marker string) bool { return r.Exists(prefix + "/" + marker) })
 }
 
 // addIfKnownToolchain is for a directory of programs, without links, that a sandbox may have chosen. It
 // shares the toolchain there, and the links to it, only if it is of a kind whose settings can be left out.
 func (f *toolchainFinder) addIfKnownToolchain(bin string, links []rootfs.Link) bool {
 	prefix := filepath.Dir(bin)
-	has := func(part string) bool { return f.exists(prefix + "/" + part) }
+	has := func(part string) bool { return f.Exists(prefix + "/" + part) }
 	switch {
 	case filepath.Base(bin) != "bin" || f.tooBroad(prefix) || filepath.Base(prefix) == ".local":
 		return false
@@ -78,7 +79,7 @@ func (f *toolchainFinder) addIfKnownToolchain(bin string, links []rootfs.Link) b
 // libraries through opt, and the kegs that they are in may have no program on PATH.
 func (f *toolchainFinder) addIfKeg(real string) bool {
 	prefix, _, found := strings.Cut(real, "/Cellar/")
-	if !found || f.tooBroad(prefix) || !f.exists(prefix+"/opt") {
+	if !found || f.tooBroad(prefix) || !f.Exists(prefix+"/opt") {
 		return false
 	}
 	if f.once("homebrew", prefix) {
@@ -94,7 +95,7 @@ func (f *toolchainFinder) addIfJavaApplication(prefix string) {
 	if !f.holdsJars(prefix+"/lib") && filepath.Base(filepath.Dir(filepath.Dir(prefix))) != "candidates" { // SDKMAN's
 		return
 	}
-	for _, name := range f.listStart(prefix, func(name string, kind uint8) bool { return kind == unix.DT_DIR && name[0] != '.' }) {
+	for _, name := range f.ListFirst(prefix, func(name string, kind uint8) bool { return kind == unix.DT_DIR && name[0] != '.' }) {
 		if f.holdsOnlyJars(prefix + "/" + name) {
 			f.shareParts(prefix, name)
 		}
@@ -103,7 +104,7 @@ func (f *toolchainFinder) addIfJavaApplication(prefix string) {
 }
 
 func (f *toolchainFinder) holdsJars(dir string) bool {
-	return f.exists(dir) && len(f.listStart(dir, func(name string, _ uint8) bool { return strings.HasSuffix(name, ".jar") })) > 0
+	return f.Exists(dir) && len(f.ListFirst(dir, func(name string, _ uint8) bool { return strings.HasSuffix(name, ".jar") })) > 0
 }
 
 // holdsOnlyJars allows for their licences, and for a repository in Maven's layout.
@@ -111,13 +112,13 @@ func (f *toolchainFinder) holdsOnlyJars(dir string) bool {
 	isOther := func(name string, _ uint8) bool {
 		return name != "." && name != ".." && !slices.Contains([]string{".jar", ".license", ".txt"}, filepath.Ext(name))
 	}
-	return filepath.Base(dir) == "maven2" || f.holdsJars(dir) && len(f.listStart(dir, isOther)) == 0
+	return filepath.Base(dir) == "maven2" || f.holdsJars(dir) && len(f.ListFirst(dir, isOther)) == 0
 }
 
 // shareParts shares those parts of a directory without links that do not lead out of it.
 func (f *toolchainFinder) shareParts(dir string, parts ...string) {
 	for _, part := range parts {
-		if real, _, err := f.resolve(dir + "/" + part); err == nil && (Within(real, dir) || withinAny(real, systemDirs...)) {
+		if real, _, err := f.Resolve(dir + "/" + part); err == nil && (hostpath.Within(real, dir) || hostpath.WithinAny(real, systemDirs...)) {
 			f.share(dir + "/" + part)
 		}
 	}
@@ -126,20 +127,20 @@ func (f *toolchainFinder) shareParts(dir string, parts ...string) {
 // shareWithoutCredentials shares a directory of installations. It leaves out their credentialFiles by
 // sharing everything around those.
 func (f *toolchainFinder) shareWithoutCredentials(path string) {
-	dir, links, err := f.resolve(path)
+	dir, links, err := f.Resolve(path)
 	if err != nil || f.plantable(links, dir) {
 		return
 	}
 	f.addLinks(links)
 	var secrets []string
-	tools := f.list(dir, isChild)
+	tools := f.List(dir, hostpath.AnyChild)
 	for _, pattern := range credentialFiles {
 		if tool, _, _ := strings.Cut(pattern, "*"); !slices.ContainsFunc(tools, func(name string) bool { return strings.HasPrefix(name, tool) }) {
 			continue // spares a listing
 		}
 		matches, _ := fs.Glob(os.DirFS(dir), pattern)
 		for _, match := range matches {
-			secrets = append(secrets, f.resolveMissing(dir+"/"+match))
+			secrets = append(secrets, f.ResolveMissing(dir+"/"+match))
 		}
 	}
 	if len(secrets) > 0 && !f.isHidden(dir) {
@@ -147,14 +148,14 @@ func (f *toolchainFinder) shareWithoutCredentials(path string) {
 	}
 	var around func(path string)
 	around = func(path string) {
-		if !slices.ContainsFunc(secrets, func(secret string) bool { return Within(secret, path) }) {
+		if !slices.ContainsFunc(secrets, func(secret string) bool { return hostpath.Within(secret, path) }) {
 			f.share(path)
 			return
 		}
-		for _, name := range f.list(path, isChild) {
-			if target, _ := f.readLink(path + "/" + name); target == "" {
+		for _, name := range f.List(path, hostpath.AnyChild) {
+			if target, _ := f.ReadLink(path + "/" + name); target == "" {
 				around(path + "/" + name)
-			} else if _, links, err := f.resolve(path + "/" + name); err == nil {
+			} else if _, links, err := f.Resolve(path + "/" + name); err == nil {
 				f.addLinks(links)
 			}
 		}

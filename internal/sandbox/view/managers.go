@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // managerParts are what a version manager's shims need from beside them, besides its installs.
@@ -26,11 +28,11 @@ func (f *toolchainFinder) addShims(dir string) {
 	for _, part := range managerParts {
 		f.share(prefix + "/" + part)
 	}
-	if f.exists(prefix + "/installs") {
+	if f.Exists(prefix + "/installs") {
 		f.addInstalls(prefix + "/installs")
 		f.addAsdfSettings()
 		// Each of mise's shims is a link to mise.
-		if links := f.listStart(dir, ofKind(unix.DT_LNK)); len(links) > 0 {
+		if links := f.ListFirst(dir, hostpath.OfType(unix.DT_LNK)); len(links) > 0 {
 			f.followProgram(dir + "/" + links[0])
 		}
 	}
@@ -79,7 +81,6 @@ func (f *toolchainFinder) addVersionFiles() {
 
 // isVersionFile believes a link only if it leads to a file of that name, as into a repository of dotfiles.
 func (f *toolchainFinder) isVersionFile(path string) bool {
-	real, _, err := f.resolve(path)
-	file := Mount{Source: real}
-	return err == nil && strings.HasSuffix(real, strings.TrimPrefix(filepath.Base(path), ".")) && file.stat() == nil && file.Mode&unix.S_IFMT == unix.S_IFREG
+	real, _, err := f.Resolve(path)
+	return err == nil && strings.HasSuffix(real, strings.TrimPrefix(filepath.Base(path), ".")) && hostpath.IsRegularFile(real)
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // These name mise's config files without ".toml", from the weakest up: those in its own directory, and
@@ -38,7 +40,7 @@ func (f *toolchainFinder) addMise() {
 	getenv := f.caller.Getenv
 	data := cmp.Or(getenv("MISE_DATA_DIR"), f.dataHome()+"/mise")
 	installs := cmp.Or(getenv("MISE_INSTALLS_DIR"), data+"/installs")
-	if !filepath.IsAbs(installs) || !f.exists(installs) || !strings.Contains(getenv("PATH"), data+"/") && !f.isOnPath("mise") {
+	if !filepath.IsAbs(installs) || !f.Exists(installs) || !strings.Contains(getenv("PATH"), data+"/") && !f.isOnPath("mise") {
 		return
 	}
 	f.managed = true
@@ -53,7 +55,7 @@ func (f *toolchainFinder) addMise() {
 	merged := miseConfig{map[string]any{}, map[string]any{}, map[string]any{}, map[string]any{}}
 	var unshared []string
 	for _, path := range f.miseConfigs(configDir) {
-		if !f.inShare(f.resolveMissing(filepath.Dir(path))) {
+		if !f.inShare(f.ResolveMissing(filepath.Dir(path))) {
 			unshared = append(unshared, path)
 			merged.add(f.readMiseConfig(path))
 		}
@@ -100,11 +102,11 @@ func (f *toolchainFinder) miseConfigs(configDir string) []string {
 }
 
 func (f *toolchainFinder) miseConfigsIn(dir, fragments string, names []string) (paths []string) {
-	if !filepath.IsAbs(dir) || !f.exists(dir) {
+	if !filepath.IsAbs(dir) || !f.Exists(dir) {
 		return nil
 	}
 	isTOML := func(name string, _ uint8) bool { return strings.HasSuffix(name, ".toml") }
-	for _, name := range slices.Sorted(slices.Values(f.list(dir+"/"+fragments, isTOML))) {
+	for _, name := range slices.Sorted(slices.Values(f.List(dir+"/"+fragments, isTOML))) {
 		paths = append(paths, dir+"/"+fragments+"/"+name)
 	}
 	variants := []string{"", ".local"}
@@ -113,7 +115,7 @@ func (f *toolchainFinder) miseConfigsIn(dir, fragments string, names []string) (
 	}
 	for _, variant := range variants {
 		for _, name := range names {
-			if path := dir + "/" + name + variant + ".toml"; f.exists(path) {
+			if path := dir + "/" + name + variant + ".toml"; f.Exists(path) {
 				paths = append(paths, path)
 			}
 		}
@@ -134,7 +136,7 @@ func (f *toolchainFinder) readMiseConfig(path string) (config miseConfig) {
 		return config
 	}
 	if err := toml.Unmarshal(text, &config); err != nil {
-		f.warn("mise inside ignores the versions in " + path + ": " + err.Error())
+		f.warn(event.MiseConfigInvalid{Path: path, ParseError: err.Error()})
 		return miseConfig{}
 	}
 	var lock struct {

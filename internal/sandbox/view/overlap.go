@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/moby/sys/mountinfo"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // region is the part of one of the host's filesystems that a --cow share shows.
@@ -38,21 +40,21 @@ func (v *View) CheckOverlap(table []*mountinfo.Info) error {
 
 // showsPart reports whether the outer region holds the inner one, with no other mount over that place.
 func (v *View) showsPart(outer, inner region) bool {
-	return outer.major == inner.major && outer.minor == inner.minor && Within(inner.path, outer.path) &&
-		v.Covering(rebase(inner.path, outer.path, outer.share.Dest)) == outer.share
+	return outer.major == inner.major && outer.minor == inner.minor && hostpath.Within(inner.path, outer.path) &&
+		v.Covering(hostpath.Rebase(inner.path, outer.path, outer.share.Dest)) == outer.share
 }
 
 func regionOf(m *Mount, table []*mountinfo.Info) region {
 	var holder *mountinfo.Info
 	for _, info := range slices.Backward(table) { // of two at one place, the later is on top
-		if Within(m.Source, info.Mountpoint) && (holder == nil || len(info.Mountpoint) > len(holder.Mountpoint)) {
+		if hostpath.Within(m.Source, info.Mountpoint) && (holder == nil || len(info.Mountpoint) > len(holder.Mountpoint)) {
 			holder = info
 		}
 	}
 	if holder == nil { // in a chroot, the table lacks the mount of the root
 		holder = &mountinfo.Info{Mountpoint: "/", Root: "/"}
 	}
-	return region{m, holder.Major, holder.Minor, rebase(m.Source, holder.Mountpoint, holder.Root)}
+	return region{m, holder.Major, holder.Minor, hostpath.Rebase(m.Source, holder.Mountpoint, holder.Root)}
 }
 
 // option names the share as the command line does.

@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 const (
@@ -20,7 +22,7 @@ func (b *builder) chooseHome(home string) {
 	callers := filepath.Clean(b.caller.Getenv("HOME"))
 	if filepath.IsAbs(callers) {
 		b.hostHome = callers
-		if real, links, err := b.resolve(callers); err == nil {
+		if real, links, err := b.Resolve(callers); err == nil {
 			b.hostHome = real
 			if home == "" {
 				b.addLinks(links)
@@ -31,8 +33,8 @@ func (b *builder) chooseHome(home string) {
 	if home == "" {
 		b.Home = b.hostHome
 	}
-	if b.Home == "" || b.Home == "/" || withinAny(b.Home, "/proc", "/sys") || Within(b.Home, "/dev") && !Within(b.Home, "/dev/shm") ||
-		b.caller.Root == nil && withinAny(b.Home, "/usr", "/bin", "/sbin", "/lib", "/etc") {
+	if b.Home == "" || b.Home == "/" || hostpath.WithinAny(b.Home, "/proc", "/sys") || hostpath.Within(b.Home, "/dev") && !hostpath.Within(b.Home, "/dev/shm") ||
+		b.caller.Root == nil && hostpath.WithinAny(b.Home, "/usr", "/bin", "/sbin", "/lib", "/etc") {
 		b.Home = fallbackHome
 	}
 }

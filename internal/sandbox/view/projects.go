@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // These bound what is looked at for a project's toolchains.
@@ -33,7 +35,7 @@ func (b *builder) startDir() string {
 		dir = filepath.Join(b.Workdir, dir)
 	}
 	if cover := b.Covering(dir); cover != nil && cover.Kind >= Cwd {
-		return b.resolveMissing(rebase(filepath.Clean(dir), cover.Dest, cover.Source))
+		return b.ResolveMissing(hostpath.Rebase(filepath.Clean(dir), cover.Dest, cover.Source))
 	}
 	if !b.caller.Box {
 		return b.caller.Cwd
@@ -72,7 +74,7 @@ func (f *toolchainFinder) addNamedToolchains() {
 			continue
 		}
 		scripts++
-		for _, word := range f.words(string(ReadRegular(absolute(script, start), maxScriptSize))) {
+		for _, word := range f.words(string(hostpath.ReadRegularFile(absolute(script, start), maxScriptSize))) {
 			if dir, name := filepath.Split(word); strings.HasSuffix(dir, "/bin/") {
 				f.addIfVenv(absolute(dir+"..", start))
 				f.addPython(absolute(dir+name, start))
@@ -110,9 +112,9 @@ func (b *builder) words(texts ...string) (words []string) {
 // addNamedProgram shares the programs and libraries of a known kind of installation. The command is not
 // trusted, so any other path stays out.
 func (f *toolchainFinder) addNamedProgram(path string) {
-	dir, links, err := f.resolve(filepath.Dir(path))
+	dir, links, err := f.Resolve(filepath.Dir(path))
 	prefix := filepath.Dir(dir)
-	if err != nil || withinAny(dir, systemDirs...) || !f.exists(path) {
+	if err != nil || hostpath.WithinAny(dir, systemDirs...) || !f.Exists(path) {
 		return
 	}
 	switch {

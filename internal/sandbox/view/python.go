@@ -8,7 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // pythonParts are what an interpreter needs from its prefix.
@@ -63,7 +65,7 @@ func (f *toolchainFinder) addDefaultVenv(project string) {
 
 // subdirectories returns the paths of those that may be a virtual environment or hold one.
 func (f *toolchainFinder) subdirectories(dir string) []string {
-	paths := f.listStart(dir, func(name string, kind uint8) bool {
+	paths := f.ListFirst(dir, func(name string, kind uint8) bool {
 		return (kind == unix.DT_DIR || kind == unix.DT_UNKNOWN) && !slices.Contains([]string{".", "..", ".git", "node_modules", "__pycache__"}, name)
 	})
 	for i, name := range paths {
@@ -73,13 +75,13 @@ func (f *toolchainFinder) subdirectories(dir string) []string {
 }
 
 func (f *toolchainFinder) addIfVenv(dir string) {
-	if !f.exists(dir + "/pyvenv.cfg") {
+	if !f.Exists(dir + "/pyvenv.cfg") {
 		return
 	}
-	if real, _, err := f.resolve(dir); err == nil && (f.inShare(real) || f.Shows(real)) {
+	if real, _, err := f.Resolve(dir); err == nil && (f.inShare(real) || f.Shows(real)) {
 		f.addVenvBase(real)
 	} else if err == nil && f.hasUV && f.inShare(dir) {
-		f.warn("uv may replace " + dir + ", which leads outside the shared paths; share it with -w " + real)
+		f.warn(event.VenvLinkLeadsOutside{Venv: dir, Target: real})
 	}
 }
 
@@ -93,8 +95,8 @@ func (f *toolchainFinder) addVenvBase(venv string) {
 		f.addPython(home + "/python3")
 		f.addPython(home + "/python")
 	}
-	if real, _, err := f.resolve(venv + "/bin/python"); err == nil && f.inShare(venv) && (!f.Shows(real) && !f.inShare(real) || f.isHidden(real)) && f.isOnPath("uv") {
-		f.warn("uv may replace " + venv + ", whose Python is outside the shared paths; share the installation of " + real + " with -r")
+	if real, _, err := f.Resolve(venv + "/bin/python"); err == nil && f.inShare(venv) && (!f.Shows(real) && !f.inShare(real) || f.isHidden(real)) && f.isOnPath("uv") {
+		f.warn(event.VenvPythonNotShared{Venv: venv, Python: real})
 	}
 }
 
@@ -103,14 +105,14 @@ func (f *toolchainFinder) addBaseOfTrustedVenv(venv string) {
 	if f.inShare(venv) {
 		return
 	}
-	if home := venvHome(venv); filepath.Base(home) == "bin" && f.exists(home+"/python3") {
+	if home := venvHome(venv); filepath.Base(home) == "bin" && f.Exists(home+"/python3") {
 		f.addPathDir(home)
 	}
 }
 
 // venvHome returns the directory of the Python that a virtual environment was made from, or "".
 func venvHome(venv string) string {
-	for line := range strings.Lines(string(ReadRegular(venv+"/pyvenv.cfg", maxConfigSize))) {
+	for line := range strings.Lines(string(hostpath.ReadRegularFile(venv+"/pyvenv.cfg", maxConfigSize))) {
 		key, value, _ := strings.Cut(line, "=")
 		if home := strings.TrimSpace(value); strings.TrimSpace(key) == "home" && filepath.IsAbs(home) {
 			return home
@@ -122,15 +124,15 @@ func venvHome(venv string) string {
 // addPython shares an interpreter and its libraries. A sandbox may have chosen the path, so it is
 // believed only where there is a Python, and no link leads on from there.
 func (f *toolchainFinder) addPython(path string) {
-	real, links, err := f.resolve(path)
+	real, links, err := f.Resolve(path)
 	if err != nil {
 		return
 	}
-	if withinAny(real, systemDirs...) || f.inShare(real) && f.inShare(filepath.Dir(real)) {
+	if hostpath.WithinAny(real, systemDirs...) || f.inShare(real) && f.inShare(filepath.Dir(real)) {
 		f.addLinks(links)
 		return
 	}
-	if filepath.Base(filepath.Dir(real)) != "bin" || !isPythonName(filepath.Base(real)) || !isExecutable(real) {
+	if filepath.Base(filepath.Dir(real)) != "bin" || !isPythonName(filepath.Base(real)) || !hostpath.IsExecutable(real) {
 		return
 	}
 	prefix := filepath.Dir(filepath.Dir(real))
@@ -142,7 +144,7 @@ func (f *toolchainFinder) addPython(path string) {
 	case f.addIfKeg(real):
 	case f.tooBroad(prefix) || filepath.Base(prefix) == ".local":
 		f.shareParts(prefix, libraries...)
-		for _, name := range f.list(prefix+"/lib", func(name string, _ uint8) bool { return strings.HasPrefix(name, "libpython") }) {
+		for _, name := range f.List(prefix+"/lib", func(name string, _ uint8) bool { return strings.HasPrefix(name, "libpython") }) {
 			f.shareParts(prefix, "lib/"+name)
 		}
 	default:
@@ -161,7 +163,7 @@ func isPythonName(name string) bool {
 // standardLibraries returns a prefix's directories such as lib/python3.12.
 func (f *toolchainFinder) standardLibraries(prefix string) (found []string) {
 	for _, lib := range []string{"lib", "lib64"} {
-		for _, name := range f.list(prefix+"/"+lib, func(name string, _ uint8) bool { return isPythonName(name) }) {
+		for _, name := range f.List(prefix+"/"+lib, func(name string, _ uint8) bool { return isPythonName(name) }) {
 			found = append(found, lib+"/"+name)
 		}
 	}
@@ -172,7 +174,7 @@ func (f *toolchainFinder) standardLibraries(prefix string) (found []string) {
 // the private HOME, so that there is room beside them.
 func (f *toolchainFinder) addUVPythons() {
 	dir := cmp.Or(f.caller.Getenv("UV_PYTHON_INSTALL_DIR"), f.dataHome()+"/uv/python")
-	if !filepath.IsAbs(dir) || !f.exists(dir) {
+	if !filepath.IsAbs(dir) || !f.Exists(dir) {
 		return
 	}
 	if dir != f.Home+"/.local/share/uv/python" || !f.mayHaveNetwork() {
@@ -180,10 +182,10 @@ func (f *toolchainFinder) addUVPythons() {
 		f.Locators = append(f.Locators, "UV_PYTHON_INSTALL_DIR="+dir)
 		return
 	}
-	if real, links, err := f.resolve(dir); err == nil && !f.tooBroad(real) && !f.plantable(links, real) && !f.hasHiddenPart(real) {
+	if real, links, err := f.Resolve(dir); err == nil && !f.tooBroad(real) && !f.plantable(links, real) && !f.hasHiddenPart(real) {
 		f.UVPythonDir = real
 	}
-	for _, name := range f.list(dir, func(name string, _ uint8) bool { return name[0] != '.' }) {
+	for _, name := range f.List(dir, func(name string, _ uint8) bool { return name[0] != '.' }) {
 		f.share(dir + "/" + name)
 	}
 }
@@ -193,11 +195,11 @@ func (f *toolchainFinder) addIfEnvironment(prefix string, links []rootfs.Link) b
 	switch {
 	case f.tooBroad(prefix):
 		return false
-	case f.exists(prefix + "/pyvenv.cfg"):
+	case f.Exists(prefix + "/pyvenv.cfg"):
 		f.shareParts(prefix, "pyvenv.cfg")
 		f.shareParts(prefix, prefixParts...)
 		f.addVenvBase(prefix)
-	case f.exists(prefix + "/conda-meta"): // conda-meta, .condarc and etc can hold tokens
+	case f.Exists(prefix + "/conda-meta"): // conda-meta, .condarc and etc can hold tokens
 		f.shareParts(prefix, prefixParts...)
 		f.shareParts(prefix, condaTLSParts...)
 	default:
@@ -210,7 +212,7 @@ func (f *toolchainFinder) addIfEnvironment(prefix string, links []rootfs.Link) b
 // addRegisteredCondaEnvironments is for a box, whose commands are not known when it starts.
 func (f *toolchainFinder) addRegisteredCondaEnvironments() {
 	for line := range strings.Lines(string(f.readSetting(f.hostHome + "/.conda/environments.txt"))) {
-		if prefix, links, err := f.resolve(strings.TrimSpace(line)); err == nil {
+		if prefix, links, err := f.Resolve(strings.TrimSpace(line)); err == nil {
 			f.addIfEnvironment(prefix, links)
 		}
 	}

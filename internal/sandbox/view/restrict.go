@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // restrict narrows the mounts: --read inside --write, --hide, and what lockrun keeps for itself.
@@ -31,7 +33,7 @@ func (b *builder) restrict() error {
 		}
 	}
 	for _, path := range b.policy.Hide {
-		if inRoot := b.maskInRoot(path); inRoot && !b.exists(path) && b.Covering(path) == nil {
+		if inRoot := b.maskInRoot(path); inRoot && !b.Exists(path) && b.Covering(path) == nil {
 			continue
 		}
 		if err := b.hide(path, b.caller.Pinned); err != nil {
@@ -55,11 +57,11 @@ func (b *builder) restrict() error {
 // overlay adds a mount of a kind at each place where a chosen mount shows the host path real.
 func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) {
 	for _, outer := range slices.Clone(b.Mounts) {
-		if !outer.showsHost() || !chosen(outer) || !Within(real, outer.Source) {
+		if !outer.showsHost() || !chosen(outer) || !hostpath.Within(real, outer.Source) {
 			continue
 		}
-		m := Mount{Kind: kind, Source: real, Dest: rebase(real, outer.Source, outer.Dest)}
-		if cover := b.Covering(m.Dest); cover.showsHost() && rebase(m.Dest, cover.Dest, cover.Source) == real && m.stat() == nil {
+		m := Mount{Kind: kind, Source: real, Dest: hostpath.Rebase(real, outer.Source, outer.Dest)}
+		if cover := b.Covering(m.Dest); cover.showsHost() && hostpath.Rebase(m.Dest, cover.Dest, cover.Source) == real && m.stat() == nil {
 			b.Mounts = append(b.Mounts, m)
 		}
 	}
@@ -71,8 +73,8 @@ func (b *builder) pin(dest string) {
 	for dir := filepath.Dir(dest); dir != "/"; dir = filepath.Dir(dir) {
 		if outer := b.Covering(dir); outer != nil && outer.Kind == Write && outer.Dest != dir {
 			pinned := *outer
-			pinned.Source, pinned.Dest = rebase(dir, outer.Dest, outer.Source), dir
-			if b.exists(pinned.Source) {
+			pinned.Source, pinned.Dest = hostpath.Rebase(dir, outer.Dest, outer.Source), dir
+			if b.Exists(pinned.Source) {
 				b.Mounts = append(b.Mounts, pinned)
 			}
 		}
@@ -87,13 +89,13 @@ func (b *builder) protect(dir string) error {
 	if os.MkdirAll(dir, 0o700) != nil {
 		return nil //nolint:nilerr // see above
 	}
-	real, _, err := b.resolve(dir)
+	real, _, err := b.Resolve(dir)
 	if err != nil {
 		return err
 	}
 	b.overlay(Read, real, Mount.isWritable)
 	for i, m := range b.Mounts {
-		if m.Kind >= Write && Within(m.Source, real) {
+		if m.Kind >= Write && hostpath.Within(m.Source, real) {
 			b.Mounts[i].Kind, b.Mounts[i].Protected = Read, true
 		}
 	}
@@ -102,19 +104,21 @@ func (b *builder) protect(dir string) error {
 
 // conceal hides a directory in every share around it. A box's socket there would let the command out.
 func (b *builder) conceal(dir string) error {
-	real := b.resolveMissing(dir)
+	real := b.ResolveMissing(dir)
 	for _, m := range b.Mounts {
-		if m.Kind >= Write && m.Kind != Hidden && Within(m.Source, real) {
+		if m.Kind >= Write && m.Kind != Hidden && hostpath.Within(m.Source, real) {
 			return fmt.Errorf("it holds the shared path %s", m.Source)
 		}
 	}
-	if !slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.showsHost() && (Within(real, m.Source) || Within(m.Source, real)) }) {
+	if !slices.ContainsFunc(b.Mounts, func(m Mount) bool {
+		return m.showsHost() && (hostpath.Within(real, m.Source) || hostpath.Within(m.Source, real))
+	}) {
 		return nil
 	}
 	if os.MkdirAll(dir, 0o700) != nil { // as in protect
 		return nil //nolint:nilerr // nothing can be stored there
 	}
-	b.targets = map[string]linkTarget{}
+	b.ClearCache()
 	err := b.hide(dir, nil)
 	for i, m := range b.Mounts {
 		if m.Kind == Hidden && m.Source == real {
@@ -126,8 +130,8 @@ func (b *builder) conceal(dir string) error {
 
 // maskInRoot hides a path of the sandbox's own root, if that has it.
 func (b *builder) maskInRoot(path string) bool {
-	if dir := b.policy.Rootfs; dir != "" && Within(path, dir) {
-		path = rebase(path, dir, "/")
+	if dir := b.policy.Rootfs; dir != "" && hostpath.Within(path, dir) {
+		path = hostpath.Rebase(path, dir, "/")
 	}
 	if b.caller.Root == nil {
 		return false
@@ -143,12 +147,12 @@ func (b *builder) maskInRoot(path string) bool {
 func (b *builder) hide(path string, pinned map[string]string) error {
 	hostPaths := []string{path}
 	if cover := b.Covering(path); cover != nil && cover.showsHost() && cover.Source != cover.Dest {
-		hostPaths = append(hostPaths, rebase(path, cover.Dest, cover.Source))
+		hostPaths = append(hostPaths, hostpath.Rebase(path, cover.Dest, cover.Source))
 	}
 	var missing error
 	found := false
 	for _, hostPath := range hostPaths {
-		real, _, err := b.resolve(hostPath)
+		real, _, err := b.Resolve(hostPath)
 		if _, known := pinned[hostPath]; err != nil && !known {
 			missing = err
 			continue
@@ -162,7 +166,7 @@ func (b *builder) hide(path string, pinned map[string]string) error {
 		found = true
 		b.overlay(Hidden, real, func(Mount) bool { return true })
 		b.Mounts = slices.DeleteFunc(b.Mounts, func(m Mount) bool {
-			return m.Kind <= Cwd && m.showsHost() && Within(m.Source, real)
+			return m.Kind <= Cwd && m.showsHost() && hostpath.Within(m.Source, real)
 		})
 	}
 	if found {
@@ -177,7 +181,7 @@ func (b *builder) hideSocketsInCwd() {
 	if !slices.ContainsFunc(b.Mounts, isCwd) {
 		return
 	}
-	for _, name := range b.list(b.caller.Cwd, ofKind(unix.DT_SOCK)) {
+	for _, name := range b.List(b.caller.Cwd, hostpath.OfType(unix.DT_SOCK)) {
 		if path := filepath.Join(b.caller.Cwd, name); isCwd(*b.Covering(path)) {
 			b.overlay(Hidden, path, isCwd)
 		}

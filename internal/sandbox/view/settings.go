@@ -6,10 +6,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // SettingsDir is where a sandbox with mounts has its [View.Settings]. No share can cover it by accident.
 const SettingsDir = "/.lockrun"
+
+const maxConfigSize = 1 << 20
 
 // settings are the parts of the caller's configuration that hold no credentials. They are copied, since
 // the files that they come from can hold some.
@@ -64,27 +67,27 @@ func (b *builder) addSettingsMount() {
 
 // readSetting returns the content of one of the caller's files, unless --hide takes it away.
 func (b *builder) readSetting(path string) []byte {
-	if len(b.hidden) > 0 && b.isHidden(b.resolveMissing(path)) {
+	if len(b.hidden) > 0 && b.isHidden(b.ResolveMissing(path)) {
 		return nil
 	}
-	return ReadRegular(path, maxConfigSize)
+	return hostpath.ReadRegularFile(path, maxConfigSize)
 }
 
 // hiddenPaths returns the host's paths, without links, that --hide takes away. It can name one as the host
 // does, or as the sandbox does.
 func (b *builder) hiddenPaths() (paths []string) {
 	for _, path := range b.policy.Hide {
-		paths = append(paths, b.resolveMissing(path))
+		paths = append(paths, b.ResolveMissing(path))
 		if cover := b.Covering(path); cover != nil && cover.showsHost() && cover.Source != cover.Dest {
-			paths = append(paths, b.resolveMissing(rebase(path, cover.Dest, cover.Source)))
+			paths = append(paths, b.ResolveMissing(hostpath.Rebase(path, cover.Dest, cover.Source)))
 		}
 	}
 	return paths
 }
 
-func (b *builder) isHidden(real string) bool { return withinAny(real, b.hidden...) }
+func (b *builder) isHidden(real string) bool { return hostpath.WithinAny(real, b.hidden...) }
 
 // hasHiddenPart reports whether --hide takes away a directory without links, or anything in it.
 func (b *builder) hasHiddenPart(real string) bool {
-	return b.isHidden(real) || slices.ContainsFunc(b.hidden, func(hidden string) bool { return Within(hidden, real) })
+	return b.isHidden(real) || slices.ContainsFunc(b.hidden, func(hidden string) bool { return hostpath.Within(hidden, real) })
 }

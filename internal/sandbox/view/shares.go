@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 const maxShares = 4096
@@ -50,7 +51,7 @@ func (b *builder) addShare(kind Kind, share policy.Share) error {
 		return errors.New("all of / cannot be shared, since a read-only mount leaves its sockets open; name the directories")
 	case m.Dest == "/":
 		return errors.New("nothing can be shared at /; use --rootfs")
-	case Within(m.Source, "/proc") || Within(m.Dest, "/proc"):
+	case hostpath.Within(m.Source, "/proc") || hostpath.Within(m.Dest, "/proc"):
 		return errors.New("the sandbox has a /proc of its own")
 	case kind == Cow && !m.IsDir():
 		return errors.New("it is not a directory")
@@ -77,14 +78,14 @@ func Pin(pinned map[string]string, path, real string) error {
 // tooBroad reports whether a directory holds too much to be shared without being asked for.
 func (b *builder) tooBroad(dir string) bool {
 	switch {
-	case dir == "/" || b.hostHome != "" && Within(b.hostHome, dir):
+	case dir == "/" || b.hostHome != "" && hostpath.Within(b.hostHome, dir):
 		return true
-	case Within(dir, "/dev/shm") || Within(dir, "/run/media"):
+	case hostpath.Within(dir, "/dev/shm") || hostpath.Within(dir, "/run/media"):
 		return dir == "/dev/shm" || dir == "/run/media"
-	case withinAny(dir, "/var", "/home"):
+	case hostpath.WithinAny(dir, "/var", "/home"):
 		return strings.Count(dir, "/") <= 2
 	}
-	return dir == "/tmp" || dir == "/root" || withinAny(dir, "/etc", "/boot", "/dev", "/proc", "/run", "/sys")
+	return dir == "/tmp" || dir == "/root" || hostpath.WithinAny(dir, "/etc", "/boot", "/dev", "/proc", "/run", "/sys")
 }
 
 func (b *builder) addCwd() {
@@ -92,8 +93,8 @@ func (b *builder) addCwd() {
 	b.Workdir = cwd
 	asked := false
 	for _, m := range b.Mounts {
-		if m.Kind >= Write && Within(cwd, m.Source) {
-			if b.Workdir = rebase(cwd, m.Source, m.Dest); m.Dest == m.Source {
+		if m.Kind >= Write && hostpath.Within(cwd, m.Source) {
+			if b.Workdir = hostpath.Rebase(cwd, m.Source, m.Dest); m.Dest == m.Source {
 				return
 			}
 			asked = true
@@ -107,10 +108,10 @@ func (b *builder) addCwd() {
 		b.Workdir = "/"
 	case cwd == "":
 		b.Workdir = b.Home
-	case withinAny(cwd, systemDirs...) && strings.Count(cwd, "/") <= 2:
+	case hostpath.WithinAny(cwd, systemDirs...) && strings.Count(cwd, "/") <= 2:
 	case b.tooBroad(cwd):
-		if b.policy.Workdir == "" && !slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Write && Within(m.Source, cwd) }) {
-			b.UnsharedCwd, b.CwdHoldsHome = cwd, Within(b.hostHome, cwd)
+		if b.policy.Workdir == "" && !slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Write && hostpath.Within(m.Source, cwd) }) {
+			b.UnsharedCwd, b.CwdHoldsHome = cwd, hostpath.Within(b.hostHome, cwd)
 		}
 	default:
 		if _, err := b.add(Cwd, cwd, ""); err != nil {
@@ -137,20 +138,20 @@ func (b *builder) chooseWorkdir() error {
 	}
 	dir := b.Workdir
 	for _, link := range b.Links {
-		if Within(dir, link.Path) {
+		if hostpath.Within(dir, link.Path) {
 			target := link.Target
 			if !filepath.IsAbs(target) {
 				target = filepath.Join(filepath.Dir(link.Path), target)
 			}
-			dir = rebase(dir, link.Path, target)
+			dir = hostpath.Rebase(dir, link.Path, target)
 		}
 	}
 	cover := b.Covering(dir)
-	firstInside := slices.IndexFunc(b.Mounts, func(m Mount) bool { return Within(m.Dest, dir) })
+	firstInside := slices.IndexFunc(b.Mounts, func(m Mount) bool { return hostpath.Within(m.Dest, dir) })
 	switch {
-	case withinAny(dir, "/proc", "/dev"):
+	case hostpath.WithinAny(dir, "/proc", "/dev"):
 		return nil
-	case cover == nil && b.caller.Box && b.caller.Root == nil && (!b.exists(dir) || b.caller.Pinned[ownWorkdir] == dir):
+	case cover == nil && b.caller.Box && b.caller.Root == nil && (!b.Exists(dir) || b.caller.Pinned[ownWorkdir] == dir):
 		if firstInside < 0 {
 			firstInside = len(b.Mounts)
 		}
@@ -159,13 +160,13 @@ func (b *builder) chooseWorkdir() error {
 	case dir == b.caller.Cwd || firstInside >= 0:
 		return nil
 	case cover != nil && cover.showsHost():
-		if _, err := b.readLink(rebase(dir, cover.Dest, cover.Source)); err != nil {
+		if _, err := b.ReadLink(hostpath.Rebase(dir, cover.Dest, cover.Source)); err != nil {
 			return fmt.Errorf("--workdir %s: %w", asked, err)
 		}
 		return nil
 	case b.caller.Root != nil:
 		return nil
-	case b.exists(dir) && (cover == nil || !b.caller.Box):
+	case b.Exists(dir) && (cover == nil || !b.caller.Box):
 		return fmt.Errorf("--workdir %s is outside the shared paths; share it with -r or -w", asked)
 	case cover == nil:
 		return fmt.Errorf("--workdir %s: %w", asked, unix.ENOENT)

@@ -36,7 +36,7 @@ func (b *builder) addSystem() {
 		_, listed := etcEntries[name]
 		return listed || slices.ContainsFunc(etcPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	}
-	for _, name := range b.list("/etc", wanted) {
+	for _, name := range b.List("/etc", wanted) {
 		parts := etcEntries[name]
 		if parts == nil {
 			b.addIfPresent("/etc/" + name)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // locatorNames are the variables that pick a toolchain or say where it is.
@@ -82,19 +83,19 @@ func (f *toolchainFinder) once(task, path string) bool {
 }
 
 func (f *toolchainFinder) share(path string) {
-	real, links, err := f.resolve(path)
+	real, links, err := f.Resolve(path)
 	if err != nil || f.tooBroad(real) || f.plantable(links, real) {
 		return
 	}
 	f.addLinks(links)
-	if f.once("share", real) && !withinAny(real, systemDirs...) {
+	if f.once("share", real) && !hostpath.WithinAny(real, systemDirs...) {
 		_, _ = f.add(Toolchain, real, "") // what cannot be examined cannot be used
 	}
 }
 
 // dirOnPath returns the directory without links in which PATH has a program, or "".
 func (b *builder) dirOnPath(program string) string {
-	if i := slices.IndexFunc(b.pathDirs, func(dir string) bool { return b.exists(dir + "/" + program) }); i >= 0 {
+	if i := slices.IndexFunc(b.pathDirs, func(dir string) bool { return b.Exists(dir + "/" + program) }); i >= 0 {
 		return b.pathDirs[i]
 	}
 	return ""
@@ -104,11 +105,11 @@ func (b *builder) isOnPath(program string) bool { return b.dirOnPath(program) !=
 
 func (f *toolchainFinder) addPathDir(dir string) {
 	dir = filepath.Clean(dir)
-	real, links, err := f.resolve(dir)
+	real, links, err := f.Resolve(dir)
 	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" {
 		return
 	}
-	if f.leavesProject(links, real) && !withinAny(real, systemDirs...) {
+	if f.leavesProject(links, real) && !hostpath.WithinAny(real, systemDirs...) {
 		f.addIfKnownToolchain(real, links)
 		return
 	}
@@ -117,7 +118,7 @@ func (f *toolchainFinder) addPathDir(dir string) {
 		return
 	}
 	f.pathDirs = append(f.pathDirs, real)
-	if withinAny(real, "/usr/bin", "/usr/sbin", "/bin", "/sbin") {
+	if hostpath.WithinAny(real, "/usr/bin", "/usr/sbin", "/bin", "/sbin") {
 		f.followProgram(real + "/" + filepath.Base(f.program()))
 		if filepath.Base(real) == "bin" {
 			for _, name := range wellKnownPrograms {
@@ -130,24 +131,24 @@ func (f *toolchainFinder) addPathDir(dir string) {
 	if filepath.Base(real) == "shims" {
 		return // they are many, and all alike
 	}
-	for _, name := range f.list(real, ofKind(unix.DT_LNK)) {
+	for _, name := range f.List(real, hostpath.OfType(unix.DT_LNK)) {
 		f.followProgram(real + "/" + name)
 	}
 }
 
 // followProgram shares the installation of the program that a link leads to.
 func (f *toolchainFinder) followProgram(path string) {
-	if target, _ := f.readLink(path); target == "" {
+	if target, _ := f.ReadLink(path); target == "" {
 		return
 	}
-	real, links, err := f.resolve(path)
+	real, links, err := f.Resolve(path)
 	if err != nil {
 		return
 	}
 	dir := filepath.Dir(real)
-	if dir != filepath.Dir(path) && !withinAny(real, systemDirs...) {
+	if dir != filepath.Dir(path) && !hostpath.WithinAny(real, systemDirs...) {
 		switch {
-		case !isExecutable(real):
+		case !hostpath.IsExecutable(real):
 			return
 		case f.leavesProject(links, real):
 			f.followProjectLink(path, real, links)
@@ -172,7 +173,7 @@ func (f *toolchainFinder) followProjectLink(path, real string, links []rootfs.Li
 			f.addIfKnownToolchain(filepath.Dir(link.Path), links)
 		}
 	}
-	if filepath.Base(filepath.Dir(real)) == "bin" && isELF(real) {
+	if filepath.Base(filepath.Dir(real)) == "bin" && hostpath.IsELF(real) {
 		f.addLinks(links)
 		f.share(real)
 	}
@@ -185,23 +186,23 @@ func (f *toolchainFinder) addBinDir(dir string) {
 	}
 	f.share(dir)
 	prefix := filepath.Dir(dir)
-	if f.exists(dir + "/rustup") {
+	if f.Exists(dir + "/rustup") {
 		f.addRustup()
 	}
 	var parts []string
 	switch name := filepath.Base(dir); {
-	case f.exists(prefix + "/pyvenv.cfg"):
+	case f.Exists(prefix + "/pyvenv.cfg"):
 		f.share(prefix)
 		f.addVenvBase(prefix)
 		f.addBaseOfTrustedVenv(prefix)
-	case f.tooBroad(prefix) || withinAny(dir, systemDirs...):
+	case f.tooBroad(prefix) || hostpath.WithinAny(dir, systemDirs...):
 	case f.addIfKeg(dir):
 	case name == "shims":
 		f.addShims(dir)
 	case name != "bin" && name != "condabin":
 	case filepath.Base(prefix) == ".local":
 		parts = []string{"lib"} // its share/ is the user's data
-	case f.isInstallation(prefix):
+	case isInstallation(&f.Resolver, prefix):
 		f.share(prefix)
 	default:
 		parts = prefixParts
@@ -217,14 +218,14 @@ func (f *toolchainFinder) addBinDir(dir string) {
 func (f *toolchainFinder) addDownloadedPackages() {
 	inProject := func(file string) bool {
 		for dir := f.caller.Cwd; dir != "" && dir != "/"; dir = filepath.Dir(dir) {
-			if f.exists(dir + "/" + file) {
+			if f.Exists(dir + "/" + file) {
 				return true
 			}
 		}
 		return false
 	}
 	addAt := func(source, dest string) {
-		if real, _, err := f.resolve(source); err == nil && filepath.IsAbs(source) && !f.tooBroad(real) {
+		if real, _, err := f.Resolve(source); err == nil && filepath.IsAbs(source) && !f.tooBroad(real) {
 			_, _ = f.add(Toolchain, real, filepath.Join(f.Home, dest))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // plantable reports whether one of the links to real leaves a tree that an earlier sandbox may have written.
@@ -15,21 +16,23 @@ func (b *builder) plantable(links []rootfs.Link, real string) bool {
 // relies on to find programs.
 func (b *builder) leavesProject(links []rootfs.Link, real string) bool {
 	return slices.ContainsFunc(b.Mounts, func(m Mount) bool {
-		return leaves(m, links, real) && !Within(b.hostHome+"/.local/bin", m.Source) && m.Source != b.hostHome+"/bin"
+		return leaves(m, links, real) && !hostpath.Within(b.hostHome+"/.local/bin", m.Source) && m.Source != b.hostHome+"/bin"
 	})
 }
 
 func leaves(m Mount, links []rootfs.Link, real string) bool {
-	return m.Kind >= Cwd && !Within(real, m.Source) &&
-		slices.ContainsFunc(links, func(link rootfs.Link) bool { return Within(link.Path, m.Source) })
+	return m.Kind >= Cwd && !hostpath.Within(real, m.Source) &&
+		slices.ContainsFunc(links, func(link rootfs.Link) bool { return hostpath.Within(link.Path, m.Source) })
 }
 
 // inShare reports whether a path without links is in a tree that an earlier sandbox may have written.
 func (b *builder) inShare(real string) bool {
-	return slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Cwd && Within(real, m.Source) })
+	return slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Cwd && hostpath.Within(real, m.Source) })
 }
 
 // inSharedDir is inShare, but for a file that is shared by itself and read-only.
 func (b *builder) inSharedDir(real string) bool {
-	return slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Cwd && Within(real, m.Source) && (m.IsDir() || m.isWritable()) })
+	return slices.ContainsFunc(b.Mounts, func(m Mount) bool {
+		return m.Kind >= Cwd && hostpath.Within(real, m.Source) && (m.IsDir() || m.isWritable())
+	})
 }

@@ -9,8 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Kind is why a path is in the view. Of two mounts at one place, the later kind wins.
@@ -75,7 +77,9 @@ type View struct {
 	SystemGitConfig string
 	// WithholdsSigningKey: git is set to sign, and leaves an [UnsignedMarker] in its place.
 	WithholdsSigningKey bool
-	// Warnings are lines for the user, before the command starts.
+	// Events are warnings to emit before the command starts.
+	Events []event.Event
+	// Warnings goes once its callers use Events.
 	Warnings []string
 	// UnsharedCwd is the working directory, if it is too broad to share and nothing in it was asked for.
 	UnsharedCwd string
@@ -117,7 +121,7 @@ type Root interface {
 
 type builder struct {
 	View
-	resolver
+	hostpath.Resolver
 	policy policy.Policy
 	caller Caller
 	// hostHome is the caller's HOME without links, or "".
@@ -130,7 +134,7 @@ type builder struct {
 
 // Build works out the view. home is where the private HOME goes, or "" for the caller's own path.
 func Build(p policy.Policy, caller Caller, home string) (*View, error) {
-	b := &builder{policy: p, caller: caller, resolver: resolver{targets: make(map[string]linkTarget, 128)}}
+	b := &builder{policy: p, caller: caller, Resolver: hostpath.Resolver{SizeHint: 128}}
 	if err := b.addShares(); err != nil {
 		return nil, err
 	}
@@ -161,7 +165,7 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 func (v *View) Covering(inside string) *Mount {
 	var deepest *Mount
 	for i := range v.Mounts {
-		if m := &v.Mounts[i]; Within(inside, m.Dest) && (deepest == nil || len(m.Dest) >= len(deepest.Dest)) {
+		if m := &v.Mounts[i]; hostpath.Within(inside, m.Dest) && (deepest == nil || len(m.Dest) >= len(deepest.Dest)) {
 			deepest = m
 		}
 	}
@@ -177,15 +181,15 @@ func (v *View) Shows(real string) bool {
 // Accounts reports whether the view has a say about a host path without links: it shows it, hides it
 // on request, or has its own in that place.
 func (v *View) Accounts(real string) bool {
-	return withinAny(real, "/proc", "/dev", "/etc/passwd", "/etc/group", "/etc/hosts") ||
+	return hostpath.WithinAny(real, "/proc", "/dev", "/etc/passwd", "/etc/group", "/etc/hosts") ||
 		slices.ContainsFunc(v.Mounts, func(m Mount) bool {
-			return Within(m.Dest, real) || m.Source != "" && (Within(real, m.Source) || Within(real, m.Dest))
+			return hostpath.Within(m.Dest, real) || m.Source != "" && (hostpath.Within(real, m.Source) || hostpath.Within(real, m.Dest))
 		})
 }
 
 // add puts a host path in the view at dest, or with "" at its own place, where its links lead too.
 func (b *builder) add(kind Kind, path, dest string) (Mount, error) {
-	real, links, err := b.resolve(path)
+	real, links, err := b.Resolve(path)
 	if err != nil {
 		return Mount{}, err
 	}
@@ -218,9 +222,10 @@ func (b *builder) addLinks(links []rootfs.Link) {
 	}
 }
 
-func (b *builder) warn(line string) {
-	if !slices.Contains(b.Warnings, line) {
-		b.Warnings = append(b.Warnings, line)
+func (b *builder) warn(warning event.Event) {
+	if !slices.Contains(b.Events, warning) {
+		b.Events = append(b.Events, warning)
+		b.Warnings = append(b.Warnings, warning.Message())
 	}
 }
 

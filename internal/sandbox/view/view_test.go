@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // makeTree makes files: "dir/", "link -> target", or "file" with any "=content". @ is the tree's top.
@@ -180,7 +181,7 @@ func TestBuild(t *testing.T) {
 				}
 			}
 			for i, m := range v.Mounts {
-				if slices.ContainsFunc(v.Mounts[:i], func(earlier Mount) bool { return Within(earlier.Dest, m.Dest) }) {
+				if slices.ContainsFunc(v.Mounts[:i], func(earlier Mount) bool { return hostpath.Within(earlier.Dest, m.Dest) }) {
 					t.Errorf("%s would cover an earlier mount", m.Dest)
 				}
 			}
@@ -198,17 +199,6 @@ func TestTooBroad(t *testing.T) {
 			if b.tooBroad(dir) != want {
 				t.Errorf("tooBroad(%q) = %v", dir, !want)
 			}
-		}
-	}
-}
-
-func TestResolveAgreesWithTheKernel(t *testing.T) {
-	top := makeTree(t, "a/b/file", "relative -> a/b", "absolute -> @/relative", "a/up -> ../absolute/..", "loop -> loop", "dangling -> nowhere")
-	for path := range strings.FieldsSeq("a/./b//file relative/file absolute/file relative/.. a/up/b loop dangling a/b/file/more") {
-		r := resolver{targets: map[string]linkTarget{}}
-		got, _, err := r.resolve(top + "/" + path)
-		if want, wantErr := filepath.EvalSymlinks(top + "/" + path); got != want || (err == nil) != (wantErr == nil) {
-			t.Errorf("%s: got %q, %v; want %q, %v", path, got, err, want, wantErr)
 		}
 	}
 }
