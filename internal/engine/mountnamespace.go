@@ -17,12 +17,10 @@ type MountNamespace int
 // FetchMountNamespace plans to hand a process's own to receive, which then owns it.
 func FetchMountNamespace(plan *nsexec.Plan, receive func(MountNamespace)) {
 	plan.Doing("open the mount namespace")
-	namespace := plan.Open("/proc/self/ns/mnt", unix.O_RDONLY).Result()
-	plan.FetchFile(namespace, func(fd int) error {
+	plan.TakeFile(plan.Open("/proc/self/ns/mnt", unix.O_RDONLY), func(fd int) error {
 		receive(MountNamespace(fd))
 		return nil
 	})
-	plan.Close(namespace)
 }
 
 // Change runs the steps that add plans, inside the namespace.

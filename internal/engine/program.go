@@ -94,7 +94,8 @@ func (s *search) outcome() (string, error) {
 	return "", failure
 }
 
-const execLabel = "execve"
+// errExecve marks the step that runs the program.
+var errExecve = errors.New("execve failed")
 
 // Exec loads the filter, which may be nil, and runs the program. The filter comes last, so that it
 // need allow nothing of lockrun's but execve. listen is given its listener, if it has one.
@@ -111,10 +112,10 @@ func (p *Process) Exec(program Program, filter *seccomp.Filter, listen func(fd i
 	if filter != nil {
 		filter.Install(plan, listen)
 	}
-	plan.Doing(execLabel)
+	plan.DoingAs(errExecve, "execve")
 	plan.Call(unix.SYS_EXECVE, program.Path, plan.Strings(program.Args), plan.Strings(program.Env))
 	err = plan.Run()
-	if step, ok := errors.AsType[*nsexec.StepError](err); ok && step.Doing == execLabel {
+	if step, ok := errors.AsType[*nsexec.StepError](err); ok && errors.Is(step, errExecve) {
 		return &ProgramError{Name: program.Path, Found: true, Errno: step.Errno}
 	}
 	if errors.Is(err, nsexec.ErrGone) {

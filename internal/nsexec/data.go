@@ -33,10 +33,13 @@ func (p *Plan) String(text string) Address {
 func (p *Plan) Strings(texts []string) Address {
 	var pointers []byte
 	for _, text := range texts {
-		pointers = binary.NativeEndian.AppendUint64(pointers, uint64(p.String(text)))
+		pointers = binary.NativeEndian.AppendUint64(pointers, p.Pointer(p.String(text)))
 	}
 	return p.Bytes(binary.NativeEndian.AppendUint64(pointers, 0))
 }
+
+// Pointer returns an address as the executor sees it, for a field of a kernel structure.
+func (p *Plan) Pointer(address Address) uint64 { return uint64(address) }
 
 // Cell returns a cell for use until the plan is sent.
 func (p *Plan) Cell() Slot { return Slot(p.Bytes(make([]byte, 4))) }

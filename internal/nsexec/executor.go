@@ -17,11 +17,15 @@ var ErrGone = errors.New("the executor is gone")
 // StepError is a step's failure. The executor has exited.
 type StepError struct {
 	Doing string
+	kind  error
 	Errno unix.Errno
 }
 
 func (e *StepError) Error() string { return e.Doing + ": " + e.Errno.Error() }
 func (e *StepError) Unwrap() error { return e.Errno }
+
+// Is matches the kind that the step was given by [Plan.DoingAs].
+func (e *StepError) Is(target error) bool { return target == e.kind }
 
 // Executor is Go's end of an executor process. The process exits when it is closed, unless it is busy.
 type Executor struct {
@@ -34,17 +38,18 @@ const maxUnanswered = 32
 
 // sentPlan is what it takes to understand the replies to a plan.
 type sentPlan struct {
-	labels   []label
+	labels   []labelledSteps
 	handlers []func(data []byte, fd int) error
 }
 
-func (s *sentPlan) doing(step int) (doing string) {
+func (s *sentPlan) failure(step int, errno unix.Errno) error {
+	failure := &StepError{Errno: errno}
 	for _, label := range s.labels {
 		if label.firstStep <= step {
-			doing = label.doing
+			failure.Doing, failure.kind = label.doing, label.kind
 		}
 	}
-	return doing
+	return failure
 }
 
 // Spawn starts an executor, as a child of this process in a process group of its own. It gets files
@@ -252,7 +257,7 @@ func (e *Executor) next() (wireReply, error) {
 	case reply.kind == replyDone:
 		e.sent = e.sent[1:]
 	case reply.kind == replyFailed:
-		return reply, &StepError{Doing: plan.doing(int(reply.step)), Errno: unix.Errno(reply.value)}
+		return reply, plan.failure(int(reply.step), unix.Errno(reply.value))
 	case reply.kind == replyData && len(plan.handlers) > 0 && reply.value <= batchMax:
 		data := make([]byte, reply.value)
 		if _, err := e.read(data); err != nil {

@@ -31,8 +31,8 @@ type Plan struct {
 	data     []byte
 	steps    []wireStep
 	// labels name runs of steps; label is for those to come.
-	labels []label
-	label  string
+	labels []labelledSteps
+	label  label
 	files  []int
 	owned  []int
 	// handlers take, in order, what the plan's send steps hand back.
@@ -40,9 +40,16 @@ type Plan struct {
 	err      error
 }
 
+// label describes steps, for the error if one fails.
 type label struct {
+	doing string
+	kind  error
+}
+
+// labelledSteps are the steps from firstStep up to the next label.
+type labelledSteps struct {
 	firstStep int
-	doing     string
+	label
 }
 
 // Step is a step of a plan, to be adjusted before the plan is sent.
@@ -52,12 +59,15 @@ type Step struct {
 }
 
 // Doing names the steps that follow, for the error if one fails.
-func (p *Plan) Doing(words ...string) { p.label = strings.Join(words, " ") }
+func (p *Plan) Doing(words ...string) { p.DoingAs(nil, words...) }
+
+// DoingAs is [Plan.Doing] for steps whose failure a caller must recognise: errors.Is matches their error with kind.
+func (p *Plan) DoingAs(kind error, words ...string) { p.label = label{strings.Join(words, " "), kind} }
 
 // Fail makes the plan unfit to send.
 func (p *Plan) Fail(err error) {
 	if p.err == nil {
-		p.err = fmt.Errorf("%s: %w", p.label, err)
+		p.err = fmt.Errorf("%s: %w", p.label.doing, err)
 	}
 }
 
@@ -85,8 +95,8 @@ func (p *Plan) Call(number int, args ...any) Step {
 			p.Fail(fmt.Errorf("argument %d has an unsupported type", i))
 		}
 	}
-	if len(p.labels) == 0 || p.labels[len(p.labels)-1].doing != p.label {
-		p.labels = append(p.labels, label{len(p.steps), p.label})
+	if len(p.labels) == 0 || p.labels[len(p.labels)-1].label != p.label {
+		p.labels = append(p.labels, labelledSteps{len(p.steps), p.label})
 	}
 	p.steps = append(withRoom(p.steps, 1), step)
 	return Step{p, len(p.steps) - 1}
@@ -178,6 +188,13 @@ func (p *Plan) FetchFile(fd Slot, receive func(fd int) error) {
 		}
 		return receive(fd)
 	})
+}
+
+// TakeFile moves the descriptor that a step opens to Go: receive then owns it, and the executor closes its own.
+func (p *Plan) TakeFile(open Step, receive func(fd int) error) {
+	fd := open.Result()
+	p.FetchFile(fd, receive)
+	p.Close(fd)
 }
 
 // FetchFileIfAny is [Plan.FetchFile] for the result of a step whose failure is tolerated.

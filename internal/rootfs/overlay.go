@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 
@@ -9,6 +10,9 @@ import (
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
+
+// ErrOverlayMount matches, through [errors.Is], the error of a step that mounts an [Overlay].
+var ErrOverlayMount = errors.New("the overlay cannot be mounted")
 
 // Overlay is a writable layer over directories of the host, which never change.
 type Overlay struct {
@@ -67,7 +71,7 @@ func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Sl
 	}
 	name := b.newScratchDir(0o755)
 	p.Call(unix.SYS_CHDIR, lower)
-	p.Doing("mount an overlay on", o.Lower.Source)
+	p.DoingAs(ErrOverlayMount, "mount an overlay on", o.Lower.Source)
 	p.Call(unix.SYS_MOUNT, "overlay", scratchStage+"/"+name, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 	if o.Refreshed {
 		b.sendOverlayCache(b.pickOverlay(scratchStage+"/"+name).Result(), OverlayCache{lower: o.Lower.Source}, above)

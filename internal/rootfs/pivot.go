@@ -3,7 +3,6 @@ package rootfs
 import (
 	"path"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -72,12 +71,12 @@ func (b *Builder) pivotRoot() {
 func (b *Builder) moveRoot() {
 	p := b.plan
 	p.Doing("unmount the host's proc and sysfs")
-	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("proc", "sysfs"))
+	mounts, err := new(MountTable).Mounts()
 	if err != nil {
 		p.Fail(err)
 	}
 	for _, mounted := range mounts {
-		if mounted.Root != "/" || within(mounted.Mountpoint, b.Spec.Root.Path) {
+		if mounted.FSType != "proc" && mounted.FSType != "sysfs" || mounted.Root != "/" || within(mounted.Mountpoint, b.Spec.Root.Path) {
 			continue
 		}
 		p.Call(unix.SYS_MOUNT, 0, mounted.Mountpoint, 0, unix.MS_SLAVE|unix.MS_REC, 0).Branch(func() {

@@ -97,7 +97,7 @@ func loadFlags(profile *specs.LinuxSeccomp) (int, error) {
 func (f *Filter) Install(p *nsexec.Plan, listen func(fd int) error) {
 	type sockFprog struct{ length, program uint64 }
 	p.Doing("load the seccomp filter")
-	header := nsexec.Value(p, sockFprog{uint64(len(f.program) / unix.SizeofSockFilter), uint64(p.Bytes(f.program))})
+	header := nsexec.Value(p, sockFprog{uint64(len(f.program) / unix.SizeofSockFilter), p.Pointer(p.Bytes(f.program))})
 	step := p.Call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, f.flags, header)
 	listener := step.Result()
 	if f.optional {
