@@ -1,9 +1,10 @@
-// Package broker closes, for a sandbox without namespaces, what Landlock leaves open. A seccomp filter
-// refuses some calls outright and holds others for the broker, which runs in lockrun.
+// Package broker enforces what Landlock cannot, for a sandbox without namespaces. The seccomp filter in rules.go
+// refuses some system calls outright, and turns others into notifications. The broker, which runs in lockrun,
+// answers those. Start reading at [Rules], and then at the table in handlers.go.
 //
-// A command can change its memory and descriptors while a call waits. So the broker lets a call go on
-// only if numbers in registers decide it, or Landlock will judge it anyway. Any other it makes itself,
-// on a file that it has opened and checked.
+// A command can change its memory and descriptors while a call waits. So the broker lets the kernel continue a
+// call only if the decision rests on register values alone, or if Landlock will check the call anyway. It makes
+// any other call itself, on a file that it has opened and checked.
 package broker
 
 import (
@@ -17,9 +18,9 @@ import (
 
 // Config is what the broker must know of its sandbox.
 type Config struct {
-	// InitPid is the process beneath which the sandbox lives.
+	// InitPid is the ancestor of every process in the sandbox.
 	InitPid int
-	// Writable are the paths, without links, that the sandbox may change.
+	// Writable are the real paths that the sandbox may change.
 	Writable []string
 	// Readable are the host's paths that it may only read.
 	Readable []string
@@ -31,13 +32,13 @@ type Config struct {
 	Sessions *Sessions
 	// Obstacles records what the command is refused.
 	Obstacles *Obstacles
-	// Network is needed if the filter holds connect and listen.
+	// Network is needed if the filter sends notifications for connect and listen.
 	Network Network
-	// Watchers, if set, stand in for all the above. Each sees the calls of its name before the kernel carries them out.
+	// Watchers, if set, replace all the above. Each sees the system call of its name before the kernel carries it out.
 	Watchers map[string]func(Held)
 }
 
-// Broker answers one sandbox's held calls.
+// Broker answers the notifications of one seccomp filter.
 type Broker struct {
 	Config
 	listener, stop int
@@ -45,13 +46,13 @@ type Broker struct {
 	handlers       map[uint32]handler
 }
 
-// handler returns a call's result, or errContinue, or the errno that it fails with.
+// handler answers a notification. It returns the call's result, or errContinue, or the errno that the call fails with.
 type handler func(b *Broker, c *call) (int, error)
 
 // errContinue has the kernel carry the call out as it was made.
 var errContinue = errors.New("continue")
 
-// Start serves a filter's listener, which it then owns, until [Broker.Stop].
+// Start serves a filter's listener until [Broker.Stop]. It takes ownership of the descriptor.
 func Start(listener int, config Config) (*Broker, error) {
 	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
@@ -61,20 +62,20 @@ func Start(listener int, config Config) (*Broker, error) {
 	b := &Broker{Config: config, listener: listener, stop: stop, stopped: make(chan struct{}), handlers: map[uint32]handler{}}
 	byName := handlers()
 	if config.Watchers != nil {
-		byName = watching(config.Watchers)
+		byName = observeOnly(config.Watchers)
 	}
 	for name, handle := range byName {
 		if number, exists := seccomp.Number(name); exists {
 			b.handlers[number] = handle
 		}
 	}
-	// From Linux 6.6 this hands the processor straight over, which cuts the wait.
+	// From Linux 6.6 this switches straight between the caller and the broker on one processor, which is faster.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	go b.serve()
 	return b, nil
 }
 
-// Stop makes every held call fail from now on. It does nothing to a nil broker.
+// Stop closes the listener, after which every call that needs the broker fails. It does nothing to a nil broker.
 func (b *Broker) Stop() {
 	if b != nil {
 		_, _ = unix.Write(b.stop, []byte{1, 0, 0, 0, 0, 0, 0, 1})
@@ -83,7 +84,7 @@ func (b *Broker) Stop() {
 	}
 }
 
-// call is the kernel's seccomp_notif.
+// call is a system call that waits for an answer. It has the layout of the kernel's seccomp_notif.
 type call struct {
 	id     uint64
 	tid    uint32
@@ -100,15 +101,15 @@ func (c *call) int(index int) int { return int(int32(c.args[index])) }
 func (b *Broker) serve() {
 	defer close(b.stopped)
 	defer unix.Close(b.listener)
-	watched := []unix.PollFd{{Fd: int32(b.listener), Events: unix.POLLIN}, {Fd: int32(b.stop), Events: unix.POLLIN}}
+	polled := []unix.PollFd{{Fd: int32(b.listener), Events: unix.POLLIN}, {Fd: int32(b.stop), Events: unix.POLLIN}}
 	for {
-		if _, err := unix.Poll(watched, -1); errors.Is(err, unix.EINTR) {
+		if _, err := unix.Poll(polled, -1); errors.Is(err, unix.EINTR) {
 			continue
 		}
-		if watched[0].Revents&(unix.POLLHUP|unix.POLLNVAL) != 0 || watched[1].Revents != 0 {
+		if polled[0].Revents&(unix.POLLHUP|unix.POLLNVAL) != 0 || polled[1].Revents != 0 {
 			return
 		}
-		if watched[0].Revents&unix.POLLIN == 0 { // a signal came while the kernel waited for the listener's lock
+		if polled[0].Revents&unix.POLLIN == 0 { // a signal came while the kernel waited for the listener's lock
 			continue
 		}
 		var c call
@@ -139,14 +140,14 @@ func (b *Broker) answer(c *call) {
 	_, _ = ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &response)
 }
 
-// stillWaiting shows that what was read through the caller's id was the caller's.
-func (b *Broker) stillWaiting(c *call) error {
+// checkStillWaiting proves that the thread id was not reused, and so that what was read from /proc was the caller's.
+func (b *Broker) checkStillWaiting(c *call) error {
 	_, err := ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id)
 	return err
 }
 
-// give moves a descriptor to the caller, and returns its number there.
-func (b *Broker) give(c *call, fd, openFlags int) (int, error) {
+// sendDescriptor moves a descriptor to the caller, and returns its number there.
+func (b *Broker) sendDescriptor(c *call, fd, openFlags int) (int, error) {
 	defer unix.Close(fd)
 	return ioctl(b.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, &struct {
 		id                       uint64

@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.tid)) + "/" + name }
+func (c *call) procPath(name string) string { return "/proc/" + strconv.Itoa(int(c.tid)) + "/" + name }
 
-// read fills buffer from the caller's memory. Docker's profile refuses process_vm_readv, but not this.
+// read fills buffer from the caller's memory. It uses /proc because Docker's profile refuses process_vm_readv.
 func (c *call) read(address uint64, buffer []byte) error {
-	memory, err := unix.Open(c.proc("mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	memory, err := unix.Open(c.procPath("mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return unix.EPERM
 	}
@@ -24,7 +24,7 @@ func (c *call) read(address uint64, buffer []byte) error {
 	return nil
 }
 
-// path reads the string that an argument points to, never past its end into a page that may not exist.
+// path reads the string that an argument points to. No read crosses a page boundary, since the next page may not exist.
 func (c *call) path(index int) (string, error) {
 	const smallestPage = 4096
 	var text []byte
@@ -44,16 +44,16 @@ func (c *call) path(index int) (string, error) {
 // descriptor opens, as O_PATH, the file that the caller has as fd, or with AT_FDCWD its working directory.
 func (c *call) descriptor(fd int) (int, error) {
 	if fd == unix.AT_FDCWD {
-		return unix.Open(c.proc("cwd"), unix.O_PATH|unix.O_CLOEXEC, 0)
+		return unix.Open(c.procPath("cwd"), unix.O_PATH|unix.O_CLOEXEC, 0)
 	}
-	opened, err := unix.Open(c.proc("fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
+	opened, err := unix.Open(c.procPath("fd/"+strconv.Itoa(fd)), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if os.IsNotExist(err) {
 		err = unix.EBADF
 	}
 	return opened, err
 }
 
-// open finds a path as the caller would, as O_PATH. flags are the AT_ ones.
+// open resolves a path as the caller would, and opens it as O_PATH. flags are the AT_ ones.
 func (c *call) open(dir int, path string, flags int) (int, error) {
 	if path == "" && flags&unix.AT_EMPTY_PATH != 0 {
 		return c.descriptor(dir)
@@ -62,7 +62,7 @@ func (c *call) open(dir int, path string, flags int) (int, error) {
 	if flags&unix.AT_SYMLINK_NOFOLLOW != 0 {
 		openFlags |= unix.O_NOFOLLOW
 	}
-	// The only links in /proc to follow are the caller's own descriptors: lockrun could follow any.
+	// Of the magic links in /proc, follow only the caller's own descriptors. lockrun has the right to follow any.
 	for _, alias := range []string{"/proc/self/fd/", "/proc/thread-self/fd/", "/dev/fd/"} {
 		if rest, ok := strings.CutPrefix(path, alias); ok {
 			number, beneath, _ := strings.Cut(rest, "/")

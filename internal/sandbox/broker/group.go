@@ -11,7 +11,7 @@ type Group struct {
 	brokers []*Broker
 }
 
-// Start is [Start]. It also clears away the brokers whose commands are gone.
+// Start starts one more broker, and releases those whose commands have ended.
 func (g *Group) Start(listener int, config Config) error {
 	started, err := Start(listener, config)
 	if err != nil {

@@ -9,7 +9,8 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
-// Obstacle is something that works in a sandbox with namespaces, and is refused without them.
+// Obstacle is an operation that the broker refused, and that works in a sandbox with namespaces.
+// If the command then fails, lockrun names the last one as a hint.
 type Obstacle struct {
 	Kind ObstacleKind
 	// Path is set for HostTemp.
@@ -30,13 +31,13 @@ const (
 	TraceExit
 )
 
-// TempDirs are private in a sandbox with namespaces. Without them they are the host's, and closed.
+// TempDirs are private in a sandbox with namespaces. Without namespaces they are the host's, so Landlock denies them.
 var TempDirs = []string{"/tmp", "/var/tmp", "/dev/shm"}
 
-// Obstacles records what one command has met.
+// Obstacles records what one command was refused.
 type Obstacles struct {
 	Last atomic.Pointer[Obstacle]
-	// RanJava is set if a JVM, which ignores TMPDIR, ran while /tmp was closed.
+	// RanJava is set if a JVM, which ignores TMPDIR, ran without access to /tmp.
 	RanJava atomic.Bool
 }
 
@@ -46,40 +47,40 @@ func (o *Obstacles) Reset() {
 	o.RanJava.Store(false)
 }
 
-func (b *Broker) note(obstacle Obstacle) { b.Obstacles.Last.Store(&obstacle) }
+func (b *Broker) recordObstacle(obstacle Obstacle) { b.Obstacles.Last.Store(&obstacle) }
 
-func refusingIPC(b *Broker, _ *call) (int, error) {
-	b.note(Obstacle{Kind: SystemVIPC})
+func refuseIPC(b *Broker, _ *call) (int, error) {
+	b.recordObstacle(Obstacle{Kind: SystemVIPC})
 	return 0, unix.ENOSYS
 }
 
-func refusingSocket(b *Broker, c *call) (int, error) {
+func refuseSocket(b *Broker, c *call) (int, error) {
 	switch c.int(0) {
 	case unix.AF_INET, unix.AF_INET6:
-		b.note(Obstacle{Kind: IPSocket})
+		b.recordObstacle(Obstacle{Kind: IPSocket})
 	case unix.AF_NETLINK:
-		b.note(Obstacle{Kind: NetlinkSocket})
+		b.recordObstacle(Obstacle{Kind: NetlinkSocket})
 	case unix.AF_UNIX:
-		b.note(Obstacle{Kind: UnixSocket})
+		b.recordObstacle(Obstacle{Kind: UnixSocket})
 	}
 	return 0, unix.EACCES
 }
 
-// refusingXattr does not report an ACL that only repeats the mode: cp and sed try that first, and then chmod.
-func refusingXattr(b *Broker, c *call) (int, error) {
+// refuseXattr does not report an ACL that only repeats the mode: cp and sed try that first, and then chmod.
+func refuseXattr(b *Broker, c *call) (int, error) {
 	const modeOnlyACLSize = 28
 	if name, _ := c.path(1); !strings.HasPrefix(name, "system.posix_acl_") || c.args[3] > modeOnlyACLSize {
-		b.note(Obstacle{Kind: Xattr})
+		b.recordObstacle(Obstacle{Kind: Xattr})
 	}
 	return 0, unix.EOPNOTSUPP
 }
 
-// noteOpen notes an open that Landlock is about to refuse because it is in one of [TempDirs].
-func (b *Broker) noteOpen(path string, flags int) {
+// recordTempDirOpen records an open that Landlock is about to refuse because it is in one of [TempDirs].
+func (b *Broker) recordTempDirOpen(path string, flags int) {
 	switch {
 	case !hostpath.WithinAny(path, TempDirs...) || hostpath.WithinAny(path, b.Writable...) || hostpath.WithinAny(path, b.Readable...):
 	case flags&unix.O_CREAT != 0:
-		b.note(Obstacle{Kind: HostTemp, Path: path})
+		b.recordObstacle(Obstacle{Kind: HostTemp, Path: path})
 	case strings.HasPrefix(path, "/tmp/hsperfdata_"):
 		// Every JVM opens this as it starts. The broker does not see most of the temporary files that it makes later.
 		b.Obstacles.RanJava.Store(true)

@@ -8,9 +8,9 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
-// judge lets a call on a process or thread go on if that is the sandbox's. One that is not is
-// refused, and one that is gone is said to be, since its id could be another's by the time the call runs.
-func (b *Broker) judge(pid int) (int, error) {
+// allowIfInSandbox continues a call whose target is a process or thread of the sandbox. If the target is gone,
+// the broker itself answers ESRCH, since the id could be reused before the kernel runs the call.
+func (b *Broker) allowIfInSandbox(pid int) (int, error) {
 	switch exists, inside := proctree.Descends(pid, b.InitPid); {
 	case inside:
 		return 0, errContinue
@@ -20,10 +20,11 @@ func (b *Broker) judge(pid int) (int, error) {
 	return 0, unix.ESRCH
 }
 
-// judgeGroup needs one member only: the sandbox is in sessions of its own, so no group has both kinds.
-func (b *Broker) judgeGroup(group int) (int, error) {
+// allowIfGroupInSandbox needs to find only one member. The sandbox has sessions of its own, so no process group
+// has members both inside and outside.
+func (b *Broker) allowIfGroupInSandbox(group int) (int, error) {
 	if exists, _ := proctree.Descends(group, b.InitPid); exists {
-		return b.judge(group)
+		return b.allowIfInSandbox(group)
 	}
 	if slices.ContainsFunc(proctree.Beneath(b.InitPid).Pids, func(pid int) bool {
 		found, _ := unix.Getpgid(pid)
@@ -34,10 +35,10 @@ func (b *Broker) judgeGroup(group int) (int, error) {
 	return 0, unix.ESRCH
 }
 
-func onProcess(b *Broker, c *call) (int, error) { return b.judge(c.int(0)) }
+func handleProcessCall(b *Broker, c *call) (int, error) { return b.allowIfInSandbox(c.int(0)) }
 
-// signalling reads its target as kill(2) does.
-func signalling(index int) handler {
+// handleSignal interprets the target in an argument as kill(2) does.
+func handleSignal(index int) handler {
 	return func(b *Broker, c *call) (int, error) {
 		switch target := c.int(index); {
 		case target == 0: // its own group, which is never the init's
@@ -45,15 +46,15 @@ func signalling(index int) handler {
 		case target == -1:
 			return 0, unix.EPERM
 		case target < 0:
-			return b.judgeGroup(-target)
+			return b.allowIfGroupInSandbox(-target)
 		default:
-			return b.judge(target)
+			return b.allowIfInSandbox(target)
 		}
 	}
 }
 
-// prioritising allows the kind of target that is one process, and not a whole user or group.
-func prioritising(oneProcess int) handler {
+// handlePriority allows only a single process as the target, and not a whole user or process group.
+func handlePriority(oneProcess int) handler {
 	return func(b *Broker, c *call) (int, error) {
 		switch {
 		case c.int(0) != oneProcess:
@@ -61,24 +62,24 @@ func prioritising(oneProcess int) handler {
 		case c.int(1) == 0:
 			return 0, errContinue
 		}
-		return b.judge(c.int(1))
+		return b.allowIfInSandbox(c.int(1))
 	}
 }
 
-// joiningGroup keeps the init's group to the init, or a signal to "my group" could reach it.
-func joiningGroup(b *Broker, c *call) (int, error) {
+// handleSetpgid keeps processes out of the init's group, where a signal to their own group would reach the init.
+func handleSetpgid(b *Broker, c *call) (int, error) {
 	if c.int(1) == b.InitPid {
 		return 0, unix.EPERM
 	}
 	return 0, errContinue
 }
 
-// tracing lets a process attach to any other in the sandbox. The kernel still refuses a box's supervisors and
-// executors, which are not dumpable. PTRACE_O_TRACEEXIT is only for the tracer's descendants: an ancestor
-// that is stopped at its exit would never hand the tracer over to the init, to be killed.
-func tracing(b *Broker, c *call) (int, error) {
+// handlePtrace lets a process attach to any other in the sandbox. The kernel still refuses a box's supervisors and
+// executors, which are not dumpable. PTRACE_O_TRACEEXIT is allowed only on the tracer's descendants. An ancestor
+// that is stopped at its exit would never reparent the tracer to the init, which has to kill it.
+func handlePtrace(b *Broker, c *call) (int, error) {
 	if c.int(0) == unix.PTRACE_ATTACH || c.int(3)&unix.PTRACE_O_TRACEEXIT == 0 {
-		return b.judge(c.int(1))
+		return b.allowIfInSandbox(c.int(1))
 	}
 	exists, descends := proctree.Descends(c.int(1), proctree.Leader(int(c.tid)))
 	switch {
@@ -87,6 +88,6 @@ func tracing(b *Broker, c *call) (int, error) {
 	case !exists:
 		return 0, unix.ESRCH
 	}
-	b.note(Obstacle{Kind: TraceExit})
+	b.recordObstacle(Obstacle{Kind: TraceExit})
 	return 0, unix.EPERM
 }

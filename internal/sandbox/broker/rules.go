@@ -24,14 +24,14 @@ func names(list ...string) []string { return list }
 
 func when(tests ...seccomp.ArgTest) []seccomp.ArgTest { return tests }
 
-// Rules returns the filter's rules for a kernel with this Landlock ABI.
+// Rules returns the seccomp rules for a kernel with this Landlock ABI. A rule without an Errno notifies the broker.
 func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 	rules := []seccomp.Rule{
-		// The host's System V objects and message queues have no path that Landlock could judge.
+		// The host's System V objects and message queues have no path that Landlock could check.
 		{Calls: names("shmget", "semget", "msgget", "mq_open")},
 		{Errno: unix.ENOSYS, Calls: names("shmat", "shmctl", "semop", "semtimedop", "semctl", "msgsnd", "msgrcv", "msgctl", "mq_unlink")},
 
-		// A later listener would get these calls once the broker's is closed.
+		// A listener of the command's own would get the notifications once the broker's is closed.
 		{Errno: unix.EBUSY, Calls: names("seccomp"), When: when(seccomp.ArgTest{
 			Index: 1, Mask: unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, Value: unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
 		})},
@@ -42,10 +42,10 @@ func Rules(abi int, hostNetwork bool) []seccomp.Rule {
 		{Calls: names("setxattr", "lsetxattr", "fsetxattr")},
 		{Errno: unix.EOPNOTSUPP, Calls: names("setxattrat", "removexattr", "lremovexattr", "fremovexattr", "removexattrat")},
 
-		// Nor another process's limits and priorities. 0 is the caller itself.
+		// Landlock does not cover another process's limits and priorities. Process 0 is the caller itself.
 		{Calls: names("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr"), When: when(seccomp.IsNot(0, 0))},
 		{Calls: names("setpriority", "ioprio_set")},
-		// Once the broker is gone these fail, so that no process can outrun the init's killing of groups.
+		// Once the broker is gone these fail, so no process can leave a group while the init kills each group.
 		{Calls: names("setsid", "setpgid")},
 		{Calls: names("ptrace"), When: when(seccomp.Is(0, unix.PTRACE_ATTACH))},
 		{Calls: names("ptrace"), When: when(seccomp.Is(0, unix.PTRACE_SEIZE))},
@@ -80,7 +80,7 @@ func openRules(call string, flags uint32, abi int) (rules []seccomp.Rule) {
 	}
 	// This mode asks for neither reading nor writing, so Landlock lets it open anything, for ioctl.
 	rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_PATH, unix.O_ACCMODE)})
-	if abi < landlock.ABITruncate { // it would empty a file that may only be read
+	if abi < landlock.ABITruncate { // O_RDONLY|O_TRUNC would empty a file that may only be read
 		rules = append(rules, seccomp.Rule{Errno: unix.EACCES, Calls: names(call), When: masked(unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)})
 	}
 	// These are the flags of sem_open, shm_open, mkstemp and tmpfile, and of little else. Other opens
@@ -104,7 +104,8 @@ func signalRules() []seccomp.Rule {
 	}
 }
 
-// NetlinkRule has the broker refuse netlink sockets, so that the user can be told. It must precede a rule that refuses them outright.
+// NetlinkRule has the broker refuse netlink sockets, so that it can record the obstacle.
+// It must precede any rule that refuses them outright.
 func NetlinkRule() seccomp.Rule {
 	return seccomp.Rule{Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_NETLINK))}
 }
@@ -116,7 +117,7 @@ func socketRules(abi int, hostNetwork bool) (rules []seccomp.Rule) {
 	if abi >= landlock.ABIUnixSocket {
 		return rules
 	}
-	// Any Unix socket could connect to the host's, but for a connected pair of streams.
+	// Any Unix socket could connect to one of the host's, except a connected pair of stream sockets.
 	const typeMask, nscdSocketType = 0xf, unix.SOCK_STREAM | unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 	isNot := func(kind uint32) seccomp.ArgTest {
 		return seccomp.ArgTest{Index: 1, Mask: typeMask, Value: kind, Not: true}
@@ -126,38 +127,4 @@ func socketRules(abi int, hostNetwork bool) (rules []seccomp.Rule) {
 		seccomp.Rule{Errno: unix.EACCES, Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX), seccomp.Is(1, nscdSocketType))},
 		seccomp.Rule{Calls: names("socket"), When: when(seccomp.Is(0, unix.AF_UNIX))},
 		seccomp.Rule{Calls: names("socketpair"), When: when(isNot(unix.SOCK_STREAM), isNot(unix.SOCK_SEQPACKET))})
-}
-
-// handlers has one for each call that the rules hold.
-func handlers() map[string]handler {
-	return map[string]handler{
-		"chmod":     changing(byPath(0), changeMode(1)),
-		"fchmod":    changing(byDescriptor(0), changeMode(1)),
-		"fchmodat":  changing(at(noFlags), changeMode(2)),
-		"fchmodat2": changing(at(3), changeMode(2)),
-		"chown":     changing(byPath(0), changeOwner(1)),
-		"lchown":    changing(byPath(unix.AT_SYMLINK_NOFOLLOW), changeOwner(1)),
-		"fchown":    changing(byDescriptor(0), changeOwner(1)),
-		"fchownat":  changing(at(4), changeOwner(2)),
-		"utimensat": changing(atOrDescriptor, changeTimes),
-		"truncate":  changing(byPath(0), changeSize),
-		"fallocate": allocating,
-
-		"kill": signalling(0), "fcntl": signalling(2),
-		"tkill": onProcess, "tgkill": onProcess, "rt_sigqueueinfo": onProcess, "rt_tgsigqueueinfo": onProcess,
-		"prlimit64": onProcess, "sched_setaffinity": onProcess, "sched_setscheduler": onProcess,
-		"sched_setparam": onProcess, "sched_setattr": onProcess,
-		"setpriority": prioritising(unix.PRIO_PROCESS), "ioprio_set": prioritising(1),
-		"setsid": startingSession, "setpgid": joiningGroup, "ptrace": tracing,
-
-		"open": opening(0), "openat": opening(1), "link": linkingShared(0, 1), "linkat": linkingShared(1, 3),
-		"unlink": unlinkingShared(0), "unlinkat": unlinkingShared(1), "ioctl": openingPeer,
-
-		"connect": connecting, "listen": listening,
-
-		// These always fail. They come here only so that the user can be told why.
-		"socket": refusingSocket, "socketpair": refusingSocket,
-		"setxattr": refusingXattr, "lsetxattr": refusingXattr, "fsetxattr": refusingXattr,
-		"shmget": refusingIPC, "semget": refusingIPC, "msgget": refusingIPC, "mq_open": refusingIPC,
-	}
 }

@@ -12,7 +12,7 @@ import (
 // session, so an orphan's session shows whether it came from the sandbox.
 type Sessions struct {
 	mutex sync.Mutex
-	// started has a bit for each id, so that a command that starts millions costs little.
+	// started is a bitmap of session ids, so that a command that starts millions costs little memory.
 	started map[int]uint64
 }
 
@@ -23,9 +23,9 @@ func (s *Sessions) Has(session int) bool {
 	return s.started[session/64]&(1<<(session%64)) != 0
 }
 
-func startingSession(b *Broker, c *call) (int, error) {
+func handleSetsid(b *Broker, c *call) (int, error) {
 	session := proctree.Leader(int(c.tid))
-	if session == 0 || b.stillWaiting(c) != nil {
+	if session == 0 || b.checkStillWaiting(c) != nil {
 		return 0, unix.EPERM
 	}
 	s := b.Sessions

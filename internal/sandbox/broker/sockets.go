@@ -9,14 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Network narrows Landlock's port rules, which know no addresses. A second thread can change a call
-// once it is judged, so this stops mistakes and not attacks, and the run says as much.
+// Network checks addresses, which Landlock's port rules cannot. A second thread can change the address after the
+// check, so this stops mistakes and not attacks. The run reports that as degraded.
 type Network interface {
 	MayConnect(netip.AddrPort) bool
 	MayListen() bool
 }
 
-func connecting(b *Broker, c *call) (int, error) {
+func handleConnect(b *Broker, c *call) (int, error) {
 	address := make([]byte, min(max(c.int(2), 0), unix.SizeofSockaddrInet6))
 	if err := c.read(c.args[1], address); err != nil {
 		return 0, err
@@ -41,12 +41,12 @@ func parseSockaddr(address []byte) (to netip.AddrPort, isIP bool) {
 	return to, false
 }
 
-func listening(b *Broker, c *call) (int, error) {
+func handleListen(b *Broker, c *call) (int, error) {
 	if b.Network != nil && b.Network.MayListen() {
 		return 0, errContinue
 	}
 	protocol := make([]byte, 32)
-	if _, err := unix.Getxattr(c.proc("fd/"+strconv.Itoa(c.int(0))), "system.sockprotoname", protocol); err != nil || !strings.HasPrefix(string(protocol), "UNIX") {
+	if _, err := unix.Getxattr(c.procPath("fd/"+strconv.Itoa(c.int(0))), "system.sockprotoname", protocol); err != nil || !strings.HasPrefix(string(protocol), "UNIX") {
 		return 0, unix.EACCES
 	}
 	return 0, errContinue

@@ -1,8 +1,9 @@
 // Package cover keeps a running sandbox's hidden and protected paths covered while the host edits them.
+// Start reading at [Watcher].
 //
-// A cover is a mount, and the kernel drops a mount when the host unlinks the path or renames another over it.
-// In a read-only or copy-on-write share the mount stands on a placeholder in an overlay, out of the host's
-// reach. Elsewhere it can only be made again, a moment later. A [Watcher] does that, and reports the lapse.
+// A cover is a mount, and the kernel drops a mount when the host unlinks its mount point or renames a file over it.
+// In a read-only or copy-on-write share, the mount point is a placeholder in an overlay, which the host cannot
+// touch. Elsewhere the cover can only be mounted again, a moment later. That moment is called a lapse.
 package cover
 
 import (
@@ -30,10 +31,10 @@ const (
 	earlyPeriod, earlyInterval = 100 * time.Millisecond, time.Millisecond
 )
 
-// Lapse is a time in which a path was not covered.
+// Lapse is a moment in which a path was not covered.
 type Lapse struct {
 	view.Cover
-	// Removed: nothing is at the path, so it has no cover until something is.
+	// Removed is true if nothing is at the path now. It has no cover until something is.
 	Removed bool
 	// Err is why the cover could not be restored. The sandbox must then end.
 	Err error
@@ -41,26 +42,27 @@ type Lapse struct {
 
 // Watcher watches the covers of one sandbox. Any goroutine may call its methods.
 type Watcher struct {
-	// Namespace is the sandbox's. Refresh makes its read-only overlays, or all, show the host as it is now.
+	// Namespace is the sandbox's mount namespace.
 	Namespace engine.MountNamespace
-	Refresh   func(all bool)
+	// Refresh drops the cached names of the sandbox's read-only overlays, or of all its overlays.
+	Refresh func(all bool)
 
 	mutex sync.Mutex
 	paths []*coveredPath
-	// shares are the covers' outermost ones, by their destinations.
+	// shares has the outermost share of each cover, by its destination.
 	shares  map[string]*share
 	inotify int
-	// events reads inotify. It is nil, and noInotify says why, if there is no instance to be had.
-	events    *os.File
-	noInotify error
-	// addsWatches is set once the early period is over.
-	addsWatches bool
+	// inotifyFile is nil if no inotify instance could be made, and inotifyErr then says why.
+	inotifyFile *os.File
+	inotifyErr  error
+	// usesInotify is set once earlyPeriod is over.
+	usesInotify bool
 	// report is nil unless the watcher is running.
 	report  func(Lapse)
 	stopped chan struct{}
 }
 
-// NewWatcher plans, for a process that has entered its root, to hand over what the watcher needs.
+// NewWatcher adds steps that hand the watcher its descriptors, to the plan of a process that has entered its root.
 func NewWatcher(plan *nsexec.Plan, covers []view.Cover) *Watcher {
 	w := &Watcher{shares: map[string]*share{}, stopped: make(chan struct{})}
 	for _, c := range covers {
@@ -73,16 +75,16 @@ func NewWatcher(plan *nsexec.Plan, covers []view.Cover) *Watcher {
 	return w
 }
 
-// Start covers what is not covered yet, and from then on tells report of each lapse. If it has to sample,
-// unwatched is why.
+// Start mounts any cover that is missing, and from then on calls report for each lapse.
+// If the watcher must sample because inotify cannot be used, unwatched says why.
 func (w *Watcher) Start(report func(Lapse)) (unwatched, err error) {
-	if w.inotify, w.noInotify = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); w.noInotify == nil {
-		w.events = os.NewFile(uintptr(w.inotify), "inotify")
+	if w.inotify, w.inotifyErr = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); w.inotifyErr == nil {
+		w.inotifyFile = os.NewFile(uintptr(w.inotify), "inotify")
 	}
 	w.report = func(lapse Lapse) { err = errors.Join(err, lapse.Err) }
 	unwatched = w.check(false)
-	if w.report = report; w.events != nil || unwatched != nil { // placeholders need no sampling
-		go w.watch()
+	if w.report = report; w.inotifyFile != nil || unwatched != nil { // placeholders need no sampling
+		go w.loop()
 	}
 	return unwatched, err
 }
@@ -90,13 +92,13 @@ func (w *Watcher) Start(report func(Lapse)) (unwatched, err error) {
 // Check returns once each cover that the host has displaced so far is restored and reported.
 func (w *Watcher) Check() { _ = w.check(false) }
 
-// Suspend keeps the watcher from looking until resume is called.
+// Suspend stops the checks until resume is called.
 func (w *Watcher) Suspend() (resume func()) {
 	w.mutex.Lock()
 	return w.mutex.Unlock
 }
 
-// Stop reports the last lapses, and lets go of the sandbox's mounts. It may be called again.
+// Stop reports the last lapses, and closes its descriptors of the sandbox's mounts. It may be called again.
 func (w *Watcher) Stop() {
 	w.Check()
 	w.mutex.Lock()
@@ -108,14 +110,14 @@ func (w *Watcher) Stop() {
 		share.close()
 	}
 	for _, path := range w.paths {
-		unix.Close(path.original)
+		unix.Close(path.originalFD)
 	}
 	w.shares, w.report = nil, nil
-	_ = w.events.Close() // there may be none
+	_ = w.inotifyFile.Close() // there may be none
 	close(w.stopped)
 }
 
-func (w *Watcher) watch() {
+func (w *Watcher) loop() {
 	for start := time.Now(); time.Since(start) < earlyPeriod; {
 		if !w.sleep(earlyInterval) {
 			return
@@ -123,18 +125,18 @@ func (w *Watcher) watch() {
 		w.Check()
 	}
 	w.mutex.Lock()
-	w.addsWatches = true
+	w.usesInotify = true
 	w.mutex.Unlock()
 	buffer := make([]byte, 64<<10)
-	for samples := true; ; {
-		if !samples {
-			_, _ = w.events.Read(buffer) // which name changed does not matter
+	for mustSample := true; ; {
+		if !mustSample {
+			_, _ = w.inotifyFile.Read(buffer) // which name changed does not matter
 		}
 		start := time.Now()
-		samples = w.check(!samples) != nil || w.events == nil
+		mustSample = w.check(!mustSample) != nil || w.inotifyFile == nil
 		// A command that churns in a watched directory must not keep lockrun busy.
 		rest := min(2*time.Since(start), sampleInterval)
-		if samples {
+		if mustSample {
 			rest = sampleInterval
 		}
 		if !w.sleep(rest) {
@@ -153,7 +155,7 @@ func (w *Watcher) sleep(duration time.Duration) bool {
 	}
 }
 
-// check returns why inotify may not tell of the next lapse, or nil.
+// check restores every cover. It returns why inotify might miss the next change, or nil.
 func (w *Watcher) check(namesChanged bool) (unwatched error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
@@ -164,7 +166,7 @@ func (w *Watcher) check(namesChanged bool) (unwatched error) {
 		w.Refresh(false)
 	}
 	for _, share := range w.shares {
-		share.locate()
+		share.followHostChanges()
 	}
 	watches := map[string]error{}
 	for _, path := range w.paths {
@@ -172,26 +174,26 @@ func (w *Watcher) check(namesChanged bool) (unwatched error) {
 		err := w.addWatches(path, path.last, watches)
 		found := path.resolve()
 		err = cmp.Or(err, w.addWatches(path, found, watches), w.keepCovered(path, found))
-		if !path.isHeld() {
+		if !path.hasPlaceholder() {
 			unwatched = cmp.Or(unwatched, err)
 		}
-		w.followRename(path)
+		w.hideRenamed(path)
 	}
 	return unwatched
 }
 
-// addWatches watches each directory in which a change of name can displace a cover. Any of them may be new.
-// done has the outcome for those that this check has met already.
-func (w *Watcher) addWatches(path *coveredPath, found resolution, done map[string]error) (failure error) {
+// addWatches watches each directory in which a rename or unlink can displace a cover. Any of them may be new.
+// results has the outcome for the directories that this check has already tried.
+func (w *Watcher) addWatches(path *coveredPath, found resolution, results map[string]error) (failure error) {
 	for _, relative := range append([]string{path.PathIn(path.Top()), found.real}, found.links...) {
 		dirs := parents(relative)
 		slices.Reverse(dirs) // a directory that is made after its parent is watched gives an event
 		for _, dir := range append([]string{""}, dirs...) {
 			dir = filepath.Join(path.share.hostPath, dir)
-			err, met := done[dir]
-			if !met {
+			err, known := results[dir]
+			if !known {
 				err = w.addWatch(dir)
-				done[dir] = err
+				results[dir] = err
 			}
 			if err != nil && !isAbsent(err) {
 				failure = fmt.Errorf("%s: %w", dir, err)
@@ -202,8 +204,8 @@ func (w *Watcher) addWatches(path *coveredPath, found resolution, done map[strin
 }
 
 func (w *Watcher) addWatch(dir string) error {
-	if w.noInotify != nil || !w.addsWatches {
-		return cmp.Or(w.noInotify, unix.Access(dir, unix.R_OK)) // a watch will need that
+	if w.inotifyErr != nil || !w.usesInotify {
+		return cmp.Or(w.inotifyErr, unix.Access(dir, unix.R_OK)) // a watch will need that
 	}
 	_, err := unix.InotifyAddWatch(w.inotify, dir, unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE|unix.IN_ONLYDIR)
 	return err

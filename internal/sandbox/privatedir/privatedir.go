@@ -1,5 +1,5 @@
-// Package privatedir is a single run's private space where no tmpfs can be that: a directory on the
-// host that is removed however lockrun ends.
+// Package privatedir keeps a single run's private space on the host's disk, for when a tmpfs cannot be used.
+// A janitor removes the directory even if lockrun is killed. Start reading at [Create].
 package privatedir
 
 import (
@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const (
-	// RemoveFlag, with a directory, is the command line on which lockrun calls [RemoveAbandoned].
+	// RemoveFlag is the option with which the janitor runs lockrun, to have it call [RemoveAbandoned].
 	RemoveFlag = "--remove-private-dir"
 	prefix     = "lockrun-private-"
 )
@@ -53,7 +53,7 @@ func create(base string) (*Dir, error) {
 	defer unix.Close(self)
 	d := &Dir{path: filepath.Join(base, fmt.Sprintf("%s%012x", prefix, rand.Uint64()>>16))}
 	d.janitor, err = nsexec.StartJanitor(func(p *nsexec.Plan) {
-		env := []string{"PATH=" + os.Getenv("PATH")} // files of subordinate ids take newuidmap
+		env := []string{"PATH=" + os.Getenv("PATH")} // removing files of subordinate ids needs newuidmap
 		p.Call(unix.SYS_EXECVEAT, p.Lend(self), "", p.Strings([]string{"lockrun", RemoveFlag, d.path}), p.Strings(env), unix.AT_EMPTY_PATH)
 	})
 	if err != nil {
@@ -66,22 +66,22 @@ func create(base string) (*Dir, error) {
 	return d, nil
 }
 
-// Path returns the directory, without links.
+// Path returns the directory's real path.
 func (d *Dir) Path() string { return d.path }
 
-// Size returns the space that some of its directories take.
+// Size returns the disk space that the named subdirectories take.
 func (d *Dir) Size(names ...string) (total int64) {
 	if d == nil {
 		return 0
 	}
 	for _, name := range names {
-		size, _ := snapshot.SizeAlone(d.path + "/" + name) // after an error, what was counted so far
+		size, _ := asowner.DiskUsageWithoutLock(d.path + "/" + name) // after an error, what was counted so far
 		total += size
 	}
 	return total
 }
 
-// Remove removes the directory, once the sandbox's processes are gone. It does nothing to a nil one.
+// Remove removes the directory. The sandbox's processes must be gone. It does nothing to a nil Dir.
 func (d *Dir) Remove() error {
 	if d == nil {
 		return nil
@@ -91,13 +91,13 @@ func (d *Dir) Remove() error {
 }
 
 func remove(path string) error {
-	if err := snapshot.Remove(path); err != nil {
+	if err := asowner.Remove(path); err != nil {
 		return fmt.Errorf("the private directory: %w", err)
 	}
 	return nil
 }
 
-// RemoveAbandoned removes the directory of a lockrun that died, whose sandbox may still be dying.
+// RemoveAbandoned removes the directory of a lockrun that died. It retries, since the sandbox may still be writing.
 func RemoveAbandoned(path string) (err error) {
 	if !strings.HasPrefix(filepath.Base(path), prefix) {
 		return fmt.Errorf("%s is not a private directory of lockrun's", path)

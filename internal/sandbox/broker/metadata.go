@@ -11,13 +11,13 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-// finder opens the file that a call is about.
-type finder func(c *call) (int, error)
+// fileOpener opens the file that a call's arguments name.
+type fileOpener func(c *call) (int, error)
 
-// noFlags is the index of an argument that a call lacks.
+// noFlags stands for the index of the flags in a call that takes none.
 const noFlags = -1
 
-func byDescriptor(index int) finder {
+func byDescriptor(index int) fileOpener {
 	return func(c *call) (int, error) {
 		if c.int(index) < 0 {
 			return -1, unix.EBADF
@@ -26,7 +26,7 @@ func byDescriptor(index int) finder {
 	}
 }
 
-func byPath(flags int) finder {
+func byPath(flags int) fileOpener {
 	return func(c *call) (int, error) {
 		path, err := c.path(0)
 		if err != nil {
@@ -36,8 +36,8 @@ func byPath(flags int) finder {
 	}
 }
 
-// at reads a directory, the path after it, and AT_ flags.
-func at(flagsIndex int) finder {
+// byDirAndPath is for the *at calls, which take a directory, a path and perhaps AT_ flags.
+func byDirAndPath(flagsIndex int) fileOpener {
 	return func(c *call) (int, error) {
 		path, err := c.path(1)
 		if err != nil {
@@ -51,30 +51,29 @@ func at(flagsIndex int) finder {
 	}
 }
 
-// atOrDescriptor is utimensat's way: with no path, the descriptor is the file.
-func atOrDescriptor(c *call) (int, error) {
+// byDirAndOptionalPath is for utimensat, where a null path means the descriptor's own file.
+func byDirAndOptionalPath(c *call) (int, error) {
 	if c.args[1] == 0 {
 		return byDescriptor(0)(c)
 	}
-	return at(3)(c)
+	return byDirAndPath(3)(c)
 }
 
-// file is one that the broker holds open, and that the sandbox may change.
+// file is one that the broker has opened for a call.
 type file struct {
 	fd   int
 	stat unix.Stat_t
 }
 
-// path leads to this very file, whatever has happened to its name.
 func (f file) path() string { return procfd.Path(f.fd) }
 
-// owned is the kernel's own test, made here because lockrun may have capabilities that the command has not.
-func (f file) owned() bool { return int(f.stat.Uid) == os.Geteuid() }
+// isOwnedByCaller repeats the kernel's own test, because lockrun may have capabilities that the command lacks.
+func (f file) isOwnedByCaller() bool { return int(f.stat.Uid) == os.Geteuid() }
 
-// changing makes a change for the caller, if the file lies where the sandbox may write.
-func changing(find finder, change func(c *call, f file) error) handler {
+// changeFile returns a handler that changes a file's metadata for the caller, if the file is in a writable path.
+func changeFile(open fileOpener, change func(c *call, f file) error) handler {
 	return func(b *Broker, c *call) (int, error) {
-		fd, err := find(c)
+		fd, err := open(c)
 		if err != nil {
 			return 0, err
 		}
@@ -87,7 +86,7 @@ func changing(find finder, change func(c *call, f file) error) handler {
 		if f.stat.Nlink > 0 && !b.mayWrite(f) {
 			return 0, unix.EPERM
 		}
-		if err := b.stillWaiting(c); err != nil {
+		if err := b.checkStillWaiting(c); err != nil {
 			return 0, err
 		}
 		return 0, change(c, f)
@@ -116,7 +115,7 @@ func changeMode(index int) func(*call, file) error {
 		switch mode := uint32(c.args[index]); {
 		case f.stat.Mode&unix.S_IFMT == unix.S_IFLNK:
 			return unix.EOPNOTSUPP
-		case !f.owned() || mode&(unix.S_ISUID|unix.S_ISGID) != 0:
+		case !f.isOwnedByCaller() || mode&(unix.S_ISUID|unix.S_ISGID) != 0:
 			return unix.EPERM
 		default:
 			return unix.Chmod(f.path(), mode&0o1777)
@@ -128,7 +127,7 @@ func changeOwner(index int) func(*call, file) error {
 	return func(c *call, f file) error {
 		uid, gid := c.int(index), c.int(index+1)
 		groups, _ := os.Getgroups()
-		if !f.owned() || uid != -1 && uid != os.Geteuid() || !slices.Contains(append(groups, -1, os.Getegid(), int(f.stat.Gid)), gid) {
+		if !f.isOwnedByCaller() || uid != -1 && uid != os.Geteuid() || !slices.Contains(append(groups, -1, os.Getegid(), int(f.stat.Gid)), gid) {
 			return unix.EPERM
 		}
 		return unix.Fchownat(f.fd, "", uid, gid, unix.AT_EMPTY_PATH)
@@ -142,14 +141,14 @@ func changeTimes(c *call, f file) error {
 			return err
 		}
 	}
-	if !f.owned() && os.Geteuid() == 0 {
+	if !f.isOwnedByCaller() && os.Geteuid() == 0 {
 		return unix.EPERM
 	}
 	return unix.UtimesNanoAt(f.fd, "", times[:], unix.AT_EMPTY_PATH)
 }
 
 func changeSize(c *call, f file) error {
-	if os.Geteuid() == 0 && (!f.owned() || f.stat.Mode&unix.S_IWUSR == 0) || f.stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+	if os.Geteuid() == 0 && (!f.isOwnedByCaller() || f.stat.Mode&unix.S_IWUSR == 0) || f.stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 		return unix.EACCES
 	}
 	return unix.Truncate(f.path(), int64(c.args[1]))
