@@ -71,7 +71,7 @@ func refusing(number, argument int, flag uint32, errno unix.Errno) func(*fixture
 	}
 	return func(_ *fixture, p *nsexec.Plan) {
 		p.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-		p.Call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, nsexec.Value(p, [2]uint64{uint64(len(filter)), uint64(nsexec.Value(p, filter))}))
+		p.Call(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, nsexec.Value(p, [2]uint64{uint64(len(filter)), p.Pointer(nsexec.Value(p, filter))}))
 	}
 }
 
