@@ -123,10 +123,3 @@ func (c *caller) runForRefusals(args []string, want ...refused) outcome {
 }
 
 func unlisted(destination string) refused { return refused{destination, "--allow-host " + destination} }
-
-func skipIfShort(t *testing.T) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("does not depend on the kernel")
-	}
-}

@@ -20,14 +20,6 @@ const (
 	withoutMounts = "landlock"
 )
 
-// skipInGuest skips under -short, but not in this host's rerun as an ordinary user.
-func skipInGuest(t *testing.T) {
-	t.Helper()
-	if os.Getenv(scenarioVariable) != noCgroup {
-		skipIfShort(t)
-	}
-}
-
 // forKindsOfBox runs a test with the options for each of these kinds, by default all, that the host can have.
 func forKindsOfBox(t *testing.T, test func(c *caller, kind string, options []string), kinds ...string) {
 	t.Parallel()
@@ -72,7 +64,7 @@ func (b testBox) beginWrite(path string) (*testbed.Process, io.Closer) {
 	return writer, input
 }
 
-// at names a path of the box's for cp.
+// at returns the argument by which cp names a path in the box.
 func (b testBox) at(path string) string { return b.name + ":" + path }
 
 // hasOtherUsers reports whether the box has more ids than one.

@@ -27,7 +27,7 @@ func (c *caller) box(args ...string) outcome {
 	return c.run(append([]string{"box"}, args...)...)
 }
 
-// nameBox returns one that the test is about to make.
+// nameBox picks a name for a box that the test will create, and removes that box when the test ends.
 func (c *caller) nameBox() testBox {
 	b := testBox{c, fmt.Sprintf("box-%d-%d", os.Getpid(), boxCount.Add(1))}
 	c.t.Cleanup(func() { c.box("rm", "-f", b.name).exits(0) })
@@ -43,7 +43,7 @@ func (c *caller) newBox(options ...string) testBox {
 	return b
 }
 
-// do runs a verb on the box.
+// do runs a `lockrun box` subcommand on the box.
 func (b testBox) do(verb string, args ...string) outcome {
 	b.t.Helper()
 	return b.box(slices.Concat([]string{verb, b.name}, args)...)
@@ -55,7 +55,7 @@ func (b testBox) exec(script string, options ...string) outcome {
 	return b.do("exec", shell(script, options...)...)
 }
 
-// begin starts a verb on the box, and does not wait for it.
+// begin starts a subcommand on the box, and does not wait for it.
 func (b testBox) begin(verb string, args ...string) *testbed.Process {
 	b.t.Helper()
 	return testbed.Start(b.t, b.lockrun(slices.Concat([]string{"box", verb, b.name}, args)...))

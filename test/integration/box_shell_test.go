@@ -15,7 +15,7 @@ import (
 )
 
 // In a line for a script, NUM becomes a number and FD a descriptor. Where docs/boxes.md says that the
-// lasting shell differs, what follows " ~~ " is the line that has that effect in a plain shell. A trace of process ids or of
+// persistent shell differs, what follows " ~~ " is the line that has that effect in a plain shell. A trace of process ids or of
 // two processes at once would differ from run to run, and goes to /dev/null.
 var (
 	anyShellsLines = []string{
@@ -43,19 +43,19 @@ var (
 		`exec {named}>>"$TOP/file"; echo $named`, `echo NUM >&${named-1}`, `exec 10>>"$TOP/file"`, "echo ten >&10", `exec 200>>"$TOP/file"`, "echo high >&200",
 		"eval() { echo own eval; }", "command() { echo own command; }", "declare() { echo own declare; }", "shopt() { echo own shopt; }", "alias builtin=false",
 	}
-	// A plain shell would end at these. The lasting one does so only under set -e.
+	// A plain shell would end at these. The persistent one does so only under set -e.
 	syntaxErrors = []string{"if", `echo "unclosed`, "echo )", "true &&", "done"}
 )
 
-// lastingShell is one of the shells that a box may have.
-type lastingShell struct {
+// persistentShell is one of the shells that a box may have.
+type persistentShell struct {
 	program            string
 	seeds              int
 	lines, descriptors []string
 	options            func(c *caller) []string
 }
 
-var lastingShells = map[string]lastingShell{
+var persistentShells = map[string]persistentShell{
 	"bash": {"bash", 20, slices.Concat(anyShellsLines, bashLines), strings.Fields("3 6 7 8 9"), func(*caller) []string { return nil }},
 	"sh": {"/bin/sh", 5, anyShellsLines, strings.Fields("3 9"), func(c *caller) []string {
 		if c.finish(c.program("/bin/sh", "-c", `[ -z "$BASH_VERSION" ]`)).Code != 0 {
@@ -76,8 +76,8 @@ var lastingShells = map[string]lastingShell{
 	}},
 }
 
-// randomScript returns a script for the lasting shell, and its equal for a plain one.
-func (s lastingShell) randomScript(random *rand.Rand) (script, plain string) {
+// randomScript returns a script for the persistent shell, and its equal for a plain one.
+func (s persistentShell) randomScript(random *rand.Rand) (script, plain string) {
 	for range 1 + random.IntN(3) {
 		line := s.lines[random.IntN(len(s.lines))]
 		line = strings.NewReplacer("NUM", strconv.Itoa(random.IntN(3)), "FD", s.descriptors[random.IntN(len(s.descriptors))]).Replace(line)
@@ -108,7 +108,7 @@ func plainErrors(text string) string {
 
 func TestBoxShellMatchesAPlainShell(t *testing.T) {
 	t.Parallel()
-	for name, s := range lastingShells {
+	for name, s := range persistentShells {
 		if more, _ := strconv.Atoi(os.Getenv("LOCKRUN_TEST_SEEDS")); more > 0 {
 			s.seeds = more
 		} else if testing.Short() {
@@ -120,7 +120,7 @@ func TestBoxShellMatchesAPlainShell(t *testing.T) {
 	}
 }
 
-func (s lastingShell) compare(c *caller, random *rand.Rand) {
+func (s persistentShell) compare(c *caller, random *rand.Rand) {
 	b := c.newBox(s.options(c)...)
 	const begin = `TOP=$PWD/top; mkdir "$TOP"; cd "$TOP"; : >file`
 	scripts, whole := []string{begin}, begin+endOfScript
@@ -147,10 +147,10 @@ func (s lastingShell) compare(c *caller, random *rand.Rand) {
 	}
 }
 
-func eachLastingShell(t *testing.T, test func(b testBox, isBash bool)) {
+func eachPersistentShell(t *testing.T, test func(b testBox, isBash bool)) {
 	skipIfShort(t)
 	t.Parallel()
-	for name, s := range lastingShells {
+	for name, s := range persistentShells {
 		t.Run(name, func(t *testing.T) {
 			c := newCaller(t)
 			test(c.newBox(s.options(c)...), name == "bash")
@@ -159,7 +159,7 @@ func eachLastingShell(t *testing.T, test func(b testBox, isBash bool)) {
 }
 
 func TestBoxShellOutlivesWhatSetEAllows(t *testing.T) {
-	eachLastingShell(t, func(b testBox, _ bool) {
+	eachPersistentShell(t, func(b testBox, _ bool) {
 		b.do("sh", "set -e; cd /dev; V=1; [ -f nope ] && echo y").exits(1)
 		b.do("sh", "echo $? $PWD $V").prints("1 /dev 1\n")
 		b.do("sh", "trap 'echo leaving' EXIT; V=2; false; echo unreached").exits(1).hasStdout("leaving\n")
@@ -168,7 +168,7 @@ func TestBoxShellOutlivesWhatSetEAllows(t *testing.T) {
 }
 
 func TestBoxShellScriptWithoutACommandSucceeds(t *testing.T) {
-	eachLastingShell(t, func(b testBox, _ bool) {
+	eachPersistentShell(t, func(b testBox, _ bool) {
 		for _, script := range []string{"", "\n  # a comment\n"} {
 			b.do("sh", "false").exits(1)
 			b.do("sh", script).prints("")
@@ -179,7 +179,7 @@ func TestBoxShellScriptWithoutACommandSucceeds(t *testing.T) {
 }
 
 func TestBoxShellOutlivesSyntaxErrors(t *testing.T) {
-	eachLastingShell(t, func(b testBox, _ bool) {
+	eachPersistentShell(t, func(b testBox, _ bool) {
 		for i, broken := range syntaxErrors {
 			o := b.do("sh", fmt.Sprintf("V=%d\n%s", i, broken)).exits(2)
 			o.check(o.Stderr != "" && !strings.Contains(o.Stderr, "lockrun"), "only the shell's own message")
@@ -189,7 +189,7 @@ func TestBoxShellOutlivesSyntaxErrors(t *testing.T) {
 }
 
 func TestBoxShellComesBackInItsState(t *testing.T) {
-	eachLastingShell(t, func(b testBox, isBash bool) {
+	eachPersistentShell(t, func(b testBox, isBash bool) {
 		set, show := `cd /etc; cd /dev; V="a'b"; export E='1
 2'; readonly R=3; umask 027; IFS=:; set -eu`, `echo "$PWD $OLDPWD $V $IFS"; sh -c 'echo "$E"'; (R=4) 2>/dev/null || echo $R; umask`
 		if isBash {
@@ -211,7 +211,7 @@ func TestBoxShellComesBackInItsState(t *testing.T) {
 }
 
 func TestBoxShellTakesBackTheNamesThatItNeeds(t *testing.T) {
-	eachLastingShell(t, func(b testBox, isBash bool) {
+	eachPersistentShell(t, func(b testBox, isBash bool) {
 		names := []string{"command"}
 		if isBash {
 			names = []string{"builtin", "exec", "unset", "return", "exit"}

@@ -124,7 +124,7 @@ func TestSandboxStaysWithinTheCallersProcessCap(t *testing.T) {
 			setCgroup(t, dir, "pids.max", "60")
 			c.wrapper = []string{"sh", "-c", placement, dir}
 			for _, options := range [][]string{nil, {"--pids", "500"}} {
-				o := c.probeInside(options, "fork", "100").exits(1)
+				o := c.probeInside(options, "fork", "100", "0").exits(1)
 				count, _ := strconv.Atoi(strings.TrimSpace(o.Stdout))
 				o.check(count > 0 && count < 60, "fewer than 60 children")
 			}
@@ -171,6 +171,6 @@ func TestKilledLockrunRestoresItsLoneCgroup(t *testing.T) {
 
 func TestCommandCannotRaiseItsLimits(t *testing.T) {
 	c := newCaller(t)
-	const raise = `for file in $(find /sys/fs/cgroup -name pids.max); do echo max > $file; done; ulimit -p unlimited; exec "$0" fork 20`
+	const raise = `for file in $(find /sys/fs/cgroup -name pids.max); do echo max > $file; done; ulimit -p unlimited; exec "$0" fork 20 0`
 	c.run(append(shell(raise, "-m", "256M", "--pids", "8", "-u", "0", "-r", c.probePath()), c.probePath())...).hasStdout("7\n")
 }

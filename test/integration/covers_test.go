@@ -99,7 +99,7 @@ func (c *caller) editSomehow(random *rand.Rand, name, content string) {
 }
 
 func editCount() int {
-	if isEmulated() {
+	if testbed.InGuest() {
 		return 8
 	}
 	return 40
@@ -306,7 +306,7 @@ func TestCoversOutlastUnusualEdits(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if isEmulated() && name != "protected link" && name != "new parent in an overlay" {
+			if testbed.InGuest() && name != "protected link" && name != "new parent in an overlay" {
 				t.Skip("is the same on every kernel")
 			}
 			eachKindOfSandbox(t, func(c *caller, start func(...string) *liveShell) {

@@ -129,7 +129,7 @@ func TestCowLosesNothingOfABusyHost(t *testing.T) {
 	}
 	inRunAndBox(t, "", func(c cowCaller, open func(...string) cowSession) {
 		outcomes := map[int]int{}
-		for seed := range max(seeds, killsAsked(0)) {
+		for seed := range max(seeds, requestedKills(0)) {
 			outcomes[c.playBusyHost(seed, open)]++
 		}
 		c.t.Log("statuses:", outcomes)

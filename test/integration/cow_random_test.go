@@ -48,7 +48,7 @@ func TestCowRandomEditsEqualDirectOnes(t *testing.T) {
 		seeds = 1
 	}
 	onOverlayAndCopy(t, "", func(c cowCaller) {
-		for seed := range max(seeds, killsAsked(0)) {
+		for seed := range max(seeds, requestedKills(0)) {
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
 			c.outside("chmod -R u+rwx .; rm -rf ./*; mkdir -p a/a a/b b\n" + randomEdits(random, 25, growingEdits...) + randomEdits(random, 5, anyEdits...)).exits(0)
 			script := randomEdits(random, 25, anyEdits...) + randomEdits(random, 6, lateEdits...) + randomEdits(random, 2, "chmod 5TEXT0 TO")
@@ -61,7 +61,7 @@ func TestCowRandomEditsEqualDirectOnes(t *testing.T) {
 	})
 }
 
-func killsAsked(otherwise int) int {
+func requestedKills(otherwise int) int {
 	if count, err := strconv.Atoi(os.Getenv("LOCKRUN_TEST_KILLS")); err == nil {
 		return count
 	}
@@ -122,7 +122,7 @@ func TestKilledApplyCanBeFinished(t *testing.T) {
 		before, after := c.survey(), c.directly(edits)
 		store := c.mkdir(c.top + "/lockrun/data/changes")
 		outcomes := map[string]int{}
-		for seed := range killsAsked(kills) {
+		for seed := range requestedKills(kills) {
 			random := rand.New(rand.NewPCG(uint64(seed), 1))
 			c.killAfter(1+random.IntN(events), append(c.directories(), store), c.command(edits, "--apply=success")...)
 			for again := true; ; again = false {

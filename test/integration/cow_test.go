@@ -15,7 +15,7 @@ const cowProject = `mkdir -p d/sub empty; echo a > a; echo b > b; echo x > d/x; 
 // surveyTree prints all that matters of the working directory.
 const surveyTree = `{ find . -mindepth 1 -printf '%p %y %m %l' \( -type d -printf '\n' -o -printf ' %n\n' \); find . -type f -exec cksum {} +; } | LC_ALL=C sort`
 
-// cowCaller has a data directory of its own, and options that pick one way to hold --cow.
+// cowCaller has a data directory of its own, and options that pick one way to provide --cow.
 type cowCaller struct {
 	*caller
 	options []string
@@ -49,7 +49,7 @@ func (c cowCaller) survey() string {
 	return c.outside(surveyTree).exits(0).Stdout
 }
 
-// directly returns the survey of a twin of the project in which a script ran with no sandbox.
+// directly returns the output of surveyTree for a copy of the project in which a script ran with no sandbox.
 func (c cowCaller) directly(script string) string {
 	c.t.Helper()
 	twin := c.program("sh", "-ec", `twin=$(mktemp -d "$0/twin.XXXXXX"); cp -a . "$twin"; cd "$twin"; `+script+"\n"+surveyTree, c.top)
@@ -205,12 +205,6 @@ func TestCowChangesCommandRefusals(t *testing.T) {
 	c.run("changes", "apply").isRefused("format version 2")
 	c.run("changes", "discard", "0000abcd").prints("")
 	c.wantNothingKept()
-}
-
-func needMounts(t *testing.T) {
-	if lacksNamespaces() {
-		t.Skip("needs a mount namespace")
-	}
 }
 
 func TestCowWithEverythingOnOverlayfs(t *testing.T) {

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"encoding/json"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -53,10 +52,10 @@ func (c *caller) wantFallback(fixWord string) {
 
 func TestFallbackHere(t *testing.T) {
 	c := newCaller(t)
-	switch os.Getenv(scenarioVariable) {
-	case noNamespaces:
+	switch testbed.Scenario() {
+	case testbed.NoNamespaces:
 		c.wantFallback("max_user_namespaces")
-	case inDocker:
+	case testbed.InDocker:
 		c.wantFallback("seccomp=unconfined")
 	default:
 		o, r := c.runForResult("exit", "--", "true")
@@ -76,7 +75,7 @@ func TestFallbackWhereProcCannotBeMounted(t *testing.T) {
 
 // Ubuntu's AppArmor grants the namespace and denies every capability in it. So does this profile.
 func TestFallbackWhereNamespacesComeWithoutCapabilities(t *testing.T) {
-	if _, err := exec.LookPath("apparmor_parser"); err != nil || os.Getenv(scenarioVariable) != "root" {
+	if _, err := exec.LookPath("apparmor_parser"); err != nil || testbed.Scenario() != "root" {
 		t.Skip("it loads an AppArmor profile, which is for root in a guest")
 	}
 	c := newCaller(t)
@@ -120,7 +119,7 @@ func TestSubordinateIDs(t *testing.T) {
 		t.Skip("concerns an ordinary user")
 	}
 	const countRanges = "wc -l < /proc/self/uid_map"
-	if os.Getenv(scenarioVariable) != "user" {
+	if testbed.Scenario() != "user" {
 		if c.outside(`grep -q "^$(id -un):" /etc/subuid`).Code != 0 {
 			c.inside(countRanges, "-u", "0").prints("1\n")
 		}

@@ -106,6 +106,7 @@ func TestGitFilterThatStaysOutFailsAndSaysWhy(t *testing.T) {
 }
 
 func TestRealGitLFS(t *testing.T) {
+	skipIfShort(t)
 	needPrograms(t, "/usr/bin/git-lfs")
 	c := newCaller(t)
 	c.outside("git lfs install --skip-repo && git init -q && git lfs track '*.bin' && echo large > a.bin").exits(0)
@@ -147,6 +148,7 @@ func TestGitSaysWhenItCannotSign(t *testing.T) {
 }
 
 func TestGitSignsWithASharedKey(t *testing.T) {
+	skipIfShort(t)
 	needPrograms(t, "gpg")
 	if lacksNamespaces() {
 		t.Skip("gpg's agent needs a Unix socket")
@@ -183,7 +185,7 @@ func TestHiddenSettingsAreNotCopied(t *testing.T) {
 }
 
 func TestGitIgnoreFileNamedFromAnotherUsersHome(t *testing.T) {
-	notInGuests(t)
+	skipIfShort(t)
 	c := newCaller(t)
 	c.write(c.home+"/.gitconfig", "[core]\nexcludesFile = ~daemon/../.."+c.write(c.home+"/ignore", ".env\n")+"\n")
 	const script = "git init -q; touch .env file; git status --short"

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"os"
 	"slices"
 	"testing"
 	"time"
@@ -9,9 +8,9 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// These take without end, so a fault in lockrun would take the machine down.
+// These use resources without any bound of their own, so a fault in lockrun would take the machine down.
 func TestHogsAreContained(t *testing.T) {
-	if scenario := os.Getenv(scenarioVariable); scenario != "root" && scenario != "user" {
+	if scenario := testbed.Scenario(); scenario != "root" && scenario != "user" {
 		t.Skip("needs a guest of make test-vm")
 	}
 	for name, test := range map[string]struct {

@@ -12,26 +12,11 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// scenarioVariable names the kind of host that the tests run on, where that is known.
-const scenarioVariable = "LOCKRUN_TEST_SCENARIO"
-
-const (
-	// noCgroup is an ordinary user who can make no cgroup.
-	noCgroup = "no-cgroup"
-	// noNamespaces is the same user with user namespaces switched off.
-	noNamespaces = "no-namespaces"
-	// inDocker is root in Docker's default container.
-	inDocker = "docker"
-)
-
 func lacksNamespaces() bool {
-	return slices.Contains([]string{noNamespaces, inDocker}, os.Getenv(scenarioVariable))
+	return slices.Contains([]string{testbed.NoNamespaces, testbed.InDocker}, testbed.Scenario())
 }
 
-// isEmulated reports whether the tests run in a guest, where each program takes long to start.
-func isEmulated() bool { return slices.Contains([]string{"root", "user"}, os.Getenv(scenarioVariable)) }
-
-// isolation names this host's mode, so that lockrun need not say that it fell back.
+// isolation returns the option that selects this host's mode, so that lockrun prints no message about a fallback.
 func isolation() string {
 	if lacksNamespaces() {
 		return "--isolation=landlock"
@@ -51,6 +36,7 @@ func asRootInside() []string {
 const commonCases = "Python|RenameAcrossDirectories|Shims|ShellTools|MakeAndC|GitCommit|Timeout$|BackgroundProcess|ExitStatus|" +
 	"BytesPass|LargeProgram|MemoryLimit$|MemoryLimitIgnores|CPUTimeLimit|NothingOutlives|JobControl|VirtualEnvironment|CowDirectory"
 
+// testsForAnyHost returns the pattern of the tests that also pass without namespaces.
 func testsForAnyHost() string {
 	pattern := commonCases + "|FallbackHere"
 	if !testing.Short() {
@@ -73,11 +59,11 @@ func TestAsUserWithoutCgroup(t *testing.T) {
 	if testing.Short() {
 		pattern = "^Test(" + commonCases + "|Pids|CPUs|Strict|ImageLayers$)"
 	}
-	rerunAsNobody(t, noCgroup, pattern, nil)
+	rerunAsNobody(t, testbed.NoCgroup, pattern, nil)
 }
 
 func TestAsUserWithoutNamespaces(t *testing.T) {
-	rerunAsNobody(t, noNamespaces, "", withoutUserNamespaces)
+	rerunAsNobody(t, testbed.NoNamespaces, "", withoutUserNamespaces)
 }
 
 // rerunAsNobody runs this package's tests again, as nobody and under a wrapper.
@@ -100,8 +86,8 @@ func rerunAsNobody(t *testing.T, scenario, pattern string, wrapper []string) {
 		}
 	}
 	cmd := exec.Command("setpriv", slices.Concat([]string{"--reuid=65534", "--regid=65534", "--clear-groups"}, wrapper,
-		[]string{tests, "-test.v", "-test.timeout=14m", "-test.run=" + pattern, fmt.Sprint("-test.short=", testing.Short() || scenario == noCgroup)})...)
-	cmd.Dir, cmd.Env = dir, []string{"PATH=" + path, "LOCKRUN_BIN=" + lockrun, scenarioVariable + "=" + scenario}
+		[]string{tests, "-test.v", "-test.timeout=14m", "-test.run=" + pattern, fmt.Sprint("-test.short=", testing.Short() || scenario == testbed.NoCgroup)})...)
+	cmd.Dir, cmd.Env = dir, []string{"PATH=" + path, "LOCKRUN_BIN=" + lockrun, testbed.ScenarioVariable + "=" + scenario}
 	output, err := cmd.CombinedOutput()
 
 	var details strings.Builder

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -14,21 +13,21 @@ import (
 
 // mustGetCgroup reports whether this host is known to let lockrun make a cgroup.
 func mustGetCgroup() bool {
-	scenario := os.Getenv(scenarioVariable)
+	scenario := testbed.Scenario()
 	return scenario == "root" || scenario == "user" || scenario == "" && isRoot() && !isUnified() && unix.Access(ownCgroup("memory"), unix.W_OK) == nil
 }
 
-// wantHeld checks that a cgroup held an option, or that the weaker method was named.
-func wantHeld(o outcome, r result, option, weaker string) {
+// wantEnforced checks that a cgroup enforced an option, or that the weaker method was named.
+func wantEnforced(o outcome, r result, option, weaker string) {
 	o.t.Helper()
 	degraded := strings.Join(r.Degraded, "; ")
 	if strings.HasPrefix(r.Enforced.Limits, "cgroup") {
 		o.check((r.Enforced.Limits == "cgroup2") == isUnified() && !strings.Contains(degraded, option), "this host's kind of cgroup in %+v", r)
-		o.check(os.Getenv(scenarioVariable) != noCgroup, "no cgroup in %+v", r)
+		o.check(testbed.Scenario() != testbed.NoCgroup, "no cgroup in %+v", r)
 		return
 	}
 	o.check(!mustGetCgroup(), "a cgroup in %+v", r)
-	o.check(r.Enforced.Limits == weaker && strings.Contains(degraded, option), "%s held by %s in %+v", option, weaker, r)
+	o.check(r.Enforced.Limits == weaker && strings.Contains(degraded, option), "%s enforced by %s in %+v", option, weaker, r)
 	o.hasInStderr("lockrun: degraded: " + degraded + "\n")
 }
 
@@ -37,7 +36,7 @@ func TestMemoryLimit(t *testing.T) {
 	c := newCaller(t)
 	o, r := c.runForResult("oom", c.probe([]string{"-m", "32M"}, "use", "96", "60")...)
 	o.exits(137).hasStdout("").says("out of memory", "32M", "-m")
-	wantHeld(o, r, "--memory", "sampling")
+	wantEnforced(o, r, "--memory", "sampling")
 	c.probeInside([]string{"-m", "256M"}, "use", "96", "1").prints("ok\n").saysNothing()
 }
 
@@ -69,14 +68,14 @@ func TestEchoRunsInHalfAMebibyte(t *testing.T) {
 	}
 	busybox := testbed.Busybox(t) + "/bin/busybox"
 	o, r := newSerialCaller(t).runForResult("exit", "-m", "512k", "-r", busybox, "--", busybox, "echo", "fits")
-	wantHeld(o.prints("fits\n"), r, "--memory", "")
+	wantEnforced(o.prints("fits\n"), r, "--memory", "")
 }
 
 func TestPidsLimit(t *testing.T) {
 	c := newCaller(t)
 	o, r := c.runForResult("exit", c.probe([]string{"--pids", "8"}, "fork", "20")...)
 	o.exits(1).hasStdout("7\n").says("8 processes", "--pids")
-	wantHeld(o, r, "--pids", "rlimit")
+	wantEnforced(o, r, "--pids", "rlimit")
 	c.probeInside(nil, "fork", "20").prints("20\n")
 	c.run("--pids", "1", "--", "echo", "alone").prints("alone\n")
 }
@@ -94,7 +93,7 @@ func TestPidsAreCappedByDefault(t *testing.T) {
 func TestCPUsLimit(t *testing.T) {
 	c := newCaller(t)
 	args := c.probe([]string{"--cpus", "0.1"}, "spin", "300")
-	if o := c.run("--cpus", "0.1", "--", "true"); o.Code != 0 || os.Getenv(scenarioVariable) == noCgroup {
+	if o := c.run("--cpus", "0.1", "--", "true"); o.Code != 0 || testbed.Scenario() == testbed.NoCgroup {
 		o.isRefused("--cpus", "cgroup").check(!mustGetCgroup(), "a cgroup")
 		return
 	}
@@ -114,7 +113,7 @@ func TestCPUTimeLimit(t *testing.T) {
 			c := newCaller(t)
 			o, r := c.runForResult("cpu-time", append(shell(script, "--cpu-time", "0.5", "-r", c.probePath()), c.probePath())...)
 			o.exits(124).says("--cpu-time").check(r.CPUMillis >= 500, "at least 500 ms used in %+v", r)
-			wantHeld(o, r, "--cpu-time", "sampling")
+			wantEnforced(o, r, "--cpu-time", "sampling")
 		})
 	}
 }

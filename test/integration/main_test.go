@@ -1,4 +1,5 @@
-// Package integration tests direct runs, `lockrun [OPTIONS] -- CMD`, by driving the built binary.
+// Package integration tests single runs and boxes by driving the built binary. Start with [caller],
+// which runs lockrun, and [outcome], which checks how it ended.
 package integration
 
 import (
@@ -28,7 +29,7 @@ func TestMain(m *testing.M) {
 // caller is someone at a shell, with a HOME of their own and a project inside it.
 type caller struct {
 	t *testing.T
-	// top holds home, and whatever must lie outside it.
+	// top is the test's scratch directory. It contains home, and any file that must be outside home.
 	top, home string
 	// dir is the working directory.
 	dir string
@@ -37,7 +38,7 @@ type caller struct {
 	wrapper []string
 }
 
-// newCaller also marks the test as parallel.
+// newCaller returns a caller in a new scratch directory, and marks the test as parallel.
 func newCaller(t *testing.T) *caller {
 	t.Helper()
 	t.Parallel()
@@ -164,13 +165,6 @@ func (c *caller) afterMounting(script string) {
 
 func isRoot() bool { return os.Geteuid() == 0 }
 
-func needRoot(t *testing.T) {
-	t.Helper()
-	if !isRoot() {
-		t.Skip("concerns a root caller")
-	}
-}
-
 func landlockABI() int {
 	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
 	if errno != 0 {
@@ -179,15 +173,15 @@ func landlockABI() int {
 	return int(abi)
 }
 
-// outcome's checks can be chained.
+// outcome is how a command ended. Its methods are checks, which can be chained.
 type outcome struct {
 	testbed.Outcome
 	t *testing.T
 }
 
-func (o outcome) check(holds bool, format string, args ...any) outcome {
+func (o outcome) check(ok bool, format string, args ...any) outcome {
 	o.t.Helper()
-	if !holds {
+	if !ok {
 		o.t.Errorf("want "+format+"\n%v", append(args, o.Outcome)...)
 	}
 	return o
@@ -218,12 +212,12 @@ func (o outcome) prints(text string) outcome {
 func (o outcome) fails(words string) outcome {
 	o.t.Helper()
 	if lacksNamespaces() && (words == "Read-only" || words == "No such file") {
-		words = "Permission denied" // Landlock's one answer
+		words = "Permission denied" // Landlock gives EACCES for both
 	}
 	return o.check(o.Code > 0 && o.Code < 124 && strings.Contains(o.Stderr, words), "the command to fail with %q", words)
 }
 
-// messages returns lockrun's own lines, but for the one about weaker methods, which depends on the host.
+// messages returns lockrun's own lines, except the "degraded" line, which depends on the host.
 func (o outcome) messages() (lines []string) {
 	for line := range strings.Lines(o.Stderr) {
 		if _, message, found := strings.Cut(line, "lockrun: "); found && !strings.HasPrefix(message, "degraded: ") {
@@ -233,7 +227,7 @@ func (o outcome) messages() (lines []string) {
 	return lines
 }
 
-// says checks that lockrun said one line, with all these words.
+// says checks that lockrun printed exactly one message, which contains all these words.
 func (o outcome) says(words ...string) outcome {
 	o.t.Helper()
 	lines := o.messages()
@@ -246,7 +240,7 @@ func (o outcome) saysNothing() outcome {
 	return o.check(len(o.messages()) == 0, "no line from lockrun")
 }
 
-// isRefused checks for lockrun's own failure, told in a single line.
+// isRefused checks that lockrun itself failed, with a single line that contains all these words.
 func (o outcome) isRefused(words ...string) outcome {
 	o.t.Helper()
 	return o.exits(125).hasStdout("").says(words...).check(strings.Count(o.Stderr, "\n") == 1, "one line on stderr")

@@ -1,16 +1,8 @@
 package integration
 
 import (
-	"os/exec"
 	"testing"
 )
-
-func needOnPath(t *testing.T, program string) {
-	t.Helper()
-	if _, err := exec.LookPath("/usr/bin/" + program); err != nil {
-		t.Skip("needs " + program)
-	}
-}
 
 func TestOnHostRunsOrdinaryPrograms(t *testing.T) {
 	skipIfShort(t)
@@ -25,7 +17,7 @@ libc = ctypes.CDLL(None); libc.tmpfile.restype = ctypes.c_void_p
 print(libc.tmpfile() is not None, multiprocessing.Pool(2).map(abs, [-1]))'`,
 	} {
 		t.Run(program, func(t *testing.T) {
-			needOnPath(t, program)
+			needPrograms(t, "/usr/bin/"+program)
 			c := newCaller(t)
 			c.inside(script, onHost()...).prints(c.outside(script).exits(0).Stdout).saysNothing()
 		})
@@ -120,7 +112,7 @@ func TestOnHostNamesTheLimitThatACommandMet(t *testing.T) {
 		"xattr":       {"python3", `cd; touch f; python3 -c 'import os; os.setxattr("f", "user.a", b"b")'`, "extended attribute"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			needOnPath(t, test.program)
+			needPrograms(t, "/usr/bin/"+test.program)
 			c := newCaller(t)
 			if !lacksNamespaces() && name != "xattr" { // tmpfs has user attributes only from Linux 6.6
 				c.inside(test.script).exits(0)

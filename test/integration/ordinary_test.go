@@ -95,7 +95,7 @@ func TestOrdinaryCommandsGiveWhatTheyGiveOutside(t *testing.T) {
 		name, script, _ := strings.Cut(entry, " --\n")
 		t.Run(name, func(t *testing.T) {
 			c := newCaller(t)
-			if isEmulated() && len(directive(script, "guests")) == 0 {
+			if testbed.InGuest() && len(directive(script, "guests")) == 0 {
 				t.Skip("is the same on every kernel")
 			}
 			c.needPrograms(strings.Fields(strings.Join(directive(script, "needs"), " "))...)
@@ -106,7 +106,7 @@ func TestOrdinaryCommandsGiveWhatTheyGiveOutside(t *testing.T) {
 			outside := c.finish(c.program(command...)).exits(0)
 			outside.check(outside.Stdout != "", "some output to compare")
 			for _, sandbox := range ordinarySandboxes() {
-				if isEmulated() && sandbox.box {
+				if testbed.InGuest() && sandbox.box {
 					continue
 				}
 				c.resetProject()
@@ -141,7 +141,7 @@ func TestOrdinaryREPLsOnATerminal(t *testing.T) {
 	} {
 		command := strings.Fields(repl.command)
 		t.Run(command[0], func(t *testing.T) {
-			notInGuests(t)
+			skipIfShort(t)
 			c := newCaller(t)
 			c.needPrograms(command[0])
 			converse := func(term *testbed.Terminal, process *testbed.Process) int {

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"os/exec"
 	"testing"
 )
 
@@ -15,13 +14,6 @@ const garbageMaker = `public class Garbage {
 	}
 }`
 
-func needProgram(t *testing.T, name string) {
-	t.Helper()
-	if _, err := exec.LookPath("/usr/bin/" + name); err != nil {
-		t.Skip("needs " + name)
-	}
-}
-
 func TestSandboxSeesItsMemoryLimit(t *testing.T) {
 	c := newCaller(t)
 	c.inside("cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes", "-m", "64M").prints("67108864\n")
@@ -31,7 +23,7 @@ func TestSandboxSeesItsMemoryLimit(t *testing.T) {
 
 func TestJavaSizesItselfToTheLimits(t *testing.T) {
 	skipIfShort(t)
-	needProgram(t, "javac")
+	needPrograms(t, "/usr/bin/javac")
 	c := newCaller(t)
 	c.write("Garbage.java", garbageMaker)
 	c.outside("javac Garbage.java").exits(0)
@@ -46,7 +38,7 @@ func TestJavaSizesItselfToTheLimits(t *testing.T) {
 
 func TestNodeSizesItselfToTheLimit(t *testing.T) {
 	skipIfShort(t)
-	needProgram(t, "node")
+	needPrograms(t, "/usr/bin/node")
 	const isSmall = "v8.getHeapStatistics().heap_size_limit < 2**29"
 	c := newCaller(t)
 	c.run("-m", "256M", "--", "node", "-p", isSmall).prints("true\n")

@@ -1,28 +1,9 @@
 package integration
 
 import (
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 )
-
-func needPrograms(t *testing.T, paths ...string) {
-	t.Helper()
-	skipIfShort(t)
-	for _, path := range paths {
-		if _, err := exec.LookPath(path); err != nil {
-			t.Skipf("%s is not installed", path)
-		}
-	}
-}
-
-func skipInReruns(t *testing.T) {
-	t.Helper()
-	if os.Getenv(scenarioVariable) != "" {
-		t.Skip("it is slow, and once is enough")
-	}
-}
 
 func TestRealMise(t *testing.T) {
 	skipIfShort(t)
@@ -82,6 +63,7 @@ func TestRealMise(t *testing.T) {
 }
 
 func TestHomebrewLayout(t *testing.T) {
+	skipIfShort(t)
 	needPrograms(t, "cc")
 	c := newCaller(t)
 	brew := c.top + "/linuxbrew/.linuxbrew"
@@ -102,8 +84,11 @@ func TestHomebrewLayout(t *testing.T) {
 }
 
 func TestRealMaven(t *testing.T) {
+	skipIfShort(t)
 	needPrograms(t, "/usr/share/maven/bin/mvn")
-	skipInReruns(t)
+	if lacksNamespaces() {
+		t.Skip("is slow, and one run is enough")
+	}
 	c := newCaller(t)
 	c.write("pom.xml", "<project><modelVersion>4.0.0</modelVersion><groupId>g</groupId><artifactId>a</artifactId><version>1</version></project>")
 	const validate = "MAVEN_OPTS=\"$MAVEN_OPTS -XX:TieredStopAtLevel=1 -XX:+UseSerialGC\" mvn -B -o validate | grep -E 'BUILD|ERROR'"
@@ -120,6 +105,7 @@ func TestRealMaven(t *testing.T) {
 }
 
 func TestRealMan(t *testing.T) {
+	skipIfShort(t)
 	needPrograms(t, "man")
 	c := newCaller(t)
 	page := c.write("tool.1", ".TH TOOL 1\n.SH NAME\ntool \\- it's a `well-known' one\n")
@@ -130,8 +116,11 @@ func TestRealMan(t *testing.T) {
 }
 
 func TestRealChromium(t *testing.T) {
+	skipIfShort(t)
 	needPrograms(t, "/usr/bin/chromium")
-	skipInReruns(t)
+	if lacksNamespaces() {
+		t.Skip("is slow, and one run is enough")
+	}
 	c := newCaller(t)
 	page := c.write("page.html", "<script>document.write(6 * 7 + '!')</script>")
 	// Chromium's own sandbox needs user namespaces, which the default profile refuses.

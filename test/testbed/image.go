@@ -44,7 +44,7 @@ func Layer(t testing.TB, entries ...string) []byte {
 	return layer.Bytes()
 }
 
-// LayerTime is when each entry of a [Layer] was modified.
+// LayerTime is the modification time of each entry of a [Layer].
 const LayerTime = 1_000_000_000
 
 // NetRaw describes an entry with the file capability cap_net_raw=ep.

@@ -39,7 +39,7 @@ type Process struct {
 	Cmd *exec.Cmd
 
 	t              testing.TB
-	stdout, stderr transcript
+	stdout, stderr lockedBuffer
 	done           chan struct{}
 	err            error
 }
@@ -50,7 +50,7 @@ func Run(t testing.TB, cmd *exec.Cmd) Outcome {
 	return Start(t, cmd).Wait()
 }
 
-// Start starts a command, and collects each output that has nowhere else to go. The command is
+// Start starts a command, and collects stdout and stderr unless they are already set. The command is
 // killed if it outlasts the test.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
@@ -77,7 +77,7 @@ func (p *Process) kill() {
 }
 
 // Wait returns how the command ended. It ends the test if that takes longer than [Patience], or if
-// something that the command left behind still holds its output.
+// a process that the command left behind still has its output open.
 func (p *Process) Wait() Outcome {
 	p.t.Helper()
 	select {
@@ -126,20 +126,20 @@ func (p *Process) Signal(signal os.Signal) {
 	Must(p.t, p.Cmd.Process.Signal(signal))
 }
 
-// transcript is a buffer that can be read while it is written.
-type transcript struct {
+// lockedBuffer is a buffer that can be read while it is written.
+type lockedBuffer struct {
 	mutex  sync.Mutex
 	buffer bytes.Buffer
 }
 
-func (r *transcript) Write(data []byte) (int, error) {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	return r.buffer.Write(data)
+func (b *lockedBuffer) Write(data []byte) (int, error) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.buffer.Write(data)
 }
 
-func (r *transcript) String() string {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	return r.buffer.String()
+func (b *lockedBuffer) String() string {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.buffer.String()
 }

@@ -18,7 +18,7 @@ type Terminal struct {
 
 	t      testing.TB
 	master *os.File
-	screen transcript
+	screen lockedBuffer
 	// seen is how much of the screen Expect has gone past.
 	seen int
 }
@@ -43,8 +43,8 @@ func NewTerminal(t testing.TB) *Terminal {
 	return term
 }
 
-// Start starts a command in a new session that this terminal controls. The terminal is each stream
-// that the command has not been given.
+// Start starts a command in a new session with this as its controlling terminal. Each of stdin,
+// stdout and stderr that is not already set goes to the terminal.
 func (term *Terminal) Start(cmd *exec.Cmd) *Process {
 	term.t.Helper()
 	if cmd.SysProcAttr == nil {

@@ -13,15 +13,16 @@ import (
 	"time"
 )
 
-// Patience is how long any one thing may take. It allows for a busy, emulated guest.
+// Patience is how long a test waits for any one command or condition. It allows for a busy, emulated guest.
 const Patience = 2 * time.Minute
 
-// shared holds what is built once for all the tests.
+// shared is the directory for what is built once for all the tests.
 var shared string
 
 // Main runs a package's tests, and removes what they shared. Call it from TestMain.
 func Main(m *testing.M) {
-	// Under nohup or a shell's &, children would inherit these as ignored. A caught signal they do not inherit.
+	// Under nohup or a shell's &, children would inherit these as ignored.
+	// A signal that has a handler goes back to its default action in a child.
 	for _, number := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(number) {
 			signal.Notify(make(chan os.Signal, 1), number)
@@ -75,17 +76,17 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// WaitFor polls until a condition holds, and ends the test if it never does.
-func WaitFor(t testing.TB, what string, holds func() bool) {
+// WaitFor polls until a condition is true, and ends the test if that takes longer than [Patience].
+func WaitFor(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	if !eventually(holds) {
+	if !eventually(condition) {
 		t.Fatalf("waited %v for %s", Patience, what)
 	}
 }
 
-func eventually(holds func() bool) bool {
+func eventually(condition func() bool) bool {
 	deadline := time.Now().Add(Patience)
-	for pause := time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
+	for pause := time.Millisecond; !condition(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}

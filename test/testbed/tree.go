@@ -15,8 +15,8 @@ import (
 // Tree describes each entry beneath a directory, by its relative path.
 type Tree map[string]string
 
-// ReadTree notes each entry's type, mode, modification time, content and first other name. With
-// owners, it adds the ids and the extended attributes, and the directory itself.
+// ReadTree records each entry's type, mode, modification time and content. For a further hard link
+// it records the file's first name. With owners, it adds the ids, the extended attributes and dir itself.
 func ReadTree(t testing.TB, dir string, owners bool) Tree {
 	t.Helper()
 	tree, firstNames := Tree{}, map[uint64]string{}

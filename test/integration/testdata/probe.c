@@ -50,8 +50,9 @@ static int use(size_t mebibytes, unsigned seconds)
 	return sleep(seconds);
 }
 
-// fork_many prints how many children it could have at once.
-static int fork_many(int most)
+// fork_many prints how many children it could have at once. If a fork failed, it then waits, so that
+// a sampler can see them.
+static int fork_many(int most, unsigned seconds)
 {
 	int count = 0;
 	for (pid_t pid; count < most && (pid = fork()) >= 0; count++)
@@ -59,7 +60,7 @@ static int fork_many(int most)
 			_exit(pause());
 	printf("%d\n", count);
 	if (count < most)
-		sleep(2); // for a sampler to see them
+		sleep(seconds);
 	return count < most;
 }
 
@@ -100,8 +101,8 @@ static long act(const char *action, const char *arg, const char *extra)
 
 int main(int argc, char **argv)
 {
-	if (argc == 3 && !strcmp(argv[1], "fork"))
-		return fork_many(atoi(argv[2]));
+	if (argc >= 3 && !strcmp(argv[1], "fork"))
+		return fork_many(atoi(argv[2]), argc > 3 ? atoi(argv[3]) : 2);
 	long outcome = act(argv[1], argc > 2 ? argv[2] : "", argc > 3 ? argv[3] : "");
 	puts(outcome < 0 ? strerrorname_np(errno) : "ok");
 }
