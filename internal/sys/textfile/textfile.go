@@ -3,14 +3,15 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns a file's text as UTF-8 without a byte order mark. A file over limit bytes is an error.
@@ -43,22 +44,10 @@ func Plain(err error) error {
 	return err
 }
 
-// Decode takes off a byte order mark, and turns UTF-16 that has one into UTF-8.
+// Decode removes a byte order mark, and converts UTF-16 that has one to UTF-8. Other text stays as it is.
 func Decode(text []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(text, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(text, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return bytes.TrimPrefix(text, []byte("\ufeff"))
-	}
-	var units []uint16
-	for i := 2; i+1 < len(text); i += 2 {
-		units = append(units, order.Uint16(text[i:]))
-	}
-	return []byte(string(utf16.Decode(units)))
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text) // bad UTF-16 gives U+FFFD, not an error
+	return decoded
 }
 
 // maxJSONValues bounds what a document takes once decoded, where "{}," can become 150 bytes.
