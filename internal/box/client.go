@@ -8,113 +8,81 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/box/boxdir"
+	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-// atSocket calls bind or connect with the box's socket, whose own path may be too long for an address.
-func (b *Box) atSocket(use func(fd int, address unix.Sockaddr) error) (int, error) {
-	dir, err := unix.Open(b.dir, unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(dir)
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = use(fd, &unix.SockaddrUnix{Name: procfd.Path(dir) + "/" + socketFile})
-	}
-	if err != nil {
-		unix.Close(fd)
-		return -1, err
-	}
-	return fd, nil
-}
+// quitLimit is how long a keeper has to exit before it is killed.
+const quitLimit = 30 * time.Second
 
-// request starts a conversation with the box's keeper.
-func (b *Box) request(verb string, f fields, files ...int) (*conn, error) {
-	fd, err := b.atSocket(unix.Connect)
+// send connects to the box's keeper and sends a request. The caller closes the connection.
+func (b *Box) send(verb protocol.Verb, f protocol.Fields, fds ...int) (*protocol.Conn, error) {
+	conn, err := protocol.Dial(b.dir.Entry(boxdir.Socket))
 	if err == nil {
-		keeper := &conn{fd: fd}
-		if err = keeper.send(verb, f, files...); err == nil {
-			return keeper, nil
+		if err = conn.Send(verb, f, fds...); err == nil {
+			return conn, nil
 		}
-		keeper.close()
+		conn.Close()
 	}
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, errHungUp) {
-		return nil, b.wentAway()
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, protocol.ErrHungUp) {
+		return nil, b.noKeeperError()
 	}
 	return nil, fmt.Errorf("reach box %s: %w", b.Name, err)
 }
 
-// wentAway says why there is no keeper.
-func (b *Box) wentAway() error {
-	if _, err := os.Stat(b.dir); err != nil {
-		return b.isGone()
-	}
-	return b.isStopped()
-}
-
-// await returns the next reply. say, if set, is given the lines for the user that come before it.
-func (c *conn) await(say event.Sink) (message, error) {
-	for {
-		reply, err := c.receive()
-		switch {
-		case err != nil:
-			return reply, err
-		case reply.verb == "error":
-			return reply, &Error{Code: reply.get("code"), Text: reply.get("text")}
-		case reply.verb != "say":
-			return reply, nil
-		case say != nil:
-			say.Emit(event.Relayed{Text: reply.get("text")})
-		}
-	}
-}
-
-// converse makes a request and returns the first reply. The caller closes the conversation.
-func (b *Box) converse(verb string, f fields, say event.Sink, files ...int) (*conn, message, error) {
-	keeper, err := b.request(verb, f, files...)
+// open is send, and also waits for the first reply.
+func (b *Box) open(verb protocol.Verb, f protocol.Fields, events event.Sink, fds ...int) (*protocol.Conn, protocol.Message, error) {
+	conn, err := b.send(verb, f, fds...)
 	if err != nil {
-		return nil, message{}, err
+		return nil, protocol.Message{}, err
 	}
-	reply, err := keeper.await(say)
-	if errors.Is(err, errHungUp) {
-		err = b.wentAway()
+	reply, err := conn.AwaitReply(events)
+	if errors.Is(err, protocol.ErrHungUp) {
+		err = b.noKeeperError()
 	}
 	if err != nil {
-		keeper.close()
+		conn.Close()
 	}
-	return keeper, reply, err
+	return conn, reply, err
 }
 
-func (b *Box) ask(verb string, f fields) (message, error) {
-	keeper, reply, err := b.converse(verb, f, nil)
+// ask makes a request that has one reply.
+func (b *Box) ask(verb protocol.Verb, f protocol.Fields) (protocol.Message, error) {
+	conn, reply, err := b.open(verb, f, nil)
 	if err == nil {
-		keeper.close()
+		conn.Close()
 	}
 	return reply, err
 }
 
-func (b *Box) tell(verb string, f fields) error {
+// tell is ask for a reply that has no fields.
+func (b *Box) tell(verb protocol.Verb, f protocol.Fields) error {
 	_, err := b.ask(verb, f)
 	return err
 }
 
-// awaitHangUp closes the conversation once the keeper has, and kills a keeper that takes too long.
-func (c *conn) awaitHangUp(limit time.Duration) {
-	defer c.close()
-	for deadline := time.Now().Add(limit); time.Now().Before(deadline); {
-		if c.isReadable(100) {
-			if _, err := c.receive(); err != nil {
+func (b *Box) noKeeperError() error {
+	if _, err := os.Stat(b.dir.Path); err != nil {
+		return protocol.NoSuchBoxError(b.Name)
+	}
+	return protocol.StoppedError(b.Name)
+}
+
+func isStopped(err error) bool { return protocol.CodeOf(err) == protocol.BoxStopped }
+
+// awaitHangUp closes a connection once the keeper has. It kills a keeper that takes longer than quitLimit.
+func awaitHangUp(conn *protocol.Conn) {
+	defer conn.Close()
+	for deadline := time.Now().Add(quitLimit); time.Now().Before(deadline); {
+		if conn.IsReadable(100) {
+			if _, err := conn.Receive(); err != nil {
 				return
 			}
 		}
 	}
-	// It has not hung up, so the id is still its own.
-	if peer, err := unix.GetsockoptUcred(c.fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Pid > 0 {
+	// The keeper has not hung up, so the pid is still its own.
+	if peer, err := conn.Peer(); err == nil && peer.Pid > 0 {
 		_ = unix.Kill(int(peer.Pid), unix.SIGKILL)
 	}
 }

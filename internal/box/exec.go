@@ -1,16 +1,16 @@
 package box
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
@@ -26,33 +26,22 @@ type Options struct {
 	Say      event.Sink
 }
 
-func (o Options) fields() fields {
-	return fields{}.with("env", sandbox.Variables(o.Env, os.Environ())...).with("workdir", o.Workdir).with("user", o.User).
-		withNumber("timeout", int64(o.Timeout)).withNumber("cpu-time", int64(o.CPUTime)).withNumber("max-output", o.MaxOutput).
-		withFlag("input", o.Input).withFlag("terminal", o.Terminal).withFlag("result", o.Result != "")
+// request returns the request for a command line, with the descriptors that it names. For a script, args is empty.
+func (o Options) request(args []string, streams *stdio.Streams) (request protocol.Command, err error) {
+	request = protocol.Command{
+		Args: args, Env: sandbox.Variables(o.Env, os.Environ()), Workdir: o.Workdir, User: o.User,
+		Timeout: o.Timeout, CPUTime: o.CPUTime, MaxOutput: o.MaxOutput, Input: o.Input, Terminal: o.Terminal, WantsResult: o.Result != "",
+	}
+	if len(args) > 0 { // the shell is already running, so a script cannot be given descriptors
+		request.Named, err = streams.PassNamed(slices.Concat(args, o.Env))
+	}
+	return request, err
 }
 
 // Exec runs a command on the caller's streams. Unless the options name a result file, the result has
 // only the exit status. If the caller dies, so does the command.
 func (b *Box) Exec(args []string, o Options) (sandbox.Result, error) {
-	named, f, files, err := o.commandFields(args)
-	if err != nil {
-		return sandbox.Result{}, err
-	}
-	result, err := b.attach("exec", f, o, files...)
-	return result, errors.Join(err, named.Close())
-}
-
-// commandFields returns the request for a command, with the descriptors that its command line names.
-func (o Options) commandFields(args []string) (named *stdio.Named, f fields, files []int, err error) {
-	if named, err = stdio.OpenNamed(slices.Concat(args, o.Env), o.Say); err != nil {
-		return nil, nil, nil, err
-	}
-	f = o.fields().with("arg", args...)
-	for number, fd := range named.Pipes {
-		f, files = f.withNumber("descriptor", int64(number)), append(files, fd)
-	}
-	return named, f, files, nil
+	return b.run(protocol.VerbExec, args, "", o)
 }
 
 // Sh is [Box.Exec] for a script in the box's lasting shell.
@@ -60,167 +49,132 @@ func (b *Box) Sh(script string, o Options) (sandbox.Result, error) {
 	if strings.ContainsRune(script, 0) {
 		return sandbox.Result{}, errors.New("the script contains a null byte")
 	}
-	return b.attach("sh", o.fields().with("script", script), o)
+	return b.run(protocol.VerbScript, nil, script, o)
 }
 
-// attachment is a caller's side of a running command.
-type attachment struct {
-	Options
-	keeper   *conn
-	outputs  *stdio.Outputs
-	terminal *stdio.Terminal
-	order    *stdio.Order
-	// shared: the keeper reads the streams too, so closing them tells the command nothing.
-	shared bool
-}
-
-func (b *Box) attach(verb string, f fields, o Options, files ...int) (result sandbox.Result, err error) {
-	merge := stdio.OutputsAreOne()
-	f = f.withFlag("merge", merge).withFlag("order", stdio.WantsOrder() && !merge && !o.Terminal).withFlag("stops", o.Terminal)
-	keeper, err := b.request(verb, f, files...)
-	if err != nil {
-		return result, err
-	}
-	defer keeper.close()
-	a := &attachment{Options: o, keeper: keeper, outputs: &stdio.Outputs{}, shared: verb == "sh"}
-	reply, err := keeper.await(o.Say)
-	if err == nil && reply.verb == "watch" {
-		a.order, err = stdio.WatchOrder(reply.files)
-		defer a.order.Close()
-		if reply.closeFiles(); err != nil {
-			return result, err
+func (b *Box) run(verb protocol.Verb, args []string, script string, o Options) (outcome sandbox.Result, err error) {
+	c := &remoteCommand{streams: stdio.New(o.Say), events: o.Say, isScript: verb == protocol.VerbScript}
+	var ended protocol.Message
+	if c.request, err = o.request(args, c.streams); err == nil {
+		c.request.Script, c.request.MergeOutputs, c.request.WantsStops = script, stdio.OutputsAreMerged(), o.Terminal
+		c.request.WantsOrder = stdio.WantsOrder() && !c.request.MergeOutputs && !o.Terminal
+		fields, fds := c.request.Encode()
+		if c.keeper, err = b.send(verb, fields, fds...); err == nil {
+			defer c.keeper.Close()
+			ended, err = c.follow()
 		}
-		keeper.finish(nil, nil)
-		reply, err = keeper.await(o.Say)
 	}
-	if err == nil && reply.verb == "started" {
-		if err := a.connect(reply); err != nil {
-			return result, err
-		}
-		a.forwardSignals()
-		reply, err = a.relay()
-	}
-	if errors.Is(err, errHungUp) {
-		_ = a.finish(&result) // the box's end matters more
-		return result, errorf(IsStopped, "box %s stopped before the command ended: its keeper process is gone; start it with lockrun box start %[1]s", b.Name)
+	c.streams.Close()
+	c.emitNotices()
+	truncated := c.streams.ReportTruncation()
+	if errors.Is(err, protocol.ErrHungUp) {
+		return outcome, protocol.Errorf(protocol.BoxStopped,
+			"box %s stopped before the command ended: its keeper process is gone; start it with lockrun box start %[1]s", b.Name)
 	} else if err != nil {
-		return result, err
+		return outcome, err
 	}
-	if result.ExitCode = int(reply.number("status")); o.Result != "" {
-		err = json.Unmarshal([]byte(reply.get("result")), &result)
+	if outcome.ExitCode = int(ended.Number(protocol.FieldStatus)); c.request.WantsResult {
+		err = json.Unmarshal([]byte(ended.Get(protocol.FieldResult)), &outcome)
 	}
-	return result, errors.Join(err, a.finish(&result))
+	outcome.SetTruncated(truncated)
+	return outcome, errors.Join(err, c.streams.Err())
 }
 
-// connect takes the command's streams, and starts passing its input on.
-func (a *attachment) connect(started message) error {
-	outputs := started.files
-	if a.MaxOutput == 0 {
-		a.MaxOutput = started.number("max-output")
-	}
-	if a.Input && !a.Terminal {
-		go func(input int) {
-			defer unix.Close(input)
-			_, _ = io.Copy(stdio.File(input), stdio.File(0))
-		}(outputs[0])
-		outputs = outputs[1:]
-	}
-	a.outputs = stdio.NewOutputs(outputs, a.MaxOutput)
-	switch {
-	case a.shared:
-		for _, s := range a.outputs.Streams {
-			s.Out = stopOnFailure{s.Out, a}
+// remoteCommand is the caller's side of a command or script that the keeper runs.
+type remoteCommand struct {
+	request  protocol.Command
+	isScript bool
+	keeper   *protocol.Conn
+	streams  *stdio.Streams
+	events   event.Sink
+	// notices have come from the keeper, and are not yet emitted.
+	notices []event.Event
+}
+
+// follow takes the keeper's replies, and relays the command's streams, until the command has ended.
+func (c *remoteCommand) follow() (ended protocol.Message, err error) {
+	reply, err := c.keeper.AwaitReply(c.events)
+	if err == nil && reply.Verb == protocol.VerbWatch {
+		err = c.streams.WatchOrder(reply.FDs)
+		if stdio.CloseAll(reply.FDs...); err == nil {
+			c.keeper.Reply(nil, nil)
+			reply, err = c.keeper.AwaitReply(c.events)
 		}
-	case a.Terminal && stdio.IsTerminal(0):
-		a.terminal = stdio.NewTerminal([]int{0}, stdio.IsTerminal(1))
-		a.terminal.OpenForInput(duplicate(outputs[0]))
-		a.terminal.Start()
-	case a.Terminal:
-		return a.typeInput(a.outputs.Streams[0])
 	}
-	return nil
-}
-
-// typeInput starts to type input that comes from no terminal into the command's pty.
-func (a *attachment) typeInput(pty *stdio.Stream) error {
-	keyboard, err := stdio.NewKeyboard(pty.FD)
-	if err != nil {
-		return err
+	if err != nil || reply.Verb != protocol.VerbStarted {
+		return reply, err
 	}
-	pty.Out = keyboard.Screen(pty.Out)
-	go func() {
-		if a.Input {
-			_, _ = io.Copy(keyboard, stdio.File(0))
-		}
-		keyboard.KeepEnded()
-	}()
-	return nil
-}
-
-// duplicate is for a goroutine that may write after the stream is closed, and its number reused.
-func duplicate(fd int) int {
-	copied, _ := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	return copied
-}
-
-type stopOnFailure struct {
-	io.Writer
-	a *attachment
-}
-
-func (s stopOnFailure) Write(data []byte) (int, error) {
-	count, err := s.Writer.Write(data)
-	if err != nil {
-		s.a.signal(unix.SIGPIPE)
+	attachment := stdio.Attachment{
+		FDs: reply.FDs, Pty: c.request.Terminal, Input: c.request.Input, MaxOutput: cmp.Or(c.request.MaxOutput, reply.Number(protocol.FieldMaxOutput)),
 	}
-	return count, err
-}
-
-// relay passes output on until the command has ended, and returns the keeper's word of that.
-func (a *attachment) relay() (reply message, err error) {
-	var lines []string
-	a.order.Pump(a.outputs.Streams, a.keeper.fd, func() bool {
-		if reply, err = a.keeper.receive(); err == nil && reply.verb == "stopped" {
-			a.commandStopped(unix.Signal(reply.number("signal")))
-			return false
-		}
-		if err == nil && reply.verb == "say" {
-			lines = append(lines, reply.get("text"))
-		}
-		// A line about how it ended comes just before the end, and goes after its last output.
-		if err == nil && reply.verb == "say" && !a.keeper.isReadable(1) {
-			a.sayAll(&lines)
-		}
-		return err != nil || reply.verb != "say"
+	if c.isScript { // the keeper holds the shell's pipes open too
+		attachment.OnWriteError = func() { c.Signal(unix.SIGPIPE) }
+	}
+	if err := c.streams.Attach(attachment); err != nil {
+		return reply, err
+	}
+	c.forwardSignals()
+	stillOpen := c.streams.RelayUntil(c.keeper.FD, func() bool {
+		ended, err = c.keeper.Receive()
+		return err != nil || !c.handleProgress(ended)
 	})
-	if a.terminal != nil {
-		a.terminal.Close()
+	if len(stillOpen) > 0 && !c.isScript && !c.request.Terminal {
+		_ = c.keeper.Send(protocol.VerbDiscard, nil, stillOpen...)
 	}
-	a.sayAll(&lines)
-	if open := stillOpen(a.outputs.Streams); len(open) > 0 && !a.shared && !a.Terminal {
-		_ = a.keeper.send("discard", nil, open...)
-	}
-	if err == nil && reply.verb == "error" {
-		err = &Error{Code: reply.get("code"), Text: reply.get("text")}
-	}
-	return reply, err
+	return ended, cmp.Or(err, ended.Err())
 }
 
-func (a *attachment) sayAll(lines *[]string) {
-	for _, line := range *lines {
-		a.Say.Emit(event.Line(line))
-	}
-	*lines = nil
-}
-
-// finish writes what the caps held back.
-func (a *attachment) finish(result *sandbox.Result) (err error) {
-	dropped := a.outputs.Finish()
-	for _, s := range a.outputs.Streams {
-		if s.Err != nil && !errors.Is(s.Err, unix.EPIPE) {
-			err = fmt.Errorf("write the command's output: %w", s.Err)
+// handleProgress acts on a message that does not end the command, and reports whether it was one.
+func (c *remoteCommand) handleProgress(m protocol.Message) bool {
+	switch m.Verb {
+	case protocol.VerbStopped:
+		if c.streams.CommandStopped(unix.Signal(m.Number(protocol.FieldSignal)), c) {
+			c.SignalGroup(unix.SIGCONT) // the keeper continues only the processes that it stopped itself
 		}
+	case protocol.VerbNotice:
+		// A notice of how the command ended comes just before the end, and must wait for the last output.
+		if c.notices = append(c.notices, m.Event()); !c.keeper.IsReadable(1) {
+			c.emitNotices()
+		}
+	default:
+		return false
 	}
-	result.NoteCut(a.MaxOutput, dropped[0], dropped[1], a.Terminal || stdio.OutputsAreOne(), a.Say)
-	return err
+	return true
+}
+
+func (c *remoteCommand) emitNotices() {
+	for _, notice := range c.notices {
+		c.events.Emit(notice)
+	}
+	c.notices = nil
+}
+
+func (c *remoteCommand) forwardSignals() {
+	caught, err := stdio.CatchSignals()
+	if err != nil {
+		return // a signal then ends the caller, and so the command
+	}
+	go func() {
+		for number := range caught {
+			c.streams.Forward(number.(unix.Signal), c)
+		}
+	}()
+}
+
+// The following methods make it a [stdio.Command]. They ignore a keeper that is gone, since follow notices that.
+
+func (c *remoteCommand) Signal(number unix.Signal) { c.SignalGroup(number) }
+
+func (c *remoteCommand) SignalGroup(number unix.Signal) {
+	if number != unix.SIGWINCH { // it would end a script, and a command here has no share in the caller's terminal
+		_ = c.keeper.Send(protocol.VerbSignal, protocol.Fields{}.WithNumber(protocol.FieldSignal, int64(number)))
+	}
+}
+
+func (c *remoteCommand) SignalAll(number unix.Signal) {
+	if number == unix.SIGSTOP {
+		_ = c.keeper.Send(protocol.VerbSuspend, nil)
+	} else {
+		_ = c.keeper.Send(protocol.VerbContinue, nil)
+	}
 }

@@ -2,17 +2,24 @@ package box
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/box/snapshot"
+	"github.com/lockrun/lockrun/internal/box/boxdir"
+	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
+
+// unfinishedPrefix starts the name of whatever is half made or half removed, in a box or beside the boxes.
+const unfinishedPrefix = ".tmp-"
 
 // Collected is what [Collect] removed.
 type Collected struct {
@@ -22,7 +29,7 @@ type Collected struct {
 	Leftovers int `json:"leftovers"`
 }
 
-// Collect clears what crashes left. It touches nothing that is in use, and no stopped box's files.
+// Collect removes what crashes left behind. It touches nothing that is in use, and no stopped box's files.
 func Collect() (Collected, error) {
 	done := Collected{Expired: []string{}}
 	boxes, err := all()
@@ -30,9 +37,9 @@ func Collect() (Collected, error) {
 		removed, removeErr := b.removeIfExpired()
 		if removed {
 			done.Expired = append(done.Expired, b.Name)
-		} else if lock, lockErr := lockDir(b.dir, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
-			count, tidyErr := b.tidy()
-			done.Leftovers, removeErr = done.Leftovers+count, errors.Join(removeErr, tidyErr)
+		} else if lock, lockErr := lockDir(b.dir.Path, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
+			count, cleanErr := b.removeLeftovers()
+			done.Leftovers, removeErr = done.Leftovers+count, errors.Join(removeErr, cleanErr)
 			lock.Close()
 		}
 		err = errors.Join(err, removeErr)
@@ -49,37 +56,42 @@ func Collect() (Collected, error) {
 	}
 	for _, dir := range abandoned {
 		if lock, lockErr := lockDir(dir, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
-			done.Leftovers, err = done.Leftovers+1, errors.Join(err, snapshot.Remove(dir))
+			done.Leftovers, err = done.Leftovers+1, errors.Join(err, asowner.Remove(dir))
 			lock.Close()
 		}
 	}
 	return done, err
 }
 
+// unfinishedPath returns a new name in dir for something that is being made or removed.
+func unfinishedPath(dir string) string {
+	return fmt.Sprintf("%s/%s%012x", dir, unfinishedPrefix, rand.Uint64()>>16)
+}
+
 func unfinishedIn(dir string) (paths []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), unfinished) {
+		if strings.HasPrefix(entry.Name(), unfinishedPrefix) {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
 	return paths
 }
 
-// tidy clears a locked box of what a killed caller or keeper left.
-func (b *Box) tidy() (leftovers int, err error) {
-	for _, path := range unfinishedIn(b.dir) {
-		leftovers, err = leftovers+1, errors.Join(err, snapshot.Remove(path))
+// removeLeftovers removes what a killed caller or keeper left in a locked box.
+func (b *Box) removeLeftovers() (leftovers int, err error) {
+	for _, path := range unfinishedIn(b.dir.Path) {
+		leftovers, err = leftovers+1, errors.Join(err, asowner.Remove(path))
 	}
-	if r, readErr := b.readRecord(); readErr == nil && !b.hasKeeper() {
-		_ = os.Remove(b.path(socketFile))
+	if r, readErr := b.dir.ReadRecord(); readErr == nil && !b.hasKeeper() {
+		_ = os.Remove(b.dir.Entry(boxdir.Socket))
 		err = errors.Join(err, cgroups.RemoveAbandoned(r.Cgroups))
 	}
 	return leftovers, err
 }
 
 func (b *Box) hasKeeper() bool {
-	lock, err := os.Open(b.path(keeperLock))
+	lock, err := os.Open(b.dir.Entry(boxdir.KeeperLock))
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
@@ -90,8 +102,8 @@ func (b *Box) hasKeeper() bool {
 // removeIfExpired does what the box's keeper would have done, had it not died.
 func (b *Box) removeIfExpired() (removed bool, err error) {
 	isDue := func() bool {
-		r, err := b.readRecord()
-		return err == nil && r.hasExpired() && !b.hasKeeper()
+		r, err := b.dir.ReadRecord()
+		return err == nil && r.HasExpired() && !b.hasKeeper()
 	}
 	if !isDue() {
 		return false, nil
@@ -102,7 +114,7 @@ func (b *Box) removeIfExpired() (removed bool, err error) {
 		}
 		return nil
 	})
-	if CodeOf(err) == NoSuchBox {
+	if protocol.CodeOf(err) == protocol.NoSuchBox {
 		return true, nil
 	}
 	return removed, err

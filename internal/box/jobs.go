@@ -5,190 +5,149 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"slices"
 	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/box/boxdir"
+	"github.com/lockrun/lockrun/internal/box/joblog"
+	"github.com/lockrun/lockrun/internal/box/protocol"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
-const jobFile = "job.json"
+// followMillis is how often a log that is being followed is read.
+const followMillis = 20
 
-// Exited is the state of a job that is not [Running].
-const Exited = "exited"
-
-// followInterval is in milliseconds.
-const followInterval = 20
-
-// Job is a command that runs in the background.
-type Job struct {
-	ID       string    `json:"id"`
-	Command  []string  `json:"command"`
-	Terminal bool      `json:"tty"`
-	State    string    `json:"state"`
-	Started  time.Time `json:"started"`
-	// Result is nil while it runs.
-	Result *sandbox.Result `json:"result"`
-	// Message is why it ended, if lockrun knows more than the status says.
-	Message string `json:"message,omitempty"`
-	// LogError is why some of its output could not be logged.
-	LogError string `json:"log_error,omitempty"`
-}
-
-func (b *Box) jobDir(id string) string { return b.path(jobsDir) + "/" + id }
-
-func (b *Box) jobNumbers() (numbers []int) {
-	entries, _ := os.ReadDir(b.path(jobsDir))
-	for _, entry := range entries {
-		if number, err := strconv.Atoi(entry.Name()); err == nil {
-			numbers = append(numbers, number)
-		}
-	}
-	slices.Sort(numbers)
-	return numbers
-}
-
-// Detach starts a job and returns its ID, or else the result of a command that could not be run.
+// Detach starts a job and returns its ID. If the command could not be run, it returns its result instead.
 func (b *Box) Detach(args []string, o Options) (id string, failure sandbox.Result, err error) {
-	named, f, files, err := o.commandFields(args)
+	streams := stdio.New(o.Say)
+	defer streams.Close()
+	request, err := o.request(args, streams)
 	if err != nil {
 		return "", failure, err
 	}
-	defer named.Close() //nolint:errcheck // only a relay can fail
-	if named.Relays() {
+	if streams.Relays() {
 		return "", failure, errors.New("a job can be given a descriptor only if that is an unnamed pipe, as <(...) makes; copy a file in with lockrun box write")
 	}
-	keeper, reply, err := b.converse("detach", f, o.Say, files...)
+	fields, fds := request.Encode()
+	conn, reply, err := b.open(protocol.VerbDetach, fields, o.Say, fds...)
 	if err != nil {
 		return "", failure, err
 	}
-	keeper.close()
-	failure.ExitCode = int(reply.number("status"))
-	return reply.get("job"), failure, nil
+	conn.Close()
+	failure.ExitCode = int(reply.Number(protocol.FieldStatus))
+	return reply.Get(protocol.FieldJob), failure, nil
 }
 
-func (b *Box) readJob(id string) (job Job, err error) {
-	if _, err = strconv.ParseUint(id, 10, 31); err == nil {
-		var text []byte
-		if text, err = os.ReadFile(b.jobDir(id) + "/" + jobFile); err == nil {
-			err = json.Unmarshal(text, &job)
-		}
-	}
-	if err != nil {
-		return job, errorf(NoSuchJob, "box %s has no job %q", b.Name, id)
-	}
-	return job, nil
-}
-
-// jobHandle is a job that was running a moment ago.
+// jobHandle refers to a job that was running a moment ago. A nil one stands for a job that has ended.
 type jobHandle struct {
+	// ended becomes readable when the job ends. input is -1 unless it was asked for and is open.
 	ended, input int
 	paused       bool
 	logError     string
-	// keeper hangs up if it dies, and the job with it.
-	keeper *conn
+	// keeper hangs up if the keeper dies, and the job with it.
+	keeper *protocol.Conn
 }
 
-// reach does what f asks to a job. It returns nil if the job has ended.
-func (b *Box) reach(id string, f fields) (*jobHandle, error) {
-	if job, err := b.readJob(id); err != nil || job.State != Running {
+// openJob asks the keeper to act on a job, as the fields of [protocol.VerbJob] say.
+func (b *Box) openJob(id string, f protocol.Fields) (*jobHandle, error) {
+	if job, err := b.dir.ReadJob(id); err != nil || job.State != boxdir.JobRunning {
 		return nil, err
 	}
-	keeper, reply, err := b.converse("job", f.with("job", id), nil)
-	if CodeOf(err) == IsStopped {
+	conn, reply, err := b.open(protocol.VerbJob, f.With(protocol.FieldJob, id), nil)
+	if isStopped(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if len(reply.files) == 0 {
-		keeper.close()
+	if len(reply.FDs) == 0 {
+		conn.Close()
 		return nil, nil
 	}
-	files := append(reply.files, -1)
-	return &jobHandle{ended: files[0], input: files[1], paused: reply.has("paused"), logError: reply.get("log-error"), keeper: keeper}, nil
+	fds := append(reply.FDs, -1)
+	return &jobHandle{ended: fds[0], input: fds[1], paused: reply.Has(protocol.FieldPaused), logError: reply.Get(protocol.FieldLogError), keeper: conn}, nil
 }
 
 func (h *jobHandle) close() {
 	if h != nil {
-		closeAll(h.ended, h.input)
-		h.keeper.close()
+		stdio.CloseAll(h.ended, h.input)
+		h.keeper.Close()
 	}
 }
 
-// hasEnded waits for so many milliseconds, or with -1 for ever. It may return early.
-func (h *jobHandle) hasEnded(milliseconds int) bool {
+// awaitEnd reports whether the job ends within the time, where -1 is for ever. A signal may cut the wait short.
+func (h *jobHandle) awaitEnd(milliseconds int) bool {
 	if h == nil {
 		return true
 	}
-	count, _ := unix.Poll([]unix.PollFd{{Fd: int32(h.ended), Events: unix.POLLIN}, {Fd: int32(h.keeper.fd), Events: unix.POLLIN}}, milliseconds)
+	count, _ := unix.Poll([]unix.PollFd{{Fd: int32(h.ended), Events: unix.POLLIN}, {Fd: int32(h.keeper.FD), Events: unix.POLLIN}}, milliseconds)
 	return count > 0
 }
 
-// endedJob returns the record of a job that is not running. One that has no result died with its keeper.
-func (b *Box) endedJob(id string) (Job, error) {
-	job, err := b.readJob(id)
+// endedJob returns the record of a job that is not running. If that has no result, the job died with its keeper.
+func (b *Box) endedJob(id string) (boxdir.Job, error) {
+	job, err := b.dir.ReadJob(id)
 	if err == nil && job.Result == nil {
-		job.State, job.Result = Exited, new(sandbox.Killed("the box's keeper died while the job ran"))
+		job.State, job.Result = boxdir.JobExited, new(sandbox.Killed(event.KeeperDied{}.Message()))
 		job.Message = job.Result.Explanation
 	}
 	return job, err
 }
 
 // Job describes one job.
-func (b *Box) Job(id string) (Job, error) {
-	handle, err := b.reach(id, nil)
+func (b *Box) Job(id string) (boxdir.Job, error) {
+	handle, err := b.openJob(id, nil)
 	defer handle.close()
 	if err != nil {
-		return Job{}, err
+		return boxdir.Job{}, err
 	} else if handle == nil {
 		return b.endedJob(id)
 	}
-	job, err := b.readJob(id)
+	job, err := b.dir.ReadJob(id)
 	job.LogError = handle.logError
 	return job, err
 }
 
 // Jobs describes the box's jobs, oldest first.
-func (b *Box) Jobs() ([]Job, error) {
-	jobs := []Job{}
-	for _, number := range b.jobNumbers() {
+func (b *Box) Jobs() ([]boxdir.Job, error) {
+	jobs := []boxdir.Job{}
+	for _, number := range b.dir.JobNumbers() {
 		if job, err := b.Job(strconv.Itoa(number)); err == nil {
 			jobs = append(jobs, job)
-		} else if CodeOf(err) != NoSuchJob { // it is starting, or was just cleared away
+		} else if protocol.CodeOf(err) != protocol.NoSuchJob { // a job has no record while it is starting or being removed
 			return nil, err
 		}
 	}
 	return jobs, nil
 }
 
-// Wait returns a job once it has ended, or still running once a limit above zero has passed.
-func (b *Box) Wait(id string, limit time.Duration) (Job, error) {
-	started, err := b.readJob(id)
+// Wait returns a job once it has ended. If limit is above zero and passes first, it returns the running job.
+func (b *Box) Wait(id string, limit time.Duration) (boxdir.Job, error) {
+	started, err := b.dir.ReadJob(id)
 	if err != nil {
-		return Job{}, err
+		return boxdir.Job{}, err
 	}
-	handle, err := b.reach(id, fields{}.withFlag("wait", true))
+	handle, err := b.openJob(id, protocol.Fields{}.WithFlag(protocol.FieldWait, true))
 	defer handle.close()
 	if err != nil {
-		return Job{}, err
+		return boxdir.Job{}, err
 	}
 	for deadline, wait := time.Now().Add(limit), -1; ; {
 		if limit > 0 {
 			wait = int(min(max(time.Until(deadline).Milliseconds()+1, 0), 1<<30))
 		}
-		if handle.hasEnded(wait) {
+		if handle.awaitEnd(wait) {
 			break
 		} else if wait == 0 {
-			return b.readJob(id)
+			return b.dir.ReadJob(id)
 		}
 	}
-	var ended Job
-	if handle != nil && handle.keeper.isReadable(0) {
-		if reply, err := handle.keeper.receive(); err == nil && json.Unmarshal([]byte(reply.get("job")), &ended) == nil {
+	var ended boxdir.Job
+	if handle != nil && handle.keeper.IsReadable(0) {
+		if reply, err := handle.keeper.Receive(); err == nil && json.Unmarshal([]byte(reply.Get(protocol.FieldJob)), &ended) == nil {
 			ended.Command = started.Command
 			return ended, nil
 		}
@@ -199,16 +158,16 @@ func (b *Box) Wait(id string, limit time.Duration) (Job, error) {
 // Kill sends a signal to a job's process group. With SIGKILL it ends all that the job started, and
 // waits for that unless the box is paused. It does nothing to a job that has ended.
 func (b *Box) Kill(id string, signal unix.Signal) error {
-	handle, err := b.reach(id, fields{}.withFlag("kill", signal == unix.SIGKILL).withNumber("signal", int64(signal)))
+	handle, err := b.openJob(id, protocol.Fields{}.WithFlag(protocol.FieldKill, signal == unix.SIGKILL).WithNumber(protocol.FieldSignal, int64(signal)))
 	defer handle.close()
-	for signal == unix.SIGKILL && handle != nil && !handle.paused && !handle.hasEnded(-1) {
+	for signal == unix.SIGKILL && handle != nil && !handle.paused && !handle.awaitEnd(-1) {
 	}
 	return err
 }
 
 // Send writes to a job's input, and then ends that if asked.
 func (b *Box) Send(id string, input io.Reader, end bool) error {
-	handle, err := b.reach(id, fields{}.withFlag("input", true))
+	handle, err := b.openJob(id, protocol.Fields{}.WithFlag(protocol.FieldInput, true))
 	switch {
 	case err != nil:
 		return err
@@ -225,26 +184,26 @@ func (b *Box) Send(id string, input io.Reader, end bool) error {
 	if !end {
 		return nil
 	}
-	closing, err := b.reach(id, fields{}.withFlag("close", true))
+	closing, err := b.openJob(id, protocol.Fields{}.WithFlag(protocol.FieldCloseInput, true))
 	closing.close()
 	return err
 }
 
-// Logs writes a job's output, until it ends if follow is set. If any had been dropped, it returns why.
-func (b *Box) Logs(id string, follow bool, stdout, stderr io.Writer) (loss string, err error) {
-	handle, err := b.reach(id, nil)
+// CopyLog writes a job's output so far, or until the job ends if follow is set. If any output is missing, loss says why.
+func (b *Box) CopyLog(id string, follow bool, stdout, stderr io.Writer) (loss event.Event, err error) {
+	handle, err := b.openJob(id, nil)
 	defer handle.close()
-	reader := logReader{dir: b.jobDir(id)}
-	for last := !follow || handle == nil; err == nil; last = handle.hasEnded(followInterval) {
-		if err = reader.copyNew(stdout, stderr); last {
+	reader := joblog.Reader{Dir: b.dir.JobDir(id)}
+	for last := !follow || handle == nil; err == nil; last = handle.awaitEnd(followMillis) {
+		if err = reader.CopyNew(stdout, stderr); last {
 			break
 		}
 	}
-	switch job, _ := b.Job(id); { // a box that is gone has no more to tell
+	switch job, _ := b.Job(id); { // the box may be gone by now
 	case job.LogError != "":
-		loss = "the log is truncated: some output could not be written to it: " + job.LogError
-	case reader.skipped:
-		loss = "the log is truncated: it keeps only the job's last output; keep more with --max-output on exec"
+		loss = event.LogWriteFailed{Cause: job.LogError}
+	case reader.Skipped:
+		loss = event.LogRotated{}
 	}
 	return loss, err
 }

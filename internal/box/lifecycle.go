@@ -5,127 +5,70 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/box/snapshot"
+	"github.com/lockrun/lockrun/internal/box/boxdir"
+	"github.com/lockrun/lockrun/internal/box/keeper"
+	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// KeeperFlag, with a box's directory, is the command line on which lockrun calls [Keep].
-const KeeperFlag = "--keep-box"
-
-// The keeper's descriptors.
-const (
-	starterFD = 3
-	lockFD    = 4
-)
-
-// quitLimit is how long a keeper has to go before it is killed.
-const quitLimit = 30 * time.Second
-
 // Start starts a stopped box, and does nothing to a running one.
-func (b *Box) Start(say event.Sink) error {
+func (b *Box) Start(events event.Sink) error {
 	if removed, err := b.removeIfExpired(); removed || err != nil {
-		return errors.Join(err, b.isGone())
+		return errors.Join(err, protocol.NoSuchBoxError(b.Name))
 	}
 	return b.locked(func() error {
-		if err := b.tell("stay", nil); CodeOf(err) != IsStopped {
+		if err := b.tell(protocol.VerbKeepRunning, nil); !isStopped(err) {
 			return err
 		}
-		return b.start(say)
+		return b.start(events)
 	})
 }
 
-func (b *Box) isPaused() error {
-	return errorf(IsPaused, "box %s is paused; continue it with lockrun box resume %[1]s", b.Name)
-}
-
-func (b *Box) isStopped() error {
-	return errorf(IsStopped, "box %s is stopped; start it with lockrun box start %[1]s", b.Name)
-}
-
 // start replaces any keeper with a new one, and waits until its sandbox is up.
-func (b *Box) start(say event.Sink) error {
-	lock, err := b.dismissKeeper("start")
+func (b *Box) start(events event.Sink) error {
+	lock, err := b.quitKeeper("start")
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	r, err := b.readRecord()
+	r, err := b.dir.ReadRecord()
 	if err != nil {
 		return err
 	}
 	if r.Image != "" {
-		held, err := image.Open(r.Image, say)
+		opened, err := image.Open(r.Image, events)
 		if err != nil {
 			return err
 		}
-		defer held.Close()
-		if err := held.Hold(b.dir); err != nil {
+		defer opened.Close()
+		if err := opened.Hold(b.dir.Path); err != nil {
 			return err
 		}
 	}
-	keeper, err := b.spawnKeeper(lock)
+	conn, err := keeper.Spawn(b.dir, lock)
 	if err != nil {
 		return fmt.Errorf("start the keeper of box %s: %w", b.Name, textfile.Plain(err))
 	}
-	defer keeper.close()
-	if _, err = keeper.await(say); errors.Is(err, errHungUp) {
-		log, _ := textfile.Read(b.path(keeperLog), 1<<20)
+	defer conn.Close()
+	if _, err = conn.AwaitReply(events); errors.Is(err, protocol.ErrHungUp) {
+		log, _ := textfile.Read(b.dir.Entry(boxdir.KeeperLog), 1<<20)
 		return fmt.Errorf("the keeper of box %s ended as it started: %.300s", b.Name, log)
 	}
 	return err
 }
 
-func (b *Box) spawnKeeper(lock *os.File) (*conn, error) {
-	dir, err := filepath.EvalSymlinks(b.dir)
-	if err != nil {
-		return nil, err
-	}
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer null.Close()
-	log, err := os.OpenFile(b.path(keeperLog), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	defer log.Close()
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(pair[1])
-	// It must hold none of the caller's pipes, or whoever reads them would wait for it.
-	if err = unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err == nil {
-		env := os.Environ()
-		if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper leaves the working directory
-			home, _ = filepath.Abs(home)
-			env = append([]string{"LOCKRUN_HOME=" + home}, env...)
-		}
-		_, err = syscall.ForkExec("/proc/self/exe", []string{"lockrun", KeeperFlag, dir}, &syscall.ProcAttr{
-			Dir: "/", Env: append(env, "GOMAXPROCS=2"), Files: []uintptr{null.Fd(), null.Fd(), log.Fd(), uintptr(pair[1]), lock.Fd()},
-			Sys: &syscall.SysProcAttr{Setsid: true},
-		})
-	}
-	if err != nil {
-		unix.Close(pair[0])
-		return nil, err
-	}
-	return &conn{fd: pair[0]}, nil
-}
-
-// dismissKeeper returns the keeper's lock once the keeper, if there is one, and its sandbox are gone.
-// verb is the one of lockrun box that the callers of running commands are told to blame.
-func (b *Box) dismissKeeper(verb string) (*os.File, error) {
-	lock, err := os.OpenFile(b.path(keeperLock), os.O_RDONLY|os.O_CREATE, 0o600)
+// quitKeeper ends any keeper and its sandbox, and returns the keeper's lock.
+// Running commands report verb, which is one of lockrun box, as the cause of their end.
+func (b *Box) quitKeeper(verb string) (*os.File, error) {
+	lock, err := os.OpenFile(b.dir.Entry(boxdir.KeeperLock), os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("box %s: %w", b.Name, textfile.Plain(err))
 	}
@@ -134,12 +77,12 @@ func (b *Box) dismissKeeper(verb string) (*os.File, error) {
 			lock.Close()
 			return nil, fmt.Errorf("the keeper of box %s does not end", b.Name)
 		}
-		if keeper, err := b.request("quit", fields{}.with("by", verb)); err == nil {
-			keeper.awaitHangUp(quitLimit)
+		if conn, err := b.send(protocol.VerbQuit, protocol.Fields{}.With(protocol.FieldBy, verb)); err == nil {
+			awaitHangUp(conn)
 		}
 	}
-	if r, err := b.readRecord(); err == nil {
-		_ = cgroups.RemoveAbandoned(r.Cgroups) // its janitor may be at it too, and gc tries again
+	if r, err := b.dir.ReadRecord(); err == nil {
+		_ = cgroups.RemoveAbandoned(r.Cgroups) // the janitor may be removing them too, and gc tries again
 	}
 	return lock, nil
 }
@@ -148,31 +91,31 @@ func (b *Box) dismissKeeper(verb string) (*os.File, error) {
 func (b *Box) Stop() error { return b.locked(b.stop) }
 
 func (b *Box) stop() error {
-	keeper, err := b.request("stop", fields{}.with("by", "stop"))
-	if CodeOf(err) == IsStopped {
+	conn, err := b.send(protocol.VerbStop, protocol.Fields{}.With(protocol.FieldBy, "stop"))
+	if isStopped(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	keeper.awaitHangUp(quitLimit)
+	awaitHangUp(conn)
 	return nil
 }
 
 // Pause freezes the box's processes and deadlines.
-func (b *Box) Pause() error { return b.tell("pause", nil) }
+func (b *Box) Pause() error { return b.tell(protocol.VerbPause, nil) }
 
 // Resume undoes [Box.Pause].
-func (b *Box) Resume() error { return b.tell("resume", nil) }
+func (b *Box) Resume() error { return b.tell(protocol.VerbResume, nil) }
 
 // Remove removes the box and its files. Unless forced, it refuses while a command or a job runs.
 func (b *Box) Remove(force bool) error {
 	return b.locked(func() error {
 		if !force {
-			if _, err := b.readRecord(); err != nil {
+			if _, err := b.dir.ReadRecord(); err != nil {
 				return fmt.Errorf("%w; remove it anyway with -f", err)
 			}
-			if status, _ := b.status(); status.State == Running && status.Commands > 0 {
-				return errorf(IsBusy, "box %s has commands running (%d); end them and remove it with -f", b.Name, status.Commands)
+			if status, _ := b.status(); status.State == protocol.StateRunning && status.Commands > 0 {
+				return protocol.Errorf(protocol.BoxBusy, "box %s has commands running (%d); end them and remove it with -f", b.Name, status.Commands)
 			}
 		}
 		return b.remove()
@@ -180,28 +123,28 @@ func (b *Box) Remove(force bool) error {
 }
 
 func (b *Box) remove() error {
-	lock, err := b.dismissKeeper("rm")
-	if err != nil && !errors.Is(err, unix.ENOSPC) { // without room for the lock's file, no keeper has it
+	lock, err := b.quitKeeper("rm")
+	if err != nil && !errors.Is(err, unix.ENOSPC) { // if there is no room to create the lock file, no keeper holds it
 		return err
 	}
 	defer lock.Close()
-	doomed := temporaryIn(filepath.Dir(b.dir))
-	if err := os.Rename(b.dir, doomed); err != nil {
+	doomed := unfinishedPath(filepath.Dir(b.dir.Path))
+	if err := os.Rename(b.dir.Path, doomed); err != nil {
 		return fmt.Errorf("remove box %s: %w", b.Name, errors.Unwrap(err))
 	}
-	return snapshot.Remove(doomed)
+	return asowner.Remove(doomed)
 }
 
-// whileStopped does a verb's work on the files of a box that is stopped meanwhile, and leaves it as it was.
+// whileStopped stops the box for a verb's work on its files, and then returns it to the state that it was in.
 func (b *Box) whileStopped(verb string, work func() error) error {
 	status, err := b.status()
 	if err != nil {
 		return err
 	}
-	if status.State == Stopped {
+	if status.State == protocol.StateStopped {
 		return work()
 	}
-	lock, err := b.dismissKeeper(verb)
+	lock, err := b.quitKeeper(verb)
 	if err != nil {
 		return err
 	}
@@ -215,17 +158,17 @@ func (b *Box) whileStopped(verb string, work func() error) error {
 			_, _ = b.Port(fmt.Sprint(address, ":", port)) // if the address is taken now, box port gives another
 		}
 	}
-	if status.State == Paused {
+	if status.State == protocol.StatePaused {
 		err = errors.Join(err, b.Pause())
 	}
 	return err
 }
 
-// whileStill does work while nothing changes the box's files.
-func (b *Box) whileStill(work func() error) error {
-	if keeper, _, err := b.converse("hold", nil, nil); err == nil {
-		defer keeper.close()
-	} else if CodeOf(err) != IsStopped {
+// whileFrozen does work while the box is frozen or stopped, so that nothing changes its files.
+func (b *Box) whileFrozen(work func() error) error {
+	if conn, _, err := b.open(protocol.VerbHold, nil, nil); err == nil {
+		defer conn.Close()
+	} else if !isStopped(err) {
 		return err
 	}
 	return work()

@@ -11,19 +11,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/box/snapshot"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// baseLink leads to the snapshot that the files were last saved as or restored from.
-const baseLink = "base"
+const (
+	snapshotsDir = "snapshots"
+	// baseLink leads to the snapshot that the files were last saved as or restored from.
+	baseLink = "base"
+)
 
-func (b *Box) snapshotDir(tag string) string { return b.path(snapshotsDir) + "/" + tag }
+func (b *Box) snapshotDir(tag string) string { return b.dir.Entry(snapshotsDir) + "/" + tag }
 
 // Snapshots returns the tags of the box's snapshots, oldest first.
 func (b *Box) Snapshots() []string {
-	entries, _ := os.ReadDir(b.path(snapshotsDir))
+	entries, _ := os.ReadDir(b.dir.Entry(snapshotsDir))
 	tags, saved := []string{}, map[string]time.Time{}
 	for _, entry := range entries {
 		if info, err := os.Stat(b.snapshotDir(entry.Name()) + "/index"); err == nil {
@@ -36,20 +40,21 @@ func (b *Box) Snapshots() []string {
 
 func (b *Box) checkSnapshot(tag string) error {
 	if !slices.Contains(b.Snapshots(), tag) {
-		return errorf(NoSuchSnapshot, "box %s has no snapshot %q", b.Name, tag)
+		return protocol.Errorf(protocol.NoSuchSnapshot, "box %s has no snapshot %q", b.Name, tag)
 	}
 	return nil
 }
 
-// noteBase only saves the next snapshot time and space, so it may fail.
-func (b *Box) noteBase(tag string) {
-	_ = os.Remove(b.path(baseLink))
-	_ = os.Symlink(snapshotsDir+"/"+tag, b.path(baseLink))
+// setBase ignores a failure, since the link only makes the next snapshot faster and smaller.
+func (b *Box) setBase(tag string) {
+	_ = os.Remove(b.dir.Entry(baseLink))
+	_ = os.Symlink(snapshotsDir+"/"+tag, b.dir.Entry(baseLink))
 }
 
+// base returns the directory of the snapshot that the next one is to share its unchanged files with, or "".
 func (b *Box) base() string {
-	if target, err := os.Readlink(b.path(baseLink)); err == nil && unix.Access(b.path(target), unix.F_OK) == nil {
-		return b.path(target)
+	if target, err := os.Readlink(b.dir.Entry(baseLink)); err == nil && unix.Access(b.dir.Entry(target), unix.F_OK) == nil {
+		return b.dir.Entry(target)
 	}
 	if tags := b.Snapshots(); len(tags) > 0 {
 		return b.snapshotDir(tags[len(tags)-1])
@@ -57,15 +62,16 @@ func (b *Box) base() string {
 	return ""
 }
 
-// replace has build make a directory, and puts it at a path in one step. The old one, if any, is removed.
-func (b *Box) replace(path string, build func(dir string) error, swap func(exchange func() error) error) error {
-	if _, err := b.tidy(); err != nil {
+// replace calls build to make a directory, puts that at path in one step, and removes the old one.
+// around is given that step to run, and may stop the box for it.
+func (b *Box) replace(path string, build func(dir string) error, around func(exchange func() error) error) error {
+	if _, err := b.removeLeftovers(); err != nil {
 		return err
 	}
-	fresh := temporaryIn(b.dir)
+	fresh := unfinishedPath(b.dir.Path)
 	err := build(fresh)
 	if err == nil {
-		err = swap(func() error {
+		err = around(func() error {
 			err := unix.Renameat2(unix.AT_FDCWD, fresh, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE)
 			if errors.Is(err, fs.ErrNotExist) {
 				err = unix.Rename(fresh, path)
@@ -79,7 +85,7 @@ func (b *Box) replace(path string, build func(dir string) error, swap func(excha
 	if _, statErr := os.Lstat(fresh); statErr != nil {
 		return err
 	}
-	return errors.Join(err, snapshot.Remove(fresh))
+	return errors.Join(err, asowner.Remove(fresh))
 }
 
 func syncDir(path string) error {
@@ -97,52 +103,52 @@ func (b *Box) Snapshot(tag string) error {
 		return err
 	}
 	return b.locked(func() error {
-		if _, err := b.readRecord(); err != nil {
+		if _, err := b.dir.ReadRecord(); err != nil {
 			return err
 		}
-		if err := os.MkdirAll(b.path(snapshotsDir), 0o700); err != nil {
+		if err := os.MkdirAll(b.dir.Entry(snapshotsDir), 0o700); err != nil {
 			return textfile.Plain(err)
 		}
 		err := b.replace(b.snapshotDir(tag), func(dir string) error {
-			return b.whileStill(func() error { return snapshot.Save(b.path(sandbox.FilesDir), dir, b.base()) })
+			return b.whileFrozen(func() error { return snapshot.Save(b.filesDir(), dir, b.base()) })
 		}, func(exchange func() error) error { return exchange() })
 		if err == nil {
-			b.noteBase(tag)
+			b.setBase(tag)
 		}
 		return err
 	})
 }
 
-// DeleteSnapshot removes one.
+// DeleteSnapshot removes a snapshot.
 func (b *Box) DeleteSnapshot(tag string) error {
 	return b.locked(func() error {
 		if err := b.checkSnapshot(tag); err != nil {
 			return err
 		}
-		doomed := temporaryIn(b.dir)
+		doomed := unfinishedPath(b.dir.Path)
 		if err := os.Rename(b.snapshotDir(tag), doomed); err != nil {
 			return err
 		}
-		return snapshot.Remove(doomed)
+		return asowner.Remove(doomed)
 	})
 }
 
-// Rollback returns the box's files to a snapshot, or with "" to what they were when it was made. It ends the box's processes.
+// Rollback returns the box's files to a snapshot, or to those of a new box if tag is "". It ends the box's processes.
 func (b *Box) Rollback(tag string) error {
 	return b.locked(func() error {
-		if _, err := b.readRecord(); err != nil {
+		if _, err := b.dir.ReadRecord(); err != nil {
 			return err
 		}
 		whileStopped := func(exchange func() error) error { return b.whileStopped("rollback", exchange) }
 		if tag == "" {
-			return b.replace(b.path(sandbox.FilesDir), makeFiles, whileStopped)
+			return b.replace(b.filesDir(), makeFiles, whileStopped)
 		}
 		if err := b.checkSnapshot(tag); err != nil {
 			return err
 		}
-		err := b.replace(b.path(sandbox.FilesDir), func(dir string) error { return snapshot.Restore(b.snapshotDir(tag), dir) }, whileStopped)
+		err := b.replace(b.filesDir(), func(dir string) error { return snapshot.Restore(b.snapshotDir(tag), dir) }, whileStopped)
 		if err == nil {
-			b.noteBase(tag)
+			b.setBase(tag)
 		}
 		return err
 	})

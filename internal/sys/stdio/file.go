@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// File is a descriptor that blocks whatever its flags, which it shares with other processes and so
-// leaves alone. Unlike os.Stdout, it reports a broken pipe instead of ending the program.
+// File is a descriptor whose reads and writes always block. It leaves O_NONBLOCK as it is, since other
+// processes share that flag. Unlike os.Stdout, it reports a broken pipe instead of ending the program.
 type File int
 
 func (f File) Read(buffer []byte) (int, error) {
@@ -63,9 +63,13 @@ func (f File) retry(err error, event int16) bool {
 	return errors.Is(err, unix.EINTR)
 }
 
-// Poll returns the events that came within the time, in milliseconds; -1 waits for ever.
+// Poll waits for an event, for ever if milliseconds is -1, and returns the events that came.
 func (f File) Poll(event int16, milliseconds int) int16 {
 	fds := []unix.PollFd{{Fd: int32(f), Events: event}}
 	_, _ = unix.Poll(fds, milliseconds)
 	return fds[0].Revents
 }
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(data []byte) (int, error) { return f(data) }

@@ -1,52 +1,50 @@
 package stdio
 
 import (
+	"errors"
 	"io"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
 
-// fileInput feeds a file on stdin through a pipe.
-type fileInput struct {
-	read int
-	stop chan struct{}
-	// err is set by the time that done is closed.
-	err  error
-	done chan struct{}
+// feed copies source to a pipe in the background. It reports the outcome, and then closes the pipe.
+func feed(pipe int, source io.Reader, report func(error)) {
+	go func() {
+		defer unix.Close(pipe)
+		_, err := io.Copy(File(pipe), source)
+		report(err)
+	}()
 }
 
-func (s *Streams) relayInput() error {
-	read, write, err := pipe()
+// relayStdinFile gives the command a pipe in place of the file on stdin. Afterwards it seeks back over
+// what the command did not read, so that the file's next reader starts there.
+func (s *Streams) relayStdinFile() error {
+	read, write, err := Pipe()
 	if err != nil {
 		return err
 	}
 	s.Files[0] = read
-	s.input = &fileInput{read: read, stop: make(chan struct{}), done: make(chan struct{})}
-	go s.input.feed(write)
+	stdin := &stoppableStdin{}
+	feed(write, stdin, func(err error) {
+		if !errors.Is(err, unix.EBADF) { // a file that is not open for reading counts as empty
+			s.noteError("read the command's stdin", err)
+		}
+	})
+	s.finishers = append(s.finishers, func() {
+		defer unix.Close(read)
+		stdin.stopped.Store(true)
+		unread, _ := io.Copy(io.Discard, File(read))
+		_, _ = unix.Seek(0, -unread, io.SeekCurrent)
+	})
 	return nil
 }
 
-func (in *fileInput) feed(write int) {
-	defer close(in.done)
-	defer unix.Close(write)
-	_, in.err = io.Copy(File(write), in)
-}
+type stoppableStdin struct{ stopped atomic.Bool }
 
-// Read reads the file until the command is gone.
-func (in *fileInput) Read(buffer []byte) (int, error) {
-	select {
-	case <-in.stop:
+func (in *stoppableStdin) Read(buffer []byte) (int, error) {
+	if in.stopped.Load() {
 		return 0, io.EOF
-	default:
-		return File(0).Read(buffer)
 	}
-}
-
-// close gives back what the command did not read, so that the file's next reader starts there.
-func (in *fileInput) close() {
-	close(in.stop)
-	unread, _ := io.Copy(io.Discard, File(in.read))
-	<-in.done
-	_, _ = unix.Seek(0, -unread, io.SeekCurrent)
-	unix.Close(in.read)
+	return File(0).Read(buffer)
 }

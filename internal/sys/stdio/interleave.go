@@ -6,7 +6,7 @@ import (
 )
 
 // interleave passes on the lines of two streams in the order of their writes, whose sizes are unknown.
-// writes has the stream of each. A turn is a series of writes to one stream.
+// writes has the index of the stream for each write. A turn is a series of writes to one stream.
 //
 // The order is exact if each write is a line, if each turn is a line, or if all lines take the same number
 // of writes. Otherwise it is a guess, but no line is split, and each stream keeps its own order.
@@ -30,12 +30,12 @@ func interleave(writes []byte, data [2][]byte, pass func(stream int, data []byte
 		pass(int(i), data[i][:size])
 		data[i] = data[i][size:]
 	}
-	for i, rest := range data { // its write is the latest, and has not been reported yet
+	for i, rest := range data { // the signal for this write has not come yet
 		pass(i, rest)
 	}
 }
 
-// tally counts part of one stream.
+// tally counts the lines, writes and turns of one stream, in all or so far.
 type tally struct{ lines, writes, turns int }
 
 // linesDue guesses how many lines a stream had by the end of a turn that is not its last.

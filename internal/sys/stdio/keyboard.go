@@ -13,39 +13,40 @@ import (
 const (
 	// maxLine stays under the 4,095 bytes past which a terminal in canonical mode drops the rest of a line.
 	maxLine = 4000
-	// modeSettles is how long a program may take to leave canonical mode, as one with a line editor does when it starts.
+	// modeChangeTime is how long a program may take to leave canonical mode, as one with a line editor does when it starts.
 	// It has longer in the middle of a line, where a null byte could not be taken back.
-	modeSettles        = 500 * time.Millisecond
-	modeSettlesMidLine = 2 * time.Second
+	modeChangeTime        = 500 * time.Millisecond
+	modeChangeTimeMidLine = 2 * time.Second
 	// longestSleep bounds the time between two checks of a pty, which has no event for an empty queue or a change of mode.
 	longestSleep = 50 * time.Millisecond
 	// Some line editors, such as irb's, ask the terminal where its cursor is, and wait for the answer.
 	cursorQuery, cursorAnswer = "\x1b[6n", "\x1b[1;1R"
 )
 
-// Keyboard types input that comes from no terminal into a pty.
+// Keyboard types input from a pipe or a file into a pty.
 //
 // Plain writes would not do. A pty in canonical mode cuts a long line, and when a line editor leaves
-// that mode, a waiting Ctrl-D turns into a null byte. So a Keyboard looks at what the program is doing.
-// One goroutine types, and any may call [Keyboard.Unplug].
+// that mode, a waiting Ctrl-D turns into a null byte. So a Keyboard checks what the program is doing.
+// One goroutine types, and any may call [Keyboard.Cancel].
 type Keyboard struct {
 	master, peer int
-	unplugged    chan struct{}
-	// Unplug makes each method return, now and later.
-	Unplug func()
+	canceled     chan struct{}
+	// Cancel makes every call return at once, now and later.
+	Cancel func()
 
-	// queued is how much of the last line may be waiting in the pty, and midLine is whether that line has begun.
-	queued  int
+	// queued is how much of the last line may be waiting in the pty.
+	queued int
+	// midLine is set if the last line has begun and has no end yet.
 	midLine bool
 	// rawAt is when the pty was last known not to be in canonical mode.
 	rawAt time.Time
-	// queries has an item while the cursor query awaits its answer. Until hasEnded, the input may bring one.
+	// queries has an item while a cursor query is unanswered. Until the input has ended, the answer may be part of it.
 	queries    chan struct{}
-	hasEnded   bool
+	inputEnded bool
 	answeredAt time.Time
 }
 
-// NewKeyboard returns one for a master that does not block. It keeps a copy of the descriptor until [Keyboard.Close].
+// NewKeyboard takes a master that does not block. It keeps a copy of the descriptor until [Keyboard.Close].
 func NewKeyboard(master int) (*Keyboard, error) {
 	master, err := unix.FcntlInt(uintptr(master), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
@@ -56,40 +57,35 @@ func NewKeyboard(master int) (*Keyboard, error) {
 		return nil, err
 	}
 	_ = unix.SetNonblock(peer, true)
-	k := &Keyboard{master: master, peer: peer, unplugged: make(chan struct{}), rawAt: time.Now(), queries: make(chan struct{}, 1)}
-	k.Unplug = sync.OnceFunc(func() { close(k.unplugged) })
+	k := &Keyboard{master: master, peer: peer, canceled: make(chan struct{}), rawAt: time.Now(), queries: make(chan struct{}, 1)}
+	k.Cancel = sync.OnceFunc(func() { close(k.canceled) })
 	return k, nil
 }
 
-// Close follows the last call of the goroutine that types.
+// Close must come after the last call of the goroutine that types.
 func (k *Keyboard) Close() {
 	unix.Close(k.peer)
 	unix.Close(k.master)
 }
 
-// Screen returns a writer for the pty's output, which lets [Keyboard.KeepEnded] answer a cursor query.
-func (k *Keyboard) Screen(out io.Writer) io.Writer { return screen{out, k.queries} }
-
-type screen struct {
-	out     io.Writer
-	queries chan struct{}
-}
-
-func (s screen) Write(data []byte) (int, error) {
-	if bytes.Contains(data, []byte(cursorQuery)) && len(s.queries) == 0 {
-		s.queries <- struct{}{}
-	}
-	return s.out.Write(data)
+// watchOutput wraps the writer of the pty's output, so that the keyboard learns of cursor queries.
+func (k *Keyboard) watchOutput(out io.Writer) io.Writer {
+	return writerFunc(func(data []byte) (int, error) {
+		if bytes.Contains(data, []byte(cursorQuery)) && len(k.queries) == 0 {
+			k.queries <- struct{}{}
+		}
+		return out.Write(data)
+	})
 }
 
 // Write types data. The program gets a long line in pieces.
 func (k *Keyboard) Write(data []byte) (written int, err error) {
-	if len(k.queries) > 0 && bytes.Contains(data, []byte(cursorAnswer[:2])) { // the caller plays the terminal
+	if len(k.queries) > 0 && bytes.Contains(data, []byte(cursorAnswer[:2])) { // the caller answers the query itself
 		<-k.queries
 	}
 	for written < len(data) && err == nil {
 		keys := data[written:min(len(data), written+max(maxLine-k.queued, 1))]
-		if k.queued < maxLine || isControl(keys[0]) {
+		if k.queued < maxLine || isControlKey(keys[0]) {
 			err = k.press(keys...)
 		} else {
 			err = k.continueLine(keys[0])
@@ -99,7 +95,7 @@ func (k *Keyboard) Write(data []byte) (written int, err error) {
 	return written, err
 }
 
-func isControl(key byte) bool { return key < ' ' && key != '\t' || key == 0x7f }
+func isControlKey(key byte) bool { return key < ' ' && key != '\t' || key == 0x7f }
 
 // continueLine empties the queue, and types the next key of a long line. In canonical mode a Ctrl-D
 // hands over what is queued. It comes after the key, since on an empty line it would end the input.
@@ -114,12 +110,12 @@ func (k *Keyboard) continueLine(key byte) error {
 	} else if state.raw {
 		return k.press(key)
 	}
-	return k.press(key, state.endKey)
+	return k.press(key, state.eofKey)
 }
 
-// End types the end of input, and returns once the program has taken it. Where hasMore reports that
+// SendEOF types the end of input, and returns once the program has taken it. If hasMore reports that
 // more input has come, it types the end at once and returns.
-func (k *Keyboard) End(hasMore func() bool) error {
+func (k *Keyboard) SendEOF(hasMore func() bool) error {
 	for missed := false; ; missed = true {
 		state, err := k.awaitReader(hasMore)
 		if err == nil && k.midLine && state.raw { // a line editor takes Ctrl-D for the end only on an empty line
@@ -130,11 +126,11 @@ func (k *Keyboard) End(hasMore func() bool) error {
 		if err != nil {
 			return err
 		}
-		keys, midLine := []byte{state.endKey}, k.midLine
+		keys, midLine := []byte{state.eofKey}, k.midLine
 		if midLine {
-			keys = append(keys, state.endKey) // the first only hands the line over
+			keys = append(keys, state.eofKey) // the first only hands the line over
 		} else if missed && state.raw {
-			keys = []byte{state.killKey, state.endKey} // some line editors have inserted the null byte
+			keys = []byte{state.killKey, state.eofKey} // some line editors have inserted the null byte
 		}
 		err = k.press(keys...)
 		if k.queued, k.midLine = 0, false; err != nil || state.raw || state.blocked {
@@ -164,10 +160,10 @@ func (k *Keyboard) awaitReader(hasMore func() bool) (state ptyState, err error) 
 	return state, err
 }
 
-// KeepEnded ends the input for each reader in turn, as a pipe without a writer does, until the keyboard is unplugged.
-func (k *Keyboard) KeepEnded() {
-	k.hasEnded = true
-	for pause := longestSleep; k.End(func() bool { return false }) == nil && k.sleep(pause) == nil; {
+// repeatEOF ends the input for each reader in turn, as a pipe without a writer does, until the keyboard is canceled.
+func (k *Keyboard) repeatEOF() {
+	k.inputEnded = true
+	for pause := longestSleep; k.SendEOF(func() bool { return false }) == nil && k.sleep(pause) == nil; {
 		// To a pager or an editor Ctrl-D is only a key, which must not be held down.
 		if pause *= 2; !k.state().raw {
 			pause = longestSleep
@@ -177,25 +173,29 @@ func (k *Keyboard) KeepEnded() {
 
 // ptyState is what the program at the other end of a pty is doing.
 type ptyState struct {
-	endKey, killKey byte
+	eofKey, killKey byte
 	raw             bool
-	// empty: nothing waits to be read. blocked: a process is waiting in read. settled: canonical mode has lasted.
-	empty, blocked, settled bool
-	// querying: it has just asked for the cursor, and has put aside, unseen, the input that came before the answer.
+	// empty is set if nothing waits to be read, and blocked if a process is waiting in read.
+	empty, blocked bool
+	// stayedCanonical is set once canonical mode has lasted so long that no line editor is likely to start.
+	stayedCanonical bool
+	// querying is set if the program has just asked for the cursor. It sets aside any input that comes before the answer.
 	querying bool
 }
 
 // isReady reports whether the program has read everything, and will read what comes next in the present mode.
-func (s ptyState) isReady() bool { return s.empty && !s.querying && (s.raw || s.blocked || s.settled) }
+func (s ptyState) isReady() bool {
+	return s.empty && !s.querying && (s.raw || s.blocked || s.stayedCanonical)
+}
 
 func (k *Keyboard) state() (s ptyState) {
 	s.empty = File(k.peer).Poll(unix.POLLIN, 0)&unix.POLLIN == 0
-	s.querying = k.hasEnded && len(k.queries) > 0 || time.Since(k.answeredAt) < modeSettles
+	s.querying = k.inputEnded && len(k.queries) > 0 || time.Since(k.answeredAt) < modeChangeTime
 	modes, err := unix.IoctlGetTermios(k.master, unix.TCGETS)
 	if err != nil {
 		return s
 	}
-	s.endKey, s.killKey = modes.Cc[unix.VEOF], modes.Cc[unix.VKILL]
+	s.eofKey, s.killKey = modes.Cc[unix.VEOF], modes.Cc[unix.VKILL]
 	if s.raw = modes.Lflag&unix.ICANON == 0; s.raw {
 		k.rawAt = time.Now()
 		return s
@@ -205,7 +205,7 @@ func (k *Keyboard) state() (s ptyState) {
 		s.blocked = errors.Is(err, unix.EAGAIN)
 	}
 	lasted := time.Since(k.rawAt)
-	s.settled = lasted > modeSettlesMidLine || lasted > modeSettles && !k.midLine
+	s.stayedCanonical = lasted > modeChangeTimeMidLine || lasted > modeChangeTime && !k.midLine
 	return s
 }
 
@@ -240,10 +240,10 @@ func (k *Keyboard) await(done func() bool) error {
 	return nil
 }
 
-// sleep ends early to answer a cursor query, and fails once the keyboard is unplugged.
+// sleep ends early to answer a cursor query, and fails once the keyboard is canceled.
 func (k *Keyboard) sleep(duration time.Duration) error {
 	var queries chan struct{}
-	if k.hasEnded {
+	if k.inputEnded {
 		queries = k.queries
 	}
 	select {
@@ -253,7 +253,7 @@ func (k *Keyboard) sleep(duration time.Duration) error {
 			k.answeredAt = time.Now()
 		}
 		return nil
-	case <-k.unplugged:
+	case <-k.canceled:
 		return io.ErrClosedPipe
 	case <-time.After(duration):
 		return nil

@@ -14,13 +14,13 @@ import (
 const (
 	// writeSignal is a real-time signal, so the kernel queues one for each write, in order.
 	writeSignal = unix.Signal(40)
-	// A burst of writes ends at a pause of burstGap. After burstTime or lastOutputLimit the pipes are left
-	// to fill, which makes the writer pause. After twice that time, the burst ends without a pause.
+	// A burst of writes ends at a pause of burstGap. After burstTime, or maxPipeSize bytes, the pipes are left
+	// to fill, which makes the writer pause. After twice burstTime, the burst ends even without a pause.
 	burstGap  = 200 * time.Microsecond
 	burstTime = 100 * time.Millisecond
-	// burstRounds is how often a reader that a busy host delays may look, whatever the time.
-	burstRounds = 4
-	// mayHaveFilled is half of a pipe's usual size. Small writes leave part of each page unused.
+	// minBurstRounds is how often a burst is checked for a pause before its time can run out, as it may on a busy host.
+	minBurstRounds = 4
+	// mayHaveFilled is how much data may have filled a pipe. It is half the usual size, since small writes waste part of each page.
 	mayHaveFilled = 32 << 10
 	// ownerIsThread is F_OWNER_TID.
 	ownerIsThread = 0
@@ -32,21 +32,22 @@ const (
 // tells it of each write, though not of its size. So the lines of a burst are matched to its writes:
 // see [interleave].
 type Order struct {
-	// watched are the numbers by which the signals name the two pipes.
+	// watched are the descriptors by which the signals name the two pipes.
 	watched []int
+	// signals is a signalfd.
 	signals int
 	// work is run on the thread that gets the signals.
 	work chan func()
 }
 
-// WatchOrder starts to note the writes to two pipes, given by their read ends, which it makes non-blocking.
+// WatchOrder starts to record the writes to two pipes, given by their read ends, which it makes non-blocking.
 // The caller must call [Order.Close].
 func WatchOrder(pipes []int) (*Order, error) {
 	o := &Order{watched: slices.Clone(pipes), signals: -1, work: make(chan func())}
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		// The Go runtime ignores those that are still queued then.
+		// The Go runtime ignores the signals that are still queued when they are unblocked.
 		defer unix.PthreadSigmask(unix.SIG_UNBLOCK, writeSignals(), nil) //nolint:errcheck // it fails only for bad arguments
 		for work := range o.work {
 			work()
@@ -112,28 +113,23 @@ func (o *Order) Close() {
 	}
 }
 
-// Pump is [Pump] for the streams of the two pipes. On a nil Order, it is that function itself.
-func (o *Order) Pump(streams []*Stream, control int, ended func() bool) {
-	if o == nil {
-		Pump(streams, control, ended)
-		return
-	}
+// copyUntil copies the two watched pipes in order, for [pump], and then turns their signals off.
+func (o *Order) copyUntil(outputs []*Output, buffer []byte, control int, ended func() bool) {
 	o.onThread(func() {
-		b := burst{scratch: make([]byte, copySize)}
+		b := burst{scratch: buffer}
 		watched := []unix.PollFd{{Fd: int32(control), Events: unix.POLLIN}, {Fd: int32(o.signals), Events: unix.POLLIN}}
 		for {
 			wait := 0
-			if o.copyBurst(&b, streams) {
+			if o.copyBurst(&b, outputs) {
 				wait = -1
 			}
 			if _, err := unix.Poll(watched, wait); err == nil && watched[0].Revents != 0 && ended() {
 				break
 			}
 		}
-		o.copyBurst(&b, streams)
-		for _, s := range streams {
-			setAsync(s.FD, false)
-			s.copyRest(b.scratch)
+		o.copyBurst(&b, outputs)
+		for _, out := range outputs {
+			setAsync(out.FD, false)
 		}
 	})
 }
@@ -147,31 +143,31 @@ type burst struct {
 	scratch []byte
 }
 
-// copyBurst reports whether it ended at a pause. If so, any further output brings a signal.
-func (o *Order) copyBurst(b *burst, streams []*Stream) (paused bool) {
+// copyBurst copies one burst, and reports whether that ended at a pause. If so, any further output brings a signal.
+func (o *Order) copyBurst(b *burst, outputs []*Output) (paused bool) {
 	b.writes, b.data, b.closed = b.writes[:0], [2][]byte{b.data[0][:0], b.data[1][:0]}, [2]bool{}
 	var unread [2]int
 	// A write's data comes just before its signal, so the two agree only after a pause.
-	for start, round := time.Now(), 0; !paused && (round < burstRounds || time.Since(start) < 2*burstTime); round++ {
+	for start, round := time.Now(), 0; !paused && (round < minBurstRounds || time.Since(start) < 2*burstTime); round++ {
 		o.readWrites(b)
-		for i, s := range streams {
+		for i, out := range outputs {
 			if time.Since(start) < burstTime {
-				b.read(i, s.FD, lastOutputLimit-len(b.data[i]))
+				b.read(i, out.FD, maxPipeSize-len(b.data[i]))
 			}
-			unread[i], _ = unix.IoctlGetInt(s.FD, unix.TIOCINQ) // a stream that has ended has none
+			unread[i], _ = unix.IoctlGetInt(out.FD, unix.TIOCINQ) // a stream that has ended has none
 		}
 		gap := unix.NsecToTimespec(int64(burstGap))
 		count, err := unix.Ppoll([]unix.PollFd{{Fd: int32(o.signals), Events: unix.POLLIN}}, &gap, nil)
 		paused = count == 0 && err == nil
 	}
-	for i, s := range streams {
-		b.read(i, s.FD, unread[i])
+	for i, out := range outputs {
+		b.read(i, out.FD, unread[i])
 	}
 	b.dropFalseWrites()
-	interleave(b.writes, b.data, func(i int, data []byte) { streams[i].write(data) })
-	for i, s := range streams {
+	interleave(b.writes, b.data, func(i int, data []byte) { outputs[i].write(data) })
+	for i, out := range outputs {
 		if b.closed[i] {
-			s.Close()
+			out.close()
 		}
 	}
 	return paused
@@ -191,7 +187,7 @@ func (b *burst) dropFalseWrites() {
 func (o *Order) readWrites(b *burst) {
 	var infos [64]unix.SignalfdSiginfo
 	const size = int(unsafe.Sizeof(infos[0]))
-	for count := len(infos) * size; count == len(infos)*size && len(b.writes) < lastOutputLimit; {
+	for count := len(infos) * size; count == len(infos)*size && len(b.writes) < maxPipeSize; {
 		count, _ = unix.Read(o.signals, unsafe.Slice((*byte)(unsafe.Pointer(&infos)), len(infos)*size))
 		for _, info := range infos[:max(count, 0)/size] {
 			if i := slices.Index(o.watched, int(info.Fd)); i >= 0 && info.Signo == uint32(writeSignal) {
@@ -201,7 +197,7 @@ func (o *Order) readWrites(b *burst) {
 	}
 }
 
-// read takes up to so many bytes from a stream's pipe.
+// read takes up to left bytes from a stream's pipe.
 func (b *burst) read(stream, fd, left int) {
 	for fd >= 0 && left > 0 {
 		count, err := unix.Read(fd, b.scratch[:min(left, len(b.scratch))])

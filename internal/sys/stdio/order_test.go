@@ -18,7 +18,7 @@ func TestOrderRestoresLinesThatWereReadLate(t *testing.T) {
 		var reads, writes [2]int
 		for i := range reads {
 			var err error
-			if reads[i], writes[i], err = pipe(); err != nil {
+			if reads[i], writes[i], err = Pipe(); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -32,11 +32,14 @@ func TestOrderRestoresLinesThatWereReadLate(t *testing.T) {
 			_, _ = File(writes[random.IntN(2)]).Write(line)
 		}
 		unix.Close(writes[0]) // and something in the background holds the other
-		stop, err := pumpInBackground([]*Stream{{FD: reads[0], Out: &got}, {FD: reads[1], Out: &got}}, order)
+		outputs := []*Output{{FD: reads[0], To: &got}, {FD: reads[1], To: &got}}
+		stop, err := PumpInBackground(outputs, order)
 		if err != nil {
 			t.Fatal(err)
 		}
 		stop()
+		order.Close()
+		CloseAll(OpenFDs(outputs)...)
 		if unix.Close(writes[1]); got.String() != want.String() {
 			t.Fatalf("got %q, want %q", &got, &want)
 		}

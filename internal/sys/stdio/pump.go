@@ -9,109 +9,121 @@ import (
 
 const (
 	copySize = 64 << 10
-	// lastOutputLimit is the most that a pipe can hold, and so that an ended command can have left in one.
-	lastOutputLimit = 1 << 20
+	// maxPipeSize is the most that a pipe can hold, and so the most that an ended command can have left in one.
+	maxPipeSize = 1 << 20
 )
 
-// Stream is one output of a command.
-type Stream struct {
-	// FD does not block. It is -1 once the stream has ended or Out has failed.
-	FD  int
-	Out io.Writer
-	// Err is the failure of Out.
+// Output is one output of a command, and the place that it is copied to.
+type Output struct {
+	// FD is the end to read. It is closed and set to -1 once the output has ended or To has failed.
+	FD int
+	To io.Writer
+	// Err is the failure of To.
 	Err error
+
+	// number is 1 if To leads to lockrun's stdout, and 2 if to its stderr.
+	number  int
+	onError func()
 }
 
-// Pump copies the streams until ended, which is called whenever control is readable, returns true. It
-// then copies what they hold, and waits for no process that the command left with a stream open.
-func Pump(streams []*Stream, control int, ended func() bool) {
-	buffer, watched := make([]byte, copySize), make([]unix.PollFd, len(streams)+1)
-	for {
-		watched[0] = unix.PollFd{Fd: int32(control), Events: unix.POLLIN}
-		for i, s := range streams {
-			watched[i+1] = unix.PollFd{Fd: int32(s.FD), Events: unix.POLLIN}
-		}
-		if _, err := unix.Poll(watched, -1); err != nil {
-			continue
-		}
-		for i, s := range streams {
-			if watched[i+1].Revents != 0 {
-				s.copy(buffer)
-			}
-		}
-		if watched[0].Revents != 0 && ended() {
-			break
+// OpenFDs returns the descriptors of the outputs that have not ended.
+func OpenFDs(outputs []*Output) (fds []int) {
+	for _, out := range outputs {
+		if out.FD >= 0 {
+			fds = append(fds, out.FD)
 		}
 	}
-	for _, s := range streams {
-		s.copyRest(buffer)
-	}
+	return fds
 }
 
-// copyRest takes what an ended command can have left.
-func (s *Stream) copyRest(buffer []byte) {
-	for total := 0; s.FD >= 0 && total < lastOutputLimit; {
-		count := s.copy(buffer)
-		if total += count; count == 0 {
-			break
-		}
-	}
-}
-
-// copy takes what is there.
-func (s *Stream) copy(buffer []byte) int {
-	count, err := unix.Read(s.FD, buffer)
-	if count > 0 {
-		s.write(buffer[:count])
-	} else if !errors.Is(err, unix.EAGAIN) {
-		s.Close()
-	}
-	return max(count, 0)
-}
-
-func (s *Stream) write(data []byte) {
-	if s.Err != nil || len(data) == 0 {
-		return
-	}
-	if _, s.Err = s.Out.Write(data); s.Err != nil {
-		s.Close() // if its reader is gone, this tells the command
-	}
-}
-
-// Close ends the stream. It may be called again.
-func (s *Stream) Close() {
-	if s.FD >= 0 {
-		unix.Close(s.FD)
-		s.FD = -1
-	}
-}
-
-// pumpInBackground copies the streams, in order if that is not nil, until the function that it returns
-// is called. That waits for what they still hold. It closes the streams and the order, even if it fails.
-func pumpInBackground(streams []*Stream, order *Order) (stop func(), err error) {
-	release := func() {
-		order.Close()
-		for _, s := range streams {
-			s.Close()
-		}
-	}
-	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+// PumpInBackground copies outputs, which must not block, until stop is called. If order is not nil, it keeps
+// their order. stop waits for what they still hold and leaves them open. It may be called even after an error.
+func PumpInBackground(outputs []*Output, order *Order) (stop func(), err error) {
+	stopping, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
-		release()
-		return nil, err
+		return func() {}, err
 	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		defer release()
-		order.Pump(streams, event, func() bool { return true })
+		pump(outputs, order, stopping, func() bool { return true })
 	}()
 	return func() {
-		Raise(event)
+		Notify(stopping)
 		<-done
-		unix.Close(event)
+		unix.Close(stopping)
 	}, nil
 }
 
-// Raise makes an eventfd readable.
-func Raise(event int) { _, _ = unix.Write(event, []byte{1, 0, 0, 0, 0, 0, 0, 1}) }
+// pump copies outputs until ended returns true, which is called whenever control is readable. It then copies
+// what they hold. It does not wait for their end, since a process that the command left behind may keep them open.
+func pump(outputs []*Output, order *Order, control int, ended func() bool) {
+	buffer := make([]byte, copySize)
+	if order != nil {
+		order.copyUntil(outputs, buffer, control, ended)
+	} else {
+		copyUntil(outputs, buffer, control, ended)
+	}
+	for _, out := range outputs {
+		for total, count := 0, 1; out.FD >= 0 && count > 0 && total < maxPipeSize; total += count {
+			count = out.copyOnce(buffer)
+		}
+	}
+}
+
+func copyUntil(outputs []*Output, buffer []byte, control int, ended func() bool) {
+	watched := make([]unix.PollFd, len(outputs)+1)
+	for {
+		watched[0] = unix.PollFd{Fd: int32(control), Events: unix.POLLIN}
+		for i, out := range outputs {
+			watched[i+1] = unix.PollFd{Fd: int32(out.FD), Events: unix.POLLIN}
+		}
+		if _, err := unix.Poll(watched, -1); err != nil {
+			continue
+		}
+		for i, out := range outputs {
+			if watched[i+1].Revents != 0 {
+				out.copyOnce(buffer)
+			}
+		}
+		if watched[0].Revents != 0 && ended() {
+			return
+		}
+	}
+}
+
+// copyToEnd is for a descriptor that blocks. It saves a poll for each read.
+func (o *Output) copyToEnd() {
+	for buffer := make([]byte, copySize); o.FD >= 0; {
+		o.copyOnce(buffer)
+	}
+}
+
+// copyOnce makes one read, and returns its size.
+func (o *Output) copyOnce(buffer []byte) int {
+	count, err := unix.Read(o.FD, buffer)
+	if count > 0 {
+		o.write(buffer[:count])
+	} else if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+		o.close()
+	}
+	return max(count, 0)
+}
+
+func (o *Output) write(data []byte) {
+	if o.Err != nil || len(data) == 0 {
+		return
+	}
+	if _, o.Err = o.To.Write(data); o.Err == nil {
+		return
+	}
+	o.close() // the command then gets SIGPIPE, as it would have from the reader itself
+	if o.onError != nil {
+		o.onError()
+	}
+}
+
+func (o *Output) close() {
+	CloseAll(o.FD)
+	o.FD = -1
+}

@@ -3,7 +3,6 @@ package stdio
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -11,12 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// IsTerminal reports whether a descriptor is a terminal.
-func IsTerminal(fd int) bool {
-	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-	return err == nil
-}
 
 // Terminal relays between the caller's terminal and a pty. The command never holds the caller's, so
 // it cannot push input into it, change its modes, or read it from the background.
@@ -27,13 +20,14 @@ type Terminal struct {
 	// Replaces lists which of descriptors 0, 1 and 2 are the terminal.
 	Replaces []int
 
+	// fd is the descriptor for the terminal's modes and input, and out the one for output.
 	fd, out      int
-	raw          bool
+	wantsRaw     bool
 	master, peer int
 	drained      chan struct{}
 
 	mutex sync.Mutex
-	// saved is the modes to restore, while the terminal is raw by our doing.
+	// saved has the modes to restore. It is set while lockrun has the terminal in raw mode.
 	saved  *unix.Termios
 	closed bool
 	// typed is when each signal key was last passed on.
@@ -43,7 +37,7 @@ type Terminal struct {
 // NewTerminal returns a relay for these descriptors, which are all one terminal.
 func NewTerminal(fds []int, canGoRaw bool) *Terminal {
 	return &Terminal{
-		Replaces: fds, fd: fds[0], out: fds[len(fds)-1], raw: canGoRaw && slices.Contains(fds, 0),
+		Replaces: fds, fd: fds[0], out: fds[len(fds)-1], wantsRaw: canGoRaw && slices.Contains(fds, 0),
 		master: -1, typed: map[unix.Signal]time.Time{},
 	}
 }
@@ -56,7 +50,7 @@ func (t *Terminal) Open(master int) error {
 		return err
 	}
 	t.peer, t.drained = peer, make(chan struct{})
-	t.OpenForInput(master)
+	t.setMaster(master)
 	go func() {
 		defer close(t.drained)
 		if _, err := io.Copy(File(t.out), File(master)); err != nil {
@@ -66,34 +60,14 @@ func (t *Terminal) Open(master int) error {
 	return nil
 }
 
-// OpenForInput is [Terminal.Open] for a caller that relays the output itself.
-func (t *Terminal) OpenForInput(master int) {
+// setMaster takes a pty's master without relaying its output.
+func (t *Terminal) setMaster(master int) {
 	t.master = master
 	t.copyModes()
 	t.Resize()
 }
 
-// OpenPty returns the two ends of a pty of the host's.
-func OpenPty() (master, peer int, err error) {
-	if master, err = unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err != nil {
-		return -1, -1, fmt.Errorf("open a pty: %w", err)
-	}
-	_ = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0) // if it stays locked, the peer says so
-	peer, err = openPeer(master)
-	return master, peer, err
-}
-
-// openPeer closes the master if it fails.
-func openPeer(master int) (int, error) {
-	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-	if errno != 0 {
-		unix.Close(master)
-		return -1, fmt.Errorf("open the pty: %w", errno)
-	}
-	return int(peer), nil
-}
-
-// OpenOnHost is [Terminal.Open] with a pty of the host's. It returns the peer, which stays the relay's.
+// OpenOnHost is [Terminal.Open] with a new pty from [OpenPty]. It returns the peer, which the Terminal will close.
 func (t *Terminal) OpenOnHost() (int, error) {
 	master, peer, err := OpenPty()
 	if err != nil {
@@ -106,7 +80,7 @@ func (t *Terminal) OpenOnHost() (int, error) {
 
 // Start starts relaying input.
 func (t *Terminal) Start() {
-	t.Resume()
+	t.makeRaw()
 	if t.fd == 0 {
 		go t.relayInput()
 	}
@@ -120,7 +94,7 @@ func (t *Terminal) copyModes() {
 			return
 		}
 	}
-	if !t.raw { // the caller's terminal goes on doing these
+	if !t.wantsRaw { // the caller's terminal goes on doing these
 		modes.Lflag &^= unix.ECHO
 		modes.Oflag &^= unix.OPOST
 	}
@@ -134,17 +108,17 @@ func (t *Terminal) Resize() {
 	}
 }
 
-// foreground reports whether lockrun may read the terminal, and whether it is its controlling one.
-func (t *Terminal) foreground() (may, controlling bool) {
+// foreground reports whether lockrun may read the terminal, and whether that is its controlling terminal.
+func (t *Terminal) foreground() (mayRead, controlling bool) {
 	group, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
 	return err != nil || group == unix.Getpgrp(), err == nil
 }
 
-// Resume makes the terminal raw, if it is to be and lockrun is in the foreground.
-func (t *Terminal) Resume() {
+// makeRaw puts an interactive terminal in raw mode, provided that lockrun is in the foreground.
+func (t *Terminal) makeRaw() {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if may, _ := t.foreground(); !may || !t.raw || t.closed || t.saved != nil {
+	if mayRead, _ := t.foreground(); !mayRead || !t.wantsRaw || t.closed || t.saved != nil {
 		return
 	}
 	modes, err := unix.IoctlGetTermios(t.fd, unix.TCGETS)
@@ -153,7 +127,7 @@ func (t *Terminal) Resume() {
 	}
 	// A Ctrl-D that was typed ahead would turn into a null byte.
 	for modes.Lflag&unix.ICANON != 0 && File(t.fd).Poll(unix.POLLIN, 0) == unix.POLLIN {
-		t.passInput(modes)
+		_, _ = File(t.master).Write(t.readKeys(modes))
 	}
 	raw := *modes
 	raw.Iflag &^= unix.IGNBRK | unix.BRKINT | unix.PARMRK | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
@@ -178,7 +152,7 @@ func (t *Terminal) whileRestored(pause func()) {
 	t.restore()
 	pause()
 	t.mutex.Unlock()
-	t.Resume()
+	t.makeRaw()
 	t.Resize()
 }
 
@@ -188,12 +162,12 @@ func (t *Terminal) relayInput() {
 		if File(t.fd).Poll(unix.POLLIN, -1)&(unix.POLLHUP|unix.POLLERR|unix.POLLNVAL) != 0 {
 			return
 		}
-		t.Resume()
+		t.makeRaw()
 		t.mutex.Lock()
 		modes, err := unix.IoctlGetTermios(t.fd, unix.TCGETS)
-		may, _ := t.foreground()
+		mayRead, _ := t.foreground()
 		// In a pipeline, a terminal that is not in line mode belongs to a pager.
-		ours := err == nil && may && !t.closed && (t.raw || modes.Lflag&unix.ICANON != 0)
+		ours := err == nil && mayRead && !t.closed && (t.wantsRaw || modes.Lflag&unix.ICANON != 0)
 		var keys []byte
 		if ours && File(t.fd).Poll(unix.POLLIN, 0) == unix.POLLIN {
 			keys = t.readKeys(modes)
@@ -210,8 +184,7 @@ func (t *Terminal) relayInput() {
 	}
 }
 
-func (t *Terminal) passInput(modes *unix.Termios) { _, _ = File(t.master).Write(t.readKeys(modes)) }
-
+// readKeys reads what the user typed. In canonical mode the terminal swallows a Ctrl-D, so that is put back.
 func (t *Terminal) readKeys(modes *unix.Termios) []byte {
 	buffer := make([]byte, 4096)
 	count, err := File(t.fd).Read(buffer)
@@ -234,8 +207,8 @@ func (t *Terminal) JustTyped(signal unix.Signal) bool {
 	defer t.mutex.Unlock()
 	when := t.typed[signal]
 	delete(t.typed, signal)
-	may, controlling := t.foreground()
-	return may && controlling && time.Since(when) < 2*time.Second
+	mayRead, controlling := t.foreground()
+	return mayRead && controlling && time.Since(when) < 2*time.Second
 }
 
 // Close waits for the pty's last output and restores the terminal.

@@ -1,4 +1,4 @@
-package box
+package keeper
 
 import (
 	"crypto/rand"
@@ -6,16 +6,16 @@ import (
 	"strings"
 )
 
-// The lasting shell starts with the keeper's lines on stdin, the scripts' stdout and stderr, and a pipe
-// for reports as descriptor 3. A report is a status, a line end, commands that would bring the shell's
-// state back, and a null byte.
+// The lasting shell reads the keeper's lines on stdin. It starts with the scripts' stdout and stderr, and with
+// a pipe for reports as descriptor 3. A report is an exit status, a newline, commands that would restore the
+// shell's state, and a null byte.
 //
 // The keeper's lines must work whatever a script has done, and change nothing that the next one sees:
-//   - A backslash before a command keeps an alias away, and "builtin" or "command" a function.
-//   - Their stdout and stderr lead nowhere, so neither set -x nor a DEBUG trap shows them.
+//   - A backslash before a command bypasses an alias, and "builtin" or "command" bypasses a function.
+//   - Their stdout and stderr go to /dev/null, so neither set -x nor a DEBUG trap shows them.
 //   - Each stands to the left of "&&", where a failure trips neither set -e nor an ERR trap.
 //   - A line that is a syntax error follows each report, and is skipped only once that is written. A
-//     shell that cannot report, as after set -n, so ends and does not leave the keeper waiting.
+//     shell that cannot report, as after set -n, therefore exits and does not leave the keeper waiting.
 const (
 	shellLauncher = `command -v bash >/dev/null 2>&1 && exec bash --noprofile --norc; exec /bin/sh`
 	// askIfBash gets a report whose status is 1 from bash.
@@ -32,7 +32,7 @@ type dialect interface {
 
 func quoted(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-// settingStatus returns a command that sets $? without a fork. unset removes a function.
+// settingStatus returns a command that sets $? without a fork. unset and leave are the dialect's unset -f and return.
 func settingStatus(status int, unset, leave string) string {
 	if status == 0 {
 		return ""
@@ -68,11 +68,11 @@ func (bash) run(script string, lastStatus int, merged bool) string {
 	return fmt.Sprintf(`{ \builtin eval %s; } 44>&47 45>&%d <&46 >&46 2>&46 47>&46 48>&46 49>&46 46>&49 && ((1))`, quoted(text), stderr) + "\n" + bashReport
 }
 
-// posixShell is dash, busybox and their kin, which have no descriptor above 9. The reports are 8.
+// posixShell is for dash, busybox and the like, which have no descriptor above 9. The reports go to 8.
 type posixShell struct{}
 
-// A shell reads ahead, so here an alias skips the syntax error. Its own stderr is the scripts', where set -v would show these lines.
-// After an error, a subshell of busybox's comes out of "command" and would go on as the shell.
+// These shells read ahead, so an alias skips the syntax error in place of a read. Their own stderr is the scripts', where set -v would
+// show these lines. After an error, a busybox subshell returns from "command" and would carry on as the shell, so it is made to exit.
 const posixReport = `{ lockrun_status=$?; \set +v; \unset -f command; \command [ /proc/self -ef /proc/$$ ] || \exit "$lockrun_status"; ` +
 	`\command printf '%s\numask ' "$lockrun_status" && \unset lockrun_status && \command umask && \set && \export -p && \readonly -p && ` +
 	`\command printf '\0' && \command alias lockrun_reported='#'; } >&8 2>/dev/null; }` + "\n" +

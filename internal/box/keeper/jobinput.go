@@ -1,4 +1,4 @@
-package box
+package keeper
 
 import (
 	"io"
@@ -8,14 +8,14 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
-// maxWaitingEnds is how many times the input of a job's terminal can be ended before the job reads.
-const maxWaitingEnds = 16
+// maxPendingEOFs is how many times the input of a job's terminal can be ended before the job reads.
+const maxPendingEOFs = 16
 
-// jobInput is where callers write for a job. The job table's mutex guards it.
+// jobInput is the pipe to which callers write a job's input. The job table's mutex guards it.
 type jobInput struct {
 	// fd is the write end of a pipe, or -1 once that is closed.
 	fd int
-	// For a terminal, keyboard types what comes down each of pipes in turn, with an end of input after each.
+	// A job with a terminal gets a new pipe after each end of input. keyboard types their contents in turn, with a Ctrl-D after each.
 	keyboard *stdio.Keyboard
 	pipes    chan int
 }
@@ -26,7 +26,7 @@ func terminalInput(master int) (jobInput, error) {
 	if err != nil {
 		return jobInput{fd: -1}, err
 	}
-	in := jobInput{fd: -1, keyboard: keyboard, pipes: make(chan int, maxWaitingEnds)}
+	in := jobInput{fd: -1, keyboard: keyboard, pipes: make(chan int, maxPendingEOFs)}
 	go typePipes(keyboard, in.pipes)
 	return in, in.end()
 }
@@ -38,33 +38,34 @@ func typePipes(keyboard *stdio.Keyboard, pipes <-chan int) {
 		unix.Close(fd)
 		if fd, open = <-pipes; open && err == nil {
 			// What is sent next, such as a Ctrl-C, must not wait for a job that does not read.
-			_ = keyboard.End(func() bool { return stdio.File(fd).Poll(unix.POLLIN, 0) != 0 }) // it fails once the job has ended
+			_ = keyboard.SendEOF(func() bool { return stdio.File(fd).Poll(unix.POLLIN, 0) != 0 }) // it fails once the job has ended
 		}
 	}
 }
 
-// end ends the input. A terminal's can go on afterwards, as it does after a Ctrl-D.
+// end ends the input. A terminal's input can go on afterwards, as it does after a Ctrl-D.
 func (in *jobInput) end() error {
 	next := -1
 	if in.keyboard != nil {
-		var ends [2]int
 		if len(in.pipes) == cap(in.pipes) {
 			return nil
-		} else if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		}
+		read, write, err := stdio.Pipe()
+		if err != nil {
 			return err
 		}
-		in.pipes <- ends[0]
-		next = ends[1]
+		in.pipes <- read
+		next = write
 	}
-	closeAll(in.fd)
+	stdio.CloseAll(in.fd)
 	in.fd = next
 	return nil
 }
 
 func (in *jobInput) close() {
-	closeAll(in.fd)
+	stdio.CloseAll(in.fd)
 	if in.keyboard != nil {
-		in.keyboard.Unplug()
+		in.keyboard.Cancel()
 		close(in.pipes)
 	}
 }

@@ -9,23 +9,23 @@ import (
 // times its size to the garbage collector.
 const tailBlock = 64 << 10
 
-// Capped passes on the first half of its limit at once, and keeps the last half for [Capped.Finish].
-// Neither edge of the cut splits a UTF-8 character.
-type Capped struct {
+// cappedWriter passes on the head of a stream at once, up to half of its limit. It keeps the tail, of the
+// same size, until finish is called. Neither edge of the cut between them splits a UTF-8 character.
+type cappedWriter struct {
 	out      io.Writer
 	headLeft int64
 	tailSize int64
-	// tail is a ring of tailSize bytes, whose blocks are made as they are needed. pastHead counts all that it was given.
-	tail     [][]byte
+	// tail is a ring buffer of tailSize bytes, whose blocks are allocated as they are needed.
+	tail [][]byte
+	// pastHead counts every byte that came after the head.
 	pastHead int64
 }
 
-// NewCapped returns one that writes to out.
-func NewCapped(out io.Writer, limit int64) *Capped {
-	return &Capped{out: out, headLeft: limit - limit/2, tailSize: limit / 2}
+func newCappedWriter(out io.Writer, limit int64) *cappedWriter {
+	return &cappedWriter{out: out, headLeft: limit - limit/2, tailSize: limit / 2}
 }
 
-func (c *Capped) Write(data []byte) (int, error) {
+func (c *cappedWriter) Write(data []byte) (int, error) {
 	total := len(data)
 	if c.headLeft > 0 {
 		head := c.takeHead(data)
@@ -44,7 +44,7 @@ func (c *Capped) Write(data []byte) (int, error) {
 
 // takeHead returns how much of data belongs to the head. That ends early at a character that would
 // not fit, and leaves its room to the tail.
-func (c *Capped) takeHead(data []byte) int64 {
+func (c *cappedWriter) takeHead(data []byte) int64 {
 	head := min(int64(len(data)), c.headLeft)
 	for start := max(c.headLeft-utf8.UTFMax+1, 0); start < head; start++ {
 		if start+characterSize(data[start]) > c.headLeft {
@@ -69,8 +69,8 @@ func characterSize(first byte) int64 {
 	return 4
 }
 
-// tailAt returns the ring from the place of the byte at an offset to the end of its block.
-func (c *Capped) tailAt(offset int64) []byte {
+// tailAt returns the part of the ring buffer that starts at an offset past the head, and ends with its block.
+func (c *cappedWriter) tailAt(offset int64) []byte {
 	place := offset % c.tailSize
 	if place/tailBlock == int64(len(c.tail)) {
 		c.tail = append(c.tail, make([]byte, min(tailBlock, c.tailSize-place)))
@@ -78,8 +78,8 @@ func (c *Capped) tailAt(offset int64) []byte {
 	return c.tail[place/tailBlock][place%tailBlock:]
 }
 
-// Finish writes the tail, and returns how many bytes were left out before it.
-func (c *Capped) Finish() (dropped int64, err error) {
+// finish writes the tail, and returns how many bytes were left out before it.
+func (c *cappedWriter) finish() (dropped int64, err error) {
 	if dropped = max(c.pastHead-c.tailSize, 0); dropped > 0 {
 		for limit := min(dropped+utf8.UTFMax-1, c.pastHead); dropped < limit && !utf8.RuneStart(c.tailAt(dropped)[0]); {
 			dropped++

@@ -1,21 +1,25 @@
-package box
+package keeper
 
 import (
 	"os"
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// trimMemory gives back what an idle keeper does not need: its free heap, and its hold on the
+// trimDelay is how long after its last request a keeper calls trimMemory.
+const trimDelay = time.Second
+
+// trimMemory gives back what an idle keeper does not need: its free heap, and its mappings of the
 // binary's unchanged pages, which stay in the page cache.
 func trimMemory() {
 	ranges := unchangedRanges()
 	debug.FreeOSMemory()
 	for _, r := range ranges {
-		// One touch maps the whole of a large page again, unless that spans mappings which differ.
+		// One fault would map the whole of a large page again. Different advice for every other stripe splits the mapping, and prevents that.
 		for start := (r[0] + 2*stripe - 1) &^ (2*stripe - 1); start+stripe <= r[1]; start += 2 * stripe {
 			advise(start, stripe, unix.MADV_RANDOM)
 		}
@@ -31,7 +35,7 @@ func advise(start, size uint64, advice int) {
 	_, _, _ = unix.Syscall(unix.SYS_MADVISE, uintptr(start), uintptr(size), uintptr(advice))
 }
 
-// unchangedRanges leaves out a read-only range that was written to first, as for relocations.
+// unchangedRanges returns the read-only mappings of files, but for those that were written to earlier, as for relocations.
 func unchangedRanges() (ranges [][2]uint64) {
 	maps, _ := os.ReadFile("/proc/self/smaps")
 	var current [2]uint64

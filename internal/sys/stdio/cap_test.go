@@ -26,7 +26,7 @@ func TestCappedKeepsHeadAndTailHoweverItIsWritten(t *testing.T) {
 		}
 
 		var out bytes.Buffer
-		writer := NewCapped(&out, int64(limit))
+		writer := newCappedWriter(&out, int64(limit))
 		for rest := data; len(rest) > 0; {
 			size := random.IntN(len(rest)+1) >> random.IntN(4)
 			if count, err := writer.Write(rest[:size]); count != size || err != nil {
@@ -37,7 +37,7 @@ func TestCappedKeepsHeadAndTailHoweverItIsWritten(t *testing.T) {
 		if !bytes.Equal(out.Bytes(), data[:head]) {
 			t.Fatalf("limit %d on %x: passed on %x at once, want the first %d bytes", limit, data, out.Bytes(), head)
 		}
-		dropped, err := writer.Finish()
+		dropped, err := writer.finish()
 		if err != nil || !bytes.Equal(out.Bytes(), want) || int(dropped) != len(data)-len(want) {
 			t.Fatalf("limit %d on %x: got %x, %d dropped, %v; want %x", limit, data, out.Bytes(), dropped, err, want)
 		}
@@ -52,12 +52,12 @@ func TestCappedSplitsNoCharacter(t *testing.T) {
 			text += []string{"a", "é", "€", "😀"}[random.IntN(4)]
 		}
 		var out bytes.Buffer
-		writer := NewCapped(&out, int64(limit))
+		writer := newCappedWriter(&out, int64(limit))
 		for piece := range slices.Chunk([]byte(text), 1+random.IntN(9)) {
 			_, _ = writer.Write(piece)
 		}
 		head := out.String()
-		dropped, _ := writer.Finish()
+		dropped, _ := writer.finish()
 		tail := out.String()[len(head):]
 		if !utf8.ValidString(head) || !utf8.ValidString(tail) || !strings.HasPrefix(text, head) || !strings.HasSuffix(text, tail) ||
 			out.Len()+int(dropped) != len(text) || out.Len() > limit || dropped > 0 && (len(text) <= limit || out.Len() <= limit-utf8.UTFMax) {
@@ -72,11 +72,11 @@ func TestCappedAllocatesOnlyItsTail(t *testing.T) {
 	out := bytes.NewBuffer(make([]byte, 0, limit))
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	writer := NewCapped(out, limit)
+	writer := newCappedWriter(out, limit)
 	for piece := range slices.Chunk(data, 50_000) {
 		_, _ = writer.Write(piece)
 	}
-	_, _ = writer.Finish()
+	_, _ = writer.finish()
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > limit/2+limit/16 {
 		t.Errorf("a tail of %d bytes took %d", limit/2, allocated)

@@ -1,0 +1,146 @@
+package keeper
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/lockrun/lockrun/internal/box/protocol"
+	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
+)
+
+// serve answers the one request of a connection.
+func (k *keeper) serve(caller *protocol.Conn) {
+	defer caller.Close()
+	if peer, err := caller.Peer(); err != nil || int(peer.Uid) != os.Geteuid() {
+		caller.Reply(nil, fmt.Errorf("box %s belongs to another user", k.dir.Name))
+		return
+	}
+	request, err := caller.Receive()
+	if err != nil {
+		return
+	}
+	defer stdio.CloseAll(request.FDs...)
+	if request.Verb == protocol.VerbStatus {
+		defer k.trimTimer.Reset(trimDelay)
+	} else {
+		defer k.use()()
+	}
+	caller.Reply(k.answer(caller, request))
+}
+
+// use keeps the box from being idle until done is called, and puts off trimming memory.
+func (k *keeper) use() (done func()) {
+	k.trimTimer.Stop()
+	release := k.life.use()
+	return func() {
+		release()
+		k.trimTimer.Reset(trimDelay)
+	}
+}
+
+// answer returns the last reply to a request.
+func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protocol.Fields, error) {
+	switch request.Verb {
+	case protocol.VerbExec:
+		return nil, k.exec(caller, request.Command())
+	case protocol.VerbScript:
+		return nil, k.runScript(caller, request.Command())
+	case protocol.VerbDetach:
+		return k.startJob(caller, request.Command())
+	case protocol.VerbJob:
+		return nil, k.serveJob(caller, request)
+	case protocol.VerbFiles:
+		return nil, k.lendExecutor(caller, request)
+	case protocol.VerbRoom:
+		return k.measureRoom()
+	case protocol.VerbPublish:
+		return k.publish(request.Get(protocol.FieldPort))
+	case protocol.VerbAllow:
+		return nil, k.allow(request.All(protocol.FieldHost))
+	case protocol.VerbStatus:
+		text, err := json.Marshal(k.status())
+		return protocol.Fields{}.With(protocol.FieldStatus, string(text)), err
+	case protocol.VerbPause, protocol.VerbResume:
+		return nil, k.life.setPaused(request.Verb == protocol.VerbPause)
+	case protocol.VerbHold:
+		return nil, k.hold(caller)
+	case protocol.VerbKeepRunning:
+		return nil, k.life.keepRunning()
+	case protocol.VerbStop:
+		k.life.stop(stopCause(request))
+		return nil, nil
+	case protocol.VerbQuit:
+		k.life.quit(stopCause(request))
+		return nil, nil
+	}
+	return nil, fmt.Errorf("box %s was started by a lockrun that knows no %q; stop it and start it again", k.dir.Name, request.Verb)
+}
+
+// stopCause returns nil for a caller of an earlier release, which names no verb.
+func stopCause(request protocol.Message) event.Event {
+	if !request.Has(protocol.FieldBy) {
+		return nil
+	}
+	return event.KilledByVerb{Verb: request.Get(protocol.FieldBy)}
+}
+
+func (k *keeper) status() protocol.Status {
+	status := protocol.StoppedStatus()
+	status.Pid = os.Getpid()
+	state, commands := k.life.state()
+	_ = k.life.unlessStopped(func(bool) error {
+		status.State, status.Commands, status.Workdir = state, commands, k.sandbox.Workdir()
+		status.Enforced, status.Degraded = k.sandbox.Enforced()
+		if gate, err := k.sandbox.Gate(); err == nil {
+			status.Ports = gate.Published()
+		}
+		return nil
+	})
+	return status
+}
+
+// hold keeps the box frozen until the caller hangs up.
+func (k *keeper) hold(caller *protocol.Conn) error {
+	release, err := k.life.hold()
+	if err != nil {
+		return err
+	}
+	caller.Reply(nil, nil)
+	_, _ = caller.Receive()
+	return release()
+}
+
+func (k *keeper) publish(port string) (protocol.Fields, error) {
+	var address string
+	err := k.life.unlessStopped(func(bool) (err error) {
+		address, err = k.sandbox.Publish(port)
+		return err
+	})
+	return protocol.Fields{}.With(protocol.FieldAddress, address), err
+}
+
+func (k *keeper) allow(hosts []string) error {
+	return k.life.unlessStopped(func(bool) error {
+		gate, err := k.sandbox.Gate()
+		if err != nil {
+			return err
+		}
+		changed := k.policy
+		changed.AllowHosts = nil
+		for _, host := range hosts {
+			if err := changed.Set("allow-host", host); err != nil {
+				return fmt.Errorf("%q: %w", host, err)
+			}
+		}
+		// The gate comes first, so that the network is cut even if the disk is full.
+		if err := gate.Allow(changed.AllowHosts); err != nil {
+			return err
+		}
+		if err := k.dir.WritePolicy(changed); err != nil {
+			return fmt.Errorf("the new list holds only until the box stops: %w", err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,62 @@
+package keeper
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/box/boxdir"
+	"github.com/lockrun/lockrun/internal/box/protocol"
+)
+
+// Flag, followed by a box's directory, is the command line that makes lockrun call [Run].
+const Flag = "--keep-box"
+
+// The descriptors that a keeper inherits.
+const (
+	starterFD = 3
+	lockFD    = 4
+)
+
+// Spawn starts a keeper in a session of its own, and hands it the locked [boxdir.KeeperLock].
+// The keeper replies on the connection once the box has started, or has failed to.
+func Spawn(dir boxdir.Dir, lock *os.File) (*protocol.Conn, error) {
+	path, err := filepath.EvalSymlinks(dir.Path)
+	if err != nil {
+		return nil, err
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	log, err := os.OpenFile(dir.Entry(boxdir.KeeperLog), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(pair[1])
+	// The keeper must inherit none of the caller's pipes, or whoever reads them would wait for it.
+	if err = unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err == nil {
+		env := os.Environ()
+		if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper has another working directory
+			home, _ = filepath.Abs(home)
+			env = append([]string{"LOCKRUN_HOME=" + home}, env...)
+		}
+		_, err = syscall.ForkExec("/proc/self/exe", []string{"lockrun", Flag, path}, &syscall.ProcAttr{
+			Dir: "/", Env: append(env, "GOMAXPROCS=2"), Files: []uintptr{null.Fd(), null.Fd(), log.Fd(), uintptr(pair[1]), lock.Fd()},
+			Sys: &syscall.SysProcAttr{Setsid: true},
+		})
+	}
+	if err != nil {
+		unix.Close(pair[0])
+		return nil, err
+	}
+	return &protocol.Conn{FD: pair[0]}, nil
+}
