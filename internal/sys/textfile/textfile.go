@@ -3,7 +3,6 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -48,55 +47,4 @@ func Plain(err error) error {
 func Decode(text []byte) []byte {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text) // bad UTF-16 gives U+FFFD, not an error
 	return decoded
-}
-
-// maxJSONValues bounds what a document takes once decoded, where "{}," can become 150 bytes.
-const maxJSONValues = 1 << 18
-
-// CheckJSONSize refuses a document with more values than any real one has.
-func CheckJSONSize(text []byte) error {
-	if len(text) < maxJSONValues {
-		return nil
-	}
-	values, inString := 1, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			inString = !inString
-		case c == ',' && !inString:
-			values++
-		}
-	}
-	if values > maxJSONValues {
-		return fmt.Errorf("there are %d values; the limit is %d", values, maxJSONValues)
-	}
-	return nil
-}
-
-// DecodeJSON is json.Unmarshal within [CheckJSONSize], with errors that name the line.
-func DecodeJSON(text []byte, into any) error {
-	if err := CheckJSONSize(text); err != nil {
-		return err
-	}
-	err := json.Unmarshal(text, into)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("line %d: %w", lineAt(text, syntax.Offset), err)
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("line %d: %s cannot be %s", lineAt(text, mismatch.Offset), describe(mismatch.Field), mismatch.Value)
-	}
-	return err
-}
-
-func describe(field string) string {
-	if field == "" {
-		return "the document"
-	}
-	return field
-}
-
-func lineAt(text []byte, offset int64) int {
-	return 1 + bytes.Count(text[:min(int(offset), len(text))], []byte("\n"))
 }

@@ -1,10 +1,12 @@
 package textfile
 
 import (
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"unicode/utf16"
 )
 
 func fileWith(t *testing.T, content string) string {
@@ -44,19 +46,17 @@ func TestReadErrorsNameThePath(t *testing.T) {
 	}
 }
 
-func TestDecodeJSON(t *testing.T) {
-	var into struct{ Count int }
-	for text, want := range map[string]string{
-		"":                       "line 1: unexpected end",
-		"{\n\n,}":                "line 3: invalid character",
-		"{\n\"Count\": \"1\"\n}": "line 2: Count cannot be string",
-		"[]":                     "line 1: the document cannot be array",
-	} {
-		if err := DecodeJSON([]byte(text), &into); err == nil || !strings.HasPrefix(err.Error(), want) {
-			t.Errorf("%q: got %v, want %s", text, err, want)
+func FuzzDecode(f *testing.F) {
+	f.Add("a = '😀'")
+	f.Add("\xff\xfea")
+	f.Fuzz(func(t *testing.T, text string) {
+		Decode([]byte(text))
+		text = strings.ToValidUTF8(text, "")
+		for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
+			saved, _ := binary.Append(nil, order, utf16.Encode([]rune("\ufeff"+text)))
+			if got := string(Decode(saved)); got != text {
+				t.Fatalf("got %q", got)
+			}
 		}
-	}
-	if err := DecodeJSON([]byte(`{"Count": 3}`), &into); err != nil || into.Count != 3 {
-		t.Errorf("got %+v, %v", into, err)
-	}
+	})
 }

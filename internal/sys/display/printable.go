@@ -1,4 +1,5 @@
-package textfile
+// Package display makes untrusted text safe to show to a person.
+package display
 
 import (
 	"fmt"

@@ -1,11 +1,11 @@
-package textfile
+package safejson
 
 import (
 	"encoding/json"
 	"unicode/utf8"
 )
 
-// Name is a string of any bytes, such as a file's name, that comes through JSON whole. Valid UTF-8 is
+// Name is a string of any bytes, such as a file's name, that survives a round trip through JSON. Valid UTF-8 is
 // a plain JSON string; anything else is {"bytes": BASE64}.
 type Name string
 

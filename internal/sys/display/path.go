@@ -1,4 +1,4 @@
-package textfile
+package display
 
 import (
 	"fmt"

@@ -1,0 +1,54 @@
+// Package safejson adds to encoding/json what untrusted data needs: a bound on memory, and strings of any bytes.
+package safejson
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// maxValues bounds the memory of a decoded document, where "{}," can become 150 bytes.
+const maxValues = 1 << 18
+
+// CheckSize refuses a document with more values than any real one has.
+func CheckSize(text []byte) error {
+	if len(text) < maxValues {
+		return nil
+	}
+	values, inString := 1, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case c == ',' && !inString:
+			values++
+		}
+	}
+	if values > maxValues {
+		return fmt.Errorf("there are %d values; the limit is %d", values, maxValues)
+	}
+	return nil
+}
+
+// Decode is json.Unmarshal within [CheckSize], with errors that name the line.
+func Decode(text []byte, into any) error {
+	if err := CheckSize(text); err != nil {
+		return err
+	}
+	err := json.Unmarshal(text, into)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d: %w", lineAt(text, syntax.Offset), err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("line %d: %s cannot be %s", lineAt(text, mismatch.Offset), cmp.Or(mismatch.Field, "the document"), mismatch.Value)
+	}
+	return err
+}
+
+func lineAt(text []byte, offset int64) int {
+	return 1 + bytes.Count(text[:min(int(offset), len(text))], []byte("\n"))
+}
