@@ -5,188 +5,144 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/sys/procfd"
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
-// builder turns records into a tree.
+// builder turns records into a tree. The top directory keeps other users out until the last record,
+// so it is safe to reach a new entry by its name.
 type builder struct {
-	cursor
-	// top is the empty directory to fill.
-	top int
-	// open has the records of the directories that the cursor is in.
+	path string
+	// dir is the directory being filled. open has its record and those of the directories above it.
+	dir  *fstree.Dir
 	open []*record
 	done bool
-	// A file with several names waits in the directory stage, under its link group, for the rest of them.
-	// Its first name could be too deep to reach, or be locked away by then.
-	stage     int
-	stageName string
-	linksMade map[int64]int64
-	// made, unless nil, hears of each regular file, and again when it gets a further name.
-	made func(*record, stamp)
+	// A file with several names waits in the directory staging, under its link group, until it has them all.
+	// By then its first name could be too deep to reach, or in a directory whose mode keeps the builder out.
+	staging     *fstree.Dir
+	stagingName string
+	linksMade   map[int64]uint32
 }
 
-// build has fill add a whole tree, and returns once that is on disk.
-func (b *builder) build(fill func() error) (err error) {
+// build has fill add a whole tree to the empty directory at path, and returns once that is on disk.
+func build(path string, fill func(*builder) error) error {
+	top, err := fstree.OpenDir(path, fstree.Options{})
+	if err != nil {
+		return err
+	}
+	b := &builder{path: path, dir: top, stagingName: fstree.TemporaryName(), linksMade: map[int64]uint32{}}
 	defer b.close()
-	b.stageName, b.linksMade = unusedName(), map[int64]int64{}
-	// What the new directory inherited would pass on to everything in it.
-	_ = unix.Fremovexattr(b.top, "system.posix_acl_default")
-	_ = unix.Fremovexattr(b.top, "system.posix_acl_access")
-	if err := unix.Mkdirat(b.top, b.stageName, 0o700); err != nil {
+	filesystem, err := top.OpenSelf()
+	if err != nil {
 		return err
 	}
-	if b.stage, err = openDir(b.top, b.stageName); err != nil {
+	defer unix.Close(filesystem)
+	if err := top.RemoveACLs(); err != nil {
 		return err
 	}
-	defer unix.Close(b.stage)
-	if err := fill(); err != nil {
+	if b.staging, err = top.MakeDir(b.stagingName); err != nil {
+		return err
+	}
+	if err := fill(b); err != nil {
 		return err
 	}
 	if !b.done {
 		return errDamaged
 	}
-	return unix.Syncfs(b.top)
+	return unix.Syncfs(filesystem)
+}
+
+func (b *builder) close() {
+	_ = b.staging.Close()
+	for ; b.dir != nil; b.dir = b.dir.Parent() {
+		_ = b.dir.Close()
+	}
 }
 
 // add makes one entry. write fills a regular file.
 func (b *builder) add(r *record, write func(fd int) error) (err error) {
 	switch {
-	case b.done || len(b.open) == 0 && r.kind() != unix.S_IFDIR:
+	case b.done || len(b.open) == 0 && !r.IsDir():
 		return errDamaged
-	case r.mode == 0:
+	case r.endsDir():
 		return b.endDir()
-	case r.kind() == unix.S_IFDIR:
+	case r.IsDir():
 		return b.beginDir(r)
 	case b.linksMade[r.linkGroup] > 0:
-		err = b.addName(r)
-	case r.kind() == unix.S_IFREG:
-		err = b.addFile(r, write)
+		return b.addLink(r)
+	case r.IsRegular():
+		err = b.createFile(r.name, write)
 	default:
-		err = b.addSpecial(r)
+		err = b.dir.MakeNode(r.name, r.Entry)
 	}
-	if err != nil {
+	if err == nil {
+		err = setMetadata(b.dir.FD(), r.name, r)
+	}
+	if err != nil || r.linkGroup == 0 {
 		return err
 	}
-	if r.linkGroup != 0 {
-		if b.linksMade[r.linkGroup]++; b.linksMade[r.linkGroup] == 1 {
-			return unix.Linkat(b.fd(), r.name, b.stage, stagedName(r), 0)
-		}
-	}
-	if b.made == nil || r.kind() != unix.S_IFREG {
-		return nil
-	}
-	var stat unix.Stat_t
-	if err := unix.Fstatat(b.fd(), r.name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return err
-	}
-	b.made(r, stampOf(&stat))
-	return nil
+	b.linksMade[r.linkGroup] = 1
+	return unix.Linkat(b.dir.FD(), r.name, b.staging.FD(), stagedName(r), 0)
 }
 
 func stagedName(r *record) string { return strconv.FormatInt(r.linkGroup, 10) }
 
-func (b *builder) addName(r *record) error {
-	// Overlayfs links its whiteouts up to the filesystem's limit, so there may be no room for one more.
-	if b.linksMade[r.linkGroup] == r.links-1 {
-		return unix.Renameat(b.stage, stagedName(r), b.fd(), r.name)
+func (b *builder) addLink(r *record) error {
+	// Overlayfs links its whiteouts up to the filesystem's limit, so the last name takes the staged one's place.
+	if b.linksMade[r.linkGroup]++; b.linksMade[r.linkGroup] == r.Links {
+		return unix.Renameat(b.staging.FD(), stagedName(r), b.dir.FD(), r.name)
 	}
-	return unix.Linkat(b.stage, stagedName(r), b.fd(), r.name, 0)
+	return unix.Linkat(b.staging.FD(), stagedName(r), b.dir.FD(), r.name, 0)
 }
 
 func (b *builder) beginDir(r *record) error {
 	if b.open = append(b.open, r); len(b.open) == 1 {
-		fd, err := openDir(b.top, ".")
-		b.levels = []level{{name: ".", fd: fd}}
-		return err
+		return nil
 	}
-	if err := unix.Mkdirat(b.fd(), r.name, 0o700); err != nil {
-		return err
+	child, err := b.dir.MakeDir(r.name)
+	if err == nil {
+		b.dir = child
 	}
-	return b.enter(r.name, unix.S_IFDIR, 0)
+	return err
 }
 
 func (b *builder) endDir() error {
-	r := b.open[len(b.open)-1]
+	r, filled := b.open[len(b.open)-1], b.dir
 	if b.open = b.open[:len(b.open)-1]; len(b.open) == 0 {
 		b.done = true
-		if err := remove(procfd.Path(b.top) + "/" + b.stageName); err != nil {
-			return err
-		}
+		return errors.Join(filled.Remove(b.stagingName), setMetadata(unix.AT_FDCWD, b.path, r))
 	}
-	return b.leave(func(fd int) error { return describe(fd, "", r) })
+	b.dir = filled.Parent()
+	return errors.Join(filled.Close(), setMetadata(b.dir.FD(), r.name, r))
 }
 
-func (b *builder) addFile(r *record, write func(fd int) error) error {
-	fd, err := createFile(b.fd(), r.name, 0o600)
+func (b *builder) createFile(name string, write func(fd int) error) error {
+	fd, err := b.dir.CreateFile(name, 0o600)
 	if err != nil {
 		return err
 	}
-	if err = write(fd); err == nil {
-		err = describe(fd, "", r)
-	}
-	return errors.Join(err, unix.Close(fd))
+	return errors.Join(write(fd), unix.Close(fd))
 }
 
-func (b *builder) addSpecial(r *record) (err error) {
-	if r.kind() == unix.S_IFLNK {
-		err = unix.Symlinkat(r.target, b.fd(), r.name)
-	} else {
-		err = unix.Mknodat(b.fd(), r.name, uint32(r.kind()), int(r.device))
-	}
-	if err != nil {
-		return err
-	}
-	return describe(b.fd(), r.name, r)
-}
-
-// describe gives a new entry its owner, attributes, mode and time. With no name, it is fd itself.
+// setMetadata gives a new entry its owner, attributes, mode and time.
 // The order matters: chown clears capabilities and setuid, and the mode may forbid setting attributes.
-func describe(fd int, name string, r *record) error {
-	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW
+func setMetadata(dir int, name string, r *record) error {
 	// A user's own file can have a group, inherited from a directory, that the user cannot give.
-	if err := unix.Fchownat(fd, name, int(r.uid), int(r.gid), flags); err != nil && (r.uid != int64(os.Geteuid()) || !isRefusal(err)) {
-		return fmt.Errorf("set the owner to %d:%d: %w", r.uid, r.gid, err)
+	if err := unix.Fchownat(dir, name, int(r.UID), int(r.GID), unix.AT_SYMLINK_NOFOLLOW); err != nil && (int(r.UID) != os.Geteuid() || !isRefusal(err)) {
+		return fmt.Errorf("set the owner to %d:%d: %w", r.UID, r.GID, err)
 	}
-	for _, isACL := range []bool{false, true} { // an access list sets the mode too
-		for _, x := range r.xattrs {
-			if strings.HasPrefix(x.name, "system.") == isACL {
-				if err := setXattr(fd, name, x); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	var err error
-	if name == "" {
-		err = unix.Fchmod(fd, uint32(r.mode&0o7777))
-	} else if r.kind() != unix.S_IFLNK {
-		err = unix.Fchmodat(fd, name, uint32(r.mode&0o7777), 0)
+	err := r.xattrs.Set(dir, name, func(xattr string, err error) bool { return fstree.IsSecurityLabel(xattr) && isRefusal(err) })
+	if err == nil && !r.IsSymlink() {
+		err = unix.Fchmodat(dir, name, r.Perm(), 0)
 	}
 	if err != nil {
 		return err
 	}
-	return unix.UtimesNanoAt(fd, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, r.mtime}, flags)
+	return unix.UtimesNanoAt(dir, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.Timespec(r.Mtime)}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
 func isRefusal(err error) bool {
 	return errors.Is(err, os.ErrPermission) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP)
 }
-
-func setXattr(fd int, name string, x xattr) (err error) {
-	if name == "" {
-		err = unix.Fsetxattr(fd, x.name, []byte(x.value), 0)
-	} else {
-		err = unix.Lsetxattr(procfd.Path(fd)+"/"+name, x.name, []byte(x.value), 0)
-	}
-	// A security module's labels are its own to give.
-	if err == nil || isRefusal(err) && strings.HasPrefix(x.name, "security.") && x.name != "security.capability" {
-		return nil
-	}
-	return xattrError(x.name, err)
-}
-
-func xattrError(name string, err error) error { return fmt.Errorf("attribute %q: %w", name, err) }

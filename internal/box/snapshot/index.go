@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,6 +14,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const (
@@ -27,97 +31,82 @@ const (
 
 var errDamaged = errors.New("the snapshot is damaged")
 
-// record is an entry of a tree, or with a mode of 0 the end of a directory.
+// record is an entry of a tree. Only the fields of Entry that [record.appendTo] writes are stored.
 type record struct {
-	mode, uid, gid, device int64
-	linkGroup, links       int64
-	place
-	stamp
-	name, target string
-	xattrs       []xattr
+	fstree.Entry
+	name   string
+	xattrs fstree.Xattrs
+	// linkGroup is 0 for a file with one name, and otherwise the same in the records of all its names.
+	linkGroup int64
+	location
 }
 
-// place is where a regular file's content is stored.
-type place struct{ data, offset int64 }
+// location is where a regular file's content is stored.
+type location struct{ dataID, offset int64 }
 
-// stamp tells whether a file has changed.
-type stamp struct {
-	inode, size  int64
-	mtime, ctime unix.Timespec
-}
+// endsDir reports whether this is the empty record that follows a directory's last entry.
+func (r *record) endsDir() bool { return r.Mode == 0 }
 
-type xattr struct{ name, value string }
-
-func stampOf(stat *unix.Stat_t) stamp {
-	return stamp{int64(stat.Ino), stat.Size, stat.Mtim, stat.Ctim}
-}
-
-func (r *record) kind() int64 { return r.mode & unix.S_IFMT }
-
-// numbers lists those that follow the mode, in their stored order.
-func (r *record) numbers() [13]*int64 {
-	return [...]*int64{
-		&r.uid, &r.gid, &r.device, &r.linkGroup, &r.links, &r.data, &r.offset,
-		&r.inode, &r.size, &r.mtime.Sec, &r.mtime.Nsec, &r.ctime.Sec, &r.ctime.Nsec,
+func appendNumbers(to []byte, numbers ...int64) []byte {
+	for _, number := range numbers {
+		to = binary.AppendVarint(to, number)
 	}
+	return to
 }
 
-func appendString(to []byte, text string) []byte {
-	return append(binary.AppendVarint(to, int64(len(text))), text...)
+func appendStrings(to []byte, texts ...string) []byte {
+	for _, text := range texts {
+		to = append(binary.AppendVarint(to, int64(len(text))), text...)
+	}
+	return to
 }
 
 func (r *record) appendTo(to []byte) []byte {
-	if to = binary.AppendVarint(to, r.mode); r.mode == 0 {
+	if to = appendNumbers(to, int64(r.Mode)); r.endsDir() {
 		return to
 	}
-	for _, number := range r.numbers() {
-		to = binary.AppendVarint(to, *number)
+	var links int64
+	if r.linkGroup != 0 {
+		links = int64(r.Links)
 	}
-	to = binary.AppendVarint(appendString(appendString(to, r.name), r.target), int64(len(r.xattrs)))
-	for _, x := range r.xattrs {
-		to = appendString(appendString(to, x.name), x.value)
+	to = appendNumbers(to, int64(r.UID), int64(r.GID), int64(r.Rdev), r.linkGroup, links, r.dataID, r.offset,
+		int64(r.Inode), r.Size, r.Mtime.Sec, r.Mtime.Nsec, r.Ctime.Sec, r.Ctime.Nsec)
+	to = appendNumbers(appendStrings(to, r.name, string(r.Target)), int64(len(r.xattrs)))
+	for name, value := range r.xattrs {
+		to = appendStrings(to, name, value)
 	}
 	return to
 }
 
 // writeIndex stores the records that fill adds. The file gets its name only when it is whole and on disk.
-func writeIndex(dir int, name string, fill func(add func(*record) error) error) error {
-	temporary := unusedName()
-	fd, err := createFile(dir, temporary, 0o400)
-	if err != nil {
-		return err
-	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	defer func() { _ = unix.Unlinkat(dir, temporary, 0) }()
-	out, checksum, total := bufio.NewWriterSize(file, 64<<10), uint32(0), 0
-	write := func(data []byte) error {
-		if total += len(data); total > maxIndexBytes {
-			return fmt.Errorf("the names and attributes add up to more than the limit of %d GiB", maxIndexBytes>>30)
+func writeIndex(dir *fstree.Dir, name string, fill func(add func(*record) error) error) error {
+	return fstree.StreamFileAt(dir.FD(), name, fstree.WriteOptions{Mode: 0o400, Durability: fstree.SyncAll}, func(file io.Writer) error {
+		out, checksum, total := bufio.NewWriterSize(file, 64<<10), uint32(0), 0
+		write := func(data []byte) error {
+			if total += len(data); total > maxIndexBytes {
+				return fmt.Errorf("the names and attributes add up to more than the limit of %d GiB", maxIndexBytes>>30)
+			}
+			checksum = crc32.Update(checksum, crc32.IEEETable, data)
+			_, err := out.Write(data)
+			return err
 		}
-		checksum = crc32.Update(checksum, crc32.IEEETable, data)
-		_, err := out.Write(data)
-		return err
-	}
-	buffer := fmt.Appendf(nil, "%s%d\n", magic, version)
-	if err := write(binary.AppendVarint(binary.AppendVarint(buffer, int64(os.Geteuid())), int64(os.Getegid()))); err != nil {
-		return err
-	}
-	if err := fill(func(r *record) error {
-		buffer = r.appendTo(buffer[:0])
-		return write(buffer)
-	}); err != nil {
-		return err
-	}
-	if err := errors.Join(write(binary.LittleEndian.AppendUint32(nil, checksum)), out.Flush(), file.Sync()); err != nil {
-		return err
-	}
-	return unix.Renameat(dir, temporary, dir, name)
+		buffer := appendNumbers(fmt.Appendf(nil, "%s%d\n", magic, version), int64(os.Geteuid()), int64(os.Getegid()))
+		if err := write(buffer); err != nil {
+			return err
+		}
+		if err := fill(func(r *record) error {
+			buffer = r.appendTo(buffer[:0])
+			return write(buffer)
+		}); err != nil {
+			return err
+		}
+		return cmp.Or(write(binary.LittleEndian.AppendUint32(nil, checksum)), out.Flush())
+	})
 }
 
 // readIndex calls visit for each record of a stored index.
-func readIndex(dir int, name string, visit func(*record) error) error {
-	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func readIndex(dir *fstree.Dir, name string, visit func(*record) error) error {
+	fd, err := dir.OpenFile(name)
 	if errors.Is(err, unix.ENOENT) {
 		return errors.New("the snapshot was never finished")
 	} else if err != nil {
@@ -144,15 +133,15 @@ func parseIndex(content []byte, visit func(*record) error) error {
 		return errDamaged
 	}
 	d := &decoder{rest: rest[:len(rest)-crc32.Size]}
-	// A user is 0 in a user namespace, and may have had one for only one of saving and restoring.
-	saverUID, saverGID, uid, gid := d.number(), d.number(), int64(os.Geteuid()), int64(os.Getegid())
+	// The user's id is 0 in a user namespace, which may have been available for only one of saving and restoring.
+	saverUID, saverGID, uid, gid := uint32(d.number()), uint32(d.number()), uint32(os.Geteuid()), uint32(os.Getegid())
 	for len(d.rest) > 0 && !d.failed {
 		r := d.record()
-		if r.uid == saverUID {
-			r.uid = uid
+		if r.UID == saverUID {
+			r.UID = uid
 		}
-		if r.gid == saverGID {
-			r.gid = gid
+		if r.GID == saverGID {
+			r.GID = gid
 		}
 		if d.failed {
 			break
@@ -190,18 +179,24 @@ func (d *decoder) text() string {
 	return text
 }
 
+func (d *decoder) time() fstree.Time { return fstree.Time{Sec: d.number(), Nsec: d.number()} }
+
 func (d *decoder) record() *record {
-	r := &record{mode: d.number()}
-	if r.mode == 0 {
+	r := &record{}
+	if r.Mode = uint32(d.number()); r.endsDir() {
 		return r
 	}
-	for _, number := range r.numbers() {
-		*number = d.number()
-	}
-	r.name, r.target = d.text(), d.text()
+	r.UID, r.GID, r.Rdev = uint32(d.number()), uint32(d.number()), uint64(d.number())
+	r.linkGroup, r.Links, r.dataID, r.offset = d.number(), uint32(d.number()), d.number(), d.number()
+	r.Inode, r.Size, r.Mtime, r.Ctime = uint64(d.number()), d.number(), d.time(), d.time()
+	r.name, r.Target = d.text(), textfile.Name(d.text())
 	for count := d.number(); count > 0 && !d.failed; count-- {
-		r.xattrs = append(r.xattrs, xattr{d.text(), d.text()})
+		if r.xattrs == nil {
+			r.xattrs = fstree.Xattrs{}
+		}
+		name := d.text()
+		r.xattrs[name] = d.text()
 	}
-	d.failed = d.failed || r.name == ".." || strings.Contains(r.name, "/") || r.size < 0 || r.offset < 0
+	d.failed = d.failed || r.name == ".." || strings.Contains(r.name, "/") || r.Size < 0 || r.offset < 0
 	return r
 }

@@ -30,7 +30,7 @@ var must = testbed.Must
 func tempDir(t testing.TB) string {
 	t.Helper()
 	dir := testbed.TempDir(t)
-	t.Cleanup(func() { must(t, Remove(dir)) })
+	t.Cleanup(func() { must(t, asowner.Remove(dir)) })
 	must(t, os.Mkdir(dir+"/tree", 0o755))
 	return dir
 }
@@ -57,7 +57,7 @@ func newBytes(t testing.TB, snapshot string) (total int64) {
 // TestAsOrdinaryUser runs the other tests again as nobody.
 func TestAsOrdinaryUser(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("they already run so")
+		t.Skip("the other tests already run as an ordinary user")
 	}
 	self := testbed.WriteFile(t, testbed.TempDir(t)+"/snapshot.test", testbed.ReadFile(t, "/proc/self/exe"), 0o755)
 	asNobody := func(t *testing.T, cmd *exec.Cmd) {

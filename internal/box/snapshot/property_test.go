@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
@@ -91,11 +92,11 @@ func TestEverySnapshotRestoresWhatWasSaved(t *testing.T) {
 				switch chosen := random.IntN(len(snapshots)); random.IntN(4) {
 				case 0:
 					previous = snapshots[chosen]
-					must(t, Remove(tree))
+					must(t, asowner.Remove(tree))
 					must(t, Restore(previous, tree))
 					testbed.ReadTree(t, tree, true).MustEqual(t, "after a rollback", want[previous])
 				case 1:
-					must(t, Remove(snapshots[chosen]))
+					must(t, asowner.Remove(snapshots[chosen]))
 					snapshots = append(snapshots[:chosen], snapshots[chosen+1:]...)
 				}
 			}

@@ -5,177 +5,154 @@ import (
 	"math/rand/v2"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
-const (
-	// A file smaller than packBelow shares a data file with others, so it costs no inode, and no link in each later snapshot.
-	packBelow = 1 << 20
-	// With more new data files than this, it is quicker to sync the whole filesystem.
-	maxSyncs = 64
-)
+// A file smaller than packBelow shares a data file with others, so it costs no inode, and no link in each later snapshot.
+const packBelow = 1 << 20
 
 // saver stores the content of a new snapshot.
 type saver struct {
-	copier
-	data int
-	// written has the new data files. pack, one of them, takes the small files.
+	copier fstree.Copier
+	data   *fstree.Dir
+	// written has the IDs of the new data files. One of them is the pack, which takes the small files.
 	written []int64
-	pack    place
+	packEnd location
 	packFD  int
 
-	previous *stored
+	previous *reader
 	// before has the previous snapshot's regular files, by inode.
-	before map[int64]*record
-	// inUse is how much of each data file the previous snapshot needs, and shared tells which could be linked.
-	inUse       map[int64]int64
+	before map[uint64]*record
+	// By data file, bytesInUse is how much of it the previous snapshot needs, and shared is whether it could be linked.
+	bytesInUse  map[int64]int64
 	shared      map[int64]bool
-	soundStamps bool
+	trustCtimes bool
 }
 
-func save(source string, dest int, previous string) (err error) {
-	s := &saver{packFD: noFile, soundStamps: stampsAreSound(source), shared: map[int64]bool{}}
-	if err := unix.Mkdirat(dest, dataName, 0o700); err != nil {
+func save(source, dest, previous string) error {
+	dir, err := fstree.OpenDir(dest, fstree.Options{Frozen: true})
+	if err != nil {
 		return err
 	}
-	if s.data, err = openDir(dest, dataName); err != nil {
+	defer dir.Close()
+	s := &saver{packFD: noFile, trustCtimes: hasReliableCtimes(source), shared: map[int64]bool{}}
+	if s.data, err = dir.MakeDir(dataName); err != nil {
 		return err
 	}
-	defer s.close()
-	s.recall(previous)
-	err = writeIndex(dest, indexName, func(add func(*record) error) error {
-		tree := &scanner{known: s.known, emit: func(r *record, content int) error {
-			if content != noFile {
+	defer s.data.Close()
+	defer func() { unix.Close(s.packFD) }()
+	// Whatever cannot be read of the previous snapshot is just not shared.
+	if s.previous, err = openReader(previous); err == nil {
+		defer s.previous.close()
+		s.readPrevious()
+	}
+	return writeIndex(dir, indexName, func(add func(*record) error) error {
+		err := scan(source, s.reuse, func(r *record, content int) error {
+			if content != noFile && r.Size > 0 {
 				if err := s.store(r, content); err != nil {
 					return err
 				}
 			}
 			return add(r)
-		}}
-		if err := tree.scan(source); err != nil {
+		})
+		if err != nil {
 			return err
 		}
-		return errors.Join(s.sync(), awaitTick(dest))
+		return errors.Join(s.sync(), awaitClockTick(dir))
 	})
-	if err != nil {
-		return err
-	}
-	return unix.Fsync(dest)
 }
 
-func (s *saver) close() {
-	unix.Close(s.data)
-	unix.Close(s.packFD)
-	if s.previous != nil {
-		s.previous.close()
-	}
-}
-
-// recall reads the previous snapshot. Whatever of it cannot be read is just not shared.
-func (s *saver) recall(previous string) {
-	if s.previous, _ = openStored(previous); s.previous == nil {
-		return
-	}
-	s.before, s.inUse = map[int64]*record{}, map[int64]int64{}
+func (s *saver) readPrevious() {
+	s.before, s.bytesInUse = map[uint64]*record{}, map[int64]int64{}
 	note := func(r *record) error {
-		if r.kind() == unix.S_IFREG {
-			s.before[r.inode] = r
+		if r.IsRegular() {
+			s.before[r.Inode] = r
 		}
 		return nil
 	}
 	_ = readIndex(s.previous.dir, indexName, note)
 	for _, r := range s.before {
-		s.inUse[r.data] += r.size
+		s.bytesInUse[r.dataID] += r.Size
 	}
 	_ = readIndex(s.previous.dir, restoredName, note)
 }
 
-// known fills in the record of a file whose stamp shows it to be unchanged.
-func (s *saver) known(r *record) bool {
-	old := s.before[r.inode]
-	if !s.soundStamps || old == nil || old.stamp != r.stamp || !s.share(old) {
+// reuse fills in the record of a file that has not changed.
+func (s *saver) reuse(r *record) bool {
+	old := s.before[r.Inode]
+	if !s.trustCtimes || old == nil || !looksUnchanged(old.Entry, r.Entry) || !s.share(old) {
 		return false
 	}
-	r.place, r.xattrs = old.place, old.xattrs
+	r.location, r.xattrs = old.location, old.xattrs
 	return true
 }
 
-// share links the data file with an earlier record's content into the new snapshot, unless most of it
-// is of no more use.
+// share links the data file with an earlier record's content into the new snapshot, unless most of that file is no longer needed.
 func (s *saver) share(old *record) bool {
-	if old.size == 0 {
+	if old.Size == 0 {
 		return true
 	}
-	shared, tried := s.shared[old.data]
+	shared, tried := s.shared[old.dataID]
 	if !tried {
-		var stat unix.Stat_t
-		name := dataFileName(old.data)
-		shared = unix.Fstatat(s.previous.data, name, &stat, 0) == nil &&
-			s.inUse[old.data] <= stat.Size && stat.Size <= 2*s.inUse[old.data] &&
-			unix.Linkat(s.previous.data, name, s.data, name, 0) == nil
-		s.shared[old.data] = shared
+		name, inUse := dataFileName(old.dataID), s.bytesInUse[old.dataID]
+		file, _ := s.previous.data.Lstat(name)
+		shared = file.Exists() && inUse <= file.Size && file.Size <= 2*inUse && unix.Linkat(s.previous.data.FD(), name, s.data.FD(), name, 0) == nil
+		s.shared[old.dataID] = shared
 	}
 	return shared
 }
 
-// store gives a regular file's content a place.
+// store gives a regular file's content a location.
 func (s *saver) store(r *record, content int) error {
-	if r.size == 0 {
-		return nil
-	}
-	if s.soundStamps {
-		if err := armMappings(content); err != nil {
+	if s.trustCtimes {
+		if err := cleanMappedPages(content); err != nil {
 			return err
 		}
 	}
-	// A rename or a chmod moves the ctime too.
-	if old := s.before[r.inode]; old != nil && old.size == r.size {
-		if file, err := s.previous.open(old); err == nil && s.same(content, r.size, file.fd, old.offset) && s.share(old) {
-			r.place = old.place
-			return nil
-		}
+	// The content may be the same even so, since a rename or a chmod moves the ctime too.
+	if old := s.before[r.Inode]; old != nil && old.Size == r.Size && s.previous.hasContent(old, content) && s.share(old) {
+		r.location = old.location
+		return nil
 	}
-	if r.size < packBelow && !hasHoles(content, r.size) {
+	if r.Size < packBelow && !fstree.HasHoles(content, r.Size) {
 		return s.addToPack(r, content)
 	}
-	fd, err := s.newDataFile(&r.place)
+	fd, err := s.newDataFile(&r.location)
 	if err != nil {
 		return err
 	}
-	err = s.copyFile(fd, content, r.size)
+	err = s.copier.Copy(fd, content, r.Size)
 	_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // only a head start for sync
 	return errors.Join(err, unix.Close(fd))
 }
 
 func (s *saver) addToPack(r *record, content int) (err error) {
 	if s.packFD == noFile {
-		if s.packFD, err = s.newDataFile(&s.pack); err != nil {
+		if s.packFD, err = s.newDataFile(&s.packEnd); err != nil {
 			return err
 		}
 	}
-	r.place = s.pack
-	s.pack.offset += r.size
-	return s.copyRange(s.packFD, r.offset, content, 0, r.size)
+	r.location = s.packEnd
+	s.packEnd.offset += r.Size
+	return s.copier.CopyRange(s.packFD, r.offset, content, 0, r.Size)
 }
 
-func (s *saver) newDataFile(at *place) (int, error) {
-	*at = place{data: rand.Int64()}
-	s.written = append(s.written, at.data)
-	return createFile(s.data, dataFileName(at.data), 0o400)
+func (s *saver) newDataFile(start *location) (int, error) {
+	*start = location{dataID: rand.Int64()}
+	s.written = append(s.written, start.dataID)
+	return s.data.CreateFile(dataFileName(start.dataID), 0o400)
 }
 
 // sync puts the new data files, and the links to old ones, on disk.
 func (s *saver) sync() error {
-	if len(s.written) > maxSyncs {
-		return unix.Syncfs(s.data)
-	}
-	for _, id := range s.written {
-		fd, err := unix.Openat(s.data, dataFileName(id), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(unix.Fsync(fd), unix.Close(fd)); err != nil {
-			return err
+	var syncer fstree.Syncer
+	err := syncer.AddDir(s.data)
+	for i := 0; err == nil && i < len(s.written); i++ {
+		var fd int
+		if fd, err = s.data.OpenFile(dataFileName(s.written[i])); err == nil {
+			err = errors.Join(syncer.Add(fd), unix.Close(fd))
 		}
 	}
-	return unix.Fsync(s.data)
+	return errors.Join(err, syncer.Finish())
 }

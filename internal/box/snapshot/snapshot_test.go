@@ -14,9 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/test/testbed"
-
+	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
+	"github.com/lockrun/lockrun/test/testbed"
 )
 
 func fillTree(t testing.TB, tree string, files, size int) {
@@ -40,7 +41,7 @@ func TestOnlyChangesAreStored(t *testing.T) {
 		t.Errorf("stored %d bytes for a change of 7", got)
 	}
 
-	must(t, Remove(tree))
+	must(t, asowner.Remove(tree))
 	must(t, Restore(dir+"/first", dir+"/new"))
 	must(t, os.Rename(dir+"/new", tree))
 	testbed.WriteFile(t, tree+"/0/8", "again", 0o644)
@@ -50,14 +51,14 @@ func TestOnlyChangesAreStored(t *testing.T) {
 	}
 }
 
-func TestDeletedContentIsLetGo(t *testing.T) {
+func TestDeletedContentIsNotKept(t *testing.T) {
 	dir := tempDir(t)
 	fillTree(t, dir+"/tree", 101, 1000)
 	must(t, Save(dir+"/tree", dir+"/0", ""))
-	must(t, Remove(dir+"/tree/0"))
+	must(t, asowner.Remove(dir+"/tree/0"))
 	must(t, Save(dir+"/tree", dir+"/1", dir+"/0"))
 	must(t, Save(dir+"/tree", dir+"/2", dir+"/1"))
-	must(t, errors.Join(Remove(dir+"/0"), Remove(dir+"/1")))
+	must(t, errors.Join(asowner.Remove(dir+"/0"), asowner.Remove(dir+"/1")))
 	if got := newBytes(t, dir+"/2"); got != 1000 {
 		t.Errorf("the last snapshot holds %d bytes for one file of 1000", got)
 	}
@@ -90,12 +91,12 @@ func TestHolesTakeNoSpace(t *testing.T) {
 	must(t, os.Chmod(dir+"/tree/sparse", 0o600))
 	must(t, Save(dir+"/tree", dir+"/second", dir+"/first"))
 	must(t, Restore(dir+"/second", dir+"/restored"))
-	if total, err := Size(dir); err != nil || total > 1<<20 || lstat(t, dir+"/restored/sparse").Size != 1<<40 {
+	if total, err := asowner.DiskUsage(dir); err != nil || total > 1<<20 || lstat(t, dir+"/restored/sparse").Size != 1<<40 {
 		t.Errorf("everything takes %d bytes: %v", total, err)
 	}
 }
 
-func TestCapabilitiesAndAccessListsSurvive(t *testing.T) {
+func TestCapabilitiesAndACLsSurvive(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can set a capability")
 	}
@@ -117,7 +118,7 @@ func TestCapabilitiesAndAccessListsSurvive(t *testing.T) {
 }
 
 func TestTreeDeeperThanAnyPath(t *testing.T) {
-	const depth = 3 * openLevels
+	const depth = 384
 	name := strings.Repeat("d", 100)
 	descend := func(top string, step func(fd int)) int {
 		fd, err := unix.Open(top, unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -139,7 +140,7 @@ func TestTreeDeeperThanAnyPath(t *testing.T) {
 	must(t, Save(dir+"/tree", dir+"/saved", ""))
 	must(t, Restore(dir+"/saved", dir+"/restored"))
 	must(t, Copy(dir+"/restored", dir+"/copy"))
-	if total, err := Size(dir + "/copy"); err != nil || total < depth*entrySize {
+	if total, err := asowner.DiskUsage(dir + "/copy"); err != nil || total < depth*fstree.MinEntrySize {
 		t.Errorf("the size is %d: %v", total, err)
 	}
 	path := procfd.Path(descend(dir+"/copy", func(int) {}))
@@ -158,11 +159,11 @@ func TestRemoveAndSizeFollowNoLink(t *testing.T) {
 	must(t, os.Symlink("../outside", dir+"/tree/link"))
 	file := testbed.WriteFile(t, dir+"/tree/locked/file", strings.Repeat("x", 100<<10), 0o644)
 	must(t, errors.Join(os.Link(file, file+"2"), os.Chmod(dir+"/tree/locked", 0)))
-	if total, err := Size(dir + "/tree"); err != nil || total < 100<<10 || total >= 200<<10 {
+	if total, err := asowner.DiskUsage(dir + "/tree"); err != nil || total < 100<<10 || total >= 200<<10 {
 		t.Errorf("the size is %d, want a little over 100 KiB: %v", total, err)
 	}
-	must(t, errors.Join(Remove(dir+"/tree"), Remove(dir+"/tree")))
-	if _, err := Size(dir + "/tree"); !errors.Is(err, fs.ErrNotExist) || lstat(t, kept).Size != 1<<20 {
+	must(t, errors.Join(asowner.Remove(dir+"/tree"), asowner.Remove(dir+"/tree")))
+	if _, err := asowner.DiskUsage(dir + "/tree"); !errors.Is(err, fs.ErrNotExist) || lstat(t, kept).Size != 1<<20 {
 		t.Errorf("after Remove: %v", err)
 	}
 }
@@ -173,8 +174,8 @@ func TestBadSnapshotIsRefusedAndLeavesNothing(t *testing.T) {
 		return errors.Join(os.Remove(path), os.WriteFile(path, content, 0o400))
 	}
 	for _, test := range []struct {
-		words string
-		harm  func(index, data string) error
+		words  string
+		damage func(index, data string) error
 	}{
 		{"never finished", func(index, _ string) error { return os.Remove(index) }},
 		{"damaged", func(index, _ string) error { return rewrite(index, func(b []byte) []byte { return b[:len(b)-1] }) }},
@@ -188,11 +189,11 @@ func TestBadSnapshotIsRefusedAndLeavesNothing(t *testing.T) {
 		fillTree(t, dir+"/tree", 3, 10)
 		must(t, Save(dir+"/tree", dir+"/saved", ""))
 		data, _ := filepath.Glob(dir + "/saved/data/*")
-		must(t, test.harm(dir+"/saved/index", data[0]))
+		must(t, test.damage(dir+"/saved/index", data[0]))
 		if err := Restore(dir+"/saved", dir+"/restored"); err == nil || !strings.Contains(err.Error(), test.words) {
 			t.Errorf("got %v, want %q", err, test.words)
 		}
-		// The harm does not pass on to the next snapshot, and the failure has left the name free.
+		// The damage does not pass on to the next snapshot, and the failure has left the name free.
 		must(t, Save(dir+"/tree", dir+"/next", dir+"/saved"))
 		must(t, Restore(dir+"/next", dir+"/restored"))
 		testbed.ReadTree(t, dir+"/restored", true).MustEqual(t, "restored", testbed.ReadTree(t, dir+"/tree", true))
@@ -200,12 +201,12 @@ func TestBadSnapshotIsRefusedAndLeavesNothing(t *testing.T) {
 }
 
 func FuzzIndex(f *testing.F) {
-	file := record{mode: unix.S_IFREG | 0o644, name: "a", xattrs: []xattr{{"user.a", "b"}}}
+	file := record{Entry: fstree.Entry{Mode: unix.S_IFREG | 0o644}, name: "a", xattrs: fstree.Xattrs{"user.a": "b"}}
 	f.Add((&record{}).appendTo(file.appendTo([]byte{0, 0})))
 	f.Fuzz(func(t *testing.T, records []byte) {
 		content := append([]byte(magic+"1\n"), records...)
 		_ = parseIndex(binary.LittleEndian.AppendUint32(content, crc32.ChecksumIEEE(content)), func(r *record) error {
-			if r.name == ".." || strings.Contains(r.name, "/") || r.size < 0 || r.offset < 0 {
+			if r.name == ".." || strings.Contains(r.name, "/") || r.Size < 0 || r.offset < 0 {
 				t.Errorf("accepted %+v", r)
 			}
 			return nil
@@ -227,10 +228,10 @@ func BenchmarkSave(b *testing.B) {
 				must(b, Save(dir+"/tree", dir+"/next", dir+"/previous"))
 				b.StopTimer()
 				b.ReportMetric(float64(newBytes(b, dir+"/next")+lstat(b, dir+"/next/index").Size), "stored-bytes")
-				must(b, Remove(dir+"/next"))
+				must(b, asowner.Remove(dir+"/next"))
 				b.StartTimer()
 			}
-			must(b, Remove(dir+"/previous"))
+			must(b, asowner.Remove(dir+"/previous"))
 		})
 	}
 }
