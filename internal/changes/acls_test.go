@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/acl"
 )
 
@@ -30,7 +31,7 @@ func setACL(t testing.TB, path, attribute string, list acl.List) {
 
 func (f *fixture) wantACL(name, attribute string, want acl.List) {
 	f.t.Helper()
-	got, err := acl.Read(f.host+"/"+name, attribute)
+	got, err := fstree.ReadACL(unix.AT_FDCWD, f.host+"/"+name, attribute)
 	must(f.t, err)
 	f.same(name+"'s ACL", fmt.Sprintf("%x", got), fmt.Sprintf("%x", want))
 }
@@ -61,4 +62,19 @@ func TestDefaultACLFromTheSandboxIsNotApplied(t *testing.T) {
 	setACL(t, f.tree.Upper+"/new", acl.Default, aclOf("user::rwx,group::rwx,other::rwx"))
 	f.apply()
 	f.same("the mode of the host's next file", f.onHost(`touch new/later; stat -c %a new/later`), "644\n")
+}
+
+func TestFileWithTooManyAttributesToListIsAppliedWithItsACL(t *testing.T) {
+	t.Setenv("TMPDIR", "/dev/shm") // ext4 has no room for so many
+	f := newCopy(t, project)
+	f.inside(`echo 1 > new`)
+	private := aclOf("user::rw-,group::---,mask::rw-,other::---")
+	setACL(t, f.tree.Upper+"/new", acl.Access, private)
+	for i := range 300 {
+		if err := unix.Setxattr(f.tree.Upper+"/new", fmt.Sprintf("user.%0240d", i), nil, 0); err != nil {
+			t.Skip("/dev/shm cannot hold the attributes:", err)
+		}
+	}
+	f.apply()
+	f.wantACL("new", acl.Access, private)
 }

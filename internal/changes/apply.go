@@ -8,10 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// KeptError says that changes were not applied, or not all, and are kept.
+// KeptError says that some or all of the changes were not applied, and that they are kept under ID.
 type KeptError struct {
 	ID string
 	// Conflicts are the absolute paths that the host changed too.
@@ -34,11 +35,11 @@ func (e *KeptError) Error() string {
 	}
 	return fmt.Sprintf("conflict: %s changed on the host meanwhile; %s, and the changes are kept: "+
 		"see `lockrun changes show --patch %[3]s`, then `lockrun changes apply --force %[3]s` or `lockrun changes discard %[3]s`",
-		nameSome(e.Conflicts), outcome, e.ID)
+		textfile.ListPaths(e.Conflicts), outcome, e.ID)
 }
 
-// Apply writes each tree's changes to its one lower directory, and returns them, with an error too. If it
-// cannot, or is killed, they are kept for `lockrun changes`, and the error, a [*KeptError], says how to go on.
+// Apply writes each tree's changes to its one lower directory. It returns the changes, even with an error.
+// If it fails or is killed after it has stored them, they are kept for `lockrun changes`, and the error is a [*KeptError].
 func Apply(trees []Tree) ([]Change, error) { return apply(trees, false) }
 
 // Overwrite is [Apply] that lets the sandbox's side win every conflict.
@@ -50,9 +51,9 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 		return nil, fmt.Errorf("nothing was applied: %w", err)
 	}
 	defer store.Close()
-	// A box that applies again finishes the apply that was cut short, and replaces one that never began.
+	// A box that applies again finishes its earlier apply if that began to write, and otherwise replaces it.
 	origin, list := originOf(trees), []Change{}
-	var replaced []*set
+	var replaced []*keptSet
 	for _, earlier := range setsFrom(store, origin) {
 		if !earlier.started() {
 			replaced = append(replaced, earlier)
@@ -65,13 +66,13 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 	}
 	p := plan{Version: planVersion, Created: time.Now().UTC()}
 	var changed []Tree
-	found := make([]findings, len(trees))
+	found := make([]scanResult, len(trees))
 	for i, tree := range trees {
 		planned, err := planTree(tree)
 		if err != nil {
 			return list, err
 		}
-		found[i] = planned.findings
+		found[i] = planned.scanResult
 		if len(planned.Steps) > 0 {
 			p.Trees, changed = append(p.Trees, planned), append(changed, tree)
 		}
@@ -80,7 +81,7 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 	if err := p.checkOverlap(); err != nil {
 		return list, err
 	}
-	var s *set
+	var s *keptSet
 	if len(changed) > 0 {
 		if s, err = keep(store, p, changed, origin); err != nil {
 			return list, fmt.Errorf("nothing was applied: store the changes in %s (set LOCKRUN_HOME to move it): %w", store.Name(), textfile.Plain(err))
@@ -95,7 +96,7 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 		}
 	}
 	for i, tree := range trees {
-		tree.tell(found[i])
+		found[i].reportLeftInPlace(tree.name(), tree.Say)
 	}
 	return list, nil
 }
@@ -108,15 +109,15 @@ func (p plan) checkOverlap() error {
 			if i == j || !within(string(inner.Dir), string(outer.Dir)) {
 				continue
 			}
-			through := map[string]bool{}
-			for _, s := range inner.Steps {
-				through[join(string(inner.Dir), s.path())] = s.onlyLeadsOn()
+			innerChanged := map[string]bool{} // false for a directory that is only above a change
+			for _, st := range inner.Steps {
+				innerChanged[fstree.Join(string(inner.Dir), st.path())] = !st.isUnchangedDir()
 			}
-			for _, s := range outer.Steps {
-				path := join(string(outer.Dir), s.path())
-				leadsOn, shared := through[path]
-				if shared && !leadsOn || !s.onlyLeadsOn() && (shared || within(string(inner.Dir), path)) {
-					return fmt.Errorf("nothing was applied: %s was changed through two --cow shares; undo the change in one of them", abridge(path))
+			for _, st := range outer.Steps {
+				path := fstree.Join(string(outer.Dir), st.path())
+				changed, inBoth := innerChanged[path]
+				if changed || !st.isUnchangedDir() && (inBoth || within(string(inner.Dir), path)) {
+					return fmt.Errorf("nothing was applied: %s was changed through two --cow shares; undo the change in one of them", textfile.AbbreviatePath(path))
 				}
 			}
 		}
@@ -136,16 +137,16 @@ func planTree(tree Tree) (treePlan, error) {
 	if info, err := os.Stat(host); err == nil {
 		planned.Mode = uint32(info.Mode().Perm())
 	}
-	if planned.findings, err = scanTree(tree, struct{}{}); err != nil {
+	if planned.scanResult, err = scanTree(tree, struct{}{}); err != nil {
 		return planned, err
 	}
-	return planned, planned.matchACLs()
+	return planned, planned.fillACLIDs()
 }
 
 // apply checks every tree before it writes to any, and removes the set once the host holds all of it.
-func (s *set) apply(force bool) error {
-	err := s.withTargets(func(targets []*target) error {
-		conflicts, err := checkAll(targets)
+func (s *keptSet) apply(force bool) error {
+	err := s.withHostTrees(func(hosts []*hostTree) error {
+		conflicts, err := checkAll(hosts)
 		if err != nil {
 			return err
 		}
@@ -155,8 +156,8 @@ func (s *set) apply(force bool) error {
 		if err := os.WriteFile(s.file(startedName), nil, 0o600); err != nil {
 			return textfile.Plain(err)
 		}
-		for _, t := range targets {
-			if err := t.write(force); err != nil {
+		for _, h := range hosts {
+			if err := h.write(force); err != nil {
 				return err
 			}
 		}
@@ -165,29 +166,29 @@ func (s *set) apply(force bool) error {
 	if _, kept := errors.AsType[*KeptError](err); kept {
 		return err
 	} else if blocked, found := errors.AsType[*blockedError](err); found {
-		return &KeptError{ID: s.id, Conflicts: []string{blocked.path}, Err: err, Partly: s.started()}
+		return &KeptError{ID: s.id, Conflicts: []string{blocked.stepPath}, Err: err, Partly: s.started()}
 	} else if err != nil {
 		return &KeptError{ID: s.id, Err: err, Partly: s.started()}
 	}
 	return s.remove()
 }
 
-func (s *set) withTargets(work func([]*target) error) error {
-	var targets []*target
+func (s *keptSet) withHostTrees(work func([]*hostTree) error) error {
+	var hosts []*hostTree
 	for _, tree := range s.Trees {
-		t, err := openTarget(s, tree)
+		h, err := openHostTree(s, tree)
 		if err != nil {
 			return err
 		}
-		defer t.host.close()
-		targets = append(targets, t)
+		defer h.close()
+		hosts = append(hosts, h)
 	}
-	return work(targets)
+	return work(hosts)
 }
 
-func checkAll(targets []*target) (conflicts []string, err error) {
-	for _, t := range targets {
-		found, err := t.check()
+func checkAll(hosts []*hostTree) (conflicts []string, err error) {
+	for _, h := range hosts {
+		found, err := h.check()
 		if err != nil {
 			return nil, err
 		}

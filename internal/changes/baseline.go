@@ -13,79 +13,80 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const (
-	// maxSurveyed bounds the entries that are listed for a baseline, and so what a large tree adds to a start.
-	maxSurveyed = 10_000
+	// maxBaselineEntries bounds the entries that are listed, and so the time that a large tree adds to a start.
+	maxBaselineEntries = 10_000
 	// Up to maxWrittenBackSingly files are written back one by one, so as not to wait for other programs' data.
 	maxWrittenBackSingly = 512
 )
 
-// Baseline reveals the host's edits that move no file's ctime: a directory that is put in the place of
-// another, and a write through a shared mapping. Its keys are quoted paths, since JSON's must be UTF-8.
+// Baseline reveals the host's edits that update no file's ctime: replacing one directory with another,
+// and writing through a shared mapping. Its keys are quoted paths, since keys in JSON must be UTF-8.
 type Baseline struct {
 	// Inodes has the directories' inode numbers. It may lack those beneath one that is Unlisted.
 	Inodes map[string]uint64 `json:"inodes"`
 	// Unlisted has the directories whose entries were not all read, since the tree is large.
 	Unlisted map[string]bool `json:"unlisted,omitempty"`
-	// Digests has the files' contents, on a filesystem that is held in memory.
+	// Digests has a hash of each file, if the filesystem is in memory.
 	Digests map[string][]byte `json:"digests,omitempty"`
 }
 
-// TakeBaseline is called after [Now], and before a sandbox first sees the host's directory.
+// TakeBaseline records the state of a host's directory. Call it after [Now], and before a sandbox first sees the directory.
 //
-// A write through a mapping moves the ctime only if its page was clean, so this starts the writeback of
-// the tree's dirty pages. A filesystem in memory has no writeback, and its files are read instead.
+// A write through a mapping updates the ctime only if its page was clean, so this starts the writeback of
+// the tree's dirty pages. A filesystem in memory has no writeback, so its files are hashed instead.
 func TakeBaseline(path string) (*Baseline, error) {
-	b, err := takeBaseline(path, maxSurveyed)
+	b, err := takeBaseline(path, maxBaselineEntries)
 	if err != nil {
 		return nil, fmt.Errorf("note the state of %s: %w", path, textfile.Plain(err))
 	}
 	return b, nil
 }
 
-type surveyor struct {
+type baselineBuilder struct {
 	Baseline
 	inMemory bool
-	// files are to be written back one by one, unless the tree has moreFiles than those.
-	files     []string
-	moreFiles bool
+	// files are written back one by one, unless the tree has too many for that.
+	files        []string
+	tooManyFiles bool
 }
 
-func takeBaseline(path string, allowance int) (*Baseline, error) {
-	top, err := openTree(openOwn, path, 0)
+func takeBaseline(path string, limit int) (*Baseline, error) {
+	top, err := asTop(openOwn(path))
 	if err != nil {
 		return nil, err
 	}
-	defer top.close()
+	defer top.Close()
 	var filesystem unix.Statfs_t
-	if err := unix.Fstatfs(top.fd(), &filesystem); err != nil {
+	if err := unix.Fstatfs(top.FD(), &filesystem); err != nil {
 		return nil, err
 	}
-	s := surveyor{Baseline: Baseline{Inodes: map[string]uint64{}, Unlisted: map[string]bool{}, Digests: map[string][]byte{}}}
+	b := baselineBuilder{Baseline: Baseline{Inodes: map[string]uint64{}, Unlisted: map[string]bool{}, Digests: map[string][]byte{}}}
 	canWriteBackSingly := false
 	switch uint32(filesystem.Type) {
 	case unix.TMPFS_MAGIC, unix.RAMFS_MAGIC, unix.HUGETLBFS_MAGIC:
-		s.inMemory, allowance = true, never
+		b.inMemory, limit = true, never
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:
 		canWriteBackSingly = true
 	}
-	s.subdirectory("", top, ".", allowance)
-	if s.inMemory || canWriteBackSingly && !s.moreFiles && writeBackEach(top, s.files) == nil {
-		return &s.Baseline, nil
+	b.addDir("", top, ".", limit)
+	if b.inMemory || canWriteBackSingly && !b.tooManyFiles && writeBackEach(top, b.files) == nil {
+		return &b.Baseline, nil
 	}
-	return &s.Baseline, writeBackFilesystem(top)
+	return &b.Baseline, writeBackFilesystem(top)
 }
 
-// directory returns how many entries it listed. Each subdirectory gets an equal part of what is left
-// of the allowance, so that a large one, such as node_modules, does not use it all.
-func (s *surveyor) directory(path string, d *dir, allowance int) (listed int) {
-	entries, whole := d.someEntries(allowance)
+// addEntries returns how many entries it listed. Each subdirectory gets an equal part of what is left
+// of the limit, so that a large one, such as node_modules, does not use it all.
+func (b *baselineBuilder) addEntries(path string, d *fstree.Dir, limit int) (listed int) {
+	entries, whole := readSomeEntries(d, limit)
 	if !whole {
-		s.Unlisted[Quote(path)], s.moreFiles = true, true
+		b.Unlisted[textfile.QuotePath(path)], b.tooManyFiles = true, true
 	}
 	var subdirs []string
 	for _, entry := range entries {
@@ -93,47 +94,47 @@ func (s *surveyor) directory(path string, d *dir, allowance int) (listed int) {
 		case entry.IsDir():
 			subdirs = append(subdirs, entry.Name())
 		case !entry.Type().IsRegular():
-		case s.inMemory:
+		case b.inMemory:
 			if digest, err := digestOf(d, entry.Name()); err == nil {
-				s.Digests[Quote(join(path, entry.Name()))] = digest
+				b.Digests[textfile.QuotePath(fstree.Join(path, entry.Name()))] = digest
 			}
-		case len(s.files) < maxWrittenBackSingly:
-			s.files = append(s.files, join(path, entry.Name()))
+		case len(b.files) < maxWrittenBackSingly:
+			b.files = append(b.files, fstree.Join(path, entry.Name()))
 		default:
-			s.moreFiles = true
+			b.tooManyFiles = true
 		}
 	}
 	listed = len(entries)
 	for i, name := range subdirs {
-		listed += s.subdirectory(join(path, name), d, name, (allowance-listed)/(len(subdirs)-i))
+		listed += b.addDir(fstree.Join(path, name), d, name, (limit-listed)/(len(subdirs)-i))
 	}
 	return listed
 }
 
-func (s *surveyor) subdirectory(path string, parent *dir, name string, allowance int) (listed int) {
-	n, err := parent.look(name)
+func (b *baselineBuilder) addDir(path string, parent *fstree.Dir, name string, limit int) (listed int) {
+	e, err := parent.Lstat(name)
 	if err != nil {
 		return 0
 	}
-	s.Inodes[Quote(path)] = n.Inode
+	b.Inodes[textfile.QuotePath(path)] = e.Inode
 	// A directory with two links has no subdirectory, so it is listed only if its files are wanted.
-	if n.Links == 2 && s.moreFiles && !s.inMemory {
+	if e.Links == 2 && b.tooManyFiles && !b.inMemory {
 		return 0
 	}
-	d, err := parent.enter(name)
+	d, err := parent.Enter(name)
 	if err != nil {
 		return 0
 	}
-	defer d.close()
-	return s.directory(path, d, allowance)
+	defer d.Close()
+	return b.addEntries(path, d, limit)
 }
 
-// someEntries lists up to limit entries, and says whether those are all.
-func (d *dir) someEntries(limit int) (entries []fs.DirEntry, whole bool) {
+// readSomeEntries lists up to limit entries, and reports whether those are all.
+func readSomeEntries(d *fstree.Dir, limit int) (entries []fs.DirEntry, whole bool) {
 	if limit <= 0 {
 		return nil, false
 	}
-	fd, err := unix.Openat(d.fd(), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := d.OpenSelf()
 	if err != nil {
 		return nil, false
 	}
@@ -143,53 +144,52 @@ func (d *dir) someEntries(limit int) (entries []fs.DirEntry, whole bool) {
 	return entries, len(entries) < limit && (err == nil || errors.Is(err, io.EOF))
 }
 
-func writeBackEach(top *dir, files []string) error {
-	host, done := cursorAt(top)
-	defer done()
+func writeBackEach(top *fstree.Dir, files []string) error {
+	host := fstree.NewCursor(top)
+	defer host.Close()
 	for _, path := range files {
-		file, err := host.open(path)
+		fd, err := host.OpenFile(path)
 		if err != nil {
 			return err
 		}
 		// A page is write-protected when its writeback starts, so there is no need to wait for the end.
-		err = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
-		if file.Close(); err != nil {
+		err = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
+		if unix.Close(fd); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func writeBackFilesystem(top *dir) error {
-	fd, err := unix.Openat(top.fd(), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func writeBackFilesystem(top *fstree.Dir) error {
+	fd, err := top.OpenSelf()
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
-	_ = unix.Syncfs(fd) // it reports the failed writes of any file there
+	_ = unix.Syncfs(fd) // its error can be about any file on the filesystem
 	return nil
 }
 
-// digestOf passes over blocks of zeros, so that it is quick on holes and the same once one is filled in.
-func digestOf(parent *dir, name string) ([]byte, error) {
-	const blockSize = 4096
-	file, err := parent.open(name)
+// digestOf skips blocks of zeros, so that it is quick on holes, and gives the same hash once a hole is filled with zeros.
+func digestOf(parent *fstree.Dir, name string) ([]byte, error) {
+	const blockSize, chunkSize = 4096, 128 << 10
+	fd, err := parent.OpenFile(name)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	info, err := file.Stat()
+	defer unix.Close(fd)
+	file, err := fstree.Lstat(fd, "")
 	if err != nil {
-		return nil, cause(err)
+		return nil, err
 	}
-	hash, size := sha256.New(), info.Size()
-	chunk := make([]byte, min(size, chunkSize))
+	hash, chunk := sha256.New(), make([]byte, min(file.Size, chunkSize))
 	var zeros [blockSize]byte
-	for offset := int64(0); offset < size; offset += chunkSize {
-		offset = nextData(file, offset, size) &^ (blockSize - 1)
-		length, err := file.ReadAt(chunk, offset)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return nil, cause(err)
+	for offset := int64(0); offset < file.Size; offset += chunkSize {
+		offset = fstree.NextData(fd, offset, file.Size) &^ (blockSize - 1)
+		length, err := fstree.ReadAt(fd, chunk, offset)
+		if err != nil && !errors.Is(err, fstree.ErrShrank) { // the last chunk is short
+			return nil, err
 		}
 		for start := 0; start < length; start += blockSize {
 			if block := chunk[start:min(start+blockSize, length)]; !bytes.Equal(block, zeros[:len(block)]) {
@@ -201,8 +201,8 @@ func digestOf(parent *dir, name string) ([]byte, error) {
 	return hash.Sum(nil), nil
 }
 
-// differsFrom says whether a file no longer has a digest that was noted for it.
-func differsFrom(digest []byte, parent *dir, name string) bool {
+// digestDiffers reports whether a file no longer has the digest that was recorded for it, if any.
+func digestDiffers(digest []byte, parent *fstree.Dir, name string) bool {
 	if digest == nil {
 		return false
 	}
@@ -214,20 +214,20 @@ func (b *Baseline) digest(path string) []byte {
 	if b == nil {
 		return nil
 	}
-	return b.Digests[Quote(path)]
+	return b.Digests[textfile.QuotePath(path)]
 }
 
-// hadAnother says whether a directory's path is known to have led to another one, or to none.
-func (b *Baseline) hadAnother(path string, now node) bool {
+// wasReplaced reports whether a directory's path is known to have led to another directory before, or to nothing.
+func (b *Baseline) wasReplaced(path string, now fstree.Entry) bool {
 	if b == nil {
 		return false
 	}
-	if inode, known := b.Inodes[Quote(path)]; known {
+	if inode, known := b.Inodes[textfile.QuotePath(path)]; known {
 		return inode != now.Inode
 	}
-	parent, _ := split(path)
-	_, parentIsKnown := b.Inodes[Quote(parent)]
-	return parentIsKnown && !b.Unlisted[Quote(parent)]
+	parent, _ := fstree.Split(path)
+	_, parentIsKnown := b.Inodes[textfile.QuotePath(parent)]
+	return parentIsKnown && !b.Unlisted[textfile.QuotePath(parent)]
 }
 
 // Save writes the baseline to a file, for [Tree.BaselineFile].
@@ -236,16 +236,11 @@ func (b *Baseline) Save(path string) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return textfile.Plain(err)
-	}
-	_, err = file.Write(text)
-	return textfile.Plain(errors.Join(err, file.Sync(), file.Close()))
+	return fstree.WriteFile(path, text, fstree.WriteOptions{Mode: 0o600, Durability: fstree.SyncContent, Draft: path + ".new"})
 }
 
-// baseline returns nil for a tree that has none.
-func (t Tree) baseline() (b *Baseline, err error) {
+// loadBaseline returns nil for a tree that has none.
+func (t Tree) loadBaseline() (b *Baseline, err error) {
 	if t.BaselineFile == "" {
 		return t.Baseline, nil
 	}
@@ -256,6 +251,6 @@ func (t Tree) baseline() (b *Baseline, err error) {
 		return nil, err
 	}
 	defer file.Close()
-	err = json.NewDecoder(io.LimitReader(file, maxStored)).Decode(&b)
-	return b, at(t.BaselineFile, err)
+	err = json.NewDecoder(io.LimitReader(file, maxStoredSize)).Decode(&b)
+	return b, fstree.ErrorAt(t.BaselineFile, err)
 }

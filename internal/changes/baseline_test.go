@@ -5,8 +5,8 @@ import (
 	"testing"
 )
 
-// surveyUpTo gives the tree the baseline of one that is larger than the limit.
-func (f *fixture) surveyUpTo(entries int) {
+// takeBaselineUpTo gives the tree the baseline of one that is larger than the limit.
+func (f *fixture) takeBaselineUpTo(entries int) {
 	f.t.Helper()
 	baseline, err := takeBaseline(f.host, entries)
 	must(f.t, err)
@@ -15,7 +15,7 @@ func (f *fixture) surveyUpTo(entries int) {
 
 func TestDirectoryBeyondTheBaselineIsNoConflict(t *testing.T) {
 	inBothForms(t, project+"; mkdir -p d/sub/deep; echo z > d/sub/deep/z", func(f *fixture) {
-		f.surveyUpTo(6)
+		f.takeBaselineUpTo(6)
 		f.inside(`echo 1 | tee d/sub/y > d/sub/deep/z`)
 		f.onHost(`touch new d/new d/sub/new d/sub/deep/new`)
 		f.apply()
@@ -25,7 +25,7 @@ func TestDirectoryBeyondTheBaselineIsNoConflict(t *testing.T) {
 
 func TestDirectoryMovedToANewNameIsAConflict(t *testing.T) {
 	inBothForms(t, project+"; mkdir ../spare; echo host > ../spare/f", func(f *fixture) {
-		f.surveyUpTo(maxSurveyed)
+		f.takeBaselineUpTo(maxBaselineEntries)
 		f.inside(`mkdir d/n; echo inside > d/n/f`)
 		f.onHost(`mv ../spare d/n; touch d/n/new`)
 		if kept := f.applyIsKept(); !slices.Contains(kept.Conflicts, f.host+"/d/n/f") {

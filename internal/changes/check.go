@@ -7,158 +7,198 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-var errChangedMeanwhile = errors.New("it changed on the host meanwhile")
-
-// target is a directory of the host's, with the steps to take in it.
-type target struct {
+// hostTree is an open directory of the host's, with the steps to apply to it.
+type hostTree struct {
 	treePlan
-	set     *set
-	top     *dir
-	host    *cursor
+	set    *keptSet
+	top    *fstree.Dir
+	cursor *fstree.Cursor
+	// resumed says that an earlier apply of this set has begun to write.
 	resumed bool
-	// found is what check saw at each step's path, and done whether that was the wanted result.
-	found []node
+	// unlocksDirs says that read-only directories are made writable while they are open. Root has no need of that.
+	unlocksDirs bool
+	// topPerm is what the top had when it was opened. relockTop says that a killed apply had unlocked it.
+	topPerm   uint32
+	relockTop bool
+	// found is what check saw at each step's path, and done says whether that was already the step's result.
+	found []fstree.Entry
 	done  []bool
-	// holds says which kept content a file of the host's is known to have.
-	holds map[identity]int
-	flush flusher
+	// contentOf has the number of the kept content that a host's file with several names is known to hold.
+	contentOf map[fstree.FileID]int
+	copier    fstree.Copier
+	syncer    fstree.Syncer
 }
 
-func openTarget(s *set, tree treePlan) (*target, error) {
-	var rights uint32
-	if os.Geteuid() != 0 {
-		rights = toWrite
-	}
-	top, err := openTree(openShared, string(tree.Dir), rights)
+func openHostTree(s *keptSet, tree treePlan) (*hostTree, error) {
+	file, err := openShare(string(tree.Dir))
 	if err != nil {
 		return nil, err
 	}
-	return &target{treePlan: tree, set: s, top: top, host: &cursor{here: top}, resumed: s.started(), holds: map[identity]int{}}, nil
+	defer file.Close()
+	top, err := fstree.Lstat(int(file.Fd()), "")
+	if err != nil {
+		return nil, err
+	}
+	h := &hostTree{treePlan: tree, set: s, resumed: s.started(), unlocksDirs: os.Geteuid() != 0, topPerm: top.Perm(), contentOf: map[fstree.FileID]int{}}
+	var options fstree.Options
+	if h.unlocksDirs {
+		options.UnlockDirs = fstree.ToModify
+	}
+	if h.top, err = fstree.DirFromFD(int(file.Fd()), options); err != nil {
+		return nil, err
+	}
+	h.cursor = fstree.NewCursor(h.top)
+	return h, nil
 }
 
-func (t *target) hostPath(path string) string { return filepath.Join(string(t.Dir), path) }
+func (h *hostTree) close() {
+	h.cursor.Close()
+	if h.relockTop {
+		_ = unix.Chmod(procfd.Path(h.top.FD()), h.topPerm&^0o777|h.Mode)
+	}
+	h.top.Close()
+}
 
-// temporary is the name under which each file is made, beside its place.
-func (t *target) temporary() string { return ".lockrun-" + t.set.id }
+func (h *hostTree) absolute(path string) string { return filepath.Join(string(h.Dir), path) }
+
+func (h *hostTree) errorAt(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fstree.ErrorAt(h.absolute(path), err)
+}
+
+// temporaryName is the name under which each file is made, in its own directory, before it is renamed into place.
+func (h *hostTree) temporaryName() string { return ".lockrun-" + h.set.id }
 
 // check returns the conflicts, or an error if a step is bound to fail.
-func (t *target) check() (conflicts []string, err error) {
-	present, err := t.findSpared()
+func (h *hostTree) check() (conflicts []string, err error) {
+	spared, err := h.findSpared()
 	if err != nil {
 		return nil, err
 	}
-	t.Steps = present.keep(t.Steps)
-	t.found, t.done = make([]node, len(t.Steps)), make([]bool, len(t.Steps))
-	planned := make(map[string]bool, len(t.Steps))
-	for _, s := range t.Steps {
-		planned[s.path()] = true
+	h.Steps = spared.dropHarmfulDeletions(h.Steps)
+	h.found, h.done = make([]fstree.Entry, len(h.Steps)), make([]bool, len(h.Steps))
+	planned := make(map[string]bool, len(h.Steps))
+	for _, st := range h.Steps {
+		planned[st.path()] = true
 	}
-	for i, s := range t.Steps {
-		parent, name, now, err := t.host.look(s.path())
+	for i, st := range h.Steps {
+		parent, name, now, err := h.cursor.Lstat(st.path())
 		if err == nil {
-			t.found[i] = now
-			t.done[i], err = t.isWanted(s, parent, name, now)
+			h.found[i] = now
+			h.done[i], err = h.hasResult(st, parent, name, now)
 		}
-		if err == nil && !t.done[i] {
-			if present.isInTheWayOf(s, now) {
-				return nil, t.blocked(present, s.path())
+		if err == nil && !h.done[i] {
+			if spared.blocks(st, now) {
+				return nil, h.newBlockedError(spared, st.path())
 			}
-			if s.Conflict || !t.isExpected(s, now) || now.isFile() && differsFrom(s.Digest, parent, name) {
-				conflicts = append(conflicts, t.hostPath(s.path()))
+			if st.Conflict || !h.isStartingState(st, now) || now.IsRegular() && digestDiffers(st.Digest, parent, name) {
+				conflicts = append(conflicts, h.absolute(st.path()))
 			}
-			err = mayChange(s, parent, now)
+			err = checkPermitted(st, parent, now)
 		}
-		if err == nil && now.isDir() && s.Old.isDir() && !s.New.isDir() {
+		if err == nil && now.IsDir() && st.Old.IsDir() && !st.New.IsDir() { // the host may have added to a directory that is to go
 			var names []string
 			names, err = namesIn(parent, name)
 			for _, name := range names {
-				if path := join(s.path(), name); !planned[path] && name != t.temporary() {
-					conflicts = append(conflicts, t.hostPath(path))
+				if path := fstree.Join(st.path(), name); !planned[path] && name != h.temporaryName() {
+					conflicts = append(conflicts, h.absolute(path))
 				}
 			}
 		}
 		if err != nil {
-			return nil, at(t.hostPath(s.path()), err)
+			return nil, h.errorAt(st.path(), err)
 		}
 	}
 	return conflicts, nil
 }
 
-func namesIn(parent *dir, name string) ([]string, error) {
-	d, err := parent.enter(name)
+func namesIn(parent *fstree.Dir, name string) ([]string, error) {
+	d, err := parent.Enter(name)
 	if err != nil {
 		return nil, err
 	}
-	defer d.close()
-	return d.names()
+	defer d.Close()
+	return d.Names()
 }
 
-// isWanted says whether the host already has a step's result.
-func (t *target) isWanted(s step, parent *dir, name string, now node) (bool, error) {
+// hasResult reports whether the host's entry, now, is already what a step would make.
+func (h *hostTree) hasResult(st step, parent *fstree.Dir, name string, now fstree.Entry) (bool, error) {
 	switch {
-	case now.format() != s.New.format():
+	case now.Type() != st.New.Type():
 		return false, nil
-	case now.isDir():
-		return s.onlyLeadsOn() || now.bits() == s.New.bits(), nil
-	case now.Mode != s.New.format()|s.New.bits() || now.Target != s.New.Target:
+	case now.IsDir():
+		return st.isUnchangedDir() || safePerm(now) == safePerm(st.New), nil
+	case now.Perm() != safePerm(st.New) || now.Target != st.New.Target:
 		return false, nil
-	case !now.isFile():
+	case !now.IsRegular():
 		return true, nil
-	case now.Size != s.New.Size:
+	case now.Size != st.New.Size:
 		return false, nil
-	case t.holds[now.identity()] == s.Content:
+	case h.contentOf[now.ID()] == st.Content:
 		return true, nil
 	}
-	present, err := parent.open(name)
-	if errors.Is(err, unix.EACCES) {
-		return t.resumed && now.Mtime == s.New.Mtime && now.Inode != s.Old.Inode, nil
+	present, err := parent.OpenFile(name)
+	if errors.Is(err, unix.EACCES) { // a killed apply may have made a file that its owner cannot read
+		return h.resumed && now.Mtime == st.New.Mtime && now.Inode != st.Old.Inode, nil
 	} else if err != nil {
 		return false, err
 	}
-	defer present.Close()
-	kept, err := t.set.content(s)
+	defer unix.Close(present)
+	kept, err := h.set.openContent(st)
 	if err != nil {
 		return false, err
 	}
-	defer kept.Close()
-	same, err := equalContent(present, kept, now.Size)
+	defer unix.Close(kept)
+	same, err := h.copier.Equal(present, kept, 0, now.Size)
 	if same && now.Links > 1 {
-		t.holds[now.identity()] = s.Content
+		h.contentOf[now.ID()] = st.Content
 	}
 	return same, err
 }
 
-// isExpected says whether the host has what a step starts from, or what a killed apply leaves of it.
-func (t *target) isExpected(s step, now node) bool {
-	switch {
-	case now.isDir() && s.Old.isDir():
-		return !s.New.isDir() || now.bits() == s.Old.bits() || now.bits() == s.Old.bits()|toWrite || t.resumed && now.bits() == s.New.bits()|toWrite
-	case now.isDir():
-		return t.resumed && s.New.isDir()
-	case !now.exists() && s.Old.exists():
-		return t.resumed && s.Old.isDir() != s.New.isDir()
+// isStartingState reports whether the host has what a step starts from, or what a killed apply would have left of it.
+func (h *hostTree) isStartingState(st step, now fstree.Entry) bool {
+	switch perm := safePerm(now); {
+	case now.IsDir() && st.Old.IsDir():
+		return !st.New.IsDir() || perm == safePerm(st.Old) || perm == safePerm(st.Old)|fstree.ToModify || h.resumed && perm == safePerm(st.New)|fstree.ToModify
+	case now.IsDir():
+		return h.resumed && st.New.IsDir()
+	case !now.Exists() && st.Old.Exists():
+		return h.resumed && st.Old.IsDir() != st.New.IsDir()
 	}
-	return now.isStill(s.Old)
+	return isUnchanged(now, st.Old)
 }
 
-func mayChange(s step, parent *dir, now node) error {
+// isUnchanged reports whether nothing was done to a file since it was seen as earlier. It allows for a new ctime
+// if the link count changed too, since an apply itself adds and removes a file's other names.
+func isUnchanged(now, earlier fstree.Entry) bool {
+	// An earlier release stored a time after 2262 as Nano returns it.
+	return now.Mode == earlier.Mode && now.Inode == earlier.Inode && now.Size == earlier.Size && now.Mtime.Nano() == earlier.Mtime.Nano() &&
+		(now.Ctime == earlier.Ctime || now.Links != earlier.Links && earlier.Links > 1)
+}
+
+// checkPermitted fails if the kernel would refuse a step. parent is nil if the directory is yet to be made.
+func checkPermitted(st step, parent *fstree.Dir, now fstree.Entry) error {
 	switch {
 	case parent == nil:
 		return nil
-	case now.isDir() && s.New.isDir():
-		if uid := os.Geteuid(); uid != 0 && uid != int(now.uid) {
+	case now.IsDir() && st.New.IsDir():
+		if uid := os.Geteuid(); uid != 0 && uid != int(now.UID) {
 			return errors.New("only its owner can change its mode")
 		}
 		return nil
-	case now.isMount:
-		return errIsMount
+	case now.IsMountPoint:
+		return errors.New("it is a mount point, which cannot be removed or replaced")
 	}
-	if err := unix.Faccessat(parent.fd(), ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+	if err := unix.Faccessat(parent.FD(), ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
 		return fmt.Errorf("its directory cannot be written: %w", err)
 	}
 	return nil
 }
-
-var errIsMount = errors.New("it is a mount point, which cannot be removed or replaced")

@@ -5,13 +5,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
 const never = math.MaxInt64
 
-// Now returns a time for [Tree.Since]: files changed before the call have no later ctime, and those changed
-// after it have one. The kernel stamps files from a clock that lags by up to a tick, so before Linux 6.13
-// this waits for the next. From then on, asking for a fresh stamp moves that clock at once.
+// Now returns a time for [Tree.Since]. A file that changed before the call has no later ctime, and one that
+// changes after the call has. The kernel stamps files from a clock that lags by up to a tick, so before Linux 6.13
+// this waits for the next tick. Later kernels advance that clock at once when a fresh timestamp is asked for.
 func Now() time.Time {
 	const longestTick = 10 * time.Millisecond
 	now := time.Now()
@@ -33,10 +35,10 @@ func Now() time.Time {
 	return now
 }
 
-// changedAfter takes a ctime of whole seconds to be from a filesystem that keeps no more.
-func (n node) changedAfter(since int64) bool {
-	if n.Ctime%1e9 == 0 {
-		return n.exists() && n.Ctime+1e9 > since
+// changedAfter assumes that a ctime of whole seconds comes from a filesystem that drops the fraction.
+func changedAfter(e fstree.Entry, since int64) bool {
+	if e.Ctime.Nsec == 0 {
+		return e.Exists() && e.Ctime.Nano()+1e9 > since
 	}
-	return n.Ctime > since
+	return e.Ctime.Nano() > since
 }

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 func (f *fixture) applyIsKept() *KeptError {
@@ -76,16 +78,16 @@ func TestWhatIsNoConflict(t *testing.T) {
 
 func TestNowDividesChanges(t *testing.T) {
 	f := newHost(t, "")
-	top, err := openTree(openOwn, f.host, 0)
+	top, err := asTop(openOwn(f.host))
 	must(t, err)
-	defer top.close()
+	defer top.Close()
 	for range 20 {
 		must(t, os.WriteFile(f.host+"/before", []byte("x"), 0o644))
 		since := Now().UnixNano()
 		must(t, os.WriteFile(f.host+"/after", []byte("x"), 0o644))
-		before, _ := top.look("before")
-		after, _ := top.look("after")
-		if before.changedAfter(since) || !after.changedAfter(since) {
+		before, _ := top.Lstat("before")
+		after, _ := top.Lstat("after")
+		if changedAfter(before, since) || !changedAfter(after, since) {
 			t.Fatalf("%d does not divide %d from %d", since, before.Ctime, after.Ctime)
 		}
 	}
@@ -125,8 +127,12 @@ func TestApplyingAgain(t *testing.T) {
 
 		// As a kill leaves it.
 		f.onHost(`echo 1 > a; rm b; mkdir -m 700 n; touch n/.lockrun-` + id + ` ../home/data/changes/` + id + `/started`)
-		if line := Unfinished(f.host); !strings.Contains(line, "changes apply "+id) || Unfinished(f.top) != "" {
-			t.Errorf("the notice is %q", line)
+		var reported []event.Event
+		for _, dir := range []string{f.host, f.top} {
+			ReportUnfinished(dir, func(e event.Event) { reported = append(reported, e) })
+		}
+		if len(reported) != 1 || reported[0] != (event.UnfinishedApply{Dir: f.host, ID: id}) {
+			t.Errorf("reported %v", reported)
 		}
 		f.apply()
 		f.same("the host", f.onHost(survey), want)

@@ -1,22 +1,20 @@
 package changes
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/fstree/acl"
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// Copy copies the directory source to dest, which it makes, for a sandbox that can have no overlay.
-// It leaves out sockets, devices, what the caller cannot read, and the relative paths in omit.
-// After an error the caller removes dest.
+// Copy copies the directory source to dest, which it makes, for a sandbox that cannot have an overlay. It records
+// the copy in the file manifest. It leaves out sockets, devices, what the caller cannot read, and the relative
+// paths in omit. After an error, the caller has to remove dest.
 func Copy(source, dest, manifest string, omit ...string) error {
 	if err := copyTree(source, dest, manifest, omit); err != nil {
 		return fmt.Errorf("copy %s: %w", source, textfile.Plain(err))
@@ -24,151 +22,139 @@ func Copy(source, dest, manifest string, omit ...string) error {
 	return nil
 }
 
-type copier struct {
-	omit    map[string]bool
-	dest    identity
+type treeCopier struct {
+	omit map[string]bool
+	// dest is left out too, in case it lies inside the source.
+	dest    fstree.FileID
+	header  manifest
 	entries []manifestEntry
-	leftOut []textfile.Name
-	spent   budget
+	budget  fstree.Budget
+	content fstree.Copier
 }
 
 func copyTree(source, dest, manifestPath string, omit []string) error {
-	header := manifest{Version: manifestVersion, Began: Now().UnixNano()}
-	from, err := openTree(openOwn, source, 0)
-	if err != nil {
-		return err
-	}
-	defer from.close()
-	if err := os.Mkdir(dest, 0o700); err != nil {
-		return err
-	}
-	to, err := openTree(openOwn, dest, 0)
-	if err != nil {
-		return err
-	}
-	defer to.close()
-	_ = unix.Removexattr(dest, acl.Default) // what it inherited would pass to every entry
-	original, errFrom := from.look("")
-	made, errTo := to.look("")
-	if err := errors.Join(errFrom, errTo); err != nil {
-		return err
-	}
-	c := copier{dest: made.identity(), omit: map[string]bool{}}
+	c := treeCopier{omit: map[string]bool{}, header: manifest{Version: manifestVersion, Began: Now().UnixNano()}, budget: fstree.Budget{MaxEntries: maxEntries}}
 	for _, path := range omit {
 		c.omit[path] = true
 	}
-	if err := c.directory("", to, from); err != nil {
+	from, err := asTop(openOwn(source))
+	if err != nil {
 		return err
 	}
-	if err := cmp.Or(os.Chmod(dest, os.FileMode(original.Mode).Perm()), copyACLs(".", original, to, from)); err != nil {
+	defer from.Close()
+	if err := os.Mkdir(dest, 0o700); err != nil {
 		return err
 	}
-	// On tmpfs, a write through a mapping moves no time.
+	to, err := asTop(openOwn(dest))
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	original, errFrom := from.Lstat("")
+	made, errTo := to.Lstat("")
+	if err := errors.Join(errFrom, errTo, to.RemoveACLs()); err != nil {
+		return err
+	}
+	c.dest = made.ID()
+	if err := c.copyEntries(to, from, ""); err != nil {
+		return err
+	}
+	if err := cmp.Or(os.Chmod(dest, os.FileMode(original.Mode).Perm()), copyACLs(to, from, ".", original)); err != nil {
+		return err
+	}
+	// On tmpfs, a write through a mapping updates no timestamp.
 	var filesystem unix.Statfs_t
-	if unix.Fstatfs(to.fd(), &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC {
-		header.Settled = Now().UnixNano()
+	if unix.Fstatfs(to.FD(), &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC {
+		c.header.Settled = Now().UnixNano()
 	}
-	header.LeftOut = c.leftOut
-	return c.writeManifest(manifestPath, header)
+	return writeManifest(manifestPath, c.header, c.entries)
 }
 
-func (c *copier) directory(path string, to, from *dir) error {
-	names, err := from.names()
-	if err != nil && (path == "" || !isOutOfReach(err)) {
-		return at(path, err)
+func (c *treeCopier) leaveOut(path string) {
+	c.header.LeftOut = append(c.header.LeftOut, textfile.Name(path))
+}
+
+// isUnreadableOrGone is true of the errors that do not stop a copy. The host may be changing the source.
+func isUnreadableOrGone(err error) bool {
+	return errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOENT) || errors.Is(err, fstree.ErrReplaced)
+}
+
+func (c *treeCopier) copyEntries(to, from *fstree.Dir, path string) error {
+	names, err := from.Names()
+	if err != nil && (path == "" || !isUnreadableOrGone(err)) {
+		return fstree.ErrorAt(path, err)
 	} else if errors.Is(err, unix.EACCES) {
-		c.leftOut = append(c.leftOut, textfile.Name(path))
+		c.leaveOut(path)
 	}
 	for _, name := range names {
-		if err := c.entry(join(path, name), name, to, from); err != nil {
+		if err := c.copyEntry(to, from, name, fstree.Join(path, name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func isOutOfReach(err error) bool {
-	return errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOENT) || errors.Is(err, errNotFile)
-}
-
-func (c *copier) entry(path, name string, to, from *dir) error {
-	n, err := from.look(name)
+func (c *treeCopier) copyEntry(to, from *fstree.Dir, name, path string) error {
+	e, err := from.Lstat(name)
 	if err == nil {
-		err = c.spent.spend(path)
+		err = c.budget.Spend(path)
 	}
 	switch {
 	case err != nil:
-	case !n.exists():
+	case !e.Exists():
 		return nil
-	case n.isSpecial(), c.omit[path], n.identity() == c.dest:
-		c.leftOut = append(c.leftOut, textfile.Name(path))
+	case e.IsSpecial(), c.omit[path], e.ID() == c.dest:
+		c.leaveOut(path)
 		return nil
-	case n.isDir():
-		if err := c.descend(path, name, to, from); err != nil {
+	case e.IsDir():
+		if err := c.copyDir(to, from, name, path); err != nil {
 			return err
 		}
-		err = to.chmod(name, unix.S_IFDIR, n.bits())
-	case n.isFile():
-		err = copyFile(name, n, to, from)
+		err = to.Chmod(name, unix.S_IFDIR, safePerm(e))
+	case e.IsRegular():
+		err = c.copyFile(to, from, name, e)
 	default:
-		err = to.makeContentless(name, n)
+		err = makeLinkOrFIFO(to, name, e)
 	}
 	if errors.Is(err, unix.EACCES) {
-		c.leftOut = append(c.leftOut, textfile.Name(path))
+		c.leaveOut(path)
 	}
-	if isOutOfReach(err) {
+	if isUnreadableOrGone(err) {
 		return nil
 	}
 	if err == nil {
-		err = cmp.Or(copyACLs(name, n, to, from), to.setMtime(name, n.Mtime))
+		err = cmp.Or(copyACLs(to, from, name, e), to.SetMtime(name, e.Mtime))
 	}
 	if err == nil {
-		n, err = to.look(name)
+		e, err = to.Lstat(name)
 	}
-	c.entries = append(c.entries, manifestEntry{textfile.Name(path), n})
-	return at(path, err)
+	c.entries = append(c.entries, manifestEntry{textfile.Name(path), e})
+	return fstree.ErrorAt(path, err)
 }
 
-func (c *copier) descend(path, name string, to, from *dir) error {
-	if err := unix.Mkdirat(to.fd(), name, 0o700); err != nil {
-		return at(path, err)
-	}
-	made, err := to.enter(name)
+func (c *treeCopier) copyDir(to, from *fstree.Dir, name, path string) error {
+	made, err := to.MakeDir(name)
 	if err != nil {
-		return at(path, err)
+		return fstree.ErrorAt(path, err)
 	}
-	defer made.close()
-	original, err := from.enter(name)
-	if err != nil && !isOutOfReach(err) {
-		return at(path, err)
-	}
-	defer original.close()
-	return c.directory(path, made, original)
-}
-
-func copyFile(name string, n node, to, from *dir) error {
-	original, err := from.open(name)
-	if err != nil {
-		return err
+	defer made.Close()
+	original, err := from.Enter(name)
+	if err != nil && !isUnreadableOrGone(err) {
+		return fstree.ErrorAt(path, err)
 	}
 	defer original.Close()
-	made, err := to.create(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(copyContent(made, original, n.Size), unix.Fchmod(int(made.Fd()), n.bits()), made.Close())
+	return c.copyEntries(made, original, path)
 }
 
-func (c *copier) writeManifest(path string, header manifest) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+func (c *treeCopier) copyFile(to, from *fstree.Dir, name string, e fstree.Entry) error {
+	original, err := from.OpenFile(name)
 	if err != nil {
 		return err
 	}
-	buffer := bufio.NewWriter(file)
-	encoder := json.NewEncoder(buffer)
-	err = encoder.Encode(header)
-	for i := 0; err == nil && i < len(c.entries); i++ {
-		err = encoder.Encode(c.entries[i])
+	defer unix.Close(original)
+	made, err := to.CreateFile(name, 0o600)
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, buffer.Flush(), file.Close())
+	return errors.Join(c.content.Copy(made, original, e.Size), unix.Fchmod(made, safePerm(e)), unix.Close(made))
 }

@@ -12,12 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// keep stores a plan with the content that it takes from each tree.
-func keep(store *os.File, p plan, trees []Tree, origin string) (s *set, err error) {
-	s = &set{plan: p}
+// keep stores a plan, with the new content from each tree, as a new set. All of it is on disk when keep returns.
+func keep(store *os.File, p plan, trees []Tree, origin string) (s *keptSet, err error) {
+	s = &keptSet{plan: p}
 	for err = fs.ErrExist; errors.Is(err, fs.ErrExist); {
 		s.id = fmt.Sprintf("%0*x", idLength, rand.Uint32())
 		s.path = filepath.Join(store.Name(), s.id)
@@ -27,93 +28,103 @@ func keep(store *os.File, p plan, trees []Tree, origin string) (s *set, err erro
 		return nil, err
 	}
 	if err = os.WriteFile(s.file(originName), []byte(origin), 0o600); err == nil {
-		err = s.fill(trees)
+		err = s.storeContentAndPlan(trees)
 	}
 	if err == nil {
 		err = store.Sync()
 	}
 	if err != nil {
-		_ = os.RemoveAll(s.path)
+		_ = fstree.Remove(s.path)
 		return nil, err
 	}
 	return s, nil
 }
 
-type contentRequest struct {
+// fileToStore names a file of the sandbox's, and the number under which its content is kept.
+type fileToStore struct {
 	Path    textfile.Name
 	Size    int64
 	Content int
 }
 
-func (s *set) fill(trees []Tree) error {
-	home, err := os.Open(s.path)
+func (s *keptSet) storeContentAndPlan(trees []Tree) error {
+	setDir, err := openOwn(s.path)
 	if err != nil {
 		return err
 	}
-	defer home.Close()
-	count := 0
+	defer setDir.Close()
+	stored := 0
 	for i, tree := range s.Trees {
-		var wanted []contentRequest
-		numbers := map[[2]int64]int{}
-		for j, st := range tree.Steps {
-			if !st.New.isFile() {
-				continue
-			}
-			file := [2]int64{int64(j), 0}
-			if st.New.Links > 1 {
-				file = [2]int64{int64(st.New.Inode), st.New.Ctime}
-			}
-			if numbers[file] == 0 {
-				count++
-				numbers[file] = count
-				wanted = append(wanted, contentRequest{st.Path, st.New.Size, count})
-			}
-			tree.Steps[j].Content = numbers[file]
-		}
-		if _, err := storeContent(trees[i], wanted, home); err != nil {
+		files := numberContent(tree.Steps, stored)
+		if _, err := storeContent(trees[i], files, setDir); err != nil {
 			return err
 		}
+		stored += len(files)
 	}
-	draft, err := os.OpenFile(s.file(planName+".new"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	text, err := json.Marshal(s.plan)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(draft).Encode(s.plan), draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(draft.Name(), s.file(planName)); err != nil {
-		return err
-	}
-	return home.Sync()
+	return fstree.WriteFile(s.file(planName), append(text, '\n'), fstree.WriteOptions{Mode: 0o600, Durability: fstree.SyncAll})
 }
 
-var storeContent = reader("changes-store", func(s *source, wanted []contentRequest, files []*os.File) (_ struct{}, err error) {
-	home, err := openTop(files[0], 0)
-	if err != nil {
+// numberContent sets the steps' Content, counting on from last. The hard links to a file share one number.
+func numberContent(steps []step, last int) (files []fileToStore) {
+	// A step that came from another process has no device number, so the ctime helps to tell files apart.
+	type linkedFile struct {
+		inode uint64
+		ctime fstree.Time
+	}
+	numbers := map[linkedFile]int{}
+	for i, st := range steps {
+		if !st.New.IsRegular() {
+			continue
+		}
+		key := linkedFile{st.New.Inode, st.New.Ctime}
+		if st.New.Links > 1 && numbers[key] != 0 {
+			steps[i].Content = numbers[key]
+			continue
+		}
+		last++
+		steps[i].Content, files = last, append(files, fileToStore{st.Path, st.New.Size, last})
+		if st.New.Links > 1 {
+			numbers[key] = last
+		}
+	}
+	return files
+}
+
+var storeContent = jobAsCallerFirst("changes-store", func(t *openTree, wanted []fileToStore, files []*os.File) (_ struct{}, err error) {
+	s := contentStorer{upper: fstree.NewCursor(t.upper)}
+	defer s.upper.Close()
+	if s.setDir, err = fstree.DirFromFD(int(files[0].Fd()), fstree.Options{}); err != nil {
 		return struct{}{}, err
 	}
-	defer home.close()
-	upper, done := cursorAt(s.upper)
-	defer done()
-	var flush flusher
+	defer s.setDir.Close()
 	for i := 0; err == nil && i < len(wanted); i++ {
-		err = at(string(wanted[i].Path), storeFile(home, upper, wanted[i], &flush))
+		err = fstree.ErrorAt(string(wanted[i].Path), s.store(wanted[i]))
 	}
-	return struct{}{}, errors.Join(err, flush.finish())
+	return struct{}{}, errors.Join(err, s.syncer.Finish())
 })
 
-func storeFile(home *dir, upper *cursor, wanted contentRequest, flush *flusher) error {
-	from, err := upper.open(string(wanted.Path))
+type contentStorer struct {
+	upper  *fstree.Cursor
+	setDir *fstree.Dir
+	copier fstree.Copier
+	syncer fstree.Syncer
+}
+
+func (s *contentStorer) store(file fileToStore) error {
+	from, err := s.upper.OpenFile(string(file.Path))
 	if err != nil {
 		return err
 	}
-	defer from.Close()
-	name := strconv.Itoa(wanted.Content)
-	to, err := home.create(name)
-	if errors.Is(err, unix.EEXIST) { // stored by the try with lesser rights, which flushed it
+	defer unix.Close(from)
+	to, err := s.setDir.CreateFile(strconv.Itoa(file.Content), 0o600)
+	if errors.Is(err, unix.EEXIST) { // the first try, with the caller's rights, has stored and synced it
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(copyContent(to, from, wanted.Size), flush.add(int(to.Fd())), to.Close())
+	return errors.Join(s.copier.Copy(to, from, file.Size), s.syncer.Add(to), unix.Close(to))
 }

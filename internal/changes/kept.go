@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -32,11 +34,11 @@ type Kept struct {
 type Details struct {
 	Kept
 	Changes []Change `json:"changes"`
-	// Conflicts are the absolute paths that would stop an apply now. Error is anything else that would.
+	// Conflicts are the absolute paths that would stop an apply now. Any other cause is in Error.
 	Conflicts []string `json:"conflicts"`
 }
 
-func (s *set) summary() Kept {
+func (s *keptSet) summary() Kept {
 	kept := Kept{ID: s.id, Created: s.Created, State: "kept", Dirs: []string{}, Count: len(s.changes())}
 	if s.started() {
 		kept.State = "started"
@@ -47,18 +49,16 @@ func (s *set) summary() Kept {
 	return kept
 }
 
-// Notices returns lines about the host's files that kept changes leave in a directory which the sandbox removed.
-func Notices(id string) (lines []string) {
-	s, err := load(id)
+// LeftInPlace returns an [event.PathsLeftInPlace] for each directory in which applying kept changes will leave such paths.
+func LeftInPlace(id string) (events []event.Event) {
+	s, err := loadSet(id)
 	if err != nil {
 		return nil
 	}
 	for _, tree := range s.Trees {
-		if line := tree.notice(string(tree.Dir)); line != "" {
-			lines = append(lines, line)
-		}
+		tree.reportLeftInPlace(string(tree.Dir), func(e event.Event) { events = append(events, e) })
 	}
-	return lines
+	return events
 }
 
 // ListKept returns all kept changes, the oldest first.
@@ -72,11 +72,11 @@ func ListKept() ([]Kept, error) {
 		return nil, textfile.Plain(err)
 	}
 	for _, entry := range entries {
-		switch s, err := load(entry.Name()); {
+		switch s, err := loadSet(entry.Name()); {
 		case err == nil:
 			list = append(list, s.summary())
 		case errors.Is(err, ErrNotKept):
-			if store, err := lockStore(false); err == nil { // which clears it, unless it is being filled
+			if store, err := lockStore(false); err == nil { // locking removes a half-stored set, unless an apply is still storing it
 				store.Close()
 			}
 		default:
@@ -87,39 +87,39 @@ func ListKept() ([]Kept, error) {
 	return list, nil
 }
 
-// Unfinished returns a line for the user if an apply to this directory was cut short, and otherwise "".
-func Unfinished(dir string) string {
+// ReportUnfinished emits an [event.UnfinishedApply] if an apply to this directory was interrupted.
+func ReportUnfinished(dir string, events event.Sink) {
 	if datadir.Data() == "" {
-		return ""
+		return
 	}
 	entries, _ := os.ReadDir(filepath.Join(datadir.Data(), storeName))
 	if len(entries) == 0 {
-		return ""
+		return
 	}
 	store, err := lockStore(false)
 	if err != nil { // the apply may still be running
-		return ""
+		return
 	}
 	defer store.Close()
 	for _, entry := range entries {
-		if s := (set{path: filepath.Join(store.Name(), entry.Name())}); !s.started() {
+		if s := (keptSet{path: filepath.Join(store.Name(), entry.Name())}); !s.started() {
 			continue
 		}
-		if s, err := load(entry.Name()); err == nil && slices.Contains(s.summary().Dirs, dir) {
-			return fmt.Sprintf("an earlier apply to %s was cut short: finish it with `lockrun changes apply %s`", dir, s.id)
+		if s, err := loadSet(entry.Name()); err == nil && slices.Contains(s.summary().Dirs, dir) {
+			events.Emit(event.UnfinishedApply{Dir: dir, ID: s.id})
+			return
 		}
 	}
-	return ""
 }
 
 // withSet does work on kept changes while no other apply runs.
-func withSet(id string, work func(*set) error) error {
+func withSet(id string, work func(*keptSet) error) error {
 	store, err := lockStore(true)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	s, err := load(id)
+	s, err := loadSet(id)
 	if err != nil {
 		return err
 	}
@@ -128,10 +128,10 @@ func withSet(id string, work func(*set) error) error {
 
 // ShowKept returns kept changes, checked against the host as it is now.
 func ShowKept(id string) (details Details, err error) {
-	err = withSet(id, func(s *set) error {
+	err = withSet(id, func(s *keptSet) error {
 		details = Details{Kept: s.summary(), Changes: s.changes(), Conflicts: []string{}}
-		if err := s.withTargets(func(targets []*target) error {
-			conflicts, err := checkAll(targets)
+		if err := s.withHostTrees(func(hosts []*hostTree) error {
+			conflicts, err := checkAll(hosts)
 			details.Conflicts = append(details.Conflicts, conflicts...)
 			return err
 		}); err != nil {
@@ -143,9 +143,9 @@ func ShowKept(id string) (details Details, err error) {
 }
 
 // PatchKept writes, as [Patch] does, the difference from the host as it is now to kept changes.
-// It takes no lock, since a pager may hold it up.
+// It takes no lock, since a pager may block it for long.
 func PatchKept(out io.Writer, id string) error {
-	s, err := load(id)
+	s, err := loadSet(id)
 	if err != nil {
 		return err
 	}
@@ -160,57 +160,58 @@ func PatchKept(out io.Writer, id string) error {
 	return nil
 }
 
-func (s *set) patch(out io.Writer, tree treePlan) error {
-	top, err := openTree(openShared, string(tree.Dir), 0)
+func (s *keptSet) patch(out io.Writer, tree treePlan) error {
+	top, err := asTop(openShare(string(tree.Dir)))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	host := &cursor{here: top}
-	defer host.close()
+	defer top.Close()
+	host := fstree.NewCursor(top)
+	defer host.Close()
 	for i, st := range tree.Steps {
-		var now node
+		var now fstree.Entry
 		if top != nil {
-			if _, _, now, err = host.look(st.path()); err != nil {
-				return at(st.path(), err)
+			if _, _, now, err = host.Lstat(st.path()); err != nil {
+				return fstree.ErrorAt(st.path(), err)
 			}
 		}
-		if !st.onlyLeadsOn() || !now.isDir() {
+		if !st.isUnchangedDir() || !now.IsDir() {
 			tree.Steps[i].Old = now
 		}
 	}
 	p := patcher{
-		openOld: func(st step) (*os.File, error) { return host.open(st.path()) },
-		openNew: s.content,
+		openOld: func(st step) (int, error) { return host.OpenFile(st.path()) },
+		openNew: s.openContent,
 	}
 	return p.write(EscapeForTerminal(out), tree.Steps)
 }
 
 // ApplyKept applies kept changes, or what is left of them, and returns them. With force, they win every conflict.
 func ApplyKept(id string, force bool) (list []Change, err error) {
-	err = withSet(id, func(s *set) error {
+	err = withSet(id, func(s *keptSet) error {
 		list = s.changes()
 		return s.apply(force)
 	})
 	return list, err
 }
 
-// Discard forgets kept changes, even unreadable ones. What the host already has of them stays.
+// Discard deletes kept changes, even unreadable ones. Any part that was already applied stays.
 func Discard(id string) error {
 	store, err := lockStore(true)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	s, err := load(id)
+	s, err := loadSet(id)
 	if errors.Is(err, ErrNotKept) {
 		return err
 	} else if err != nil {
-		s = &set{id: id, path: filepath.Join(store.Name(), id)}
+		s = &keptSet{id: id, path: filepath.Join(store.Name(), id)}
 	}
 	for _, tree := range s.Trees {
-		if t, err := openTarget(s, tree); err == nil { // a directory that has gone needs no tidying
-			err = errors.Join(t.removeTemporaries(), t.settleDirectories(false), t.flush.finish())
-			if t.host.close(); err != nil && s.started() {
+		if h, err := openHostTree(s, tree); err == nil { // a directory that has gone needs no tidying
+			err = errors.Join(h.removeTemporaries(), h.finishDirs(false), h.syncer.Finish())
+			if h.close(); err != nil && s.started() {
 				return err
 			}
 		}

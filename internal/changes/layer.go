@@ -2,9 +2,6 @@ package changes
 
 import (
 	"archive/tar"
-	"bufio"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,20 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/fstree/acl"
-	"github.com/lockrun/lockrun/internal/sparse"
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
-const (
-	whiteoutPrefix = ".wh."
-	opaqueName     = ".wh..wh..opq"
-	capabilities   = "security.capability"
-	// maxHoles bounds the zeros that sparse files add to a layer, in which they are written out.
-	maxHoles = 4 << 30
-)
-
-// WriteLayer writes the changes as an OCI layer, an uncompressed tar. With whole, it writes all of
-// the tree as the sandbox saw it. Owners and times count as changes here.
+// WriteLayer writes the changes as an OCI layer, which is an uncompressed tar. With whole, it writes all of
+// the tree as the sandbox saw it. In a layer, owners and times count as changes too.
 func WriteLayer(out io.Writer, tree Tree, whole bool) error {
 	return throughPipe(out, func(pipe *os.File) error {
 		_, err := writeLayer(tree, whole, pipe)
@@ -34,204 +22,150 @@ func WriteLayer(out io.Writer, tree Tree, whole bool) error {
 	})
 }
 
-var writeLayer = ownersReader("changes-layer", func(s *source, whole bool, files []*os.File) (struct{}, error) {
-	buffer := bufio.NewWriterSize(files[0], chunkSize)
-	w := layerWriter{source: s, whole: whole, archive: tar.NewWriter(buffer), firstNames: map[identity]string{}}
-	layers := stack{s.upper}
-	if whole && s.copied == nil {
-		layers = append(layers, s.lowers...)
+var writeLayer = jobAsOwner("changes-layer", func(t *openTree, whole bool, files []*os.File) (struct{}, error) {
+	w := layerWriter{openTree: t, whole: whole, archive: fstree.NewTarWriter(files[0]), links: fstree.HardLinks{}, budget: fstree.Budget{MaxEntries: maxEntries}}
+	layers := fstree.Overlay{t.upper}
+	if whole && t.manifest == nil {
+		layers = append(layers, t.lowers...)
 	}
-	if err := w.directory("", layers); err != nil {
+	if err := w.writeEntries(layers, ""); err != nil {
 		return struct{}{}, err
 	}
-	return struct{}{}, errors.Join(w.archive.Close(), buffer.Flush())
+	return struct{}{}, w.archive.Close()
 })
 
 type layerWriter struct {
-	*source
-	whole      bool
-	archive    *tar.Writer
-	firstNames map[identity]string
-	// pending are directories that are written only if something beneath them is.
-	pending []*tar.Header
-	holes   int64
-	spent   budget
+	*openTree
+	whole   bool
+	archive *fstree.TarWriter
+	links   fstree.HardLinks
+	// pendingDirs are written only once something beneath them is.
+	pendingDirs []*tar.Header
+	budget      fstree.Budget
 }
 
-func (w *layerWriter) directory(path string, layers stack) error {
-	names, err := layers.names()
+func (w *layerWriter) writeEntries(dir fstree.Overlay, path string) error {
+	names, err := dir.Names()
 	if err != nil {
-		return at(path, err)
+		return fstree.ErrorAt(path, err)
 	}
 	if !w.whole {
-		names = union(names, w.copied.names(path))
+		names = fstree.MergeNames(names, w.manifest.names(path))
 	}
 	for _, name := range names {
-		if err := w.entry(path, name, layers); err != nil {
+		if err := w.writeEntry(dir, path, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *layerWriter) entry(parent, name string, layers stack) error {
-	path := join(parent, name)
+func (w *layerWriter) writeEntry(dir fstree.Overlay, dirPath, name string) error {
+	path := fstree.Join(dirPath, name)
 	if w.ignored[path] {
 		return nil
 	}
-	n, layer, err := layers.look(name)
+	e, layer, err := dir.Lstat(name)
 	if err == nil {
-		err = w.spent.spend(path)
+		err = w.budget.Spend(path)
 	}
 	switch {
 	case err != nil:
-		return at(path, err)
-	case !n.exists() || n.format() == unix.S_IFSOCK:
+		return fstree.ErrorAt(path, err)
+	case !e.Exists() || e.Type() == unix.S_IFSOCK:
 		if w.whole || len(w.lowers) == 0 {
 			return nil
 		}
-		return at(path, w.writeMark(join(parent, whiteoutPrefix+name)))
-	case strings.HasPrefix(name, whiteoutPrefix):
-		return at(path, fmt.Errorf("a layer cannot hold a name that begins with %q", whiteoutPrefix))
-	case !w.whole && w.copied.vouchesFor(n, w.copied.look(parent, name)):
+		return fstree.ErrorAt(path, w.writeMarker(fstree.Join(dirPath, fstree.TarWhiteoutPrefix+name)))
+	case strings.HasPrefix(name, fstree.TarWhiteoutPrefix):
+		return fstree.ErrorAt(path, fmt.Errorf("a layer cannot hold a name that begins with %q", fstree.TarWhiteoutPrefix))
+	case !w.whole && w.manifest.provesUntouched(e, w.manifest.entry(dirPath, name)):
 		return nil
 	}
-	header, err := w.header(path, n, layers[layer].entryPath(name))
+	header, err := w.header(dir[layer], name, path, e)
 	switch {
 	case err != nil:
-	case n.isDir():
-		return w.descend(path, name, header, layers)
+	case e.IsDir():
+		return w.writeDir(dir, name, header)
 	case header.Typeflag == tar.TypeReg:
-		err = w.writeFile(header, layers[layer], name)
+		err = w.writeFile(dir[layer], name, header)
 	default:
 		err = w.writeHeader(header)
 	}
-	return at(path, err)
+	return fstree.ErrorAt(path, withoutFileName(err))
 }
 
-func (w *layerWriter) descend(path, name string, header *tar.Header, layers stack) error {
-	child, err := layers.enter(name)
+func (w *layerWriter) writeDir(parent fstree.Overlay, name string, header *tar.Header) error {
+	path := header.Name
+	dir, err := parent.Enter(name)
 	if err != nil {
-		return at(path, err)
+		return fstree.ErrorAt(path, err)
 	}
-	defer child.close()
+	defer dir.Close()
 	opaque := false
-	if !w.whole && w.copied == nil && len(w.lowers) > 0 {
-		opaque, err = isOpaque(child[0])
+	if !w.whole && w.manifest == nil && len(w.lowers) > 0 {
+		opaque, err = fstree.IsOpaque(dir[0].FD(), "")
 	}
-	w.pending = append(w.pending, header)
+	w.pendingDirs = append(w.pendingDirs, header)
 	switch {
 	case err != nil:
 	case opaque:
-		err = w.writeMark(join(path, opaqueName))
-	case !w.ignored.leadsTo(path):
-		err = w.writeHeader(nil)
+		err = w.writeMarker(fstree.Join(path, fstree.TarOpaqueMarker))
+	case !w.ignored.hasAtOrBeneath(path): // otherwise it may have been made only to hold a mount point
+		err = w.writePendingDirs()
 	}
 	if err != nil {
-		return at(path, err)
+		return fstree.ErrorAt(path, err)
 	}
-	err = w.directory(path, child)
-	w.pending = w.pending[:max(len(w.pending)-1, 0)]
+	err = w.writeEntries(dir, path)
+	w.pendingDirs = w.pendingDirs[:max(len(w.pendingDirs)-1, 0)]
 	return err
 }
 
-func (w *layerWriter) header(path string, n node, onDisk string) (*tar.Header, error) {
-	header := &tar.Header{
-		Name: path, Mode: int64(n.Mode &^ unix.S_IFMT), Uid: int(n.uid), Gid: int(n.gid),
-		// Rounding up, as archive/tar would, makes Python's cached bytecode stale.
-		ModTime: time.Unix(0, n.Mtime).Truncate(time.Second),
-	}
-	if os.Geteuid() != 0 && header.Uid == os.Geteuid() { // as a user namespace would show it
+func (w *layerWriter) header(parent *fstree.Dir, name, path string, e fstree.Entry) (*tar.Header, error) {
+	header := fstree.TarHeader(path, e)
+	// archive/tar would round to the nearest second, and a later time makes Python's cached bytecode stale.
+	header.ModTime = header.ModTime.Truncate(time.Second)
+	if uid := os.Geteuid(); uid != 0 && header.Uid == uid { // as a user namespace would show it
 		header.Uid, header.Gid = 0, 0
 	}
-	switch first := w.firstNames[n.identity()]; {
-	case n.isDir():
-		header.Typeflag, header.Name = tar.TypeDir, path+"/"
-	case n.isSymlink():
-		header.Typeflag, header.Linkname = tar.TypeSymlink, string(n.Target)
-	case n.isFile() && first != "":
-		header.Typeflag, header.Linkname = tar.TypeLink, first
-	case n.isFile():
-		header.Typeflag, header.Size = tar.TypeReg, n.Size
-		if n.Links > 1 {
-			w.firstNames[n.identity()] = path
-		}
-	case n.format() == unix.S_IFIFO:
-		header.Typeflag = tar.TypeFifo
-	default:
-		header.Typeflag, header.Devmajor, header.Devminor = tar.TypeChar, int64(n.major), int64(n.minor)
-		if n.format() == unix.S_IFBLK {
-			header.Typeflag = tar.TypeBlock
-		}
+	if e.IsRegular() {
+		w.links.Link(header, e)
 	}
-	attributes, err := readAttributes(onDisk, func(name string) bool {
-		return name == capabilities || name == acl.Access || name == acl.Default ||
-			strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, overlayPrefix) && !strings.Contains(name, "=")
-	})
-	header.PAXRecords = map[string]string{}
-	for name, value := range attributes {
-		switch list := acl.List(value); {
-		case name == capabilities:
-			value = withoutRootID(value)
-		case name == acl.Access && !list.HasAllIDs():
-			header.Mode = int64(list.Narrow(uint32(header.Mode)))
-			continue
-		case name == acl.Default && !list.HasAllIDs():
-			value = string(list.Plain())
-		}
-		header.PAXRecords["SCHILY.xattr."+name] = value
-	}
-	return header, w.excuse(err)
+	xattrs, err := parent.Xattrs(name, fstree.PortableXattrs)
+	xattrs.AddToTar(header)
+	return header, w.ignoreUnreadable(err)
 }
 
-// withoutRootID makes capabilities that are tied to one user namespace's root hold in any.
-func withoutRootID(value string) string {
-	const revisionMask, revision2, revision3, size2, size3 = 0xff000000, 0x02000000, 0x03000000, 20, 24
-	if len(value) != size3 {
-		return value
-	}
-	magic := binary.LittleEndian.Uint32([]byte(value))
-	if magic&revisionMask != revision3 {
-		return value
-	}
-	return string(binary.LittleEndian.AppendUint32(nil, magic&^revisionMask|revision2)) + value[4:size2]
-}
-
-// writeHeader writes the pending directories first. With nil it writes only those.
-func (w *layerWriter) writeHeader(header *tar.Header) error {
-	headers := append(w.pending, header)
-	w.pending = nil
-	for _, header := range headers {
-		if header == nil {
-			break
-		}
+func (w *layerWriter) writePendingDirs() error {
+	for _, header := range w.pendingDirs {
 		if err := w.archive.WriteHeader(header); err != nil {
-			return cause(err)
+			return withoutFileName(err)
 		}
 	}
+	w.pendingDirs = nil
 	return nil
 }
 
-func (w *layerWriter) writeMark(path string) error {
+func (w *layerWriter) writeHeader(header *tar.Header) error {
+	if err := w.writePendingDirs(); err != nil {
+		return err
+	}
+	return withoutFileName(w.archive.WriteHeader(header))
+}
+
+func (w *layerWriter) writeMarker(path string) error {
 	return w.writeHeader(&tar.Header{Typeflag: tar.TypeReg, Name: path})
 }
 
-func (w *layerWriter) writeFile(header *tar.Header, parent *dir, name string) error {
-	file, err := parent.open(name)
+func (w *layerWriter) writeFile(parent *fstree.Dir, name string, header *tar.Header) error {
+	fd, err := parent.OpenFile(name)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	holes := header.Size
-	for _, length := range sparse.Extents(int(file.Fd()), header.Size) {
-		holes -= length
-	}
-	if w.holes += min(holes, maxHoles+1); w.holes > maxHoles {
-		return fmt.Errorf("the holes in sparse files pass a layer's limit of %d GiB", maxHoles>>30)
-	}
-	if err := w.writeHeader(header); err != nil {
+	defer unix.Close(fd)
+	if err := w.writePendingDirs(); err != nil {
 		return err
 	}
-	_, err = io.CopyN(w.archive, io.NewSectionReader(file, 0, header.Size), header.Size)
-	return cause(err)
+	return w.archive.WriteFile(header, fd)
 }

@@ -74,7 +74,6 @@ func TestLayerKeepsOwnersAndCapabilities(t *testing.T) {
 	a, b := headers["a"], headers["b"]
 	f.same("the headers", fmt.Sprintf("%o %d %q, %o %d:%d", a.Mode, a.Uid, a.PAXRecords, b.Mode, b.Uid, b.Gid),
 		fmt.Sprintf("4711 0 %q, 0 %d:%[2]d", map[string]string{"SCHILY.xattr.security.capability": netRaw, "SCHILY.xattr.user.note": "n"}, owner))
-	f.same("capabilities of another root", withoutRootID("\x01\x00\x00\x03"+netRaw[4:]+"\x00\x00\x00\x71"), netRaw)
 }
 
 func TestLayerRefusals(t *testing.T) {

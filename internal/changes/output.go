@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,7 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
-// throughPipe gives work a descriptor, which another process can take, that leads to out.
+// throughPipe gives work a pipe that leads to out, since work may write from another process.
 func throughPipe(out io.Writer, work func(*os.File) error) error {
 	from, to, err := os.Pipe()
 	if err != nil {
@@ -33,7 +34,15 @@ func throughPipe(out io.Writer, work func(*os.File) error) error {
 	return err
 }
 
-// EscapeForTerminal returns a writer for a patch: out itself, unless that is a terminal.
+// withoutFileName reduces an error to its errno, where the caller has a better name for the file.
+func withoutFileName(err error) error {
+	if errno, found := errors.AsType[unix.Errno](err); found {
+		return errno
+	}
+	return err
+}
+
+// EscapeForTerminal returns a writer that escapes control characters if out is a terminal, and otherwise out itself.
 func EscapeForTerminal(out io.Writer) io.Writer {
 	fd := -1
 	switch file := out.(type) {
@@ -48,7 +57,7 @@ func EscapeForTerminal(out io.Writer) io.Writer {
 	return escaper{out}
 }
 
-// escaper also escapes a character that two writes share.
+// escaper keeps no state, so it also escapes a character that is split between two writes.
 type escaper struct{ out io.Writer }
 
 func (e escaper) Write(text []byte) (int, error) {
@@ -58,7 +67,7 @@ func (e escaper) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// appendEscaped writes in octal, as git does, the bytes of whatever is not shown as itself.
+// appendEscaped writes each unprintable character that is not in kept as octal bytes, as git does.
 func appendEscaped(to, text []byte, kept string) []byte {
 	for len(text) > 0 {
 		r, size := utf8.DecodeRune(text)

@@ -13,17 +13,18 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// A file past either limit is named in a patch, and not shown.
+// A patch names a file that is over either limit, but does not show its text.
 const (
 	maxPatchedSize  = 16 << 20
 	maxPatchedLines = 1 << 20
 )
 
-// Patch writes the changes as a unified diff, with git's headers for modes and links. What that cannot
-// carry is told in lines that begin with "#". If out is a terminal, control characters are escaped.
+// Patch writes the changes as a unified diff, with git's headers for modes and links. What a diff cannot
+// express goes in lines that begin with "#". If out is a terminal, control characters are escaped.
 func Patch(out io.Writer, tree Tree) error {
 	return throughPipe(EscapeForTerminal(out), func(pipe *os.File) error {
 		_, err := patchTree(tree, textfile.Name(strings.Trim(tree.Prefix, "/")), pipe)
@@ -31,80 +32,85 @@ func Patch(out io.Writer, tree Tree) error {
 	})
 }
 
-var patchTree = ownersReader("changes-patch", func(s *source, prefix textfile.Name, files []*os.File) (struct{}, error) {
-	found, err := s.scan()
+var patchTree = jobAsOwner("changes-patch", func(t *openTree, prefix textfile.Name, files []*os.File) (struct{}, error) {
+	found, err := t.scan()
 	if err != nil {
 		return struct{}{}, err
 	}
-	upper, done := cursorAt(s.upper)
-	defer done()
-	lowers := make([]*cursor, len(s.lowers))
-	for i, top := range s.lowers {
-		lowers[i], done = cursorAt(top)
-		defer done()
+	upper := fstree.NewCursor(t.upper)
+	defer upper.Close()
+	lowers := make([]*fstree.Cursor, len(t.lowers))
+	for i, top := range t.lowers {
+		lowers[i] = fstree.NewCursor(top)
+		defer lowers[i].Close()
 	}
 	p := patcher{
 		prefix:  string(prefix),
-		openOld: func(st step) (*os.File, error) { return lowers[st.Layer].open(st.path()) },
-		openNew: func(st step) (*os.File, error) { return upper.open(st.path()) },
+		openOld: func(st step) (int, error) { return lowers[st.Layer].OpenFile(st.path()) },
+		openNew: func(st step) (int, error) { return upper.OpenFile(st.path()) },
 	}
 	return struct{}{}, p.write(files[0], found.Steps)
 })
 
 type patcher struct {
 	prefix           string
-	openOld, openNew func(step) (*os.File, error)
+	openOld, openNew func(step) (int, error)
 	out              *bufio.Writer
 }
 
-// side is a file before or after, as a patch sees it. A link's text is its target.
-type side struct {
-	node
+// fileVersion is a file before or after the change. A link's text is its target.
+type fileVersion struct {
+	fstree.Entry
 	text []byte
-	// unfit is why the text is left out: "Binary", "Large" or "Unreadable".
-	unfit string
+	// omitted is why the text is left out: "Binary", "Large" or "Unreadable".
+	omitted string
 }
 
-func (s side) gitMode() string {
+func (v fileVersion) gitMode() string {
 	switch {
-	case s.isSymlink():
+	case v.IsSymlink():
 		return "120000"
-	case !s.isFile():
+	case !v.IsRegular():
 		return ""
-	case s.Mode&unix.S_IXUSR != 0:
+	case v.Mode&unix.S_IXUSR != 0:
 		return "100755"
 	}
 	return "100644"
 }
 
-func readSide(n node, st step, open func(step) (*os.File, error)) (side, error) {
-	s := side{node: n, text: []byte(n.Target)}
-	if !n.isFile() {
-		return s, nil
+func readVersion(e fstree.Entry, st step, open func(step) (int, error)) (fileVersion, error) {
+	v := fileVersion{Entry: e, text: []byte(e.Target)}
+	if !e.IsRegular() {
+		return v, nil
 	}
-	if n.Size > maxPatchedSize {
-		s.unfit = "Large"
-		return s, nil
+	if e.Size > maxPatchedSize {
+		v.omitted = "Large"
+		return v, nil
 	}
-	file, err := open(st)
+	fd, err := open(st)
 	if errors.Is(err, unix.EACCES) {
-		s.unfit = "Unreadable"
-		return s, nil
+		v.omitted = "Unreadable"
+		return v, nil
 	} else if err != nil {
-		return s, err
+		return v, err
 	}
-	defer file.Close()
-	if s.text, err = io.ReadAll(io.LimitReader(file, n.Size)); bytes.IndexByte(s.text, 0) >= 0 {
-		s.unfit = "Binary"
-	} else if bytes.Count(s.text, []byte("\n")) > maxPatchedLines {
-		s.unfit = "Large"
+	defer unix.Close(fd)
+	v.text = make([]byte, e.Size)
+	length, err := fstree.ReadAt(fd, v.text, 0)
+	if err != nil && !errors.Is(err, fstree.ErrShrank) {
+		return v, err
 	}
-	return s, cause(err)
+	if v.text = v.text[:length]; bytes.IndexByte(v.text, 0) >= 0 {
+		v.omitted = "Binary"
+	} else if bytes.Count(v.text, []byte("\n")) > maxPatchedLines {
+		v.omitted = "Large"
+	}
+	return v, nil
 }
 
 func (p *patcher) write(out io.Writer, steps []step) error {
 	p.out = bufio.NewWriter(out)
-	for _, change := range describe("", steps) {
+	for _, change := range changesOf("", steps) {
 		if change.Type != "file" && change.Type != "symlink" {
 			fmt.Fprintf(p.out, "# %s %s %s\n", change.Kind, change.Type, p.name("", change.Path))
 		}
@@ -112,36 +118,36 @@ func (p *patcher) write(out io.Writer, steps []step) error {
 	// A file that takes a directory's place comes after the deletions that empty it.
 	for _, late := range []bool{false, true} {
 		for _, st := range steps {
-			if st.Old.isDir() == late {
-				if err := p.step(st); err != nil {
-					return at(st.path(), err)
+			if st.Old.IsDir() == late {
+				if err := p.writeStep(st); err != nil {
+					return fstree.ErrorAt(st.path(), err)
 				}
 			}
 		}
 	}
-	return cause(p.out.Flush())
+	return withoutFileName(p.out.Flush())
 }
 
-func (p *patcher) step(st step) error {
-	before, errOld := readSide(st.Old, st, p.openOld)
-	after, errNew := readSide(st.New, st, p.openNew)
+func (p *patcher) writeStep(st step) error {
+	before, errOld := readVersion(st.Old, st, p.openOld)
+	after, errNew := readVersion(st.New, st, p.openNew)
 	if err := errors.Join(errOld, errNew); err != nil {
 		return err
 	}
 	switch {
-	case before.isSymlink() && after.isSymlink() && before.Target == after.Target:
-	case before.isFile() && after.isFile(), before.unfit != "", after.unfit != "":
-		p.file(st.path(), before, after)
+	case before.IsSymlink() && after.IsSymlink() && before.Target == after.Target:
+	case before.IsRegular() && after.IsRegular(), before.omitted != "", after.omitted != "":
+		p.writeFile(st.path(), before, after)
 	default:
-		p.file(st.path(), before, side{})
-		p.file(st.path(), side{}, after)
+		p.writeFile(st.path(), before, fileVersion{})
+		p.writeFile(st.path(), fileVersion{}, after)
 	}
-	_, err := p.out.Write(nil)
-	return cause(err)
+	_, err := p.out.Write(nil) // this returns any earlier error
+	return withoutFileName(err)
 }
 
-func (p *patcher) file(path string, before, after side) {
-	const emptyBlob = "e69de29" // without git's name for it, patch(1) takes an empty file's removal for a mistake
+func (p *patcher) writeFile(path string, before, after fileVersion) {
+	const emptyBlob = "e69de29" // without this hash, patch(1) takes the removal of an empty file for a mistake
 	oldMode, newMode := before.gitMode(), after.gitMode()
 	oldName, newName := p.name("a/", path), p.name("b/", path)
 	header := fmt.Sprintf("diff --git %s %s\n", oldName, newName)
@@ -159,14 +165,14 @@ func (p *patcher) file(path string, before, after side) {
 	case oldMode != newMode:
 		modes = "old mode " + oldMode + "\nnew mode " + newMode + "\n"
 	}
-	edited := before.isFile() && after.isFile()
-	if usual := []uint32{0o644, 0o755}; edited && before.Mode != after.Mode && (modes == "" || !slices.Contains(usual, after.Mode&^unix.S_IFMT)) {
-		fmt.Fprintf(p.out, "# mode of %s: %04o to %04o\n", p.name("", path), before.Mode&^unix.S_IFMT, after.Mode&^unix.S_IFMT)
+	edited := before.IsRegular() && after.IsRegular()
+	if usual := []uint32{0o644, 0o755}; edited && before.Mode != after.Mode && (modes == "" || !slices.Contains(usual, after.Perm())) {
+		fmt.Fprintf(p.out, "# mode of %s: %04o to %04o\n", p.name("", path), before.Perm(), after.Perm())
 	}
 	same := bytes.Equal(before.text, after.text)
-	if unfit := max(before.unfit, after.unfit); unfit != "" {
+	if omitted := max(before.omitted, after.omitted); omitted != "" {
 		if !same || !edited || len(before.text) == 0 {
-			fmt.Fprintf(p.out, "# %s files %s and %s differ\n", unfit, oldName, newName)
+			fmt.Fprintf(p.out, "# %s files %s and %s differ\n", omitted, oldName, newName)
 		}
 		if same = true; !edited {
 			return
@@ -183,5 +189,5 @@ func (p *patcher) file(path string, before, after side) {
 }
 
 func (p *patcher) name(side, path string) string {
-	return gitQuote(side + join(p.prefix, path))
+	return gitQuote(side + fstree.Join(p.prefix, path))
 }

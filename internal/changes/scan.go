@@ -7,262 +7,295 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-var scanTree = reader("changes-scan", func(s *source, _ struct{}, _ []*os.File) (findings, error) { return s.scan() })
+var scanTree = jobAsCallerFirst("changes-scan", func(t *openTree, _ struct{}, _ []*os.File) (scanResult, error) { return t.scan() })
+
+// scanResult is what a scan finds in a tree.
+type scanResult struct {
+	Steps []step `json:"steps"`
+	// Spared are the paths that the sandbox could not see. Stays are those of them that its changes would have removed.
+	Spared []textfile.Name `json:"spared,omitempty"`
+	Stays  []textfile.Name `json:"stays,omitempty"`
+}
 
 type scanner struct {
-	*source
-	steps []step
-	spent budget
-	// firstNames has, for each file with several names, one that is in place before the others are made.
-	firstNames map[identity]textfile.Name
-	// orphans are the steps whose files overlayfs copied up, though the host has none of that name.
-	orphans []int
-	// unseen is what the copy left out.
-	unseen spared
-	// stays has the unseen and ignored paths that the sandbox's changes would have removed.
-	stays spared
-	// unapplied has the format and time of each new socket or device.
-	unapplied map[[2]int64]bool
+	*openTree
+	steps  []step
+	budget fstree.Budget
+	copier fstree.Copier
+	// linkSources has, for each file with several names, a name that the host will have before the others are made.
+	linkSources map[fstree.FileID]textfile.Name
+	// possibleRenames indexes the steps whose files overlayfs copied up, although the host has no file of that name.
+	// Either the sandbox renamed the file or the host deleted it.
+	possibleRenames []int
+	// leftOut has what the copy lacked from the start.
+	leftOut sparedPaths
+	// stays has the left-out and ignored paths that the sandbox's changes would have removed.
+	stays sparedPaths
+	// newSpecials has the sockets and devices in the upper directory, which are never applied.
+	newSpecials map[specialKey]bool
 }
 
-// place is one directory on both sides.
-type place struct {
+// specialKey is what a socket or a device still has after a rename.
+type specialKey struct {
+	fileType uint32
+	mtime    fstree.Time
+}
+
+// dirPair is one directory as the sandbox left it and as the host has it. Either side may be missing.
+type dirPair struct {
 	path   string
-	upper  *dir
-	lowers stack
-	// opaque says that what is not in upper is gone.
+	upper  *fstree.Dir
+	lowers fstree.Overlay
+	// opaque says that the sandbox deleted whatever is not in upper.
 	opaque bool
-	// entriesChanged says that the host added or removed names here, and moved that it may have put
-	// another directory here or above, whose files would have old ctimes.
-	entriesChanged, moved bool
+	// hostChangedNames says that the host added or removed names here.
+	hostChangedNames bool
+	// hostMayHaveReplaced says that the host may have put another directory here or above. Its files would have old ctimes.
+	hostMayHaveReplaced bool
 }
 
-func (s *source) scan() (findings, error) {
-	sc := scanner{source: s, firstNames: map[identity]textfile.Name{}, unseen: spared{}, stays: spared{}, unapplied: map[[2]int64]bool{}}
-	if s.copied != nil {
-		for _, path := range s.copied.LeftOut {
-			sc.unseen.add(string(path))
+func (t *openTree) scan() (scanResult, error) {
+	s := scanner{
+		openTree: t, budget: fstree.Budget{MaxEntries: maxEntries}, linkSources: map[fstree.FileID]textfile.Name{},
+		leftOut: sparedPaths{}, stays: sparedPaths{}, newSpecials: map[specialKey]bool{},
+	}
+	if t.manifest != nil {
+		for _, path := range t.manifest.LeftOut {
+			s.leftOut.add(string(path))
 		}
 	}
-	top, _, err := s.lowers.look("")
+	top, _, err := t.lowers.Lstat("")
 	if err == nil {
-		err = sc.directory(place{upper: s.upper, lowers: s.lowers, entriesChanged: top.changedAfter(s.since), moved: s.baseline.hadAnother("", top)})
+		err = s.scanDir(dirPair{upper: t.upper, lowers: t.lowers, hostChangedNames: changedAfter(top, t.since), hostMayHaveReplaced: t.baseline.wasReplaced("", top)})
 	}
 	if err != nil {
-		return findings{}, err
+		return scanResult{}, err
 	}
-	sc.judgeOrphans()
-	sc.spareMovedSpecials()
-	sc.steps = sc.stays.keep(sc.steps)
-	for i, st := range sc.steps {
-		if first := sc.firstNames[st.New.identity()]; st.New.exists() && first != st.Path {
-			sc.steps[i].Link = first
+	s.resolvePossibleRenames()
+	s.spareRenamedSpecials()
+	s.steps = s.stays.dropHarmfulDeletions(s.steps)
+	for i, st := range s.steps {
+		if source := s.linkSources[st.New.ID()]; st.New.Exists() && source != st.Path {
+			s.steps[i].Link = source
 		}
 	}
-	return findings{Steps: sc.steps, Spared: slices.Concat(sc.unseen.paths(), s.ignored.paths()), Stays: sc.stays.paths()}, nil
+	return scanResult{Steps: s.steps, Spared: slices.Concat(s.leftOut.sorted(), t.ignored.sorted()), Stays: s.stays.sorted()}, nil
 }
 
-func (s *scanner) directory(p place) error {
-	names, err := p.upper.names()
+func (s *scanner) scanDir(dir dirPair) error {
+	names, err := dir.upper.Names()
 	if err != nil {
-		return at(p.path, err)
+		return fstree.ErrorAt(dir.path, err)
 	}
-	if p.opaque {
-		hidden, err := p.lowers.names()
-		if s.excuse(err) != nil {
-			return at(p.path, err)
+	if dir.opaque {
+		hidden, err := dir.lowers.Names()
+		if s.ignoreUnreadable(err) != nil {
+			return fstree.ErrorAt(dir.path, err)
 		}
-		names = union(names, hidden)
+		names = fstree.MergeNames(names, hidden)
 	}
-	for _, name := range union(names, s.copied.names(p.path)) {
-		if err := s.entry(p, name); err != nil {
+	for _, name := range fstree.MergeNames(names, s.manifest.names(dir.path)) {
+		if err := s.scanEntry(dir, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *scanner) entry(p place, name string) (err error) {
-	path := join(p.path, name)
+func (s *scanner) scanEntry(dir dirPair, name string) error {
+	path := fstree.Join(dir.path, name)
 	if s.ignored[path] {
-		if old, _, _ := p.lowers.look(name); old.exists() && p.upper == nil {
+		if old, _, _ := dir.lowers.Lstat(name); old.Exists() && dir.upper == nil {
 			s.stays.add(path)
 		}
 		return nil
 	}
-	st := step{Path: textfile.Name(path)}
-	if st.New, err = p.upper.look(name); err != nil {
-		return at(path, err)
+	copied := s.manifest.entry(dir.path, name)
+	st, err := s.readBothSides(dir, name, path, copied)
+	if err != nil || !st.Old.Exists() && !st.New.Exists() {
+		return fstree.ErrorAt(path, err)
 	}
-	began := s.copied.look(p.path, name)
-	if s.copied.vouchesFor(st.New, began) {
-		return nil
+	if err := s.budget.Spend(path); err != nil {
+		return fstree.ErrorAt(path, err)
 	}
-	if st.Old, st.Layer, err = p.lowers.look(name); s.excuse(err) != nil {
-		return at(path, err)
+	if len(s.lowers) == 1 { // no other tree is ever applied
+		if err := st.recordACLs(dir.upper, name); err != nil {
+			return fstree.ErrorAt(path, err)
+		}
 	}
-	if s.wasLeftOut(p, path, st.Old, began) {
-		if s.unseen.add(path); p.upper == nil {
+	// goneFromHost says that the sandbox started from a file which the host does not have at this path now.
+	goneFromHost := !st.Old.Exists() && copied.Exists()
+	if s.manifest == nil && !st.Old.Exists() && dir.hostChangedNames {
+		if goneFromHost, err = fstree.WasCopiedUp(dir.upper.FD(), name); s.ignoreUnreadable(err) != nil {
+			return fstree.ErrorAt(path, err)
+		}
+	}
+	if st.Old.IsDir() || st.New.IsDir() {
+		st.Conflict = st.Conflict || goneFromHost
+		return s.addDir(dir, name, st, goneFromHost || copied.IsDir())
+	}
+	return fstree.ErrorAt(path, s.addFile(dir, name, st, goneFromHost))
+}
+
+// readBothSides begins the step for a path. If there is plainly nothing to do, the step has neither side.
+// copied is the path's entry in the manifest.
+func (s *scanner) readBothSides(dir dirPair, name, path string, copied fstree.Entry) (st step, err error) {
+	st.Path = textfile.Name(path)
+	if st.New, err = dir.upper.Lstat(name); err != nil || s.manifest.provesUntouched(st.New, copied) {
+		return step{}, err
+	}
+	if st.Old, st.Layer, err = dir.lowers.Lstat(name); s.ignoreUnreadable(err) != nil {
+		return step{}, err
+	}
+	if st.Old.Exists() && !copied.Exists() && s.wasLeftOut(dir, path, st.Old) {
+		if s.leftOut.add(path); dir.upper == nil {
 			s.stays.add(path)
 		}
-		st.Old = node{}
+		st.Old = fstree.Entry{}
 	}
-	if st.Old.isFile() {
+	if st.Old.IsRegular() {
 		st.Digest = s.baseline.digest(path)
 	}
-	st.Conflict = st.Old.exists() && (p.moved || st.Old.changedAfter(s.since) || differsFrom(st.Digest, p.lowers[st.Layer], name))
-	if seemsUntouched(st.New, began) && (!st.Old.exists() || st.Conflict) {
-		return nil // the host's file is no longer fit to compare with
+	st.Conflict = st.Old.Exists() && (dir.hostMayHaveReplaced || changedAfter(st.Old, s.since) || digestDiffers(st.Digest, dir.lowers[st.Layer], name))
+	if seemsUntouched(st.New, copied) && (!st.Old.Exists() || st.Conflict) {
+		return step{}, nil // the host has changed its file, so there is no original to compare with
 	}
-	if began.Mode == st.New.Mode && st.Old.format() == st.New.format() {
+	if copied.Mode == st.New.Mode && st.Old.Type() == st.New.Type() {
 		st.New.Mode = st.Old.Mode // the sandbox set no mode
 	}
-	if st.New.isSpecial() {
-		s.unapplied[[2]int64{int64(st.New.format()), st.New.Mtime}] = !st.New.isWhiteout()
-		if st.New.format() == st.Old.format() && !st.New.isWhiteout() {
-			return nil
+	if st.New.IsSpecial() {
+		s.newSpecials[specialKey{st.New.Type(), st.New.Mtime}] = !st.New.IsWhiteout()
+		if st.New.Type() == st.Old.Type() && !st.New.IsWhiteout() {
+			return step{}, nil
 		}
-		st.New = node{}
+		st.New = fstree.Entry{}
 	}
-	if !st.Old.exists() && !st.New.exists() {
-		return nil
-	}
-	if err := s.spent.spend(path); err != nil {
-		return at(path, err)
-	}
-	if len(s.lowers) == 1 { // no other tree is applied
-		if err := st.noteACLs(p.upper, name); err != nil {
-			return at(path, err)
-		}
-	}
-	lost := !st.Old.exists() && began.exists()
-	if s.copied == nil && !st.Old.exists() && p.entriesChanged {
-		if _, lost, err = overlayMark(p.upper, name, "origin"); s.excuse(err) != nil {
-			return at(path, err)
-		}
-	}
-	if st.Old.isDir() || st.New.isDir() {
-		st.Conflict = st.Conflict || lost
-		return s.descend(p, name, st, lost || began.isDir())
-	}
-	return at(path, s.leaf(p, name, st, lost))
+	return st, nil
 }
 
-// wasLeftOut says whether the host had a path that the copy lacked from the start. The manifest of an
-// earlier release does not list those, but they are older than the copy.
-func (s *scanner) wasLeftOut(p place, path string, old, began node) bool {
-	return s.copied != nil && old.exists() && !began.exists() && (s.unseen.covers(path) || !p.moved && !old.changedAfter(s.since))
+// wasLeftOut reports whether a host's file that the manifest lacks was already there when the copy was made.
+// An earlier release's manifest does not list such files, but they are older than the copy.
+func (s *scanner) wasLeftOut(dir dirPair, path string, old fstree.Entry) bool {
+	return s.manifest != nil && (s.leftOut.hasAtOrAbove(path) || !dir.hostMayHaveReplaced && !changedAfter(old, s.since))
 }
 
-// spareMovedSpecials keeps the sockets and devices that the sandbox renamed, since their new names are not applied.
-func (s *scanner) spareMovedSpecials() {
-	for _, st := range s.steps {
-		if st.Old.isSpecial() && s.unapplied[[2]int64{int64(st.Old.format()), st.Old.Mtime}] {
-			s.unseen.add(st.path())
-			s.stays.add(st.path())
-		}
-	}
-}
-
-// leaf takes a path that is a directory on neither side. If lost, the sandbox found a file that the host now lacks.
-func (s *scanner) leaf(p place, name string, st step, lost bool) (err error) {
+// addFile adds the step for a path that is a directory on neither side, unless both sides are equal.
+func (s *scanner) addFile(dir dirPair, name string, st step, goneFromHost bool) (err error) {
 	same := st.Old.Mode == st.New.Mode && st.Old.Size == st.New.Size && st.Old.Target == st.New.Target
-	if same && st.New.isFile() {
-		if same, err = s.sameContent(p.upper, p.lowers[st.Layer], name, st.New.Size); err != nil {
+	if same && st.New.IsRegular() {
+		if same, err = s.sameContent(dir.upper, dir.lowers[st.Layer], name, st.New.Size); err != nil {
 			return err
 		}
 	}
-	if s.noteName(st, same); same {
+	if s.recordLinkSource(st, same); same {
 		return nil
 	}
-	if st.Conflict = st.Conflict || lost; lost && s.copied == nil {
-		s.orphans = append(s.orphans, len(s.steps))
+	if st.Conflict = st.Conflict || goneFromHost; goneFromHost && s.manifest == nil {
+		s.possibleRenames = append(s.possibleRenames, len(s.steps))
 	}
 	s.steps = append(s.steps, st)
 	return nil
 }
 
-func (s *scanner) noteName(st step, inPlace bool) {
-	if !st.New.isDir() && st.New.Links > 1 && (inPlace || s.firstNames[st.New.identity()] == "") {
-		s.firstNames[st.New.identity()] = st.Path
+// recordLinkSource prefers a name that the host has already, and otherwise takes the first.
+func (s *scanner) recordLinkSource(st step, hostHasIt bool) {
+	if !st.New.IsDir() && st.New.Links > 1 && (hostHasIt || s.linkSources[st.New.ID()] == "") {
+		s.linkSources[st.New.ID()] = st.Path
 	}
 }
 
-func (s *scanner) sameContent(upper, lower *dir, name string, size int64) (bool, error) {
-	before, err := lower.open(name)
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, errNotFile) {
+func (s *scanner) sameContent(upper, lower *fstree.Dir, name string, size int64) (bool, error) {
+	before, err := lower.OpenFile(name)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, fstree.ErrReplaced) {
 		return false, nil
 	} else if err != nil {
-		return false, s.excuse(err)
+		return false, s.ignoreUnreadable(err)
 	}
-	defer before.Close()
-	after, err := upper.open(name)
+	defer unix.Close(before)
+	after, err := upper.OpenFile(name)
 	if err != nil {
 		return false, err
 	}
-	defer after.Close()
-	return equalContent(before, after, size)
+	defer unix.Close(after)
+	return s.copier.Equal(before, after, 0, size)
 }
 
-// descend takes a path that is a directory on either side. If found, the sandbox did not make it.
-func (s *scanner) descend(p place, name string, st step, found bool) (err error) {
-	changed := st.Old.isDir() && st.Old.changedAfter(s.since)
-	child := place{path: st.path(), opaque: p.opaque || !st.New.isDir(), entriesChanged: changed}
-	// A rename changes the parent and sets the ctime alone, but a later change of entries hides that.
-	child.moved = p.moved || st.Old.isMount ||
-		changed && (st.Old.Ctime != st.Old.Mtime || p.entriesChanged && s.baseline.hadAnother(child.path, st.Old))
-	if st.New.isDir() {
-		if child.upper, err = p.upper.enter(name); err != nil {
-			return at(child.path, err)
+// addDir scans a path that is a directory on either side, and adds its step if that is needed.
+// preexisting says that the sandbox did not make the directory.
+func (s *scanner) addDir(parent dirPair, name string, st step, preexisting bool) (err error) {
+	changed := st.Old.IsDir() && changedAfter(st.Old, s.since)
+	dir := dirPair{path: st.path(), opaque: parent.opaque || !st.New.IsDir(), hostChangedNames: changed}
+	// A rename updates a directory's ctime but not its mtime. A later change of its entries hides that, and then only the baseline tells.
+	dir.hostMayHaveReplaced = parent.hostMayHaveReplaced || st.Old.IsMountPoint ||
+		changed && (st.Old.Ctime != st.Old.Mtime || parent.hostChangedNames && s.baseline.wasReplaced(dir.path, st.Old))
+	if st.New.IsDir() {
+		if dir.upper, err = parent.upper.Enter(name); err != nil {
+			return fstree.ErrorAt(dir.path, err)
 		}
-		defer child.upper.close()
-		if !child.opaque && s.copied == nil && st.Old.isDir() {
-			if child.opaque, err = isOpaque(child.upper); err != nil {
-				return at(child.path, err)
+		defer dir.upper.Close()
+		if !dir.opaque && s.manifest == nil && st.Old.IsDir() {
+			if dir.opaque, err = fstree.IsOpaque(dir.upper.FD(), ""); err != nil {
+				return fstree.ErrorAt(dir.path, err)
 			}
 		}
 	}
-	if st.Old.isDir() {
-		if child.lowers, err = p.lowers.enter(name); s.excuse(err) != nil {
-			return at(child.path, err)
+	if st.Old.IsDir() {
+		if dir.lowers, err = parent.lowers.Enter(name); s.ignoreUnreadable(err) != nil {
+			return fstree.ErrorAt(dir.path, err)
 		}
-		defer child.lowers.close()
-		if !st.New.exists() && s.unseen[child.path] { // the copy had it, but not its entries
-			s.stays.add(child.path)
+		defer dir.lowers.Close()
+		if !st.New.Exists() && s.leftOut[dir.path] { // the copy had the directory, but not its entries
+			s.stays.add(dir.path)
 		}
 	}
-	s.noteName(st, false)
+	s.recordLinkSource(st, false)
 	index := len(s.steps)
 	s.steps = append(s.steps, st)
-	if err := s.directory(child); err != nil {
+	if err := s.scanDir(dir); err != nil {
 		return err
 	}
-	isBare := len(s.steps) == index+1
+	hasStepsBeneath := len(s.steps) > index+1
 	switch {
-	case isBare && (st.onlyLeadsOn() || !st.Old.isDir() && (found || s.ignored.leadsTo(child.path))):
+	case !hasStepsBeneath && (st.isUnchangedDir() || !st.Old.IsDir() && (preexisting || s.ignored.hasAtOrBeneath(dir.path))):
 		s.steps = s.steps[:index]
-	case st.onlyLeadsOn(), !isBare && !st.New.isDir():
-		s.steps[index].Conflict = false // the entries are judged one by one
+	case st.isUnchangedDir(), hasStepsBeneath && !st.New.IsDir():
+		s.steps[index].Conflict = false // each entry is checked on its own
 	}
 	return nil
 }
 
-// judgeOrphans clears the files that are known to be the host's under a new name.
-func (s *scanner) judgeOrphans() {
-	if len(s.orphans) == 0 {
+// resolvePossibleRenames clears the conflict of each file that is a hard link, or that has the size and
+// time of a host's file which the sandbox deleted or replaced.
+func (s *scanner) resolvePossibleRenames() {
+	if len(s.possibleRenames) == 0 {
 		return
 	}
-	displaced := map[[2]int64]bool{}
+	type key struct {
+		size  int64
+		mtime fstree.Time
+	}
+	displaced := map[key]bool{}
 	for _, st := range s.steps {
-		if st.Old.isFile() {
-			displaced[[2]int64{st.Old.Size, st.Old.Mtime}] = true
+		if st.Old.IsRegular() {
+			displaced[key{st.Old.Size, st.Old.Mtime}] = true
 		}
 	}
-	for _, index := range s.orphans {
+	for _, index := range s.possibleRenames {
 		st := &s.steps[index]
-		st.Conflict = st.New.Links == 1 && !displaced[[2]int64{st.New.Size, st.New.Mtime}]
+		st.Conflict = st.New.Links == 1 && !displaced[key{st.New.Size, st.New.Mtime}]
+	}
+}
+
+// spareRenamedSpecials keeps the host's sockets and devices that the sandbox renamed, since their new names are not applied.
+func (s *scanner) spareRenamedSpecials() {
+	for _, st := range s.steps {
+		if st.Old.IsSpecial() && s.newSpecials[specialKey{st.Old.Type(), st.Old.Mtime}] {
+			s.leftOut.add(st.path())
+			s.stays.add(st.path())
+		}
 	}
 }

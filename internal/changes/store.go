@@ -11,13 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 const (
 	storeName = "changes"
-	// A set exists from when it has this file until it loses it.
+	// A set exists only while it has this file, which is written last and removed first.
 	planName = "plan.json"
 	// A set has this file once the host may hold part of it.
 	startedName = "started"
@@ -26,8 +27,8 @@ const (
 	idLength   = 8
 )
 
-// set is the changes of one apply, in a directory of the store.
-type set struct {
+// keptSet is the changes of one apply. Each set is a directory in the store.
+type keptSet struct {
 	id, path string
 	plan
 }
@@ -38,7 +39,7 @@ func Prepare() error {
 	return err
 }
 
-// lockStore shuts out other applies, and clears what a killed one had half stored. Closing the store unlocks it.
+// lockStore keeps other applies out, and removes the sets that a killed one left half stored. Closing the store unlocks it.
 func lockStore(wait bool) (*os.File, error) {
 	path, err := datadir.Make(storeName)
 	if err != nil {
@@ -62,7 +63,7 @@ func lockStore(wait bool) (*os.File, error) {
 	ids, _ := store.Readdirnames(-1)
 	for _, id := range ids {
 		if _, err := os.Lstat(filepath.Join(path, id, planName)); isID(id) && errors.Is(err, fs.ErrNotExist) {
-			_ = os.RemoveAll(filepath.Join(path, id))
+			_ = fstree.Remove(filepath.Join(path, id))
 		}
 	}
 	return store, nil
@@ -70,8 +71,8 @@ func lockStore(wait bool) (*os.File, error) {
 
 func isID(id string) bool { return len(id) == idLength && strings.Trim(id, "0123456789abcdef") == "" }
 
-func load(id string) (*set, error) {
-	s := &set{id: id, path: filepath.Join(datadir.Data(), storeName, id)}
+func loadSet(id string) (*keptSet, error) {
+	s := &keptSet{id: id, path: filepath.Join(datadir.Data(), storeName, id)}
 	err := fs.ErrNotExist
 	if isID(id) && datadir.Data() != "" {
 		var file *os.File
@@ -83,38 +84,40 @@ func load(id string) (*set, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w with the id %q; see `lockrun changes ls`", ErrNotKept, id)
 	} else if err != nil {
-		return nil, fmt.Errorf("the kept changes in %s: %w", s.path, cause(err))
+		return nil, fmt.Errorf("the kept changes in %s: %w", s.path, withoutFileName(err))
 	}
 	return s, nil
 }
 
-func (s *set) file(name string) string { return filepath.Join(s.path, name) }
+func (s *keptSet) file(name string) string { return filepath.Join(s.path, name) }
 
-func (s *set) content(st step) (*os.File, error) {
-	file, err := os.Open(s.file(strconv.Itoa(st.Content)))
+// openContent opens the kept content of a step's regular file.
+func (s *keptSet) openContent(st step) (int, error) {
+	path := s.file(strconv.Itoa(st.Content))
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, textfile.Plain(err)
+		return -1, fstree.ErrorAt(path, err)
 	}
-	if info, err := file.Stat(); err != nil || info.Size() != st.New.Size {
-		file.Close()
-		return nil, fmt.Errorf("its kept content, %s, is damaged", file.Name())
+	if e, err := fstree.Lstat(fd, ""); err != nil || e.Size != st.New.Size {
+		unix.Close(fd)
+		return -1, fmt.Errorf("its kept content, %s, is damaged", path)
 	}
-	return file, nil
+	return fd, nil
 }
 
-func (s *set) started() bool {
+func (s *keptSet) started() bool {
 	_, err := os.Lstat(s.file(startedName))
 	return err == nil
 }
 
-func (s *set) remove() error {
+func (s *keptSet) remove() error {
 	if err := os.Remove(s.file(planName)); err != nil {
 		return textfile.Plain(err)
 	}
-	return textfile.Plain(os.RemoveAll(s.path))
+	return fstree.Remove(s.path)
 }
 
-// originOf names one state of a sandbox's trees, from its start or last apply to its next apply or rollback.
+// originOf returns a token by which a box recognises its own earlier sets. It changes when an apply finishes, and with a rollback.
 func originOf(trees []Tree) (origin string) {
 	for _, tree := range trees {
 		var upper unix.Stat_t
@@ -126,11 +129,11 @@ func originOf(trees []Tree) (origin string) {
 	return origin
 }
 
-func setsFrom(store *os.File, origin string) (sets []*set) {
+func setsFrom(store *os.File, origin string) (sets []*keptSet) {
 	entries, _ := os.ReadDir(store.Name())
 	for _, entry := range entries {
 		if text, _ := os.ReadFile(filepath.Join(store.Name(), entry.Name(), originName)); origin != "" && string(text) == origin {
-			if s, err := load(entry.Name()); err == nil {
+			if s, err := loadSet(entry.Name()); err == nil {
 				sets = append(sets, s)
 			}
 		}

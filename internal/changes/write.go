@@ -2,263 +2,233 @@ package changes
 
 import (
 	"errors"
-	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/acl"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-// write takes the steps that check found to be left. Wherever it is cut short, check accepts the state.
-func (t *target) write(force bool) error {
-	err := t.removeTemporaries()
-	for i := len(t.Steps) - 1; err == nil && i >= 0; i-- {
-		err = at(t.hostPath(t.Steps[i].path()), t.clear(i, force))
+// write applies the steps that check found still to do. If it is interrupted anywhere, a later check accepts the state that it left.
+func (h *hostTree) write(force bool) error {
+	err := h.removeTemporaries()
+	for i := len(h.Steps) - 1; err == nil && i >= 0; i-- {
+		err = h.errorAt(h.Steps[i].path(), h.removeOld(i, force))
 	}
-	for i := 0; err == nil && i < len(t.Steps); i++ {
-		err = at(t.hostPath(t.Steps[i].path()), t.put(i))
+	for i := 0; err == nil && i < len(h.Steps); i++ {
+		err = h.errorAt(h.Steps[i].path(), h.makeNew(i))
 	}
 	if err == nil {
-		err = t.settleDirectories(true)
+		err = h.finishDirs(true)
 	}
-	return errors.Join(err, t.flush.finish())
+	return errors.Join(err, h.syncer.Finish())
 }
 
-func (t *target) removeTemporaries() error {
-	if !t.resumed {
+// removeTemporaries removes the half-made file that a killed apply may have left.
+func (h *hostTree) removeTemporaries() error {
+	if !h.resumed {
 		return nil
 	}
 	dirs := []string{""}
-	for _, s := range t.Steps {
-		if s.New.isDir() {
-			dirs = append(dirs, s.path())
+	for _, st := range h.Steps {
+		if st.New.IsDir() {
+			dirs = append(dirs, st.path())
 		}
 	}
-	for _, path := range dirs {
-		parent, name, left, err := t.host.look(join(path, t.temporary()))
-		if err == nil && left.exists() {
-			err = unix.Unlinkat(parent.fd(), name, 0)
+	for _, dir := range dirs {
+		path := fstree.Join(dir, h.temporaryName())
+		parent, name, left, err := h.cursor.Lstat(path)
+		if err == nil && left.Exists() {
+			err = unix.Unlinkat(parent.FD(), name, 0)
 		}
 		if err != nil {
-			return at(t.hostPath(join(path, name)), err)
+			return h.errorAt(path, err)
 		}
 	}
 	return nil
 }
 
-// clear removes what is at a step's path, unless a rename can replace it.
-func (t *target) clear(i int, force bool) error {
-	s, found := t.Steps[i], t.found[i]
-	if !found.exists() || s.New.exists() && found.isDir() == s.New.isDir() {
+// removeOld removes what is at a step's path, unless it is a directory that stays or a file that a rename can replace.
+func (h *hostTree) removeOld(i int, force bool) error {
+	st, found := h.Steps[i], h.found[i]
+	if !found.Exists() || st.New.Exists() && found.IsDir() == st.New.IsDir() {
 		return nil
 	}
-	parent, name, err := t.host.seek(s.path())
+	parent, name, err := h.cursor.Seek(st.path())
 	if err != nil {
 		return err
 	}
 	switch {
 	case force:
-		err = removeAll(parent, name)
-	case found.isDir():
-		err = unix.Unlinkat(parent.fd(), name, unix.AT_REMOVEDIR)
+		err = parent.Remove(name)
+	case found.IsDir():
+		err = unix.Unlinkat(parent.FD(), name, unix.AT_REMOVEDIR)
 	default:
-		if err = confirm(parent, name, found); err == nil {
-			err = unix.Unlinkat(parent.fd(), name, 0)
+		if err = recheck(parent, name, found); err == nil {
+			err = unix.Unlinkat(parent.FD(), name, 0)
 		}
 	}
-	t.found[i] = node{}
+	h.found[i] = fstree.Entry{}
 	return err
 }
 
-// confirm looks again just before a file is lost: check may have been a while ago.
-func confirm(parent *dir, name string, found node) error {
-	now, err := parent.look(name)
-	if err == nil && !now.isStill(found) {
-		return errChangedMeanwhile
+// recheck comes just before a host's file is removed or replaced, since check may have seen it a while ago.
+func recheck(parent *fstree.Dir, name string, found fstree.Entry) error {
+	now, err := parent.Lstat(name)
+	if err == nil && !isUnchanged(now, found) {
+		return errors.New("it changed on the host meanwhile")
 	}
 	return err
 }
 
-func removeAll(parent *dir, name string) error {
-	n, err := parent.look(name)
-	switch {
-	case err != nil || !n.exists():
-		return err
-	case n.isMount:
-		return errIsMount
-	case !n.isDir():
-		return unix.Unlinkat(parent.fd(), name, 0)
-	}
-	d, err := parent.enter(name)
-	if err != nil {
-		return err
-	}
-	names, err := d.names()
-	for i := 0; err == nil && i < len(names); i++ {
-		err = removeAll(d, names[i])
-	}
-	if d.close(); err != nil {
-		return err
-	}
-	return unix.Unlinkat(parent.fd(), name, unix.AT_REMOVEDIR)
-}
-
-func (t *target) put(i int) error {
-	s, found := t.Steps[i], t.found[i]
-	if t.done[i] || !s.New.exists() || found.isDir() {
+func (h *hostTree) makeNew(i int) error {
+	st, found := h.Steps[i], h.found[i]
+	if h.done[i] || !st.New.Exists() || found.IsDir() {
 		return nil
 	}
-	original := t.linkSource(s)
-	if original >= 0 {
-		defer unix.Close(original)
+	linkSource := h.pinLinkSource(st)
+	if linkSource >= 0 {
+		defer unix.Close(linkSource)
 	}
-	parent, name, err := t.host.seek(s.path())
+	parent, name, err := h.cursor.Seek(st.path())
 	if err != nil {
 		return err
 	}
-	temporary := t.temporary()
+	temporary := h.temporaryName()
 	switch {
-	case s.New.isDir():
-		t.Steps[i].Old = node{} // so that it gets its mode, if the host had removed it
-		return unix.Mkdirat(parent.fd(), name, toWrite)
-	case original >= 0 && unix.Linkat(unix.AT_FDCWD, procfd.Path(original), parent.fd(), temporary, unix.AT_SYMLINK_FOLLOW) == nil:
-	case s.New.isFile():
-		err = t.makeFile(s, parent, name, found)
+	case st.New.IsDir():
+		h.Steps[i].Old = fstree.Entry{} // so that finishDir sets its mode, even if this is a directory that the host had removed
+		return unix.Mkdirat(parent.FD(), name, fstree.ToModify)
+	case linkSource >= 0 && unix.Linkat(unix.AT_FDCWD, procfd.Path(linkSource), parent.FD(), temporary, unix.AT_SYMLINK_FOLLOW) == nil:
+	case st.New.IsRegular():
+		err = h.makeFile(st, parent, name, found)
 	default:
-		if err = parent.makeContentless(temporary, s.New); err == nil && found.format() == s.New.format() {
-			_ = unix.Fchownat(parent.fd(), temporary, int(found.uid), int(found.gid), unix.AT_SYMLINK_NOFOLLOW)
+		if err = makeLinkOrFIFO(parent, temporary, st.New); err == nil && found.Type() == st.New.Type() {
+			_ = unix.Fchownat(parent.FD(), temporary, int(found.UID), int(found.GID), unix.AT_SYMLINK_NOFOLLOW)
 		}
-		if err == nil && s.Access != nil {
-			err = s.giveMode(parent, temporary, unix.S_IFIFO, s.New.bits())
+		if err == nil && st.Access != nil {
+			err = st.setWithMode(parent, temporary, unix.S_IFIFO, safePerm(st.New))
 		}
 	}
 	if err == nil {
-		err = confirm(parent, name, found)
+		err = recheck(parent, name, found)
 	}
 	if err == nil {
-		err = unix.Renameat(parent.fd(), temporary, parent.fd(), name)
+		err = unix.Renameat(parent.FD(), temporary, parent.FD(), name)
 	}
 	if err != nil {
-		_ = unix.Unlinkat(parent.fd(), temporary, 0)
+		_ = unix.Unlinkat(parent.FD(), temporary, 0)
 	}
 	return err
 }
 
-// linkSource returns a descriptor of the host's file that a step's is another name of, or -1 if it must be a copy.
-func (t *target) linkSource(s step) int {
-	if s.Link == "" {
+// pinLinkSource returns a descriptor of the host's file that a step can make a hard link to, or -1 if it has to make a copy.
+func (h *hostTree) pinLinkSource(st step) int {
+	if st.Link == "" {
 		return -1
 	}
-	parent, name, now, err := t.host.look(string(s.Link))
+	parent, name, now, err := h.cursor.Lstat(string(st.Link))
 	if err != nil {
 		return -1
 	}
-	if same, _ := t.isWanted(s, parent, name, now); !same {
+	if same, _ := h.hasResult(st, parent, name, now); !same {
 		return -1
 	}
-	fd, _ := unix.Openat(parent.fd(), name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	fd, _ := parent.Pin(name)
 	return fd
 }
 
-func (t *target) makeFile(s step, parent *dir, name string, replaced node) error {
-	kept, err := t.set.content(s)
+// makeFile writes a step's regular file under the temporary name. replaced is what the host has under its real name.
+func (h *hostTree) makeFile(st step, parent *fstree.Dir, name string, replaced fstree.Entry) (err error) {
+	kept, err := h.set.openContent(st)
 	if err != nil {
 		return err
 	}
-	defer kept.Close()
-	file, err := parent.create(t.temporary())
+	defer unix.Close(kept)
+	fd, err := parent.CreateFile(h.temporaryName(), 0o600)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	if err := copyContent(file, kept, s.New.Size); err != nil {
+	defer func() { err = errors.Join(err, unix.Close(fd)) }()
+	if err := h.copier.Copy(fd, kept, st.New.Size); err != nil {
 		return err
 	}
-	if replaced.isFile() {
-		inherit(file, parent.entryPath(name), replaced)
-		had, err := parent.acls(name, replaced)
+	if replaced.IsRegular() {
+		inheritOwnerAndXattrs(fd, parent, name, replaced)
+		had, err := readACLs(parent, name, replaced)
 		if err != nil {
 			return err
 		}
 		if had.Access != nil {
-			s.acls = had
-		} else if s.Access == nil {
-			_ = unix.Fremovexattr(int(file.Fd()), acl.Access) // the directory's default, if it has one
+			st.acls = had
+		} else if st.Access == nil {
+			_ = unix.Fremovexattr(fd, acl.Access) // the new file inherited its directory's default ACL, if there is one
 		}
 	}
-	if err := unix.Fchmod(int(file.Fd()), s.give(procfd.Path(int(file.Fd())), s.New.bits())); err != nil {
+	if err := unix.Fchmod(fd, st.set(fd, safePerm(st.New))); err != nil {
 		return err
 	}
-	if err := parent.setMtime(t.temporary(), s.New.Mtime); err != nil {
+	if err := parent.SetMtime(h.temporaryName(), st.New.Mtime); err != nil {
 		return err
 	}
-	if made, err := parent.look(t.temporary()); err == nil && s.New.Links > 1 {
-		t.holds[made.identity()] = s.Content
+	if made, err := fstree.Lstat(fd, ""); err == nil && st.New.Links > 1 {
+		h.contentOf[made.ID()] = st.Content
 	} else {
-		delete(t.holds, made.identity()) // a freed inode's number is used again
+		delete(h.contentOf, made.ID()) // the inode number may be that of a file which has been removed
 	}
-	return errors.Join(t.flush.add(int(file.Fd())), cause(file.Close()))
+	return h.syncer.Add(fd)
 }
 
-// inherit gives a file the owner, label and user attributes of the one that it replaces, as far as the
-// caller may. It gives no capabilities.
-func inherit(file *os.File, replacedPath string, replaced node) {
-	if file.Chown(int(replaced.uid), int(replaced.gid)) != nil {
-		_ = file.Chown(-1, int(replaced.gid))
+// inheritOwnerAndXattrs gives a new file those of the one that it replaces, as far as the caller may.
+func inheritOwnerAndXattrs(fd int, parent *fstree.Dir, name string, replaced fstree.Entry) {
+	if unix.Fchown(fd, int(replaced.UID), int(replaced.GID)) != nil {
+		_ = unix.Fchown(fd, -1, int(replaced.GID))
 	}
-	attributes, _ := readAttributes(replacedPath, func(name string) bool {
-		return strings.HasPrefix(name, "user.") || name == "security.selinux"
-	})
-	for name, value := range attributes {
-		_ = unix.Fsetxattr(int(file.Fd()), name, []byte(value), 0)
-	}
+	xattrs, _ := parent.Xattrs(name, fstree.XattrsKeptOnEdit)
+	_ = xattrs.Set(fd, "", func(string, error) bool { return true })
 }
 
-// settleDirectories gives directories their modes, the deepest first, and flushes them. Unless applied,
-// it only takes back the rights that a killed apply had lent.
-func (t *target) settleDirectories(applied bool) error {
-	for _, s := range slices.Backward(t.Steps) {
-		if !s.New.isDir() && (applied || !s.Old.isDir()) {
+// finishDirs gives directories their modes, the deepest first, and syncs them. Unless the steps were applied,
+// it only restores the modes of those that a killed apply left unlocked.
+func (h *hostTree) finishDirs(applied bool) error {
+	for _, st := range slices.Backward(h.Steps) {
+		if !st.New.IsDir() && (applied || !st.Old.IsDir()) {
 			continue
 		}
-		if err := t.settle(s, applied); err != nil {
-			return at(t.hostPath(s.path()), err)
+		if err := h.finishDir(st, applied); err != nil {
+			return h.errorAt(st.path(), err)
 		}
 	}
-	top, err := t.top.look("")
-	if err == nil && !t.top.lent && t.Mode&toWrite != toWrite && top.Mode&0o777 == t.Mode|toWrite && t.resumed {
-		t.top.lent, t.top.mode = true, top.Mode&^(unix.S_IFMT|0o777)|t.Mode
-	}
-	return errors.Join(err, t.flush.addDir(t.top))
+	h.relockTop = h.resumed && h.Mode&fstree.ToModify != fstree.ToModify && h.topPerm&0o777 == h.Mode|fstree.ToModify
+	return h.syncer.AddDir(h.top)
 }
 
-func (t *target) settle(s step, applied bool) error {
-	parent, name, now, err := t.host.look(s.path())
-	if err != nil || !now.isDir() {
+func (h *hostTree) finishDir(st step, applied bool) error {
+	parent, name, now, err := h.cursor.Lstat(st.path())
+	if err != nil || !now.IsDir() {
 		return err
 	}
-	d, err := parent.enter(name)
+	d, err := parent.Enter(name)
 	if err != nil {
 		return err
 	}
-	err = t.flush.addDir(d)
-	d.close()
-	bits := now.bits()
+	err = h.syncer.AddDir(d)
+	d.Close()
+	perm := safePerm(now)
 	switch {
-	case applied && !s.onlyLeadsOn():
-		bits = s.New.bits()
-	case s.Old.isDir() && bits == s.Old.bits()|toWrite && t.top.rights != 0:
-		bits = s.Old.bits()
+	case applied && !st.isUnchangedDir():
+		perm = safePerm(st.New)
+	case st.Old.IsDir() && perm == safePerm(st.Old)|fstree.ToModify && h.unlocksDirs:
+		perm = safePerm(st.Old)
 	}
 	if !applied {
-		s.acls = acls{}
+		st.acls = acls{}
 	}
-	if err != nil || bits == now.bits() && s.Access == nil && s.Default == nil {
+	if err != nil || perm == safePerm(now) && !st.hasACLs() {
 		return err
 	}
-	// A directory's setgid bit is the host's choice of group for new files.
-	return s.giveMode(parent, name, unix.S_IFDIR, bits|now.Mode&unix.S_ISGID)
+	// The setgid bit stays, since it is the host's choice of group for new files.
+	return st.setWithMode(parent, name, unix.S_IFDIR, perm|now.Mode&unix.S_ISGID)
 }

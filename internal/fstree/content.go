@@ -2,6 +2,7 @@ package fstree
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -67,7 +68,7 @@ func (c *Copier) CopyRange(to int, toOffset int64, from int, fromOffset, length 
 	for done := int64(0); done < length; done += bufferSize {
 		buffer := c.buffer(0, length-done)
 		count, readErr := ReadAt(from, buffer, fromOffset+done)
-		if err := errors.Join(readErr, writeAt(to, buffer[:count], toOffset+done)); err != nil {
+		if err := cmp.Or(writeAt(to, buffer[:count], toOffset+done), readErr); err != nil { // ErrShrank must not hide a failed write
 			return err
 		}
 	}

@@ -3,10 +3,10 @@ package fstree
 import (
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // A path in a tree is clean and relative to the top, whose own path is "".
@@ -33,29 +33,12 @@ func IsBeneath(path, dir string) bool {
 // TemporaryName returns a random name for a file that is about to be renamed or removed.
 func TemporaryName() string { return fmt.Sprintf(".lockrun-%016x", rand.Uint64()) }
 
-// Quote returns a path as it is, or as a quoted string if it could be misread or could control a terminal.
-func Quote(path string) string {
-	if quoted := strconv.Quote(path); len(quoted) != len(path)+2 {
-		return quoted
-	}
-	return path
-}
-
-// Abbreviate is [Quote] for a message. It leaves out the middle of a very long path.
-func Abbreviate(path string) string {
-	const kept = 100
-	if len(path) > 3*kept {
-		path = path[:kept] + "..." + path[len(path)-kept:]
-	}
-	return Quote(path)
-}
-
 // ErrorAt adds to an error the path that it concerns. It returns nil for nil.
 func ErrorAt(path string, err error) error {
 	if err == nil || path == "" {
 		return err
 	}
-	return fmt.Errorf("%s: %w", Abbreviate(path), err)
+	return fmt.Errorf("%s: %w", textfile.AbbreviatePath(path), err)
 }
 
 // Budget limits the entries of a tree and the total length of their paths, and so the memory that a walk takes.

@@ -95,6 +95,19 @@ func ReadXattrs(dir int, name string, wanted XattrFilter) (found Xattrs, err err
 	return found, err
 }
 
+// ReadACL returns the attribute [acl.Access] or [acl.Default] of the file that [Lstat] would describe, or nil.
+// Unlike [ReadXattrs], it works on a file that has more attributes than the kernel can list.
+func ReadACL(dir int, name, xattr string) (acl.List, error) {
+	file := xattrFileAt(dir, name)
+	value, err := readSized(func(into []byte) (int, error) { return file.get(file.path, xattr, into) })
+	if value != "" {
+		return acl.List(value), nil
+	} else if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) {
+		err = nil
+	}
+	return nil, err
+}
+
 // readSized asks for the size first, since the kernel allocates as much as it is offered.
 func readSized(read func(into []byte) (int, error)) (string, error) {
 	const kernelLimit = 64 << 10

@@ -139,8 +139,8 @@ func (l List) WithIDsOf(source List) List {
 	return encode(entries)
 }
 
-// NamesTheSame reports whether two ACLs of one shape have the same users and groups.
-func (l List) NamesTheSame(as List) bool { return slices.Equal(l, l.WithIDsOf(as)) }
+// HasSameIDs reports whether two ACLs of one shape have the same users and groups.
+func (l List) HasSameIDs(as List) bool { return slices.Equal(l, l.WithIDsOf(as)) }
 
 // InTar returns the ACL that a tar entry's PAX records have for an attribute: as that attribute, or as
 // the text that tar --acls writes. A user or group that the text gives by name alone gets no id.

@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
 const samplePlan = `{"version":1,"trees":[{"dir":"/d","steps":[{"path":"a/b","new":{"mode":33188},"link":{"bytes":"/w=="},"content":1}]}]}`
@@ -44,7 +46,7 @@ func FuzzReadManifest(f *testing.F) {
 		}
 		for dir := range m.dirs {
 			for _, name := range m.names(dir) {
-				if !filepath.IsLocal(join(dir, name)) || strings.Contains(name, "/") {
+				if !filepath.IsLocal(fstree.Join(dir, name)) || strings.Contains(name, "/") {
 					t.Errorf("accepted %q in %q", name, dir)
 				}
 			}

@@ -14,11 +14,11 @@ import (
 
 const (
 	planVersion = 1
-	// maxStored bounds a plan or a manifest. JSON can take six bytes for one of a path.
-	maxStored = 8 * longpath.MaxTotal
+	// maxStoredSize bounds a plan, a manifest or a baseline. JSON can take six bytes for each byte of a path.
+	maxStoredSize = 8 * longpath.MaxTotal
 )
 
-// plan is the stored form of kept changes. docs/changes.md describes it.
+// plan is the stored form of kept changes, which docs/formats.md describes. It has nothing to do with an executor's plans.
 type plan struct {
 	Version int        `json:"version"`
 	Created time.Time  `json:"created"`
@@ -27,29 +27,21 @@ type plan struct {
 
 type treePlan struct {
 	Dir textfile.Name `json:"dir"`
-	// Mode is that of Dir itself.
+	// Mode has the permissions of Dir itself, so that they can be restored if an apply is killed while it has Dir unlocked.
 	Mode uint32 `json:"mode"`
-	findings
-}
-
-// findings are what a scan finds in a tree.
-type findings struct {
-	Steps []step `json:"steps"`
-	// Spared are the paths that the sandbox could not see, and Stays those of them that it would have removed.
-	Spared []textfile.Name `json:"spared,omitempty"`
-	Stays  []textfile.Name `json:"stays,omitempty"`
+	scanResult
 }
 
 func (p plan) changes() []Change {
 	list := []Change{}
 	for _, tree := range p.Trees {
-		list = append(list, describe(string(tree.Dir), tree.Steps)...)
+		list = append(list, changesOf(string(tree.Dir), tree.Steps)...)
 	}
 	return list
 }
 
 func readPlan(file io.Reader) (p plan, err error) {
-	err = json.NewDecoder(io.LimitReader(file, maxStored)).Decode(&p)
+	err = json.NewDecoder(io.LimitReader(file, maxStoredSize)).Decode(&p)
 	if err == nil || p.Version > planVersion {
 		err = checkVersion(p.Version, planVersion)
 	}
@@ -58,10 +50,10 @@ func readPlan(file io.Reader) (p plan, err error) {
 	}
 	for _, tree := range p.Trees {
 		if !filepath.IsAbs(string(tree.Dir)) {
-			return plan{}, fmt.Errorf("the directory %s is not absolute", abridge(string(tree.Dir)))
+			return plan{}, fmt.Errorf("the directory %s is not absolute", textfile.AbbreviatePath(string(tree.Dir)))
 		}
-		for _, s := range tree.Steps {
-			if err := s.validate(); err != nil {
+		for _, st := range tree.Steps {
+			if err := st.validate(); err != nil {
 				return plan{}, err
 			}
 		}
@@ -74,16 +66,16 @@ func readPlan(file io.Reader) (p plan, err error) {
 	return p, nil
 }
 
-func (s step) validate() error {
-	if s.New.isSpecial() {
-		return fmt.Errorf("%s is to be a socket or a device", abridge(s.path()))
+func (st step) validate() error {
+	if st.New.IsSpecial() {
+		return fmt.Errorf("%s is to be a socket or a device", textfile.AbbreviatePath(st.path()))
 	}
-	if s.Link != "" {
-		if err := checkPath(s.Link); err != nil {
+	if st.Link != "" {
+		if err := checkPath(st.Link); err != nil {
 			return err
 		}
 	}
-	return checkPath(s.Path)
+	return checkPath(st.Path)
 }
 
 func checkVersion(version, known int) error {
@@ -96,7 +88,7 @@ func checkVersion(version, known int) error {
 func checkPath(path textfile.Name) error {
 	for name := range strings.SplitSeq(string(path), "/") {
 		if name == "" || name == "." || name == ".." || strings.ContainsRune(name, 0) {
-			return fmt.Errorf("the path %s does not stay in its tree", abridge(string(path)))
+			return fmt.Errorf("the path %s does not stay in its tree", textfile.AbbreviatePath(string(path)))
 		}
 	}
 	return nil
