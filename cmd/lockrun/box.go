@@ -12,9 +12,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 const boxHelp = `Sandboxes that last between commands: lockrun box VERB NAME ...
@@ -146,9 +147,9 @@ func (c *boxCall) define(flags *pflag.FlagSet, verb, name string) {
 func boxMain(args []string) int {
 	if len(args) == 0 {
 		fmt.Fprint(os.Stderr, boxHelp)
-		return sandbox.ExitSetup
+		return result.ExitSetup
 	}
-	name, call := args[0], &boxCall{Options: box.Options{Say: say}}
+	name, call := args[0], &boxCall{Options: box.Options{Events: say}}
 	verbs := boxVerbs()
 	var err error
 	switch i := slices.IndexFunc(verbs, func(v boxVerb) bool { return v.name == name }); {
@@ -167,9 +168,9 @@ func boxMain(args []string) int {
 	if !call.json {
 		return statusOf(err)
 	}
-	line, _ := json.Marshal(map[string]string{"error": err.Error(), "code": box.CodeOf(err)})
-	fmt.Fprintf(messages, "%s\n", textfile.PrintableJSON(line))
-	return sandbox.ExitSetup
+	line, _ := json.Marshal(map[string]string{"error": err.Error(), "code": string(protocol.CodeOf(err))})
+	fmt.Fprintf(messages, "%s\n", display.PrintableJSON(line))
+	return result.ExitSetup
 }
 
 func (v boxVerb) call(c *boxCall, args []string) error {
@@ -202,7 +203,7 @@ func (v boxVerb) call(c *boxCall, args []string) error {
 		c.args = c.args[1:]
 	}
 	if err != nil && c.Result != "" {
-		return c.withResult(func() (sandbox.Result, error) { return sandbox.Result{}, err })
+		return c.withResult(func() (result.Result, error) { return result.Result{}, err })
 	} else if err != nil {
 		return err
 	}

@@ -13,38 +13,38 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 const maxScript = 8 << 20
 
 // withResult takes a command's exit status for lockrun's, and writes its result or failure to any --result file.
-func (c *boxCall) withResult(run func() (sandbox.Result, error)) error {
-	var file *sandbox.ResultFile
+func (c *boxCall) withResult(run func() (result.Result, error)) error {
+	var file *result.File
 	if c.Result != "" {
 		var err error
-		if file, err = sandbox.OpenResultFile(c.Result); err != nil {
+		if file, err = result.OpenFile(c.Result); err != nil {
 			return err
 		}
 	}
-	result, err := run()
+	outcome, err := run()
 	if err != nil {
-		result = sandbox.Failure(err)
+		outcome = result.Failure(err)
 	}
-	if c.status = result.ExitCode; file != nil {
-		return cmp.Or(err, file.Write(result))
+	if c.status = outcome.ExitCode; file != nil {
+		return cmp.Or(err, file.Write(outcome))
 	}
 	return err
 }
 
 func execInBox(c *boxCall) error {
 	if !c.detach {
-		return c.withResult(func() (sandbox.Result, error) { return c.box.Exec(c.args, c.Options) })
+		return c.withResult(func() (result.Result, error) { return c.box.Exec(c.args, c.Options) })
 	}
 	if c.Result != "" {
-		return c.withResult(func() (sandbox.Result, error) {
-			return sandbox.Result{}, errors.New("a job has no result yet; give --result to lockrun box wait")
+		return c.withResult(func() (result.Result, error) {
+			return result.Result{}, errors.New("a job has no result yet; give --result to lockrun box wait")
 		})
 	}
 	id, failure, err := c.box.Detach(c.args, c.Options)
@@ -63,7 +63,7 @@ func execInBox(c *boxCall) error {
 }
 
 func runInShell(c *boxCall) error {
-	return c.withResult(func() (sandbox.Result, error) {
+	return c.withResult(func() (result.Result, error) {
 		if len(c.args) > 0 && c.args[0] != "-" {
 			return c.box.Sh(c.args[0], c.Options)
 		}
@@ -72,7 +72,7 @@ func runInShell(c *boxCall) error {
 			err = fmt.Errorf("it is past the limit of %d bytes", maxScript)
 		}
 		if err != nil {
-			return sandbox.Result{}, fmt.Errorf("read the script: %w", err)
+			return result.Result{}, fmt.Errorf("read the script: %w", err)
 		}
 		return c.box.Sh(string(script), c.Options)
 	})
@@ -100,15 +100,15 @@ func listJobs(c *boxCall) error {
 func printLogs(c *boxCall) error {
 	if c.json && !c.raw {
 		var stdout, stderr bytes.Buffer
-		loss, err := c.box.Logs(c.args[0], c.follow, &stdout, &stderr)
+		loss, err := c.box.CopyLog(c.args[0], c.follow, &stdout, &stderr)
 		if err != nil {
 			return err
 		}
-		return printJSON(map[string]any{"stdout": stdout.String(), "stderr": stderr.String(), "output_truncated": loss != ""}, "  ")
+		return printJSON(map[string]any{"stdout": stdout.String(), "stderr": stderr.String(), "output_truncated": loss != nil}, "  ")
 	}
-	loss, err := c.box.Logs(c.args[0], c.follow, os.Stdout, os.Stderr)
-	if loss != "" {
-		say.Emit(event.Line(loss))
+	loss, err := c.box.CopyLog(c.args[0], c.follow, os.Stdout, os.Stderr)
+	if loss != nil {
+		say.Emit(loss)
 	}
 	return err
 }
@@ -124,20 +124,20 @@ func sendToJob(c *boxCall) error {
 }
 
 func waitForJob(c *boxCall) error {
-	return c.withResult(func() (sandbox.Result, error) {
+	return c.withResult(func() (result.Result, error) {
 		job, err := c.box.Wait(c.args[0], c.Timeout)
 		if err == nil && c.json {
 			err = printJSON(job, "  ")
 		}
 		if job.Message != "" {
-			say.Emit(event.Line(job.Message))
+			say.Emit(event.Relayed{Text: job.Message})
 		}
 		if err != nil || job.Result != nil {
-			return *cmp.Or(job.Result, &sandbox.Result{}), err
+			return *cmp.Or(job.Result, &result.Result{}), err
 		}
-		waiting := sandbox.Failure(fmt.Errorf("job %s is still running after %v", job.ID, c.Timeout))
-		waiting.Reason, waiting.ExitCode = "timeout", sandbox.ExitTimeout
-		say.Emit(event.Line(*waiting.Error))
+		waiting := result.Failure(fmt.Errorf("job %s is still running after %v", job.ID, c.Timeout))
+		waiting.Reason, waiting.ExitCode = "timeout", result.ExitTimeout
+		say.Emit(event.Failure{Err: waiting.Err})
 		return waiting, nil
 	})
 }

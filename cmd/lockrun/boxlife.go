@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 )
 
 const createHelp = `usage: lockrun box create NAME [OPTIONS]
@@ -42,18 +44,18 @@ func createBox(c *boxCall, args []string) error {
 		return explainBox(p)
 	}
 	c.Result, p.Result = p.Result, ""
-	return c.withResult(func() (result sandbox.Result, _ error) {
+	return c.withResult(func() (outcome result.Result, _ error) {
 		if err != nil {
-			return result, err
+			return outcome, err
 		}
 		if c.box, err = box.Create(operands[0], p, say); err != nil {
-			return result, err
+			return outcome, err
 		}
 		if c.Result != "" {
 			info, _ := c.box.Inspect()
-			result = sandbox.Success(info.Enforced, info.Degraded)
+			outcome = result.Success(info.Enforced, info.Degraded)
 		}
-		return result, c.announce()
+		return outcome, c.announce()
 	})
 }
 
@@ -110,7 +112,7 @@ func removeBoxes(c *boxCall) (failure error) {
 		}
 		if err == nil {
 			removed = append(removed, name)
-		} else if !c.force || box.CodeOf(err) != box.NoSuchBox {
+		} else if !c.force || protocol.CodeOf(err) != protocol.NoSuchBox {
 			if failure != nil {
 				say.Emit(event.Failure{Err: failure})
 			}

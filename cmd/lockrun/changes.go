@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/changes"
-	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 const changesHelp = `Changes to a --cow directory that were kept because applying them met a
@@ -134,7 +134,7 @@ func showKeptChanges(id string, asJSON bool) error {
 	out := bufio.NewWriter(os.Stdout)
 	printKeptChanges(out, details.Changes)
 	for _, path := range details.Conflicts {
-		fmt.Fprintln(out, "conflict:", changes.Quote(path))
+		fmt.Fprintln(out, "conflict:", display.QuotePath(path))
 	}
 	if details.Error != "" {
 		fmt.Fprintln(out, "cannot be applied:", printable(details.Error))
@@ -143,11 +143,11 @@ func showKeptChanges(id string, asJSON bool) error {
 }
 
 func applyKeptChanges(id string, force, asJSON bool) error {
-	notices := changes.Notices(id)
+	notices := changes.LeftInPlace(id)
 	list, err := changes.ApplyKept(id, force)
 	if err == nil {
-		for _, line := range notices {
-			say.Emit(event.Line(line))
+		for _, notice := range notices {
+			say.Emit(notice)
 		}
 	}
 	if asJSON && list != nil {
@@ -173,7 +173,7 @@ func applyKeptChanges(id string, force, asJSON bool) error {
 func printKeptChanges(out *bufio.Writer, list []changes.Change) {
 	for i, change := range list {
 		if i == 0 || change.Dir != list[i-1].Dir {
-			fmt.Fprintf(out, "in %s:\n", changes.Quote(change.Dir))
+			fmt.Fprintf(out, "in %s:\n", display.QuotePath(change.Dir))
 		}
 		fmt.Fprintln(out, change)
 	}

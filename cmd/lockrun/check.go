@@ -10,7 +10,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/hostcheck"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 )
 
 // checkMain is `lockrun check`. It fails only if no sandbox can run here.
@@ -23,7 +23,7 @@ func checkMain(args []string) int {
 		return 0
 	} else if err != nil || flags.NArg() > 0 {
 		say.Emit(event.Line(fmt.Sprintf("check: unexpected %q; %s", args, usage)))
-		return sandbox.ExitSetup
+		return result.ExitSetup
 	}
 	report := hostcheck.Run()
 	show := printReport
@@ -32,7 +32,7 @@ func checkMain(args []string) int {
 	}
 	if err := show(report); err != nil {
 		say.Emit(event.Failure{Err: err})
-		return sandbox.ExitSetup
+		return result.ExitSetup
 	}
 	if report.Isolation == hostcheck.NoIsolation {
 		return 1

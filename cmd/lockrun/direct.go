@@ -8,6 +8,7 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 )
 
 const directHelp = `Run untrusted code in a sandbox: lockrun [OPTIONS] -- CMD [ARG...]
@@ -40,7 +41,7 @@ More: lockrun box|image|changes|check --help. As an OCI runtime: lockrun help
 func directMain(args []string) int {
 	if len(args) == 0 {
 		fmt.Fprint(os.Stderr, directHelp)
-		return sandbox.ExitSetup
+		return result.ExitSetup
 	}
 	p, command, err := policy.Parse(args)
 	if errors.Is(err, policy.ErrHelp) {
@@ -54,27 +55,27 @@ func directMain(args []string) int {
 			return 0
 		}
 	}
-	var resultFile *sandbox.ResultFile
+	var resultFile *result.File
 	if p.Result != "" {
 		var openErr error
-		if resultFile, openErr = sandbox.OpenResultFile(p.Result); err == nil {
+		if resultFile, openErr = result.OpenFile(p.Result); err == nil {
 			err = openErr
 		}
 	}
 
-	var result sandbox.Result
+	var outcome result.Result
 	if err != nil {
 		say.Emit(event.Failure{Err: err})
-		result = sandbox.Failure(err)
+		outcome = result.Failure(err)
 	} else {
-		result = sandbox.Run(p, command, say)
+		outcome = sandbox.Run(p, command, say)
 	}
 	if resultFile != nil {
-		if err := resultFile.Write(result); err != nil {
+		if err := resultFile.Write(outcome); err != nil {
 			say.Emit(event.Failure{Err: err})
-			return sandbox.ExitSetup
+			return result.ExitSetup
 		}
 	}
-	result.PassOnInterrupt()
-	return result.ExitCode
+	outcome.PassOnInterrupt()
+	return outcome.ExitCode
 }

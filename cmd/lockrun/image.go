@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/image"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -73,7 +73,7 @@ func imageHelp() string {
 func imageMain(args []string) int {
 	if len(args) == 0 {
 		fmt.Fprint(os.Stderr, imageHelp())
-		return sandbox.ExitSetup
+		return result.ExitSetup
 	}
 	switch args[0] {
 	case "help", "--help", "-h":

@@ -18,7 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockrun/lockrun/internal/oci"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 func printJSON(value any, indent string) error {
@@ -28,7 +28,7 @@ func printJSON(value any, indent string) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	_, err := os.Stdout.Write(textfile.PrintableJSON(text.Bytes()))
+	_, err := os.Stdout.Write(display.PrintableJSON(text.Bytes()))
 	return err
 }
 

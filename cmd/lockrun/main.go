@@ -11,12 +11,12 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/box/keeper"
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 func main() {
@@ -32,8 +32,8 @@ func main() {
 		os.Exit(checkMain(args[1:]))
 	case len(args) > 0 && args[0] == "box":
 		os.Exit(boxMain(args[1:]))
-	case len(args) == 2 && args[0] == box.KeeperFlag:
-		os.Exit(statusOf(box.Keep(args[1])))
+	case len(args) == 2 && args[0] == keeper.Flag:
+		os.Exit(statusOf(keeper.Run(args[1])))
 	case len(args) > 0 && args[0] == "image":
 		os.Exit(imageMain(args[1:]))
 	case len(args) > 0 && args[0] == "changes":
@@ -53,7 +53,7 @@ func statusOf(err error) int {
 		return 0
 	}
 	say.Emit(event.Failure{Err: err})
-	return sandbox.ExitSetup
+	return result.ExitSetup
 }
 
 // say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.
@@ -71,4 +71,4 @@ func oneLine(message string) string {
 	return printable(message)
 }
 
-func printable(text string) string { return textfile.Printable(text) }
+func printable(text string) string { return display.Printable(text) }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/oci"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 )
 
 // verb is one of the OCI runtime's commands.
@@ -142,7 +142,7 @@ func runtimeMain(args []string) int {
 	}
 	if err != nil {
 		if g.log.report(err); errors.As(err, &policy.DockerFlagError{}) {
-			return sandbox.ExitSetup
+			return result.ExitSetup
 		}
 		return max(status, 1)
 	}

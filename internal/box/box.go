@@ -17,7 +17,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -80,4 +80,4 @@ func all() (boxes []*Box, err error) {
 	return boxes, nil
 }
 
-func (b *Box) filesDir() string { return b.dir.Entry(sandbox.FilesDir) }
+func (b *Box) filesDir() string { return b.dir.Entry(store.FilesDir) }

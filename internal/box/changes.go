@@ -15,14 +15,14 @@ import (
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
-	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 )
 
 // layer is a directory of the box's changes, with what is needed to read it.
 type layer struct {
-	sandbox.Layer
+	store.Layer
 	tree changes.Tree
 }
 
@@ -70,7 +70,7 @@ func (b *Box) Diff(dir string) ([]changes.Change, error) {
 				}
 				for _, change := range listed {
 					isMountPoint := change.Type == "directory" && change.Kind != changes.Deleted && slices.Contains(l.Made, change.Path)
-					if change.Path, change.Dir = path.Join(l.Inside, change.Path), l.Host; !isMountPoint && view.Within(change.Path, dir) {
+					if change.Path, change.Dir = path.Join(l.Inside, change.Path), l.Host; !isMountPoint && hostpath.Within(change.Path, dir) {
 						found = append(found, change)
 					}
 				}
@@ -97,7 +97,7 @@ func (b *Box) Apply(force bool, events event.Sink) (applied []changes.Change, er
 		var trees []changes.Tree
 		for _, l := range layers {
 			if l.Host != "" {
-				l.tree.Say = events
+				l.tree.Events = events
 				trees = append(trees, l.tree)
 			}
 		}
@@ -118,7 +118,7 @@ func (b *Box) Apply(force bool, events event.Sink) (applied []changes.Change, er
 // forgetChanges lets the box see its --cow shares as they are now.
 func (b *Box) forgetChanges() error {
 	doomed := unfinishedPath(b.dir.Path)
-	if err := os.Rename(b.dir.Entry(sandbox.CowDir), doomed); errors.Is(err, os.ErrNotExist) {
+	if err := os.Rename(b.dir.Entry(store.CowDir), doomed); errors.Is(err, os.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err

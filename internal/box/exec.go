@@ -13,7 +13,8 @@ import (
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -23,13 +24,13 @@ type Options struct {
 	// Input passes the caller's stdin on.
 	Input    bool
 	Terminal bool
-	Say      event.Sink
+	Events   event.Sink
 }
 
 // request returns the request for a command line, with the descriptors that it names. For a script, args is empty.
 func (o Options) request(args []string, streams *stdio.Streams) (request protocol.Command, err error) {
 	request = protocol.Command{
-		Args: args, Env: sandbox.Variables(o.Env, os.Environ()), Workdir: o.Workdir, User: o.User,
+		Args: args, Env: isolation.ResolveVariables(o.Env, os.Environ()), Workdir: o.Workdir, User: o.User,
 		Timeout: o.Timeout, CPUTime: o.CPUTime, MaxOutput: o.MaxOutput, Input: o.Input, Terminal: o.Terminal, WantsResult: o.Result != "",
 	}
 	if len(args) > 0 { // the shell is already running, so a script cannot be given descriptors
@@ -40,20 +41,20 @@ func (o Options) request(args []string, streams *stdio.Streams) (request protoco
 
 // Exec runs a command on the caller's streams. Unless the options name a result file, the result has
 // only the exit status. If the caller dies, so does the command.
-func (b *Box) Exec(args []string, o Options) (sandbox.Result, error) {
+func (b *Box) Exec(args []string, o Options) (result.Result, error) {
 	return b.run(protocol.VerbExec, args, "", o)
 }
 
 // Sh is [Box.Exec] for a script in the box's lasting shell.
-func (b *Box) Sh(script string, o Options) (sandbox.Result, error) {
+func (b *Box) Sh(script string, o Options) (result.Result, error) {
 	if strings.ContainsRune(script, 0) {
-		return sandbox.Result{}, errors.New("the script contains a null byte")
+		return result.Result{}, errors.New("the script contains a null byte")
 	}
 	return b.run(protocol.VerbScript, nil, script, o)
 }
 
-func (b *Box) run(verb protocol.Verb, args []string, script string, o Options) (outcome sandbox.Result, err error) {
-	c := &remoteCommand{streams: stdio.New(o.Say), events: o.Say, isScript: verb == protocol.VerbScript}
+func (b *Box) run(verb protocol.Verb, args []string, script string, o Options) (outcome result.Result, err error) {
+	c := &remoteCommand{streams: stdio.New(o.Events), events: o.Events, isScript: verb == protocol.VerbScript}
 	var ended protocol.Message
 	if c.request, err = o.request(args, c.streams); err == nil {
 		c.request.Script, c.request.MergeOutputs, c.request.WantsStops = script, stdio.OutputsAreMerged(), o.Terminal

@@ -14,7 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/joblog"
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -22,8 +22,8 @@ import (
 const followMillis = 20
 
 // Detach starts a job and returns its ID. If the command could not be run, it returns its result instead.
-func (b *Box) Detach(args []string, o Options) (id string, failure sandbox.Result, err error) {
-	streams := stdio.New(o.Say)
+func (b *Box) Detach(args []string, o Options) (id string, failure result.Result, err error) {
+	streams := stdio.New(o.Events)
 	defer streams.Close()
 	request, err := o.request(args, streams)
 	if err != nil {
@@ -33,7 +33,7 @@ func (b *Box) Detach(args []string, o Options) (id string, failure sandbox.Resul
 		return "", failure, errors.New("a job can be given a descriptor only if that is an unnamed pipe, as <(...) makes; copy a file in with lockrun box write")
 	}
 	fields, fds := request.Encode()
-	conn, reply, err := b.open(protocol.VerbDetach, fields, o.Say, fds...)
+	conn, reply, err := b.open(protocol.VerbDetach, fields, o.Events, fds...)
 	if err != nil {
 		return "", failure, err
 	}
@@ -91,7 +91,7 @@ func (h *jobHandle) awaitEnd(milliseconds int) bool {
 func (b *Box) endedJob(id string) (boxdir.Job, error) {
 	job, err := b.dir.ReadJob(id)
 	if err == nil && job.Result == nil {
-		job.State, job.Result = boxdir.JobExited, new(sandbox.Killed(event.KeeperDied{}.Message()))
+		job.State, job.Result = boxdir.JobExited, new(result.Killed(event.KeeperDied{}))
 		job.Message = job.Result.Explanation
 	}
 	return job, err

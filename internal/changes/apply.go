@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sys/display"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -35,7 +37,7 @@ func (e *KeptError) Error() string {
 	}
 	return fmt.Sprintf("conflict: %s changed on the host meanwhile; %s, and the changes are kept: "+
 		"see `lockrun changes show --patch %[3]s`, then `lockrun changes apply --force %[3]s` or `lockrun changes discard %[3]s`",
-		textfile.ListPaths(e.Conflicts), outcome, e.ID)
+		display.ListPaths(e.Conflicts), outcome, e.ID)
 }
 
 // Apply writes each tree's changes to its one lower directory. It returns the changes, even with an error.
@@ -96,7 +98,7 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 		}
 	}
 	for i, tree := range trees {
-		found[i].reportLeftInPlace(tree.name(), tree.Say)
+		found[i].reportLeftInPlace(tree.name(), tree.Events)
 	}
 	return list, nil
 }
@@ -117,7 +119,7 @@ func (p plan) checkOverlap() error {
 				path := fstree.Join(string(outer.Dir), st.path())
 				changed, inBoth := innerChanged[path]
 				if changed || !st.isUnchangedDir() && (inBoth || within(string(inner.Dir), path)) {
-					return fmt.Errorf("nothing was applied: %s was changed through two --cow shares; undo the change in one of them", textfile.AbbreviatePath(path))
+					return fmt.Errorf("nothing was applied: %s was changed through two --cow shares; undo the change in one of them", display.AbbreviatePath(path))
 				}
 			}
 		}
@@ -133,7 +135,7 @@ func planTree(tree Tree) (treePlan, error) {
 	if err != nil {
 		return treePlan{}, err
 	}
-	planned := treePlan{Dir: textfile.Name(host)}
+	planned := treePlan{Dir: safejson.Name(host)}
 	if info, err := os.Stat(host); err == nil {
 		planned.Mode = uint32(info.Mode().Perm())
 	}

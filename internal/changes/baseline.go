@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -86,7 +87,7 @@ func takeBaseline(path string, limit int) (*Baseline, error) {
 func (b *baselineBuilder) addEntries(path string, d *fstree.Dir, limit int) (listed int) {
 	entries, whole := readSomeEntries(d, limit)
 	if !whole {
-		b.Unlisted[textfile.QuotePath(path)], b.tooManyFiles = true, true
+		b.Unlisted[display.QuotePath(path)], b.tooManyFiles = true, true
 	}
 	var subdirs []string
 	for _, entry := range entries {
@@ -96,7 +97,7 @@ func (b *baselineBuilder) addEntries(path string, d *fstree.Dir, limit int) (lis
 		case !entry.Type().IsRegular():
 		case b.inMemory:
 			if digest, err := digestOf(d, entry.Name()); err == nil {
-				b.Digests[textfile.QuotePath(fstree.Join(path, entry.Name()))] = digest
+				b.Digests[display.QuotePath(fstree.Join(path, entry.Name()))] = digest
 			}
 		case len(b.files) < maxWrittenBackSingly:
 			b.files = append(b.files, fstree.Join(path, entry.Name()))
@@ -116,7 +117,7 @@ func (b *baselineBuilder) addDir(path string, parent *fstree.Dir, name string, l
 	if err != nil {
 		return 0
 	}
-	b.Inodes[textfile.QuotePath(path)] = e.Inode
+	b.Inodes[display.QuotePath(path)] = e.Inode
 	// A directory with two links has no subdirectory, so it is listed only if its files are wanted.
 	if e.Links == 2 && b.tooManyFiles && !b.inMemory {
 		return 0
@@ -214,7 +215,7 @@ func (b *Baseline) digest(path string) []byte {
 	if b == nil {
 		return nil
 	}
-	return b.Digests[textfile.QuotePath(path)]
+	return b.Digests[display.QuotePath(path)]
 }
 
 // wasReplaced reports whether a directory's path is known to have led to another directory before, or to nothing.
@@ -222,12 +223,12 @@ func (b *Baseline) wasReplaced(path string, now fstree.Entry) bool {
 	if b == nil {
 		return false
 	}
-	if inode, known := b.Inodes[textfile.QuotePath(path)]; known {
+	if inode, known := b.Inodes[display.QuotePath(path)]; known {
 		return inode != now.Inode
 	}
 	parent, _ := fstree.Split(path)
-	_, parentIsKnown := b.Inodes[textfile.QuotePath(parent)]
-	return parentIsKnown && !b.Unlisted[textfile.QuotePath(parent)]
+	_, parentIsKnown := b.Inodes[display.QuotePath(parent)]
+	return parentIsKnown && !b.Unlisted[display.QuotePath(parent)]
 }
 
 // Save writes the baseline to a file, for [Tree.BaselineFile].

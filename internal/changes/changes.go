@@ -36,8 +36,8 @@ type Tree struct {
 	// Baseline, if set, reveals the host's changes that update no ctime. BaselineFile names a saved one, which may be missing.
 	Baseline     *Baseline
 	BaselineFile string
-	// Say gets an [event.PathsLeftInPlace] from [List] and [Apply].
-	Say event.Sink
+	// Events gets an [event.PathsLeftInPlace] from [List] and [Apply].
+	Events event.Sink
 	// Prefix is a relative path that [Patch] puts before each name, to tell several trees apart.
 	Prefix string
 }

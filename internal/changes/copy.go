@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -71,7 +72,7 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 }
 
 func (c *treeCopier) leaveOut(path string) {
-	c.header.LeftOut = append(c.header.LeftOut, textfile.Name(path))
+	c.header.LeftOut = append(c.header.LeftOut, safejson.Name(path))
 }
 
 // isUnreadableOrGone is true of the errors that do not stop a copy. The host may be changing the source.
@@ -128,7 +129,7 @@ func (c *treeCopier) copyEntry(to, from *fstree.Dir, name, path string) error {
 	if err == nil {
 		e, err = to.Lstat(name)
 	}
-	c.entries = append(c.entries, manifestEntry{textfile.Name(path), e})
+	c.entries = append(c.entries, manifestEntry{safejson.Name(path), e})
 	return fstree.ErrorAt(path, err)
 }
 

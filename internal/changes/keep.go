@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // keep stores a plan, with the new content from each tree, as a new set. All of it is on disk when keep returns.
@@ -42,7 +42,7 @@ func keep(store *os.File, p plan, trees []Tree, origin string) (s *keptSet, err 
 
 // fileToStore names a file of the sandbox's, and the number under which its content is kept.
 type fileToStore struct {
-	Path    textfile.Name
+	Path    safejson.Name
 	Size    int64
 	Content int
 }

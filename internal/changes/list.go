@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 // The kinds of change.
@@ -34,7 +34,7 @@ type Change struct {
 func (c Change) Letter() string { return strings.ToUpper(c.Kind[:min(1, len(c.Kind))]) }
 
 // String returns the letter and the path, as one line that is safe for a terminal.
-func (c Change) String() string { return c.Letter() + " " + textfile.QuotePath(c.Path) }
+func (c Change) String() string { return c.Letter() + " " + display.QuotePath(c.Path) }
 
 // jsonChange keeps the path a string for every reader, and adds the exact bytes if they are not UTF-8.
 type jsonChange struct {
@@ -70,7 +70,7 @@ func List(tree Tree) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	found.reportLeftInPlace(tree.name(), tree.Say)
+	found.reportLeftInPlace(tree.name(), tree.Events)
 	return changesOf(tree.name(), found.Steps), nil
 }
 

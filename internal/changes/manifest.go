@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 const manifestVersion = 1
@@ -26,14 +26,14 @@ type manifest struct {
 	// It is 0 on a filesystem where a write may not do so.
 	Settled int64 `json:"settled"`
 	// LeftOut are the paths that were not copied, and the directories that could not be listed.
-	LeftOut []textfile.Name `json:"left_out,omitempty"`
+	LeftOut []safejson.Name `json:"left_out,omitempty"`
 
 	// dirs has the entries of each directory, by name.
 	dirs map[string]map[string]fstree.Entry
 }
 
 type manifestEntry struct {
-	Path textfile.Name `json:"path"`
+	Path safejson.Name `json:"path"`
 	fstree.Entry
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -66,7 +67,7 @@ func jobAsCallerFirst[In, Out any](name string, work treeWork[In, Out]) func(Tre
 type request[In any] struct {
 	Lowers      int
 	HasManifest bool
-	Ignore      []textfile.Name
+	Ignore      []safejson.Name
 	Since       int64
 	Baseline    *Baseline
 	In          In
@@ -82,7 +83,7 @@ func sendRequest[In, Out any](tree Tree, in In, extra []*os.File, to func(reques
 		r.Since = tree.Since.UnixNano()
 	}
 	for _, ignored := range tree.Ignore {
-		r.Ignore = append(r.Ignore, textfile.Name(strings.TrimPrefix(path.Clean("/"+ignored), "/")))
+		r.Ignore = append(r.Ignore, safejson.Name(strings.TrimPrefix(path.Clean("/"+ignored), "/")))
 	}
 	if err == nil {
 		r.Baseline, err = tree.loadBaseline()

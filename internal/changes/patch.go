@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // A patch names a file that is over either limit, but does not show its text.
@@ -27,12 +27,12 @@ const (
 // express goes in lines that begin with "#". If out is a terminal, control characters are escaped.
 func Patch(out io.Writer, tree Tree) error {
 	return throughPipe(EscapeForTerminal(out), func(pipe *os.File) error {
-		_, err := patchTree(tree, textfile.Name(strings.Trim(tree.Prefix, "/")), pipe)
+		_, err := patchTree(tree, safejson.Name(strings.Trim(tree.Prefix, "/")), pipe)
 		return err
 	})
 }
 
-var patchTree = jobAsOwner("changes-patch", func(t *openTree, prefix textfile.Name, files []*os.File) (struct{}, error) {
+var patchTree = jobAsOwner("changes-patch", func(t *openTree, prefix safejson.Name, files []*os.File) (struct{}, error) {
 	found, err := t.scan()
 	if err != nil {
 		return struct{}{}, err

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 const (
@@ -26,7 +27,7 @@ type plan struct {
 }
 
 type treePlan struct {
-	Dir textfile.Name `json:"dir"`
+	Dir safejson.Name `json:"dir"`
 	// Mode has the permissions of Dir itself, so that they can be restored if an apply is killed while it has Dir unlocked.
 	Mode uint32 `json:"mode"`
 	scanResult
@@ -50,7 +51,7 @@ func readPlan(file io.Reader) (p plan, err error) {
 	}
 	for _, tree := range p.Trees {
 		if !filepath.IsAbs(string(tree.Dir)) {
-			return plan{}, fmt.Errorf("the directory %s is not absolute", textfile.AbbreviatePath(string(tree.Dir)))
+			return plan{}, fmt.Errorf("the directory %s is not absolute", display.AbbreviatePath(string(tree.Dir)))
 		}
 		for _, st := range tree.Steps {
 			if err := st.validate(); err != nil {
@@ -68,7 +69,7 @@ func readPlan(file io.Reader) (p plan, err error) {
 
 func (st step) validate() error {
 	if st.New.IsSpecial() {
-		return fmt.Errorf("%s is to be a socket or a device", textfile.AbbreviatePath(st.path()))
+		return fmt.Errorf("%s is to be a socket or a device", display.AbbreviatePath(st.path()))
 	}
 	if st.Link != "" {
 		if err := checkPath(st.Link); err != nil {
@@ -85,10 +86,10 @@ func checkVersion(version, known int) error {
 	return nil
 }
 
-func checkPath(path textfile.Name) error {
+func checkPath(path safejson.Name) error {
 	for name := range strings.SplitSeq(string(path), "/") {
 		if name == "" || name == "." || name == ".." || strings.ContainsRune(name, 0) {
-			return fmt.Errorf("the path %s does not stay in its tree", textfile.AbbreviatePath(string(path)))
+			return fmt.Errorf("the path %s does not stay in its tree", display.AbbreviatePath(string(path)))
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 var scanTree = jobAsCallerFirst("changes-scan", func(t *openTree, _ struct{}, _ []*os.File) (scanResult, error) { return t.scan() })
@@ -17,8 +17,8 @@ var scanTree = jobAsCallerFirst("changes-scan", func(t *openTree, _ struct{}, _ 
 type scanResult struct {
 	Steps []step `json:"steps"`
 	// Spared are the paths that the sandbox could not see. Stays are those of them that its changes would have removed.
-	Spared []textfile.Name `json:"spared,omitempty"`
-	Stays  []textfile.Name `json:"stays,omitempty"`
+	Spared []safejson.Name `json:"spared,omitempty"`
+	Stays  []safejson.Name `json:"stays,omitempty"`
 }
 
 type scanner struct {
@@ -27,7 +27,7 @@ type scanner struct {
 	budget fstree.Budget
 	copier fstree.Copier
 	// linkSources has, for each file with several names, a name that the host will have before the others are made.
-	linkSources map[fstree.FileID]textfile.Name
+	linkSources map[fstree.FileID]safejson.Name
 	// possibleRenames indexes the steps whose files overlayfs copied up, although the host has no file of that name.
 	// Either the sandbox renamed the file or the host deleted it.
 	possibleRenames []int
@@ -60,7 +60,7 @@ type dirPair struct {
 
 func (t *openTree) scan() (scanResult, error) {
 	s := scanner{
-		openTree: t, budget: fstree.Budget{MaxEntries: maxEntries}, linkSources: map[fstree.FileID]textfile.Name{},
+		openTree: t, budget: fstree.Budget{MaxEntries: maxEntries}, linkSources: map[fstree.FileID]safejson.Name{},
 		leftOut: sparedPaths{}, stays: sparedPaths{}, newSpecials: map[specialKey]bool{},
 	}
 	if t.manifest != nil {
@@ -144,7 +144,7 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 // readBothSides begins the step for a path. If there is plainly nothing to do, the step has neither side.
 // copied is the path's entry in the manifest.
 func (s *scanner) readBothSides(dir dirPair, name, path string, copied fstree.Entry) (st step, err error) {
-	st.Path = textfile.Name(path)
+	st.Path = safejson.Name(path)
 	if st.New, err = dir.upper.Lstat(name); err != nil || s.manifest.provesUntouched(st.New, copied) {
 		return step{}, err
 	}

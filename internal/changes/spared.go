@@ -12,7 +12,8 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // sparedPaths is a set of the host's paths that the sandbox could not see: those that its copy left out, and the
@@ -50,10 +51,10 @@ func (s sparedPaths) overlaps(path string) bool {
 	return s.hasAtOrBeneath(path) || s.hasAtOrAbove(path)
 }
 
-func (s sparedPaths) sorted() (paths []textfile.Name) {
+func (s sparedPaths) sorted() (paths []safejson.Name) {
 	for path, isMember := range s {
 		if isMember {
-			paths = append(paths, textfile.Name(path))
+			paths = append(paths, safejson.Name(path))
 		}
 	}
 	slices.Sort(paths)
@@ -91,7 +92,7 @@ func (h *hostTree) findSpared() (sparedPaths, error) {
 	for _, own := range []string{datadir.Data(), datadir.Cache()} {
 		real, _ := filepath.EvalSymlinks(own)
 		if path, inside := strings.CutPrefix(real, string(h.Dir)+"/"); inside {
-			paths = append(paths, textfile.Name(path))
+			paths = append(paths, safejson.Name(path))
 		}
 	}
 	for _, path := range paths {
@@ -114,14 +115,14 @@ func (h *hostTree) newBlockedError(present sparedPaths, path string) error {
 	spared := path
 	if !present.hasAtOrAbove(path) {
 		paths := present.sorted()
-		spared = string(paths[slices.IndexFunc(paths, func(inner textfile.Name) bool { return fstree.IsBeneath(string(inner), path) })])
+		spared = string(paths[slices.IndexFunc(paths, func(inner safejson.Name) bool { return fstree.IsBeneath(string(inner), path) })])
 	}
 	return &blockedError{h.absolute(path), h.absolute(spared)}
 }
 
 func (e *blockedError) Error() string {
 	return fmt.Sprintf("conflict: writing %s would destroy %s, which the sandbox could not see; move that aside first",
-		textfile.AbbreviatePath(e.stepPath), textfile.AbbreviatePath(e.sparedPath))
+		display.AbbreviatePath(e.stepPath), display.AbbreviatePath(e.sparedPath))
 }
 
 func (r scanResult) reportLeftInPlace(dir string, events event.Sink) {

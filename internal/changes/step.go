@@ -2,18 +2,18 @@ package changes
 
 import (
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // step takes one path from Old to New. Steps come in the order of a walk, a directory before its entries.
 type step struct {
-	Path textfile.Name `json:"path"`
+	Path safejson.Name `json:"path"`
 	Old  fstree.Entry  `json:"old,omitzero"`
 	New  fstree.Entry  `json:"new,omitzero"`
 	// Layer is the index of the lower that holds Old.
 	Layer int `json:"layer,omitempty"`
 	// Link is the path of another hard link to New.
-	Link textfile.Name `json:"link,omitempty"`
+	Link safejson.Name `json:"link,omitempty"`
 	// Content is the number of the kept file that holds New's bytes.
 	Content int `json:"content,omitempty"`
 	// The ACLs are New's. They are unset for a directory that the host has too.

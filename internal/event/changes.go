@@ -3,7 +3,7 @@ package event
 import (
 	"fmt"
 
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 // UnfinishedApply says that an earlier apply to a directory was interrupted. Its changes are kept under ID.
@@ -21,5 +21,5 @@ type PathsLeftInPlace struct {
 }
 
 func (e PathsLeftInPlace) Message() string {
-	return fmt.Sprintf("left in %s, since the sandbox could not see or move them: %s", textfile.AbbreviatePath(e.Dir), textfile.ListPaths(e.Paths))
+	return fmt.Sprintf("left in %s, since the sandbox could not see or move them: %s", display.AbbreviatePath(e.Dir), display.ListPaths(e.Paths))
 }

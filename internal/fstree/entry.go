@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // Entry describes a file of any type. The zero Entry means that there is no such file.
@@ -21,7 +21,7 @@ type Entry struct {
 	Inode uint64 `json:"inode,omitempty"`
 	Links uint32 `json:"links,omitempty"`
 	// Target is where a symbolic link points.
-	Target textfile.Name `json:"target,omitempty"`
+	Target safejson.Name `json:"target,omitempty"`
 
 	Atime Time   `json:"-"`
 	UID   uint32 `json:"-"`
@@ -69,7 +69,7 @@ func Lstat(dir int, name string) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
-	e.Target = textfile.Name(target[:length])
+	e.Target = safejson.Name(target[:length])
 	return e, nil
 }
 

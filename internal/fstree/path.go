@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 // A path in a tree is clean and relative to the top, whose own path is "".
@@ -38,7 +38,7 @@ func ErrorAt(path string, err error) error {
 	if err == nil || path == "" {
 		return err
 	}
-	return fmt.Errorf("%s: %w", textfile.AbbreviatePath(path), err)
+	return fmt.Errorf("%s: %w", display.AbbreviatePath(path), err)
 }
 
 // Budget limits the entries of a tree and the total length of their paths, and so the memory that a walk takes.

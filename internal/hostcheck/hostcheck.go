@@ -14,6 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 )
 
 // The values of [Check.Status].
@@ -45,7 +46,7 @@ type Check struct {
 
 // trial is how one sandbox went.
 type trial struct {
-	sandbox.Result
+	result.Result
 	stdout string
 }
 
@@ -75,7 +76,7 @@ func try(options ...string) (t trial) {
 	}
 	reader, writer, err := os.Pipe()
 	if err != nil {
-		return trial{Result: sandbox.Failure(err)}
+		return trial{Result: result.Failure(err)}
 	}
 	defer reader.Close()
 	var stdout bytes.Buffer
@@ -84,7 +85,7 @@ func try(options ...string) (t trial) {
 	runErr := cmd.Run()
 	writer.Close()
 	if text, _ := io.ReadAll(reader); json.Unmarshal(text, &t.Result) != nil {
-		t.Result = sandbox.Failure(fmt.Errorf("the trial gave no result: %w", runErr))
+		t.Result = result.Failure(fmt.Errorf("the trial gave no result: %w", runErr))
 	}
 	t.stdout = stdout.String()
 	return t

@@ -15,6 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/source"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -89,7 +90,7 @@ func (a *assembly) unpack(layers []source.Layer) error {
 			if err != nil {
 				return err
 			}
-			tars = append(tars, spooled{l.Name, l.DiffID, textfile.Name(path)})
+			tars = append(tars, spooled{l.Name, l.DiffID, safejson.Name(path)})
 		}
 		if err := a.addDirectory(tars); err != nil {
 			return err
@@ -147,9 +148,9 @@ func (a *assembly) addDirectory(tars []spooled) error {
 }
 
 func (a *assembly) makeDirectory(dir string, tars []spooled) (r report, err error) {
-	request := unpacking{Dir: textfile.Name(dir + layerFiles), Tars: tars, Limit: a.limit}
+	request := unpacking{Dir: safejson.Name(dir + layerFiles), Tars: tars, Limit: a.limit}
 	for _, lower := range slices.Backward(a.dirs) {
-		request.Lowers = append(request.Lowers, textfile.Name(lower+layerFiles))
+		request.Lowers = append(request.Lowers, safejson.Name(lower+layerFiles))
 	}
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return r, textfile.Plain(err)

@@ -17,7 +17,7 @@ import (
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // ShortID is how many digits of an ID are shown, and the fewest that stand for it.
@@ -143,8 +143,8 @@ func (i *Image) Close() {
 
 // inquiry asks for a file's content, or with a negative limit for its path without links.
 type inquiry struct {
-	Layers []textfile.Name
-	Path   textfile.Name
+	Layers []safejson.Name
+	Path   safejson.Name
 	Limit  int64
 }
 
@@ -156,7 +156,7 @@ func inquire(q inquiry, _ []*os.File) ([]byte, error) {
 	return stackOf(q.Layers).ReadFile(string(q.Path), q.Limit)
 }
 
-func stackOf(dirs []textfile.Name) (stack layer.Stack) {
+func stackOf(dirs []safejson.Name) (stack layer.Stack) {
 	for _, dir := range dirs {
 		stack = append(stack, string(dir))
 	}
@@ -166,9 +166,9 @@ func stackOf(dirs []textfile.Name) (stack layer.Stack) {
 var inquireAsOwner = asowner.Job("image-read", inquire)
 
 func (i *Image) inquire(path string, limit int64) ([]byte, error) {
-	q := inquiry{Path: textfile.Name(path), Limit: limit}
+	q := inquiry{Path: safejson.Name(path), Limit: limit}
 	for _, dir := range i.Layers {
-		q.Layers = append(q.Layers, textfile.Name(i.Dir+"/"+dir))
+		q.Layers = append(q.Layers, safejson.Name(i.Dir+"/"+dir))
 	}
 	content, err := inquire(q, nil)
 	if errors.Is(err, unix.EACCES) {
@@ -197,7 +197,7 @@ func (i *Image) Resolve(path string) string {
 
 type hold struct {
 	ID     string        `json:"id"`
-	Holder textfile.Name `json:"holder"`
+	Holder safejson.Name `json:"holder"`
 }
 
 // Hold keeps the image, whatever becomes of its names, for as long as the directory holder exists.
@@ -209,7 +209,7 @@ func (i *Image) Hold(holder string) error {
 	// A holder inside the data directory is recorded relative to it, so that the whole can be moved.
 	holder = strings.TrimPrefix(holder, filepath.Dir(string(i.store))+"/")
 	return i.store.locked(func() error {
-		return i.store.writeJSON(i.store.path(holdsDir, keyOf(i.ID+holder)), hold{i.ID, textfile.Name(holder)})
+		return i.store.writeJSON(i.store.path(holdsDir, keyOf(i.ID+holder)), hold{i.ID, safejson.Name(holder)})
 	})
 }
 

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -53,7 +53,7 @@ func newScratch() (*scratch, error) {
 }
 
 func (w *scratch) close() {
-	_ = snapshot.Remove(w.dir) // the next sweep tries again, and prune reports
+	_ = asowner.Remove(w.dir) // the next sweep tries again, and prune reports
 	w.lock.Close()
 }
 
@@ -98,7 +98,7 @@ func (s store) sweep() error {
 		return err
 	})
 	for _, lock := range abandoned {
-		if failure := snapshot.Remove(lock.Name()); err == nil {
+		if failure := asowner.Remove(lock.Name()); err == nil {
 			err = failure
 		}
 		lock.Close()

@@ -9,21 +9,22 @@ import (
 	"github.com/lockrun/lockrun/internal/image/layer"
 	"github.com/lockrun/lockrun/internal/image/source"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // unpacking asks for one directory to be made of some tars.
 type unpacking struct {
-	Dir textfile.Name
+	Dir safejson.Name
 	// Lowers go from the top down.
-	Lowers []textfile.Name
+	Lowers []safejson.Name
 	Tars   []spooled
 	Limit  int64
 }
 
 type spooled struct {
 	Name, DiffID string
-	Path         textfile.Name
+	Path         safejson.Name
 }
 
 // report is kept beside an unpacked layer.

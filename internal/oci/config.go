@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sys/quickjson"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -39,7 +40,7 @@ type config struct {
 
 // decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
 func decode(text []byte, into any) error {
-	if err := textfile.CheckJSONSize(text); err != nil {
+	if err := safejson.CheckSize(text); err != nil {
 		return err
 	}
 	if quickjson.Decode(text, into) {
@@ -54,7 +55,7 @@ func decode(text []byte, into any) error {
 	if strictErr == nil && len(bytes.TrimSpace(text[strict.InputOffset():])) == 0 {
 		return nil
 	}
-	if err := textfile.DecodeJSON(text, into); err != nil {
+	if err := safejson.Decode(text, into); err != nil {
 		// The path of a field has the names of embedded Go types, which the file does not.
 		return errors.New(strings.NewReplacer("Process.", "", "Spec.", "").Replace(err.Error()))
 	}

@@ -1,15 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"math"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -17,12 +13,14 @@ import (
 
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sys/procfd"
+	"github.com/lockrun/lockrun/internal/sandbox/identity"
+	"github.com/lockrun/lockrun/internal/sandbox/limits"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
-// Command is one command for a [Instance] sandbox. What it leaves empty is the box's.
+// Command is one command for an [Instance]. The box's settings stand in for Env, Workdir and User where those are empty.
 type Command struct {
 	Args, Env     []string
 	Workdir, User string
@@ -33,13 +31,12 @@ type Command struct {
 	Terminal bool
 	// Named maps the number of each further descriptor that it is to have to a pipe.
 	Named map[int]int
-	// Resident: it serves others, as a shell does.
-	Resident bool
-	// Say, if set, is given each line for the user.
-	Say event.Sink
+	// IsShell is set for a shell that will be given scripts through [Running.Script].
+	IsShell bool
+	Events  event.Sink
 }
 
-// Running is a command that has started.
+// Running is a command that has started in a box.
 type Running struct {
 	*Execution
 	// Master is its pty's, if it has one, and is the caller's to close.
@@ -50,30 +47,62 @@ type Running struct {
 }
 
 // Start runs a command. If that fails, it returns the result instead.
-func (l *Instance) Start(c Command) (*Running, *Result) {
-	r := &Running{Execution: l.newExecution(c), Master: -1}
-	if err := r.start(c); err != nil {
-		if r.supervisor != nil {
-			r.supervisor.Kill()
-			r.supervisor.Wait()
-		}
-		if r.Master >= 0 {
-			unix.Close(r.Master)
-		}
-		return nil, new(r.fail(err))
+func (i *Instance) Start(c Command) (*Running, *result.Result) {
+	r := &Running{Execution: i.sandbox.newBoxExecution(c), Master: -1}
+	err := i.start(r, c)
+	if err == nil {
+		r.supervisor.OnLoss = func() { r.Blame(event.SupervisorLost{}) }
+		return r, nil
 	}
-	return r, nil
+	if r.supervisor != nil {
+		r.supervisor.Kill()
+		r.supervisor.Wait()
+	}
+	stdio.CloseAll(r.Master)
+	killedFor := r.stopLimits()
+	r.unregister()
+	if killedFor.Has(limits.Timeout) {
+		r.conclude(result.StatusKilled, killedFor)
+		err = nil
+	} else if errors.Is(err, unix.EAGAIN) {
+		err = fmt.Errorf("%w: the box has reached its cap of %d processes and threads (--pids)", err, i.sandbox.Policy.Pids)
+	}
+	return nil, new(r.complete(err))
 }
 
-func (r *Running) start(c Command) error {
-	l, s := r.lasting, r.lasting.s
-	process, err := l.processFor(c)
+func (s *sandbox) newBoxExecution(c Command) *Execution {
+	e := s.newExecution(c)
+	if e.mark = s.Limits.Mark(); !c.IsShell {
+		s.catchUpWithHost(c.Events)
+		e.takeUnreportedLapses()
+	}
+	return e
+}
+
+// beginInBox is register and startLimits, for a command that may have a CPU time limit which the box has not.
+func (e *Execution) beginInBox(kill func(), top func() int) error {
+	if p := e.sandbox.Policy; e.command.CPUTime > 0 && p.CPUTime == 0 {
+		sampled := []event.Event{event.WeakLimit{Option: "cpu-time", Cause: event.CgroupShared}}
+		if p.Strict {
+			return refusedByStrict(sampled...)
+		}
+		e.weaknesses = sampled
+		e.events.Emit(event.Degraded{Weaknesses: sampled})
+	}
+	e.register(kill)
+	e.startLimits(top)
+	return nil
+}
+
+func (i *Instance) start(r *Running, c Command) error {
+	s := i.sandbox
+	spec, err := i.specFor(c)
 	if err != nil {
 		return err
 	}
-	r.deletesOnly = l.watcher.settleDisk()
-	rulesets := s.limitWrites(process, r.deletesOnly)
-	if c.Terminal && s.isolation.name() == policy.IsolationLandlock {
+	r.canOnlyDelete = s.watcher.IsOverDisk()
+	rulesets := s.limitWrites(spec, r.canOnlyDelete)
+	if c.Terminal && !s.isolation.HasOwnTerminals() {
 		master, peer, err := stdio.OpenPty()
 		if err != nil {
 			return err
@@ -81,181 +110,108 @@ func (r *Running) start(c Command) error {
 		defer unix.Close(peer)
 		r.Master, c.Files = master, []int{peer, peer, peer}
 	}
-	if r.supervisor, err = l.zygote.Supervise(c.Files); err != nil {
+	if r.supervisor, err = i.zygote.Supervise(c.Files); err != nil {
 		return err
 	}
-	if err := r.begin(r.supervisor.Kill, r.supervisor.Pid); err != nil {
+	if err := r.beginInBox(r.supervisor.Kill, r.supervisor.Pid); err != nil {
 		return err
 	}
 	if c.Terminal {
 		r.supervisor.OpenTerminal(engine.Terminal{
-			Replaces: []int{0, 1, 2}, Owner: process.User.UID, Size: &specs.Box{Height: 24, Width: 80},
+			Replaces: []int{0, 1, 2}, Owner: spec.User.UID, Size: &specs.Box{Height: 24, Width: 80},
 			Opened: func(master int) error {
 				r.Master = master
 				return nil
 			},
 		})
 	}
-	command, err := r.supervisor.Fork()
+	process, err := r.supervisor.Fork()
 	if err != nil {
 		return err
 	}
-	defer command.Release()
-	program, err := command.Confine(process, rulesets)
+	defer process.Release()
+	program, err := process.Confine(spec, rulesets)
 	if err != nil {
 		return err
 	}
-	command.Pass(c.Named)
-	profile, _ := s.filter() // the sandbox started, so there is one
-	profile = s.filterForUser(profile, process.User.UID, process.User.GID)
-	filter, listen := r.commandFilter(profile)
-	if listen == nil { // a process can have only one listener
-		filter, listen = l.watcher.watchAllocations(profile)
-	}
-	return command.Exec(program, filter, listen)
+	process.Pass(c.Named)
+	profile, _ := s.awaitProfile() // the sandbox has started, so there is one
+	return r.exec(process, program, s.profileForUser(profile, spec.User.UID, spec.User.GID))
 }
 
-// IsAlive reports whether the command's process is there.
+func (i *Instance) specFor(c Command) (*specs.Process, error) {
+	s, spec := i.sandbox, *i.defaults
+	spec.Args, spec.User.Umask = c.Args, nil
+	if c.User != "" {
+		if err := s.switchUser(&spec, c.User); err != nil {
+			return nil, fmt.Errorf("--user %s: %w", c.User, err)
+		}
+	}
+	spec.Env = slices.Concat(spec.Env, c.Env)
+	if filepath.IsAbs(c.Workdir) {
+		spec.Cwd = s.isolation.Locate(c.Workdir)
+	} else {
+		spec.Cwd = filepath.Join(spec.Cwd, c.Workdir)
+	}
+	if s.InstallsPackages() && spec.User.UID == 0 {
+		caps := []string{"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_NET_BIND_SERVICE"}
+		if len(s.Policy.Write) == 0 {
+			caps = append(caps, "CAP_SETFCAP")
+		}
+		spec.Capabilities = &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps}
+	}
+	return &spec, nil
+}
+
+func (s *sandbox) switchUser(spec *specs.Process, name string) error {
+	var accounts identity.Accounts
+	if s.Root != nil {
+		accounts = s.Follower.ReadFile // a command may have added the user
+	}
+	user, err := s.User.Switch(name, accounts)
+	if user == nil {
+		return err
+	}
+	if err := cmp.Or(s.isolation.CheckUserSwitch(), user.CheckMapped()); err != nil {
+		return err
+	}
+	spec.User = specs.User{UID: user.UID, GID: user.GID, AdditionalGids: user.KnownGroups()}
+	if user.UID != s.User.UID {
+		spec.Env = slices.Concat(spec.Env, []string{"HOME=" + user.Home})
+	}
+	return nil
+}
+
+// IsAlive reports whether the command's process still exists.
 func (r *Running) IsAlive() bool { return r.supervisor.CommandPid() != 0 }
 
 // Signal sends a signal to the command's process group.
 func (r *Running) Signal(signal unix.Signal) { r.supervisor.Signal(signal) }
 
+// OnStop has [Running.Wait] call stopped each time that a signal stops the command.
+func (r *Running) OnStop(stopped func(by unix.Signal)) { r.supervisor.OnStop = stopped }
+
 // Wait returns once the command has ended. What it started runs on, unless it was killed.
-func (r *Running) Wait() Result {
+func (r *Running) Wait() result.Result {
 	status, usage := r.supervisor.Wait()
 	r.Status = status
-	r.run.result.CPUMillis = millis(time.Duration(usage.Utime.Nano() + usage.Stime.Nano()))
-	r.run.result.PeakMemoryBytes = usage.Maxrss << 10
-	r.lasting.watcher.disk.addWrites(usage.Oublock * 512)
+	r.result.CPUMillis, r.result.PeakMemoryBytes = result.Millis(limits.CPUTimeOf(usage)), usage.Maxrss<<10
+	r.sandbox.watcher.AddWrites(usage.Oublock * 512)
 	return r.Finish(status)
 }
 
-// Loan is an executor for work on a path in the sandbox.
-type Loan struct {
-	Socket int
-	// Path is the executor's name for it, and at least Room more bytes can be written there.
-	Path string
-	Room int64
-	// Revive continues the executor, should a command have stopped it.
-	Revive func()
-	// Begin is called as the caller gets the executor, and end once it has hung up.
-	Begin func() (end func())
-}
-
-// LendExecutor returns one that acts as a user of the sandbox.
-func (l *Instance) LendExecutor(user, path string) (loan Loan, err error) {
-	l.catchUpWithHost(l.s.say)
-	process, err := l.processFor(Command{User: user})
-	if err != nil {
-		return loan, err
+// Script begins the execution of one script that a running shell is about to be given. Killing it kills the
+// shell and what that starts from now on, and spares what earlier scripts left running.
+func (r *Running) Script(c Command) (*Execution, error) {
+	supervisor := r.supervisor.Pid()
+	if !r.IsAlive() {
+		return nil, errors.New("the shell has ended")
 	}
-	room := max(l.watcher.disk.roomFor(1), 0)
-	l.watcher.holdDisk() // the executor is not killed for what came before
-	absolute := path
-	if path != "" && !filepath.IsAbs(path) {
-		absolute = process.Cwd + "/" + path
-	}
-	loan.Socket, loan.Revive, err = l.zygote.Lend(process)
-	// A command has removed the working directory, or this user cannot enter it.
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
-		process.Cwd, path = "/", absolute
-		loan.Socket, loan.Revive, err = l.zygote.Lend(process)
-	}
-	loan.Path, loan.Room = l.Locate(path), math.MaxInt64
-	if !l.s.isSharedWritable(filepath.Clean(absolute)) {
-		loan.Room = room
-	}
-	loan.Begin = func() func() {
-		l.watcher.disk.countLoan(1)
-		return func() { l.watcher.disk.countLoan(-1) }
-	}
-	l.watcher.wake()
-	return loan, err
-}
-
-// MeasureRoom returns exactly how many more bytes the box's private space can take. findsUnnamed says
-// whether that counts a lent executor's unfinished file: only a privileged keeper may inspect an executor.
-func (l *Instance) MeasureRoom() (room int64, findsUnnamed bool) {
-	_, err := os.Readlink("/proc/" + strconv.Itoa(l.zygote.Pid()) + "/cwd")
-	return max(l.watcher.disk.roomFor(math.MaxInt64), 0), err == nil
-}
-
-func (l *Instance) processFor(c Command) (*specs.Process, error) {
-	s, process := l.s, *l.process
-	process.Args, process.User.Umask = c.Args, nil
-	if c.User != "" {
-		if err := l.switchUser(&process, c.User); err != nil {
-			return nil, fmt.Errorf("--user %s: %w", c.User, err)
-		}
-	}
-	process.Env = slices.Concat(process.Env, c.Env)
-	if filepath.IsAbs(c.Workdir) {
-		process.Cwd = l.Locate(c.Workdir)
-	} else {
-		process.Cwd = filepath.Join(process.Cwd, c.Workdir)
-	}
-	if s.installsPackages() && process.User.UID == 0 {
-		caps := []string{"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_NET_BIND_SERVICE"}
-		if len(s.policy.Write) == 0 {
-			caps = append(caps, "CAP_SETFCAP")
-		}
-		process.Capabilities = &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps}
-	}
-	return &process, nil
-}
-
-// installsPackages: the sandbox's root may give files away and become other users, as a package manager does.
-func (s *sandbox) installsPackages() bool { return s.pinned != nil && s.root != nil }
-
-func (l *Instance) switchUser(process *specs.Process, text string) error {
-	s, accounts := l.s, l.s.root.accounts()
-	if s.root != nil {
-		accounts = l.readInside // a command may have added the user
-	}
-	user, err := accounts.find(text)
-	switch {
-	case err != nil:
-		return err
-	case user.uid == s.user.uid && user.gid == s.user.gid:
-		return nil
-	case s.isolation.name() == policy.IsolationLandlock:
-		return needsNamespaces("another user")
-	case !s.user.uids.several():
-		return errors.New("this box has one user; more need a range for the caller in /etc/subuid and /etc/subgid, and newuidmap (package uidmap)")
-	case !s.user.uids.has(user.uid) || !s.user.gids.has(user.gid):
-		return errors.New("that is past the ids that this box has")
-	}
-	process.User = specs.User{UID: user.uid, GID: user.gid}
-	if s.root != nil && !strings.Contains(text, ":") {
-		process.User.AdditionalGids = s.user.knownGroups(accounts.memberships(user.name))
-	}
-	if s.root == nil || user.home == "" {
-		user.home = "/tmp"
-	}
-	if user.uid != s.user.uid {
-		process.Env = slices.Concat(process.Env, []string{"HOME=" + user.home})
-	}
-	return nil
-}
-
-// readInside returns a regular file of the sandbox's root filesystem, or nothing.
-func (l *Instance) readInside(path string) []byte {
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS | unix.RESOLVE_NO_XDEV}
-	fd, err := unix.Openat2(l.rootDir, path, &how)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil
-	}
-	file, err := os.OpenFile(procfd.Path(fd), os.O_RDONLY|unix.O_NONBLOCK, 0) // a lease must not hold it up
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	content, _ := io.ReadAll(io.LimitReader(file, maxPasswd))
-	return content
+	earlier, shell := proctree.Beneath(supervisor).Pids, r.supervisor.CommandPid()
+	e := r.sandbox.newBoxExecution(c)
+	r.obstacles.Reset()
+	e.obstacles, e.canOnlyDelete, e.result.Enforced = r.obstacles, r.canOnlyDelete, r.sandbox.enforced()
+	e.cpuTime = limits.CPUTimeFromNow(supervisor)
+	e.spared = slices.DeleteFunc(slices.Clone(earlier), func(pid int) bool { return pid == shell })
+	return e, e.beginInBox(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
 }

@@ -1,80 +1,83 @@
 package sandbox
 
 import (
-	"fmt"
-
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
 )
 
 // maxListed is how many changes go to stderr. The result has all.
 const maxListed = 1000
 
 // prepareChanges comes before the sandbox first sees its --cow shares.
-func (s *sandbox) prepareChanges() (err error) {
-	if len(s.policy.Cow) == 0 {
+func (r *singleRun) prepareChanges() (err error) {
+	if len(r.Policy.Cow) == 0 {
 		return nil
 	}
-	for _, dir := range s.lowers() {
-		if line := changes.Unfinished(dir); line != "" {
-			s.say.Emit(event.Line(line))
-		}
+	for _, dir := range r.Lowers() {
+		changes.ReportUnfinished(dir, r.Events)
 	}
-	s.cowSince = changes.Now()
-	if s.policy.Apply == policy.ApplySuccess || s.policy.Apply == policy.ApplyAlways {
+	r.cowSince = changes.Now()
+	if r.Policy.Apply == policy.ApplySuccess || r.Policy.Apply == policy.ApplyAlways {
 		if err = changes.Prepare(); err == nil {
-			s.cowBaselines, err = s.takeBaselines()
+			r.cowBaselines, err = store.TakeBaselines(r.Policy.Cow)
 		}
 	}
 	return err
 }
 
-// settleChanges lists what the command changed in its --cow shares, and applies that if the policy says so.
-func (s *sandbox) settleChanges(store string) error {
+// finishChanges lists what the command changed in its --cow shares, and applies that if the policy says so.
+func (r *singleRun) finishChanges() error {
+	if len(r.Policy.Cow) == 0 {
+		return nil
+	}
+	res := &r.execution.result
 	var trees []changes.Tree
-	var notices []string
-	for _, layer := range s.layers() {
+	var leftInPlace []event.Event
+	for _, layer := range r.isolation.Layers() {
 		if layer.Host == "" {
 			continue
 		}
-		tree := layer.Tree(store, nil, s.cowSince)
-		tree.Baseline, tree.BaselineFile = s.cowBaselines[layer.Host], ""
+		tree := layer.Tree(r.isolation.StorePath(), nil, r.cowSince)
+		tree.Baseline, tree.BaselineFile = r.cowBaselines[layer.Host], ""
 		trees = append(trees, tree)
-		// The listing gives the notices, since nothing is applied if a spared path was the only change.
-		tree.Say = func(e event.Event) { notices = append(notices, e.Message()) }
+		// These come from the listing, since nothing is applied if a path that is left in place was the only change.
+		tree.Events = func(e event.Event) { leftInPlace = append(leftInPlace, e) }
 		listed, err := changes.List(tree)
 		if err != nil {
 			return err
 		}
-		s.result.Changes = append(s.result.Changes, listed...)
+		res.Changes = append(res.Changes, listed...)
 	}
-	outcome := "not applied; --apply success or --apply always writes them"
+	outcome := event.CowNotAskedToApply
 	switch {
-	case s.policy.Apply == policy.ApplyAlways, s.policy.Apply == policy.ApplySuccess && s.result.ExitCode == 0:
-		if len(s.result.Changes) > 0 {
+	case r.Policy.Apply == policy.ApplyAlways, r.Policy.Apply == policy.ApplySuccess && res.ExitCode == 0:
+		if len(res.Changes) > 0 {
 			if _, err := changes.Apply(trees); err != nil {
 				return err
 			}
-			s.result.Applied, outcome = true, "applied"
+			res.Applied, outcome = true, event.CowApplied
 		}
-		for _, line := range notices {
-			s.say.Emit(event.Line(line))
+		for _, e := range leftInPlace {
+			r.Events.Emit(e)
 		}
-	case s.policy.Apply == policy.ApplySuccess:
-		outcome = "not applied, since the command failed"
+	case r.Policy.Apply == policy.ApplySuccess:
+		outcome = event.CowNotAppliedAfterFailure
 	}
-	dir := ""
-	for i, change := range s.result.Changes {
-		if i == maxListed {
-			s.say.Emit(event.Line(fmt.Sprintf("and %d more; --result lists all", len(s.result.Changes)-i)))
-			break
-		}
-		if change.Dir != dir {
-			dir = change.Dir
-			s.say.Emit(event.Line("changes in " + dir + " (" + outcome + "):"))
-		}
-		s.say.Emit(event.Line(change.String()))
-	}
+	listChanges(res.Changes, outcome, r.Events)
 	return nil
+}
+
+func listChanges(list []changes.Change, outcome event.CowOutcome, events event.Sink) {
+	for i, change := range list {
+		if i == maxListed {
+			events.Emit(event.CowChangesOmitted{Count: len(list) - i})
+			return
+		}
+		if i == 0 || change.Dir != list[i-1].Dir {
+			events.Emit(event.CowChangesFollow{Dir: change.Dir, Outcome: outcome})
+		}
+		events.Emit(event.CowChangeListed{Change: change})
+	}
 }

@@ -1,246 +1,191 @@
 package sandbox
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
+	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/hint"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation"
+	"github.com/lockrun/lockrun/internal/sandbox/limits"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
-// Execution is a stretch of a [Instance] sandbox's work that has limits and a result of its own: a command,
-// or one script in a shell.
+// maxRefusals bounds the result's list of refused destinations.
+const maxRefusals = 1000
+
+// Execution supervises one piece of work that has limits and a result of its own: the command of a single run,
+// a command in a box, or one script in a box's shell. This file starts and kills it, and ending.go decides why it ended.
 type Execution struct {
-	lasting *Instance
-	// run is the sandbox as if it had been set up for this alone.
-	run      sandbox
-	resident bool
-	// deletesOnly: its process started while the box was past --disk.
-	deletesOnly bool
-	started     time.Time
-	refusals    refusals
-	// These are the sandbox's counts at the start.
-	memoryKills, refusedForks int64
-	cancelDeadline            func()
-	finished                  chan struct{}
-	// cpuTime measures it, if it is a script.
-	cpuTime func() time.Duration
-	// top returns the process beneath which the span's are. The trees of spared are there too, but not the span's.
+	sandbox *sandbox
+	command hint.Command
+	events  event.Sink
+	// isShell is set for a box's lasting shell, each of whose scripts is an execution too.
+	isShell bool
+	// canOnlyDelete is set if its process started while the box was past --disk.
+	canOnlyDelete bool
+	started       time.Time
+	mark          limits.Mark
+	obstacles     *broker.Obstacles
+	result        result.Result
+	// weaknesses are those that it has beyond the sandbox's.
+	weaknesses []event.Event
+	// top returns the process beneath which its processes are. The trees of spared are there too, but are not its own.
 	top    func() int
 	spared []int
+	// cpuTime is set for a script, which has no process whose usage the kernel would report.
+	cpuTime                     func() time.Duration
+	cancelTimeout, cancelBudget func()
+	finished                    chan struct{}
+	lapses                      lapses
 
+	// mutex guards the rest.
 	mutex sync.Mutex
 	kill  func()
-	// cause is why lockrun ended it.
-	cause ending
-	// killer says who killed it, if that was no limit.
-	killer string
+	// wasKilled is set if lockrun killed it, and killedFor if that was for a limit. blame is any other cause.
+	wasKilled bool
+	killedFor limits.Set
+	blame     event.Event
+	refusals  []gate.Refusal
 }
 
-func (l *Instance) newExecution(c Command) *Execution {
-	p := &Execution{lasting: l, run: *l.s, resident: c.Resident, started: time.Now(), cancelDeadline: func() {}, finished: make(chan struct{})}
-	p.run.command, p.run.policy.Timeout, p.run.policy.CPUTime, p.run.say = c.Args, c.Timeout, c.CPUTime, c.Say
-	if c.Say == nil {
-		p.run.say = nil
+func (s *sandbox) newExecution(c Command) *Execution {
+	return &Execution{
+		sandbox: s, command: hint.Command{Sandbox: &s.Setup, Args: c.Args, Timeout: c.Timeout, CPUTime: c.CPUTime},
+		events: c.Events, isShell: c.IsShell, started: time.Now(), obstacles: &broker.Obstacles{}, result: result.New(),
+		cancelTimeout: func() {}, cancelBudget: func() {}, finished: make(chan struct{}),
 	}
-	p.memoryKills, p.refusedForks = l.watcher.memoryKills(), l.s.limits.group.RefusedForks()
-	p.followHost()
-	return p
 }
 
-// begin starts the clock. kill ends the span's processes, and top returns the one beneath which they are.
-func (p *Execution) begin(kill func(), top func() int) error {
-	l, limits := p.lasting, p.run.policy
-	if limits.CPUTime > 0 && l.s.policy.CPUTime == 0 {
-		if limits.Strict {
-			return errors.New("refused by --strict: " + cpuTimeInBox)
-		}
-		p.run.say.Emit(event.Line("degraded: " + cpuTimeInBox))
-		p.run.result.Degraded = append(slices.Clip(p.run.result.Degraded), cpuTimeInBox)
+// register has the execution told of refusals and lapses from now on. kill is called at most once, to end its processes.
+func (e *Execution) register(kill func()) {
+	s := e.sandbox
+	e.kill = kill
+	s.mutex.Lock()
+	s.executions = append(s.executions, e)
+	hasReported := s.gateHasReported
+	s.gateHasReported = false
+	s.mutex.Unlock()
+	if hasReported {
+		s.isolation.ForgetRefusals()
 	}
-	p.kill, p.top = sync.OnceFunc(kill), top
-	l.mutex.Lock()
-	l.spans[p] = true
-	reported := l.reported
-	l.reported = false
-	l.mutex.Unlock()
-	if reported {
-		l.s.forgetRefusals()
+}
+
+func (e *Execution) unregister() {
+	s := e.sandbox
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.executions = slices.DeleteFunc(s.executions, func(other *Execution) bool { return other == e })
+}
+
+func (s *sandbox) running() []*Execution {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return slices.Clone(s.executions)
+}
+
+// startLimits is called before the processes beneath top do any work.
+func (e *Execution) startLimits(top func() int) {
+	s := e.sandbox
+	e.top = top
+	e.cancelTimeout = s.clock.After(e.command.Timeout, func() { e.killFor(limits.Timeout) })
+	if e.command.CPUTime > 0 {
+		e.cancelBudget = s.watcher.LimitCPUTime(e.command.CPUTime, top(), func() { e.killFor(limits.CPUTime) })
 	}
-	l.watcher.wake()
-	p.cancelDeadline = l.Clock.After(limits.Timeout, func() { p.end(ending{timedOut: true}) })
-	if limits.CPUTime > 0 {
-		go p.watchCPUTime(cpuTimeFromNow(top()))
+	s.watcher.Wake()
+	if !e.isShell && s.Follower.HasReadOnlyOverlay() {
+		e.keepRefreshing()
 	}
+}
+
+// stopLimits returns the limit for which the execution was killed, if any. Nothing kills it from then on.
+func (e *Execution) stopLimits() limits.Set {
+	e.cancelTimeout()
+	e.cancelBudget()
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	close(e.finished)
+	return e.killedFor
+}
+
+// exec loads the seccomp filter in a process that has been confined, and runs the program.
+func (e *Execution) exec(process *engine.Process, program engine.Program, profile *seccomp.Filter) error {
+	s := e.sandbox
+	filter, listen := s.isolation.Filter(profile, isolation.Command{TopPid: s.processes.Pid(), Obstacles: e.obstacles, AdmitAllocation: s.watcher.AdmitAllocation})
+	if listen == nil { // a process can have only one listener
+		filter, listen = s.watchAllocations(profile)
+	}
+	if err := process.Exec(program, filter, listen); err != nil {
+		return err
+	}
+	e.result.Enforced = s.enforced()
 	return nil
 }
 
-const cpuTimeInBox = "a box's commands share a cgroup, so --cpu-time is held for each by sampling"
+// Kill ends the execution's processes.
+func (e *Execution) Kill() { e.killFor(0) }
 
-func cpuTimeFromNow(top int) func() time.Duration {
-	before := proctree.Beneath(top).CPUTime()
-	return func() time.Duration { return max(proctree.Beneath(top).CPUTime()-before, 0) }
-}
-
-func (p *Execution) watchCPUTime(used func() time.Duration) {
-	for left := p.run.policy.CPUTime; left > 0; left = p.run.policy.CPUTime - used() {
-		select {
-		case <-p.finished:
-			return
-		case <-time.After(timeToUse(left)):
-		}
-	}
-	p.end(ending{outOfCPUTime: true})
-}
-
-// Script begins the span of one script that a running shell is about to be given. Killing it kills the
-// shell and what it starts from now on, and spares what earlier scripts left running.
-func (r *Running) Script(c Command) (*Execution, error) {
-	supervisor := r.supervisor.Pid()
-	if !r.IsAlive() {
-		return nil, errors.New("the shell has ended")
-	}
-	earlier := proctree.Beneath(supervisor).Pids
-	p := r.lasting.newExecution(c)
-	p.deletesOnly = r.deletesOnly
-	p.takeObstaclesOf(r)
-	p.cpuTime = cpuTimeFromNow(supervisor)
-	shell := r.supervisor.CommandPid()
-	p.spared = slices.DeleteFunc(slices.Clone(earlier), func(pid int) bool { return pid == shell })
-	return p, p.begin(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
-}
-
-// Kill ends the span's processes.
-func (p *Execution) Kill() { p.end(ending{}) }
-
-// Blame notes why the span is about to be killed, as words that follow "the command was killed". The first note counts.
-func (p *Execution) Blame(killer string) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.killer = cmp.Or(p.killer, killer)
-}
-
-// Blame is [Execution.Blame] for all that run.
-func (l *Instance) Blame(killer string) {
-	for _, p := range l.running() {
-		p.Blame(killer)
+func (e *Execution) killFor(limit limits.Set) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if !e.wasKilled && !e.isFinished() {
+		e.wasKilled, e.killedFor = true, limit
+		e.kill()
 	}
 }
 
-// BlameLoss has the result say so, should the command die with its supervisor.
-func (r *Running) BlameLoss() {
-	r.supervisor.OnLoss = func() { r.Blame("when another process killed its supervisor, or the whole box") }
+// killAll ends every command, and whatever earlier ones left running.
+func (s *sandbox) killAll(limit limits.Set) {
+	for _, e := range s.running() {
+		e.killFor(limit)
+	}
+	proctree.Kill(s.processes.Strays)
 }
 
-func (p *Execution) end(cause ending) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
+// Finished is closed once the execution has ended.
+func (e *Execution) Finished() <-chan struct{} { return e.finished }
+
+func (e *Execution) isFinished() bool {
 	select {
-	case <-p.finished:
+	case <-e.finished:
+		return true
 	default:
-		if p.cause.status == 0 {
-			p.cause, p.cause.status = cause, killed
-		}
-		p.kill()
+		return false
 	}
 }
 
-// close returns why lockrun ended the span, with a status of zero if it did not.
-func (p *Execution) close() ending {
-	p.cancelDeadline()
-	p.mutex.Lock()
-	close(p.finished)
-	p.mutex.Unlock()
-	p.lasting.mutex.Lock()
-	delete(p.lasting.spans, p)
-	p.lasting.mutex.Unlock()
-	p.run.result.WallMillis, p.run.result.Refused = millis(time.Since(p.started)), p.refusals.all()
-	return p.cause
-}
+// WasKilled reports, once the execution has ended, whether lockrun ended it.
+func (e *Execution) WasKilled() bool { return e.wasKilled }
 
-// Finished is closed by [Execution.Finish].
-func (p *Execution) Finished() <-chan struct{} { return p.finished }
-
-// WasKilled reports, after [Execution.Finish], whether lockrun ended it.
-func (p *Execution) WasKilled() bool { return p.cause.status != 0 }
-
-// Finish returns the result of a span that ended with this status.
-func (p *Execution) Finish(status unix.WaitStatus) Result {
-	p.lasting.checkCovers()
-	l, ended := p.lasting, p.close()
-	ended.status = status
-	if p.cpuTime != nil {
-		p.run.result.CPUMillis = millis(p.cpuTime())
-	}
-	p.mutex.Lock()
-	killer := p.killer
-	p.mutex.Unlock()
-	// A shell may outlive its command for a moment, and pass the status on.
-	wasKilled := status == killed || status.ExitStatus() == exitSignalBase+int(unix.SIGKILL)
-	if killer != "" && wasKilled && ended == (ending{status: status}) && l.watcher.memoryKills() == p.memoryKills {
-		p.run.result.setKilled("the command was killed " + killer)
-		p.run.say.Emit(event.Line(p.run.result.Explanation))
-		p.reportLapses()
-		return p.run.result
-	}
-	if status != 0 {
-		ended.outOfMemory = l.watcher.memoryKills() > p.memoryKills
-		ended.byOuterLimit = ended.outOfMemory && l.s.limits.group.Held.Memory && !l.s.limits.group.ReachedMemoryLimit()
-		ended.outOfPids = ended.outOfPids || l.s.limits.group.RefusedForks() > p.refusedForks || l.watcher.isAtRlimit()
-	}
-	ended.outOfDisk = ended.outOfDisk || p.filledDisk(status)
-	p.run.conclude(ended)
-	p.reportLapses()
-	return p.run.result
-}
-
-// fail returns the result of a command that never ran.
-func (p *Execution) fail(err error) Result {
-	if ended := p.close(); ended.timedOut {
-		p.run.conclude(ended)
-		return p.run.result
-	}
-	if errors.Is(err, unix.EAGAIN) {
-		err = fmt.Errorf("%w: the box has reached its cap of %d processes and threads (--pids)", err, p.run.policy.Pids)
-	}
-	p.run.result.Enforced = newResult().Enforced
-	p.run.fail(err)
-	return p.run.result
-}
-
-func (l *Instance) running() (spans []*Execution) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	for p := range l.spans {
-		spans = append(spans, p)
-	}
-	return spans
-}
-
-// noteRefusal tells every span: the gate does not know whose connection it was.
-func (l *Instance) noteRefusal(refusal gate.Refusal) {
-	l.mutex.Lock()
-	l.reported = true
-	l.mutex.Unlock()
-	for _, p := range l.running() {
-		if p.refusals.add(refusal) {
-			p.run.say.Emit(event.Line(refusal.String()))
+// noteNetworkEvent tells every execution, since the gate does not know whose connection it was.
+func (s *sandbox) noteNetworkEvent(report event.Event) {
+	s.mutex.Lock()
+	s.gateHasReported = true
+	s.mutex.Unlock()
+	for _, e := range s.running() {
+		if refusal, isRefusal := report.(gate.Refusal); !isRefusal || e.addRefusal(refusal) {
+			e.events.Emit(report)
 		}
 	}
 }
 
-func (l *Instance) noteUnreachable(line string) {
-	l.mutex.Lock()
-	l.reported = true
-	l.mutex.Unlock()
-	for _, p := range l.running() {
-		p.run.say.Emit(event.Line(line))
+func (e *Execution) addRefusal(refusal gate.Refusal) (isNew bool) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if isNew = len(e.refusals) < maxRefusals && !slices.Contains(e.refusals, refusal); isNew {
+		e.refusals = append(e.refusals, refusal)
 	}
+	return isNew
+}
+
+func (e *Execution) refused() []gate.Refusal {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	return append([]gate.Refusal{}, e.refusals...)
 }

@@ -6,35 +6,37 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation/namespaces"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // Explain returns a policy as a policy file, with its paths resolved and its defaults filled in.
 // What every sandbox gets, and no key sets, follows as comments.
 func Explain(p policy.Policy, command []string) (string, error) {
-	s := &sandbox{policy: p, command: command, callerEnv: os.Environ(), say: nil}
+	s := &sandbox{}
+	s.Policy, s.Args, s.CallerEnv = p, command, os.Environ()
 	err := s.resolve()
-	defer s.root.close()
+	defer s.Root.Close()
 	if err != nil {
 		return "", err
 	}
-	if s.view, err = s.buildView(); err != nil {
+	if s.View, err = s.buildView(s.CallerVariable); err != nil {
 		return "", err
 	}
-	if _, err := s.loadFilter(); err != nil {
+	if _, err := s.loadProfile(); err != nil {
 		return "", err
 	}
-	p.Workdir = s.view.Workdir
+	p.Workdir = s.View.Workdir
 	var given strings.Builder
 	headings := []string{view.System: "system, read-only", view.Toolchain: "toolchain, read-only", view.Private: "private"}
 	for kind, heading := range headings {
-		for _, m := range s.view.Mounts {
+		for _, m := range s.View.Mounts {
 			if m.Kind == view.Kind(kind) && heading != "" {
 				fmt.Fprintf(&given, "#   %-21s %s\n", heading, policy.Quote(m.Dest))
 			}
 		}
 	}
-	for _, m := range s.view.Mounts {
+	for _, m := range s.View.Mounts {
 		if m.Kind == view.Cwd {
 			p.Read = append([]policy.Share{{Source: m.Source}}, p.Read...)
 		}
@@ -43,8 +45,8 @@ func Explain(p policy.Policy, command []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	s.policy.Env = nil
-	for _, variable := range s.environment()[1:] {
+	s.Policy.Env = nil
+	for _, variable := range namespaces.Environment(&s.Setup)[1:] {
 		fmt.Fprintf(&given, "#   %-21s %s\n", "environment", policy.Quote(variable))
 	}
 	return fmt.Sprintf("# lockrun policy, version %d\n%s\n# Given by default:\n%s", policy.FormatVersion, text, &given), nil

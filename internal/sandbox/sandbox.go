@@ -1,221 +1,197 @@
-// Package sandbox is `lockrun -- CMD`: it compiles a policy to an OCI spec and a Landlock ruleset,
-// runs the command through the engine, and says how it ended.
+// Package sandbox turns a policy into a running sandbox, supervises the commands in it, and says how each ended.
+//
+// [Run] is a single run, and an [Instance] is the sandbox of a box. Both are set up by the steps in sandbox.go,
+// and in both an [Execution] supervises each command. Each package beneath this one does one part of the work.
 package sandbox
 
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strings"
+	"slices"
+	"sync"
 	"syscall"
-	"time"
 
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
-	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox/cover"
+	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/identity"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation/namespaces"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation/onhost"
+	"github.com/lockrun/lockrun/internal/sandbox/limits"
+	"github.com/lockrun/lockrun/internal/sandbox/livehost"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/sandbox/sysroot"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/background"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
+	"github.com/lockrun/lockrun/internal/sys/deadline"
 )
 
-// sandbox is one run, from its policy to its result.
+// sandbox is what a single run and a box have in common. Its set-up is resolve, isolate and admit, in that order.
 type sandbox struct {
-	policy  policy.Policy
-	command []string
-	// say gives the user one line.
-	say event.Sink
-	// pinned is set for a box, and gives each of its paths the one without links that it had at first.
-	pinned map[string]string
-	// callerEnv is the environment of whoever asked for the sandbox.
-	callerEnv []string
-	// refused is told of each destination that the gate turns down.
-	refused func(gate.Refusal)
-	// unreachable, if set, takes the gate's other lines in place of say.
-	unreachable func(line string)
-	// lapsed is told when the host displaces a cover. A single run gathers those in lapses, and may signal mustEnd.
-	lapsed  func(cover.Lapse)
-	lapses  *lapses
-	mustEnd chan struct{}
-	// cowSince is when the sandbox began to see its --cow shares.
-	cowSince time.Time
-	// cowBaselines reveal the host's later edits there that move no ctime.
-	cowBaselines baselines
-
-	root *ownRoot
-	user identity
-	// view is set once awaitView has returned.
-	view      *view.View
-	awaitView func() error
-	filter    func() (*seccomp.Filter, error)
-	signals   <-chan os.Signal
-
-	// These belong to one attempt.
-	isolation isolation
-	limits    *limits
-	store     store
-	gate      *gate.Gate
-	host      *liveHost
-	// noNamespaces is why lockrun fell back from them, if it did.
+	isolation.Setup
+	// pinnedPaths are a box's [PinnedInputs.Paths].
+	pinnedPaths map[string]string
+	// awaitProfile returns the seccomp filter, which is loaded in the background.
+	awaitProfile func() (*seccomp.Filter, error)
+	isolation    isolation.Isolation
+	// noNamespaces is why lockrun fell back to --isolation landlock, if it did.
 	noNamespaces error
 
-	result Result
+	// These are set by admit.
+	processes  processes
+	weaknesses []event.Event
+	watcher    *limits.Watcher
+
+	// clock times the commands. allocationBrokers answer fallocate for those that have no other broker.
+	clock             deadline.Clock
+	allocationBrokers broker.Group
+
+	// mutex guards the rest.
+	mutex      sync.Mutex
+	executions []*Execution
+	// gateHasReported is set once the gate has named a destination, which it does only once until it is reset.
+	gateHasReported bool
+	// pastLapses are all since the start, and unreportedLapses those that no command has been told of.
+	pastLapses, unreportedLapses []event.Event
 }
 
-// Run runs a command under a policy and returns how it ended. Every process, mount and cgroup of the
-// run is gone by then. say is given each line for the user.
-func Run(p policy.Policy, command []string, say event.Sink) Result {
-	s := &sandbox{policy: p, command: command, say: say, callerEnv: os.Environ(), result: newResult()}
-	start := time.Now()
-	var refusals refusals
-	s.refused = func(refusal gate.Refusal) {
-		say.Emit(event.Line(refusal.String()))
-		refusals.add(refusal)
-	}
-	s.lapsed, s.lapses, s.mustEnd = s.noteLapse, &lapses{}, make(chan struct{}, 1)
-	if err := s.run(); err != nil {
-		s.fail(err)
-	}
-	s.root.close()
-	s.result.WallMillis, s.result.Refused = millis(time.Since(start)), refusals.all()
-	return s.result
+// processes are those of a running sandbox.
+type processes interface {
+	limits.Processes
+	// Strays lists the processes that belong to no running command.
+	Strays() []int
+	// Kill ends the whole sandbox.
+	Kill()
 }
 
-func (s *sandbox) run() (err error) {
-	if err := s.resolve(); err != nil {
-		return err
-	}
-	if s.command, err = s.root.commandFor(s.policy, s.command); err != nil {
-		return err
-	}
-	if err := s.prepareChanges(); err != nil {
-		return err
-	}
-	if s.signals, err = catchSignals(); err != nil {
-		return err
-	}
-	err = s.isolate(s.attempt)
-	for _, path := range s.replacedPaths() {
-		s.say.Emit(event.Line(path + " was replaced or removed on the host during the run, and the command still had the old one"))
-	}
-	return errors.Join(s.lapses.addTo(&s.result), err)
+// NoNamespacesError is a host on which no sandbox with namespaces can be set up.
+type NoNamespacesError struct{ Cause error }
+
+func (e NoNamespacesError) Error() string {
+	return fmt.Sprintf("this host gives no namespaces (%v); see lockrun check", e.Cause)
 }
 
-// resolve opens the root filesystem, and finds the user in it.
+func refusedByStrict(weaknesses ...event.Event) error {
+	return errors.New("refused by --strict: " + event.Join(weaknesses))
+}
+
+// resolve opens the root filesystem, and finds the user in it. Root must be closed, even after an error.
 func (s *sandbox) resolve() (err error) {
 	if err := CheckNotNested(); err != nil {
 		return err
 	}
-	if s.root, err = openRoot(s.policy, s.say); err != nil {
+	if s.Policy.Image != "" && s.Policy.Isolation == policy.IsolationLandlock { // refused before the image is pulled
+		return isolation.NeedsNamespaces("--image")
+	}
+	if s.Root, err = sysroot.Open(s.Policy, s.Events); err != nil {
 		return err
 	}
-	if dir := s.policy.Rootfs; dir != "" {
-		if err := view.Pin(s.pinned, dir, s.root.dir); err != nil {
+	if dir := s.Policy.Rootfs; dir != "" {
+		if err := view.Pin(s.pinnedPaths, dir, s.Root.Dir); err != nil {
 			return fmt.Errorf("--rootfs %s: %w", dir, err)
 		}
 	}
-	s.user, err = resolveUser(s.policy, s.root, s.store.lasting)
+	s.User, err = identity.Resolve(s.Policy, s.Root, s.IsBox)
 	return err
 }
 
-// isolate makes attempts, from the strongest isolation down, until one starts or the policy is to blame.
-func (s *sandbox) isolate(try func(isolation) error) (err error) {
-	attempt := func(isolation isolation) error {
-		s.host = newLiveHost()
-		return try(isolation)
+// isolate calls attempt with each isolation, the strongest first, until one starts or the policy is to blame.
+func (s *sandbox) isolate(attempt func() error) (err error) {
+	try := func(newIsolation func(*isolation.Setup) isolation.Isolation) error {
+		s.Follower, s.isolation = livehost.New(), newIsolation(&s.Setup)
+		return attempt()
 	}
+	s.NetworkEvents = s.noteNetworkEvent
 	// These take a while, and the namespaces can be made meanwhile.
-	built := background.Start(s.buildView)
-	s.awaitView = func() (err error) {
-		s.view, err = built()
+	built := background.Start(func() (*view.View, error) { return s.buildView(s.CallerVariable) })
+	s.AwaitView = func() (err error) {
+		s.View, err = built()
 		return err
 	}
-	s.filter = background.Start(s.loadFilter)
+	s.awaitProfile = background.Start(s.loadProfile)
 
-	if s.policy.Isolation != policy.IsolationLandlock {
-		err = attempt(&inNamespaces{sandbox: s})
+	if s.Policy.Isolation != policy.IsolationLandlock {
+		err = try(namespaces.New)
 		if idmap, ok := errors.AsType[*engine.IdmapError](err); ok {
-			s.user.stayRoot(idmap.Source + " cannot be id-mapped")
-			err = attempt(&inNamespaces{sandbox: s})
+			s.User.StayRoot(idmap.Source)
+			err = try(namespaces.New)
 		}
-		if err := s.mayFallBack(err); s.noNamespaces == nil || err != nil {
+		if _, inSetup := errors.AsType[isolation.SetupError](err); inSetup {
+			s.noNamespaces = namespaces.Probe(s.User, s.Policy.Net)
+		}
+		switch {
+		case s.noNamespaces == nil:
 			return err
+		case s.Policy.Isolation == policy.IsolationNamespaces:
+			return NoNamespacesError{s.noNamespaces}
+		case s.Policy.Strict:
+			return fmt.Errorf("refused by --strict: %w", NoNamespacesError{s.noNamespaces})
 		}
 	}
-	s.user.stayCaller()
-	err = attempt(&onHost{sandbox: s})
-	if _, refused := errors.AsType[refusal](err); refused && s.noNamespaces != nil {
-		return fmt.Errorf("%w, and this host gives no namespaces (%w); see lockrun check", err, s.noNamespaces)
+	s.User.StayCaller()
+	err = try(onhost.New)
+	if _, unsupported := errors.AsType[isolation.UnsupportedError](err); unsupported && s.noNamespaces != nil {
+		return fmt.Errorf("%w, and %w", err, NoNamespacesError{s.noNamespaces})
 	}
 	return err
 }
 
-// mayFallBack looks at how an attempt with namespaces ended. If the host is to blame, and not the
-// policy, it sets noNamespaces, and returns an error only if the run cannot do without them.
-func (s *sandbox) mayFallBack(err error) error {
-	if _, inSetUp := errors.AsType[setUpError](err); !inSetUp {
-		return err
+func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error) {
+	caller := view.Caller{
+		Getenv: getenv, Environ: s.CallerEnv, Command: s.Args, Box: s.IsBox, Pinned: s.pinnedPaths,
+		HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket,
 	}
-	if s.noNamespaces = probeNamespaces(s.user, s.policy.Net); s.noNamespaces == nil {
-		return err
-	}
-	switch {
-	case s.policy.Isolation == policy.IsolationNamespaces:
-		return fmt.Errorf("this host gives no namespaces (%w); see lockrun check", s.noNamespaces)
-	case s.policy.Strict:
-		return fmt.Errorf("refused by --strict: this host gives no namespaces (%w); see lockrun check", s.noNamespaces)
-	}
-	return nil
-}
-
-func (s *sandbox) buildView() (*view.View, error) {
-	return view.Build(s.policy, s.caller(), s.user.home)
-}
-
-func (s *sandbox) caller() view.Caller {
-	caller := view.Caller{Getenv: s.getenv, Box: s.pinned != nil, Pinned: s.pinned, HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket}
 	caller.Cwd, _ = syscall.Getwd() // if it is gone, there is nothing to share
-	caller.Command, caller.Environ = s.command, s.callerEnv
-	if s.root != nil {
-		caller.Root = s.root
+	if s.Root != nil {
+		caller.Root = s.Root
 	}
-	if cache := datadir.Cache(); cache != "" && !s.policy.Explain {
+	if cache := datadir.Cache(); cache != "" && !s.Policy.Explain {
 		caller.Protect, caller.Conceal = []string{cache}, []string{datadir.Data()}
 	}
-	return caller
+	return view.Build(s.Policy, caller, s.User.Home)
 }
 
-// weaknesses lists each protection that is held by a weaker method than the usual one.
-func (s *sandbox) weaknesses() []string {
-	found := []string{}
+// admit is the last check before any command starts. If the sandbox passes, it starts the watcher of the limits.
+func (s *sandbox) admit(processes processes) error {
+	s.processes, s.weaknesses = processes, nil
 	if s.noNamespaces != nil {
-		found = append(found, fmt.Sprintf("this host gives no namespaces (%v), so Landlock and seccomp alone confine the command; see lockrun check", s.noNamespaces))
+		s.weaknesses = append(s.weaknesses, event.NoNamespaces{Cause: s.noNamespaces})
 	}
-	return append(append(found, s.isolation.weaknesses()...), s.limits.weaknesses()...)
+	s.weaknesses = slices.Concat(s.weaknesses, s.isolation.Weaknesses(), s.Limits.Weaknesses())
+	if noInotify, err := s.Follower.Start(s.View, s.isFollowed, s.noteLapse); err != nil {
+		return err
+	} else if noInotify != nil {
+		s.weaknesses = append(s.weaknesses, event.CoversAreSampled{Cause: noInotify})
+	}
+	if len(s.weaknesses) > 0 {
+		if s.Policy.Strict {
+			return refusedByStrict(s.weaknesses...)
+		}
+		s.Events.Emit(event.Degraded{Weaknesses: s.weaknesses})
+	}
+	for _, notice := range slices.Concat(s.isolation.Notices(), s.View.Events) {
+		s.Events.Emit(notice)
+	}
+	if s.View.UnsharedCwd != "" && s.View.CwdHoldsHome {
+		s.Events.Emit(event.CwdNotShared{Dir: s.View.UnsharedCwd})
+	}
+	s.watcher = s.Limits.Watch(limits.Target{Processes: processes, Scratch: s.isolation.ScratchUsage, StoreSize: s.storeSize, Exceeded: s.killAll})
+	return nil
 }
 
-// admit is the last check before the command starts.
-func (s *sandbox) admit() error {
-	s.result.Degraded = s.weaknesses()
-	if unwatched, err := s.watchHost(); err != nil {
-		return err
-	} else if unwatched != nil {
-		s.result.Degraded = append(s.result.Degraded, fmt.Sprintf(coversAreSampled, unwatched))
+// enforced returns what confines a sandbox that has been admitted.
+func (s *sandbox) enforced() result.Enforced {
+	return result.Enforced{Isolation: s.isolation.Name(), LandlockABI: landlock.KernelABI(), Seccomp: true, Limits: s.Limits.Method()}
+}
+
+// report tells the user of a failure in cleaning up, if there was one.
+func (s *sandbox) report(err error) {
+	if err != nil {
+		s.Events.Emit(event.Failure{Err: err})
 	}
-	if all := strings.Join(s.result.Degraded, "; "); all != "" {
-		if s.policy.Strict {
-			return fmt.Errorf("refused by --strict: %s", all)
-		}
-		s.say.Emit(event.Line("degraded: " + all))
-	}
-	for _, warning := range s.view.Warnings {
-		s.say.Emit(event.Line(warning))
-	}
-	if s.view.UnsharedCwd != "" && s.view.CwdHoldsHome {
-		s.say.Emit(event.Line(s.unsharedCwdHint()))
-	}
-	return nil
 }

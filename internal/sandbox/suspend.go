@@ -11,13 +11,13 @@ import (
 // suspendPasses bounds the chase of processes that fork, or continue each other, while they are being stopped.
 const suspendPasses = 100
 
-// Suspend stops the span's processes, and returns how to continue those that were running. Its
+// Suspend stops the execution's processes, and returns how to continue those that were running. Its
 // timeout runs on, as that of a single run does.
-func (p *Execution) Suspend() (resume func()) {
+func (e *Execution) Suspend() (resume func()) {
 	stopped := map[int]bool{}
 	for pass, found := 0, true; found && pass < suspendPasses; pass++ {
 		found = false
-		for _, pid := range p.processes() {
+		for _, pid := range e.processes() {
 			if !stopped[pid] && !proctree.IsStopped(pid) {
 				stopped[pid], found = true, true
 				_ = unix.Kill(pid, unix.SIGSTOP) // it may have just ended
@@ -26,7 +26,7 @@ func (p *Execution) Suspend() (resume func()) {
 	}
 	return func() {
 		// Children go first, or a shell would take its command for suspended.
-		for _, pid := range slices.Backward(p.processes()) {
+		for _, pid := range slices.Backward(e.processes()) {
 			if stopped[pid] {
 				_ = unix.Kill(pid, unix.SIGCONT)
 			}
@@ -34,11 +34,11 @@ func (p *Execution) Suspend() (resume func()) {
 	}
 }
 
-// processes lists the span's, parents first.
-func (p *Execution) processes() []int {
-	pids, others := proctree.Beneath(p.top()).Pids, map[int]bool{}
+// processes lists the execution's, parents first.
+func (e *Execution) processes() []int {
+	pids, others := proctree.Beneath(e.top()).Pids, map[int]bool{}
 	for _, pid := range pids {
-		if !others[pid] && slices.Contains(p.spared, pid) {
+		if !others[pid] && slices.Contains(e.spared, pid) {
 			for _, other := range append(proctree.Beneath(pid).Pids, pid) {
 				others[other] = true
 			}
@@ -46,6 +46,3 @@ func (p *Execution) processes() []int {
 	}
 	return slices.DeleteFunc(pids, func(pid int) bool { return others[pid] })
 }
-
-// OnStop has [Running.Wait] call stopped each time that a signal stops the command.
-func (r *Running) OnStop(stopped func(by unix.Signal)) { r.supervisor.OnStop = stopped }

@@ -7,6 +7,7 @@ import (
 	moby "github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -29,7 +30,7 @@ func ReadProfile(path string) (*specs.LinuxSeccomp, error) {
 		return nil, err
 	}
 	var parsed moby.Seccomp
-	if err := textfile.DecodeJSON(text, &parsed); err != nil {
+	if err := safejson.Decode(text, &parsed); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	for _, rule := range parsed.Syscalls {

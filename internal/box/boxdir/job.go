@@ -10,7 +10,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 )
 
 const jobFile = "job.json"
@@ -29,7 +29,7 @@ type Job struct {
 	State    string    `json:"state"`
 	Started  time.Time `json:"started"`
 	// Result is nil while it runs.
-	Result *sandbox.Result `json:"result"`
+	Result *result.Result `json:"result"`
 	// Message says why it ended, if lockrun knows more than the status tells.
 	Message string `json:"message,omitempty"`
 	// LogError says why some of its output could not be logged.

@@ -13,6 +13,7 @@ import (
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -27,16 +28,16 @@ type Record struct {
 	PassedByName bool `json:"passed_by_name,omitempty"`
 
 	// The rest is from the last start.
-	Isolation string          `json:"isolation,omitempty"`
-	Layers    []sandbox.Layer `json:"layers,omitempty"`
-	Cgroups   []string        `json:"cgroups,omitempty"`
+	Isolation string        `json:"isolation,omitempty"`
+	Layers    []store.Layer `json:"layers,omitempty"`
+	Cgroups   []string      `json:"cgroups,omitempty"`
 }
 
 // HasExpired reports whether the box has outlived its --ttl.
 func (r Record) HasExpired() bool { return !r.Expires.IsZero() && time.Now().After(r.Expires) }
 
 // SetLayers keeps the covered paths of earlier starts, since a mount point stays in a layer when its mount has gone.
-func (r *Record) SetLayers(layers []sandbox.Layer) {
+func (r *Record) SetLayers(layers []store.Layer) {
 	for i, layer := range layers {
 		for _, old := range r.Layers {
 			if old.Path == layer.Path {

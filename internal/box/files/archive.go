@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 // The limits on a tar, besides those on any tree.
@@ -179,11 +179,11 @@ func (a *archive) checkType(entry *tar.Header) error {
 		}
 	case tar.TypeLink:
 		if checkName(entry.Linkname) != nil {
-			return fmt.Errorf("the hard link points outside the directory, to %.200s", textfile.Printable(entry.Linkname))
+			return fmt.Errorf("the hard link points outside the directory, to %.200s", display.Printable(entry.Linkname))
 		}
 		entry.Linkname = path.Clean(entry.Linkname)
 		if target, seen := a.types[keyOf(entry.Linkname)]; !seen || target == tar.TypeDir {
-			return fmt.Errorf("the hard link's target, %.200s, is not an earlier file of the tar", textfile.Printable(entry.Linkname))
+			return fmt.Errorf("the hard link's target, %.200s, is not an earlier file of the tar", display.Printable(entry.Linkname))
 		}
 	case tar.TypeChar, tar.TypeBlock:
 		return errors.New("a device cannot be made in a box")
@@ -216,7 +216,7 @@ func (a *archive) record(entry *tar.Header) error {
 		case kind == tar.TypeDir:
 			return nil
 		case seen:
-			return errorAt(entry.Name, fmt.Errorf("the entry could point outside the directory: %.200s is a link or a file", textfile.Printable(dir)))
+			return errorAt(entry.Name, fmt.Errorf("the entry could point outside the directory: %.200s is a link or a file", display.Printable(dir)))
 		}
 		if err := a.tally.count(dir); err != nil {
 			return err

@@ -23,7 +23,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
 	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 // FS is a view of files through an executor. It does one thing at a time.
@@ -133,7 +133,7 @@ func (e *fileError) Error() string {
 	if len(name) > 2*shown {
 		name = name[:shown] + "..." + name[len(name)-shown:]
 	}
-	return cmp.Or(textfile.Printable(name), `""`) + ": " + e.err.Error()
+	return cmp.Or(display.Printable(name), `""`) + ": " + e.err.Error()
 }
 
 func (e *fileError) Unwrap() error { return e.err }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -90,11 +91,11 @@ func reportStop(caller *protocol.Conn, by unix.Signal) {
 	}
 }
 
-func (k *keeper) reportEnd(caller *protocol.Conn, request protocol.Command, outcome sandbox.Result) {
+func (k *keeper) reportEnd(caller *protocol.Conn, request protocol.Command, outcome result.Result) {
 	k.life.commandEnds(func() { _ = caller.Send(protocol.VerbEnded, outcomeFields(request, outcome)) })
 }
 
-func outcomeFields(request protocol.Command, outcome sandbox.Result) protocol.Fields {
+func outcomeFields(request protocol.Command, outcome result.Result) protocol.Fields {
 	f := protocol.Fields{}.WithNumber(protocol.FieldStatus, int64(outcome.ExitCode))
 	if request.WantsResult {
 		text, _ := json.Marshal(outcome) // it has no value that JSON cannot hold

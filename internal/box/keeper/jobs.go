@@ -17,6 +17,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -126,7 +127,7 @@ func (job *runningJob) connect(p *process, hasTerminal bool) error {
 }
 
 // finishJob records how a job ended, and tells those who wait for it.
-func (k *keeper) finishJob(job *runningJob, record boxdir.Job, outcome sandbox.Result) {
+func (k *keeper) finishJob(job *runningJob, record boxdir.Job, outcome result.Result) {
 	job.stopLogging()
 	job.order.Close()
 	job.log.Close()
@@ -177,7 +178,7 @@ func (k *keeper) actOnJob(caller *protocol.Conn, request protocol.Message) (*run
 	case job == nil:
 		return nil, nil
 	case request.Has(protocol.FieldKill):
-		job.Blame(killer(event.KilledByVerb{Verb: "kill"}))
+		job.Blame(event.KilledByVerb{Verb: "kill"})
 		job.Kill()
 	case request.Has(protocol.FieldSignal):
 		job.Signal(unix.Signal(request.Number(protocol.FieldSignal)))

@@ -20,8 +20,9 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 // keeper serves one start of a box. Once the box has stopped, it stays only to enforce a --ttl.
@@ -85,8 +86,8 @@ func (k *keeper) start(events event.Sink) (listener int, err error) {
 	if k.record.Isolation == policy.IsolationNamespaces || k.record.Isolation != "" && len(p.Cow) > 0 {
 		p.Isolation = k.record.Isolation
 	}
-	if _, err := os.Lstat(k.dir.Entry(sandbox.SharedMemoryDir)); err == nil {
-		if err := asowner.Remove(k.dir.Entry(sandbox.SharedMemoryDir)); err != nil {
+	if _, err := os.Lstat(k.dir.Entry(store.SharedMemoryDir)); err == nil {
+		if err := asowner.Remove(k.dir.Entry(store.SharedMemoryDir)); err != nil {
 			return -1, err
 		}
 	}
@@ -124,7 +125,7 @@ func (k *keeper) freeze() error { return k.sandbox.Pause() }
 func (k *keeper) thaw() error { return k.sandbox.Resume() }
 
 func (k *keeper) stopSandbox(cause event.Event) {
-	k.sandbox.Blame(killer(cause))
+	k.sandbox.Blame(cause)
 	logError(k.sandbox.Stop())
 }
 
@@ -149,6 +150,6 @@ func (k *keeper) exit() {
 // logError writes to the keeper's log. It is for errors that no caller is waiting to hear of.
 func logError(err error) {
 	if err != nil {
-		fmt.Fprintln(os.Stderr, time.Now().UTC().Format(time.RFC3339), textfile.Printable(err.Error()))
+		fmt.Fprintln(os.Stderr, time.Now().UTC().Format(time.RFC3339), display.Printable(err.Error()))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -18,7 +19,7 @@ import (
 func (k *keeper) commandFor(request protocol.Command, events event.Sink) sandbox.Command {
 	return sandbox.Command{
 		Args: request.Args, Env: request.Env, Workdir: request.Workdir, User: request.User, Terminal: request.Terminal, Named: request.Named,
-		Timeout: cmp.Or(request.Timeout, k.policy.Timeout), CPUTime: cmp.Or(request.CPUTime, k.policy.CPUTime), Say: events,
+		Timeout: cmp.Or(request.Timeout, k.policy.Timeout), CPUTime: cmp.Or(request.CPUTime, k.policy.CPUTime), Events: events,
 	}
 }
 
@@ -40,7 +41,7 @@ type process struct {
 }
 
 // commandError is the failure to start of a command that is itself to blame, such as a program that does not exist.
-type commandError struct{ outcome sandbox.Result }
+type commandError struct{ outcome result.Result }
 
 func (e commandError) Error() string { return *cmp.Or(e.outcome.Error, &e.outcome.Explanation) }
 
@@ -77,7 +78,6 @@ func (k *keeper) launch(command sandbox.Command, pipes pipeOptions) (_ *process,
 	if failure != nil {
 		return nil, commandError{*failure}
 	}
-	running.BlameLoss()
 	if command.Terminal {
 		_ = unix.SetNonblock(running.Master, true)
 		ours = append(ours, running.Master)

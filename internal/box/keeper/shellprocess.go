@@ -36,7 +36,7 @@ type shellReport struct {
 }
 
 func (k *keeper) startShell() (*shellProcess, error) {
-	running, err := k.launch(sandbox.Command{Args: []string{"/bin/sh", "-c", shellLauncher}, Resident: true}, pipeOptions{input: true, outputs: 3})
+	running, err := k.launch(sandbox.Command{Args: []string{"/bin/sh", "-c", shellLauncher}, IsShell: true}, pipeOptions{input: true, outputs: 3})
 	if _, ok := errors.AsType[commandError](err); ok {
 		return nil, fmt.Errorf("start the box's shell: %w", err)
 	} else if err != nil {

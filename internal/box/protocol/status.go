@@ -1,6 +1,6 @@
 package protocol
 
-import "github.com/lockrun/lockrun/internal/sandbox"
+import "github.com/lockrun/lockrun/internal/sandbox/result"
 
 // State is the state of a box, as the user sees it.
 type State string
@@ -20,15 +20,15 @@ type Status struct {
 	// Pid is the keeper's, or 0.
 	Pid int `json:"pid"`
 	// Commands counts the commands, scripts and jobs that are running.
-	Commands int              `json:"commands"`
-	Workdir  string           `json:"workdir"`
-	Enforced sandbox.Enforced `json:"enforced"`
-	Degraded []string         `json:"degraded"`
+	Commands int             `json:"commands"`
+	Workdir  string          `json:"workdir"`
+	Enforced result.Enforced `json:"enforced"`
+	Degraded []string        `json:"degraded"`
 	// Ports gives the host's address for each published port.
 	Ports map[int]string `json:"ports"`
 }
 
 // StoppedStatus returns the status of a stopped box.
 func StoppedStatus() Status {
-	return Status{State: StateStopped, Enforced: sandbox.Enforced{Isolation: "none", Limits: "none"}, Degraded: []string{}, Ports: map[int]string{}}
+	return Status{State: StateStopped, Enforced: result.Enforced{Isolation: "none", Limits: "none"}, Degraded: []string{}, Ports: map[int]string{}}
 }

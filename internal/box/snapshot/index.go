@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
-	"github.com/lockrun/lockrun/internal/sys/textfile"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 const (
@@ -189,7 +189,7 @@ func (d *decoder) record() *record {
 	r.UID, r.GID, r.Rdev = uint32(d.number()), uint32(d.number()), uint64(d.number())
 	r.linkGroup, r.Links, r.dataID, r.offset = d.number(), uint32(d.number()), d.number(), d.number()
 	r.Inode, r.Size, r.Mtime, r.Ctime = uint64(d.number()), d.number(), d.time(), d.time()
-	r.name, r.Target = d.text(), textfile.Name(d.text())
+	r.name, r.Target = d.text(), safejson.Name(d.text())
 	for count := d.number(); count > 0 && !d.failed; count-- {
 		if r.xattrs == nil {
 			r.xattrs = fstree.Xattrs{}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -36,7 +37,7 @@ type operation func(source, dest, previous string) error
 
 // newJob returns an operation that runs as the files' owner. It makes dest for fill, and removes it again if fill fails.
 func newJob(verb string, fill operation) operation {
-	type request struct{ Source, Dest, Previous textfile.Name }
+	type request struct{ Source, Dest, Previous safejson.Name }
 	job := asowner.Job("snapshot-"+verb, func(r request, _ []*os.File) (none struct{}, err error) {
 		if err := os.Mkdir(string(r.Dest), 0o700); err != nil {
 			return none, textfile.Plain(err)
@@ -47,7 +48,7 @@ func newJob(verb string, fill operation) operation {
 		return none, err
 	})
 	return func(source, dest, previous string) error {
-		if _, err := job(request{textfile.Name(source), textfile.Name(dest), textfile.Name(previous)}); err != nil {
+		if _, err := job(request{safejson.Name(source), safejson.Name(dest), safejson.Name(previous)}); err != nil {
 			return fmt.Errorf("%s the files: %w", verb, err)
 		}
 		return nil

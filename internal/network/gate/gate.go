@@ -30,9 +30,6 @@ type Config struct {
 	// Events gets an [event.Refusal] for each refused destination, and an event for each failure that the sandbox
 	// sees only as a failed connection. It gets each once, and one at a time.
 	Events event.Sink
-	// Refused and Failed go once their callers use Events.
-	Refused func(Refusal)
-	Failed  func(line string)
 }
 
 // closingLimit is how long the last of the sandbox's data may take to leave.

@@ -40,7 +40,7 @@ type reporter struct {
 }
 
 func newReporter(config Config) *reporter {
-	return &reporter{events: config.sink(), refused: map[string]bool{}, failureMessages: map[string]bool{}}
+	return &reporter{events: config.Events, refused: map[string]bool{}, failureMessages: map[string]bool{}}
 }
 
 func (r *reporter) refuse(refusal event.Refusal) {

@@ -79,8 +79,6 @@ type View struct {
 	WithholdsSigningKey bool
 	// Events are warnings to emit before the command starts.
 	Events []event.Event
-	// Warnings goes once its callers use Events.
-	Warnings []string
 	// UnsharedCwd is the working directory, if it is too broad to share and nothing in it was asked for.
 	UnsharedCwd string
 	// CwdHoldsHome: it is the caller's HOME, or above it.
@@ -225,7 +223,6 @@ func (b *builder) addLinks(links []rootfs.Link) {
 func (b *builder) warn(warning event.Event) {
 	if !slices.Contains(b.Events, warning) {
 		b.Events = append(b.Events, warning)
-		b.Warnings = append(b.Warnings, warning.Message())
 	}
 }
 

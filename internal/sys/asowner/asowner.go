@@ -57,7 +57,7 @@ func (e *jobError) Unwrap() error {
 
 // Job returns a function that does work as the owner. It is for a package-level variable.
 //
-// The request and the outcome travel as JSON, so a file name in them must be a textfile.Name, and of an error only
+// The request and the outcome travel as JSON, so a file name in them must be a safejson.Name, and of an error only
 // the words and the errno arrive. The work must take every path from its request: in the second
 // lockrun the effective id is 0, and the data directory would be root's.
 func Job[In, Out any](name string, work func(In, []*os.File) (Out, error)) func(In, ...*os.File) (Out, error) {

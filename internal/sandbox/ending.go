@@ -1,0 +1,101 @@
+package sandbox
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/sandbox/limits"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
+)
+
+// An execution's result is made in three steps: findLimitsReached while the cgroup still exists,
+// conclude once the command's own output has been written, and complete.
+
+// findLimitsReached returns the limits that a command which has just ended was seen to reach.
+func (e *Execution) findLimitsReached(status unix.WaitStatus, killedFor limits.Set) limits.Set {
+	reached, failed := killedFor, status != 0
+	if failed || !e.sandbox.IsBox { // a box's counters may have been moved by another command
+		reached |= e.sandbox.watcher.ReachedSince(e.mark)
+	}
+	if !reached.Has(limits.Disk) && e.reachedDisk(failed) {
+		reached |= limits.Disk
+	}
+	return reached
+}
+
+// conclude sets the reason and the exit status, and tells the user what to change if the sandbox was the likely cause of a failure.
+func (e *Execution) conclude(status unix.WaitStatus, reached limits.Set) {
+	e.result.SetEnding(status, reached)
+	e.sandbox.isolation.AfterCommand(e.events)
+	if e.result.ExitCode == 0 {
+		return
+	}
+	why := e.command.ForLimit(reached)
+	if why == nil {
+		why = e.command.ForStatus(status, e.explainObstacle)
+	}
+	if why != nil {
+		e.result.Explanation = why.Message()
+		e.events.Emit(why)
+	}
+}
+
+func (e *Execution) explainObstacle() event.Event {
+	if len(e.refused()) > 0 { // the gate has named a likelier cause
+		return nil
+	}
+	return e.sandbox.isolation.ExplainFailure(e.command.Args, e.obstacles)
+}
+
+// complete returns the result. failure is set if lockrun could not do its own part.
+func (e *Execution) complete(failure error) result.Result {
+	lapses, fatalLapse := e.lapses.collect()
+	e.result.AddWeaknesses(slices.Concat(e.sandbox.weaknesses, e.weaknesses, lapses)...)
+	e.result.WallMillis, e.result.Refused = result.Millis(time.Since(e.started)), e.refused()
+	if err := errors.Join(fatalLapse, failure); err != nil {
+		exitCode, why := result.ExitSetup, event.Event(event.Failure{Err: err})
+		if program, ok := errors.AsType[*engine.ProgramError](err); ok {
+			exitCode, why = e.command.ForProgram(program)
+		}
+		e.result.SetFailure(exitCode, err, why)
+		e.events.Emit(why)
+	}
+	return e.result
+}
+
+// Blame notes why the execution is about to be killed, if not for a limit. The first cause counts.
+func (e *Execution) Blame(cause event.Event) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if e.blame == nil {
+		e.blame = cause
+	}
+}
+
+// Finish returns the result of an execution in a box, which has ended with this status.
+func (e *Execution) Finish(status unix.WaitStatus) result.Result {
+	s := e.sandbox
+	s.Follower.CheckCovers()
+	killedFor := e.stopLimits()
+	e.unregister()
+	if e.cpuTime != nil {
+		e.result.CPUMillis = result.Millis(e.cpuTime())
+	}
+	e.mutex.Lock()
+	blame := e.blame
+	e.mutex.Unlock()
+	// A shell may outlive its command for a moment, and pass the status on.
+	diedOfKill := status == result.StatusKilled || status.ExitStatus() == result.ExitKilled
+	if blame != nil && diedOfKill && killedFor == 0 && !s.Limits.ReachedSince(e.mark).Has(limits.Memory) {
+		e.result.SetKilled(blame)
+		e.events.Emit(blame)
+	} else {
+		e.conclude(status, e.findLimitsReached(status, killedFor))
+	}
+	return e.complete(nil)
+}

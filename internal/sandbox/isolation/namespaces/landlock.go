@@ -1,0 +1,40 @@
+package namespaces
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+)
+
+// Rulesets repeats in Landlock what the mounts allow, as a second layer. It also covers what they cannot:
+// files reached through inherited descriptors, device nodes, and the host's sockets.
+func (s *sandbox) Rulesets() []*landlock.Ruleset {
+	abi := landlock.KernelABI()
+	if abi == 0 {
+		return nil
+	}
+	rules := []landlock.PathRule{{Path: "/", Access: landlock.Read}}
+	for _, device := range append([]string{"/dev/pts"}, landlock.PlainDevices...) {
+		rules = append(rules, landlock.PathRule{Path: device, Access: landlock.WriteExisting})
+	}
+	if s.Root != nil {
+		rules = append(rules, landlock.PathRule{Path: "/", Access: landlock.Write &^ landlock.Connect})
+	}
+	if s.mayWriteProc() {
+		rules = append(rules, landlock.PathRule{Path: "/proc", Access: landlock.WriteExisting})
+	}
+	for _, m := range s.View.Mounts {
+		switch {
+		case m.Kind == view.Private, m.Kind == view.Cow:
+			// A rule reaches the mounts beneath it, as HOME's does the working directory. The
+			// command's own sockets need no right.
+			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write &^ landlock.Connect})
+		case m.Kind == view.Write:
+			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write})
+		case m.Kind == view.Read && m.Mode&unix.S_IFMT == unix.S_IFSOCK:
+			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Connect})
+		}
+	}
+	return []*landlock.Ruleset{{HandledFS: landlock.AllAccess(abi), Scopes: landlock.AllScopes(abi), Paths: rules}}
+}

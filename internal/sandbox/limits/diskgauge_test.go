@@ -1,0 +1,97 @@
+package limits
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/lockrun/lockrun/internal/sys/asowner"
+)
+
+// The walk is made to last until the sandbox is frozen, as one of very many files would.
+func TestSlowWalkFreezesASandboxThatMayBePastItsLimit(t *testing.T) {
+	dir := t.TempDir()
+	frozen, thawed := make(chan struct{}), make(chan struct{})
+	d := &diskGauge{dir: dir, limit: 1 << 20, top: func() int { return 0 }}
+	d.filesystem = d.filesystemUsage()
+	d.freeze = func() (func() error, error) {
+		close(frozen)
+		return func() error {
+			close(thawed)
+			return nil
+		}, nil
+	}
+	d.size = func() (int64, error) {
+		// It passes the limit only once the walk has begun. Others may free space at the same moment.
+		for range 32 {
+			file, err := os.CreateTemp(dir, "")
+			if err != nil {
+				t.Fatal(err)
+			}
+			_, _ = file.Write(make([]byte, 2<<20))
+			file.Close()
+			select {
+			case <-frozen:
+				return asowner.DiskUsageWithoutLock(dir)
+			case <-time.After(time.Second):
+			}
+		}
+		t.Fatal("the sandbox was never frozen")
+		return 0, nil
+	}
+	d.watch()
+	await(t, thawed, "the thaw")
+	if !d.hasGrownPastLimit() || d.hasGrownPastLimit() {
+		t.Errorf("want it reported once; used: %d", d.used)
+	}
+}
+
+func await(t *testing.T, event <-chan struct{}, what string) {
+	t.Helper()
+	select {
+	case <-event:
+	case <-time.After(30 * time.Second):
+		t.Errorf("%s never came", what)
+	}
+}
+
+// A cgroup cannot be frozen until the broker has answered a fallocate, and that takes the walk.
+func TestWalkDoesNotWaitForAFreezeThatWaitsForIt(t *testing.T) {
+	freezing, answered, thawed := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	d := &diskGauge{dir: t.TempDir(), limit: 1 << 20, grown: 2 << 20, empty: true, top: func() int { return 0 }}
+	d.freeze = func() (func() error, error) {
+		close(freezing)
+		await(t, answered, "the answer")
+		return func() error {
+			close(thawed)
+			return nil
+		}, nil
+	}
+	d.size = func() (int64, error) {
+		await(t, freezing, "the freeze")
+		return 0, nil
+	}
+	if !d.admits(4096) {
+		t.Error("an allocation that fits was refused")
+	}
+	close(answered)
+	await(t, thawed, "the thaw")
+}
+
+func TestSleepingSandboxIsSampledInTimeForTheDisk(t *testing.T) {
+	for _, c := range []struct {
+		limit, grown int64
+		time         time.Duration
+		evenIfIdle   bool
+	}{
+		{limit: 4 << 30, time: 1024 * time.Millisecond},
+		{limit: 50 << 20, time: diskInterval},
+		{limit: 50 << 20, grown: 60 << 20, time: diskInterval, evenIfIdle: true},
+	} {
+		next := newSchedule(fastInterval)
+		(&diskGauge{limit: c.limit, grown: c.grown}).hasten(&next)
+		if next.room.Time != c.time || next.evenIfIdle != c.evenIfIdle {
+			t.Errorf("%+v: got %+v", c, next)
+		}
+	}
+}
