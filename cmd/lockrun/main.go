@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/keeper"
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/hostcheck"
 	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
@@ -40,6 +41,8 @@ func main() {
 		os.Exit(changesMain(args[1:]))
 	case len(args) == 2 && args[0] == privatedir.RemoveFlag:
 		os.Exit(statusOf(privatedir.RemoveAbandoned(args[1])))
+	case len(args) > 1 && args[0] == hostcheck.TrialFlag:
+		os.Exit(statusOf(hostcheck.RunTrial(args[1:])))
 	case len(args) == 3 && args[0] == asowner.Flag:
 		os.Exit(statusOf(asowner.Serve(args[1], args[2])))
 	default:

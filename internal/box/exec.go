@@ -45,7 +45,7 @@ func (b *Box) Exec(args []string, o Options) (result.Result, error) {
 	return b.run(protocol.VerbExec, args, "", o)
 }
 
-// Sh is [Box.Exec] for a script in the box's lasting shell.
+// Sh is [Box.Exec] for a script in the box's persistent shell.
 func (b *Box) Sh(script string, o Options) (result.Result, error) {
 	if strings.ContainsRune(script, 0) {
 		return result.Result{}, errors.New("the script contains a null byte")

@@ -61,6 +61,12 @@ func (e WeakLimit) Message() string {
 	return "no cgroup is available for " + option + ", so it is enforced by sampling and can be overshot"
 }
 
+// HostError is a refusal for something that the host lacks, for which `lockrun check` can name a fix.
+type HostError struct{ Err error }
+
+func (e HostError) Error() string { return e.Err.Error() + "; see lockrun check" }
+func (e HostError) Unwrap() error { return e.Err }
+
 // NoNamespaces is a fall back to --isolation landlock.
 type NoNamespaces struct{ Cause error }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // namespacesFix looks for what stands in the way, once a trial has shown that something does.
-func namespacesFix(failure string) string {
+func namespacesFix(t trial) string {
 	const appArmor = "install lockrun's .deb; or make install, copy /usr/local/share/lockrun/apparmor/lockrun to /etc/apparmor.d/, and: " +
 		"sudo apparmor_parser -r /etc/apparmor.d/lockrun"
 	label := textfile.Kernel("/proc/self/attr/apparmor/current")
@@ -20,7 +20,7 @@ func namespacesFix(failure string) string {
 		return "sudo sysctl -w user.max_user_namespaces=15000"
 	case os.Geteuid() != 0 && textfile.Kernel("/proc/sys/kernel/unprivileged_userns_clone") == "0":
 		return "sudo sysctl -w kernel.unprivileged_userns_clone=1"
-	case strings.Contains(failure, "mount proc"):
+	case t.ProcMountFailed:
 		return "parts of /proc are masked; for a container, add: --security-opt systempaths=unconfined"
 	case strings.Contains(textfile.Kernel("/proc/self/status"), "\nSeccomp:\t2"):
 		return "a seccomp filter is in force; for a container, add: " +
@@ -29,7 +29,7 @@ func namespacesFix(failure string) string {
 		return "AppArmor restricts user namespaces: " + appArmor
 	case label != "" && label != "unconfined":
 		return "the AppArmor profile " + label + " is in force: " + appArmor
-	case strings.Contains(failure, "pivot_root"):
+	case t.PivotRootFailed:
 		return "run from a root that is a real mount, not an initramfs or a chroot"
 	}
 	return "use a kernel with CONFIG_USER_NS, outside any chroot or sandbox that forbids namespaces"

@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,9 @@ import (
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
+
+// ErrProcMount matches, through [errors.Is], a failure to mount a procfs.
+var ErrProcMount = errors.New("proc cannot be mounted")
 
 // mountFilesystem mounts a new filesystem, such as proc or tmpfs.
 func (b *Builder) mountFilesystem(m mount) error {
@@ -24,7 +28,11 @@ func (b *Builder) mountFilesystem(m mount) error {
 	}
 	target := p.Cell()
 	b.openTarget(m, nsexec.CreateDirectory, target)
-	p.Doing("mount", m.Source, "on", m.Destination, "as type", strconv.Quote(m.Type), "with the options", strconv.Quote(strings.Join(m.data, ",")))
+	var kind error
+	if m.Type == "proc" {
+		kind = ErrProcMount
+	}
+	p.DoingAs(kind, "mount", m.Source, "on", m.Destination, "as type", strconv.Quote(m.Type), "with the options", strconv.Quote(strings.Join(m.data, ",")))
 	b.mountOn(target, m.Source, m.Type, m.flags.set, m.data)
 
 	m.flags = flagSet{}

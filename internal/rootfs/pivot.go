@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"errors"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -50,10 +51,13 @@ func (b *Builder) switchRoot() {
 	}
 }
 
+// ErrPivotRoot matches, through [errors.Is], a failure of pivot_root.
+var ErrPivotRoot = errors.New("pivot_root failed")
+
 // pivotRoot stacks the old root on the new one and detaches it, which needs no directory for it.
 func (b *Builder) pivotRoot() {
 	p := b.plan
-	p.Doing("pivot_root")
+	p.DoingAs(ErrPivotRoot, "pivot_root")
 	old := p.Open("/", unix.O_PATH).Result()
 	p.Call(unix.SYS_FCHDIR, b.root)
 	p.Call(unix.SYS_PIVOT_ROOT, ".", ".")

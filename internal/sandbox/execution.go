@@ -26,7 +26,7 @@ type Execution struct {
 	sandbox *sandbox
 	command hint.Command
 	events  event.Sink
-	// isShell is set for a box's lasting shell, each of whose scripts is an execution too.
+	// isShell is set for a box's persistent shell, each of whose scripts is an execution too.
 	isShell bool
 	// canOnlyDelete is set if its process started while the box was past --disk.
 	canOnlyDelete bool

@@ -69,11 +69,9 @@ type processes interface {
 	Kill()
 }
 
-// NoNamespacesError is a host on which no sandbox with namespaces can be set up.
-type NoNamespacesError struct{ Cause error }
-
-func (e NoNamespacesError) Error() string {
-	return fmt.Sprintf("this host gives no namespaces (%v); see lockrun check", e.Cause)
+// lacksNamespaces returns the error for a policy that needs namespaces. prefix says why it does.
+func (s *sandbox) lacksNamespaces(prefix string) error {
+	return event.HostError{Err: fmt.Errorf("%sthis host gives no namespaces (%w)", prefix, s.noNamespaces)}
 }
 
 func refusedByStrict(weaknesses ...event.Event) error {
@@ -128,15 +126,15 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 		case s.noNamespaces == nil:
 			return err
 		case s.Policy.Isolation == policy.IsolationNamespaces:
-			return NoNamespacesError{s.noNamespaces}
+			return s.lacksNamespaces("")
 		case s.Policy.Strict:
-			return fmt.Errorf("refused by --strict: %w", NoNamespacesError{s.noNamespaces})
+			return s.lacksNamespaces("refused by --strict: ")
 		}
 	}
 	s.User.StayCaller()
 	err = try(onhost.New)
 	if _, unsupported := errors.AsType[isolation.UnsupportedError](err); unsupported && s.noNamespaces != nil {
-		return fmt.Errorf("%w, and %w", err, NoNamespacesError{s.noNamespaces})
+		return s.lacksNamespaces(err.Error() + ", and ")
 	}
 	return err
 }

@@ -36,7 +36,7 @@ type keeper struct {
 	sandbox *sandbox.Instance
 	life    *lifecycle
 	jobs    jobTable
-	shell   lastingShell
+	shell   persistentShell
 	// trimTimer calls trimMemory.
 	trimTimer *time.Timer
 }

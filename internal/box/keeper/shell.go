@@ -12,8 +12,8 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox"
 )
 
-// lastingShell runs the scripts of lockrun box sh, one at a time. If its process ends, the next script starts another.
-type lastingShell struct {
+// persistentShell runs the scripts of lockrun box sh, one at a time. If its process ends, the next script starts another.
+type persistentShell struct {
 	mutex   sync.Mutex
 	process *shellProcess
 	// state has the commands that restore the shell as it was after the last script that left it running.
@@ -63,7 +63,7 @@ func (k *keeper) runScript(caller *protocol.Conn, request protocol.Command) erro
 }
 
 // run gives a script to the current process, and returns the status of the script, or of the shell if that ends.
-func (s *lastingShell) run(script string, mergeOutputs bool) unix.WaitStatus {
+func (s *persistentShell) run(script string, mergeOutputs bool) unix.WaitStatus {
 	if hasNoCommand(script) { // it must succeed, and not repeat the last script's failure
 		s.lastStatus = 0
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// The lasting shell reads the keeper's lines on stdin. It starts with the scripts' stdout and stderr, and with
+// The persistent shell reads the keeper's lines on stdin. It starts with the scripts' stdout and stderr, and with
 // a pipe for reports as descriptor 3. A report is an exit status, a newline, commands that would restore the
 // shell's state, and a null byte.
 //

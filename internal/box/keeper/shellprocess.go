@@ -20,7 +20,7 @@ const (
 	shellStartLimit = 30 * time.Second
 )
 
-// shellProcess is one run of the lasting shell.
+// shellProcess is one run of the persistent shell.
 type shellProcess struct {
 	*sandbox.Running
 	dialect dialect

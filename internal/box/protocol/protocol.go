@@ -16,7 +16,7 @@ const (
 	// command asks for that, then VerbStarted, any number of VerbStopped, and VerbEnded. A command that
 	// cannot be run gets no VerbStarted.
 	VerbExec Verb = "exec"
-	// VerbScript is VerbExec for a script in the lasting shell.
+	// VerbScript is VerbExec for a script in the persistent shell.
 	VerbScript Verb = "sh"
 	// VerbDetach starts a [Command] as a job. The reply has FieldJob, or FieldStatus if it could not be run.
 	VerbDetach Verb = "detach"

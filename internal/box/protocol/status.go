@@ -30,5 +30,5 @@ type Status struct {
 
 // StoppedStatus returns the status of a stopped box.
 func StoppedStatus() Status {
-	return Status{State: StateStopped, Enforced: result.Enforced{Isolation: "none", Limits: "none"}, Degraded: []string{}, Ports: map[int]string{}}
+	return Status{State: StateStopped, Enforced: result.NothingEnforced(), Degraded: []string{}, Ports: map[int]string{}}
 }

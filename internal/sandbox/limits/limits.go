@@ -83,7 +83,7 @@ func (l *Limits) makeGroup() (*cgroups.Group, error) {
 		return &cgroups.Group{}, err
 	}
 	if p.CPUs > 0 && !group.Held.CPUs {
-		return group, errors.New("--cpus needs a cgroup with the cpu controller, and the caller has none to give; see lockrun check")
+		return group, event.HostError{Err: errors.New("--cpus needs a cgroup with the cpu controller, and the caller has none to give")}
 	}
 	return group, nil
 }
