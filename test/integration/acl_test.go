@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/acl"
 	"github.com/lockrun/lockrun/test/testbed"
 )
@@ -30,7 +31,7 @@ func (c *caller) setACL(name, attribute string, list acl.List) {
 
 func (c *caller) wantACL(name, attribute string, want acl.List) {
 	c.t.Helper()
-	if got, err := acl.Read(c.path(name), attribute); err != nil || string(got) != string(want) {
+	if got, err := fstree.ReadACL(unix.AT_FDCWD, c.path(name), attribute); err != nil || string(got) != string(want) {
 		c.t.Errorf("%s has the %s %x, want %x: %v", name, attribute, got, want, err)
 	}
 }

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/acl"
-	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // acls are a file's, with the ids that the executor sees.
@@ -18,27 +18,21 @@ func aclsInTar(entry *tar.Header) acls {
 
 // addTo also narrows the entry's mode, for whatever unpacks it without its ACLs.
 func (a acls) addTo(entry *tar.Header) {
-	if a.access == nil && a.defaults == nil {
-		return
-	}
-	entry.Mode, entry.PAXRecords = int64(a.access.Narrow(uint32(entry.Mode))), map[string]string{}
-	if a.access != nil && a.access.HasAllIDs() {
-		entry.PAXRecords["SCHILY.xattr."+acl.Access] = string(a.access)
-	}
-	if !a.defaults.HasAllIDs() {
-		a.defaults = a.defaults.Plain()
+	entry.Mode = int64(a.access.Narrow(uint32(entry.Mode)))
+	if a.access != nil {
+		fstree.Xattrs{acl.Access: string(a.access)}.AddToTar(entry)
 	}
 	if a.defaults != nil {
-		entry.PAXRecords["SCHILY.xattr."+acl.Default] = string(a.defaults)
+		fstree.Xattrs{acl.Default: string(a.defaults)}.AddToTar(entry)
 	}
 }
 
 // readACLs fills in those of what was found at a path.
 func (f *FS) readACLs(at any, path string, flags lookupFlags, file *found) (err error) {
-	if file.err != nil || file.kind() == unix.S_IFLNK {
+	if file.err != nil || file.IsSymlink() {
 		return nil
 	}
-	if file.access, err = f.readACL(at, path, flags, file, acl.Access); err == nil && file.isDir() {
+	if file.access, err = f.readACL(at, path, flags, file, acl.Access); err == nil && file.IsDir() {
 		file.defaults, err = f.readACL(at, path, flags, file, acl.Default)
 	}
 	return err
@@ -47,11 +41,11 @@ func (f *FS) readACLs(at any, path string, flags lookupFlags, file *found) (err 
 // readACL looks for an ACL from here, which takes no round trip. Only the executor sees the ids as the
 // box does, and if it cannot open the file, the ACL has none.
 func (f *FS) readACL(at any, path string, flags lookupFlags, file *found, attribute string) (acl.List, error) {
-	outside, err := acl.Read(procfd.Path(int(file.file.Fd())), attribute)
+	outside, err := fstree.ReadACL(int(file.file.Fd()), "", attribute)
 	if err != nil {
 		return nil, errorAt(path, err)
 	}
-	if outside == nil || file.kind() != unix.S_IFREG && !file.isDir() {
+	if outside == nil || !file.IsRegular() && !file.IsDir() {
 		return outside.WithoutIDs(), nil
 	}
 	openFlags := unix.O_NONBLOCK | unix.O_NOCTTY

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"crypto/sha256"
 	"errors"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
 	"github.com/lockrun/lockrun/internal/sys/display"
 )
@@ -36,7 +38,7 @@ type archive struct {
 	ranDry bool
 	// types has each name so far, and each directory above one.
 	types         map[nameKey]byte
-	tally         tally
+	budget        fstree.Budget
 	content, room int64
 	// moreRoom, if set, returns what there is beyond the estimate.
 	moreRoom func() int64
@@ -48,11 +50,8 @@ type nameKey [sha256.Size]byte
 func keyOf(name string) nameKey { return sha256.Sum256([]byte(name)) }
 
 // readArchive visits the entries of a tar, which may be gzipped. They may take up to room bytes.
-func readArchive(in io.Reader, room int64, visit visitor) error {
-	return (&archive{room: room}).read(in, visit)
-}
-
-func (a *archive) read(in io.Reader, visit visitor) error {
+func readArchive(in io.Reader, room int64, moreRoom func() int64, visit visitor) error {
+	a := &archive{room: room, moreRoom: moreRoom, budget: fstree.Budget{MaxEntries: maxEntries}}
 	stream, err := decompress(bufio.NewReaderSize(in, 64<<10))
 	if err != nil {
 		return unreadable(err)
@@ -131,8 +130,8 @@ func unreadable(err error) error {
 // admit checks an entry, and cleans its names and type.
 func (a *archive) admit(entry *tar.Header) error {
 	given := entry.Name
-	if err := a.tally.count(given); err != nil {
-		return err
+	if err := a.budget.Spend(given); err != nil {
+		return errorAt(given, err)
 	}
 	if entry.Typeflag == tar.TypeGNUSparse || entry.Typeflag == tar.TypeCont {
 		entry.Typeflag = tar.TypeReg
@@ -174,7 +173,7 @@ func (a *archive) checkType(entry *tar.Header) error {
 	switch entry.Typeflag {
 	case tar.TypeReg, tar.TypeDir, tar.TypeFifo:
 	case tar.TypeSymlink:
-		if entry.Linkname == "" || len(entry.Linkname) > maxTarget {
+		if entry.Linkname == "" || len(entry.Linkname) >= unix.PathMax {
 			return errors.New("the link's target is empty or too long")
 		}
 	case tar.TypeLink:
@@ -194,16 +193,16 @@ func (a *archive) checkType(entry *tar.Header) error {
 }
 
 func (a *archive) checkSize(size int64) error {
-	if size+entryCost > a.room && a.moreRoom != nil {
+	if size+fstree.MinEntrySize > a.room && a.moreRoom != nil {
 		a.room += a.moreRoom()
 	}
 	switch {
 	case size > maxContent-a.content:
 		return fmt.Errorf("the files are larger than the limit of %d GiB", maxContent>>30)
-	case size+entryCost > a.room:
+	case size+fstree.MinEntrySize > a.room:
 		return errNoRoom
 	}
-	a.content, a.room = a.content+size, a.room-size-entryCost
+	a.content, a.room = a.content+size, a.room-size-fstree.MinEntrySize
 	a.stream.N += size
 	return nil
 }
@@ -218,10 +217,7 @@ func (a *archive) record(entry *tar.Header) error {
 		case seen:
 			return errorAt(entry.Name, fmt.Errorf("the entry could point outside the directory: %.200s is a link or a file", display.Printable(dir)))
 		}
-		if err := a.tally.count(dir); err != nil {
-			return err
-		}
-		if err := a.checkSize(0); err != nil {
+		if err := cmp.Or(a.budget.Spend(dir), a.checkSize(0)); err != nil {
 			return errorAt(dir, err)
 		}
 		a.types[keyOf(dir)] = tar.TypeDir

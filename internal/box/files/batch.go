@@ -23,6 +23,8 @@ type batch struct {
 	status, subject nsexec.Slot
 	subjects        []string
 	bytes           int
+	// linkError, if set, is what run returns in place of ELOOP.
+	linkError error
 }
 
 func newBatch(executor *nsexec.Executor) batch {
@@ -92,7 +94,9 @@ func (b *batch) run() error {
 	if err := b.plan.Run(); err != nil {
 		return b.errorHere(err)
 	}
-	if status < 0 {
+	if status == -int(unix.ELOOP) && b.linkError != nil {
+		return errorAt(subjects[subject], b.linkError)
+	} else if status < 0 {
 		return errorAt(subjects[subject], unix.Errno(-status))
 	}
 	return nil

@@ -43,13 +43,13 @@ func copyTree(origin *FS, from string, target *FS, to string) error {
 		return err
 	}
 	defer source.close()
-	parent, name, err := target.enterDestination(to, from, source.isDir())
+	parent, name, err := target.enterDestination(to, from, source.IsDir())
 	if err != nil {
 		return err
 	}
-	w := &walker{FS: origin, source: from, prefix: name}
+	w := origin.newWalker(from, name)
 	return target.unpack(parent, func(u *unpacker) error {
-		if w.visit = u.add; !source.isDir() {
+		if w.visit = u.add; !source.IsDir() {
 			return w.visitFile(".", source)
 		}
 		if err := u.add(describe(w.prefix, source), nil); err != nil {
@@ -58,9 +58,9 @@ func copyTree(origin *FS, from string, target *FS, to string) error {
 		// Through a share, the copy may lie inside its source.
 		top, err := u.peek(u.dir, ".", 0)
 		if err != nil {
-			return explainLink(err)
+			return err
 		}
-		w.avoid = top.identity()
+		w.avoid = top.ID()
 		return w.walkInside()
 	})
 }
@@ -77,20 +77,20 @@ func (f *FS) enterDestination(to, from string, fromDir bool) (parent, name strin
 	switch {
 	case err != nil:
 		return "", "", err
-	case there.kind() == unix.S_IFLNK:
+	case there.IsSymlink():
 		return "", "", f.errorHere(errors.New("the destination is a link; remove it, name what it leads to, or for a directory add a slash"))
 	case to == "":
 		return "", "", f.errorHere(unix.ENOENT)
-	case there.isDir():
+	case there.IsDir():
 		f.openDir(f.dir, unix.AT_FDCWD, to, openFlags, 0)
 		return to, nameOfCopy(from), f.run()
-	case fromDir && there.kind() != 0:
+	case fromDir && there.Exists():
 		return "", "", f.errorHere(refusal{"a directory cannot be copied onto a file", unix.ENOTDIR})
 	case fromDir:
 		to = strings.TrimRight(strings.TrimSuffix(to, "/."), "/")
 	case strings.HasSuffix(to, "/") || strings.HasSuffix(to, "/."):
 		return "", "", f.errorHere(refusal{"no such directory", unix.ENOENT})
-	case there.kind() != 0 && there.kind() != unix.S_IFREG:
+	case there.Exists() && !there.IsRegular():
 		return "", "", f.errorHere(errNotRegular)
 	}
 	if parent, name = path.Split(to); f.isHost {

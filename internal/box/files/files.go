@@ -14,13 +14,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"path"
 	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/sys/display"
@@ -50,7 +50,7 @@ type FS struct {
 // New takes an idle executor that has the box's root, working directory and Landlock rules, and a
 // user's ids, but no seccomp filter. room is how many more bytes the box's private space can take.
 func New(executor *nsexec.Executor, room int64) *FS {
-	f := &FS{batch: newBatch(executor), room: room, temporary: fmt.Sprintf(".lockrun-%016x", rand.Uint64())}
+	f := &FS{batch: newBatch(executor), room: room, temporary: fstree.TemporaryName()}
 	f.plan.Call(unix.SYS_UMASK, 0)
 	// A file past the box's limit on size is then an error, and not the executor's end.
 	f.plan.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, nsexec.Value(f.plan, uint64(1)<<(unix.SIGXFSZ-1)), 0, 8)
@@ -94,7 +94,6 @@ func (r refusal) Unwrap() error { return r.errno }
 var (
 	errNoRoom     = refusal{"no space left in the box (--disk sets its size)", unix.ENOSPC}
 	errNotRegular = errors.New("not a regular file")
-	errShrank     = errors.New("the file shrank while it was read")
 )
 
 // spend takes bytes out of the room.
@@ -119,24 +118,16 @@ func (f *FS) findMoreRoom() (gained int64) {
 	return gained
 }
 
-// fileError names the file that an error concerns.
-type fileError struct {
-	name string
-	err  error
-}
-
-func errorAt(name string, err error) error { return &fileError{name, err} }
-
-func (e *fileError) Error() string {
+// errorAt adds to an error the name of the file that it concerns. It returns nil for nil.
+func errorAt(name string, err error) error {
 	const shown = 200
-	name := e.name
-	if len(name) > 2*shown {
+	if err == nil {
+		return nil
+	} else if len(name) > 2*shown {
 		name = name[:shown] + "..." + name[len(name)-shown:]
 	}
-	return cmp.Or(display.Printable(name), `""`) + ": " + e.err.Error()
+	return fmt.Errorf("%s: %w", cmp.Or(display.Printable(name), `""`), err)
 }
-
-func (e *fileError) Unwrap() error { return e.err }
 
 // explain puts what was being done in front of an error.
 func explain(err *error, doing string) {

@@ -9,36 +9,28 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
 // maxLinks is how many links the kernel follows in one path.
 const maxLinks = 40
 
-// found is what the executor found at a path. The ids in stat are those that the box sees.
+// found is what the executor found at a path. Its ids are those that the box sees.
 type found struct {
-	stat unix.Statx_t
+	fstree.Entry
 	// file is nil if err is not.
 	file *os.File
 	err  error
 	acls
 }
 
-func (f *found) kind() uint32 { return uint32(f.stat.Mode) & unix.S_IFMT }
-func (f *found) isDir() bool  { return f.kind() == unix.S_IFDIR }
-func (f *found) close()       { f.file.Close() }
+func (f *found) close() { f.file.Close() }
 
 // isHidden reports whether a directory is the mount that --hide puts over one. A file gets a device.
 func (f *found) isHidden() bool {
-	return f.stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 && f.stat.Mode&0o444 == 0
+	return f.IsMountPoint && f.Mode&0o444 == 0
 }
-
-type identity struct {
-	major, minor uint32
-	inode        uint64
-}
-
-func (f *found) identity() identity { return identity{f.stat.Dev_major, f.stat.Dev_minor, f.stat.Ino} }
 
 // isKernels reports whether the kernel makes the file up as it is read. What it then says depends on
 // who reads, so only the executor may.
@@ -58,9 +50,8 @@ func (f *found) linkTarget() (string, error) {
 	if f.isKernels() {
 		return "", unix.ELOOP
 	}
-	var target [unix.PathMax]byte
-	size, err := unix.Readlinkat(int(f.file.Fd()), "", target[:])
-	return string(target[:max(size, 0)]), err
+	link, err := fstree.Lstat(int(f.file.Fd()), "")
+	return string(link.Target), err
 }
 
 type lookupFlags int
@@ -118,7 +109,7 @@ func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]found, erro
 			all[i].close()
 			all[i] = found{err: unix.Errno(-answer.result)}
 		} else {
-			all[i].stat = answer.stat
+			all[i].Entry = fstree.EntryOf(&answer.stat)
 		}
 	}
 	for i := 0; flags&withACLs != 0 && err == nil && i < len(all); i++ {
@@ -183,7 +174,7 @@ func (f *FS) locate(target string, makeParents bool) (string, error) {
 			return "", err
 		}
 		there, err := f.lookup(f.dir, name, 0)
-		if there.kind() != unix.S_IFLNK {
+		if !there.IsSymlink() {
 			there.close()
 			if errors.Is(err, unix.ENOENT) {
 				err = nil

@@ -21,14 +21,14 @@ func (f *FS) Read(path string, out io.Writer) (err error) {
 	}
 	defer source.close()
 	switch {
-	case source.isDir():
+	case source.IsDir():
 		return f.errorHere(unix.EISDIR)
-	case source.kind() != unix.S_IFREG:
+	case !source.IsRegular():
 		return f.errorHere(errNotRegular)
 	case source.isKernels():
 		return f.readInside(source, out)
 	}
-	if _, err := io.CopyN(out, source.file, int64(source.stat.Size)); err != nil && !errors.Is(err, io.EOF) {
+	if _, err := io.CopyN(out, source.file, source.Size); err != nil && !errors.Is(err, io.EOF) {
 		return f.errorHere(err)
 	}
 	return nil

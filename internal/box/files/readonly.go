@@ -13,10 +13,10 @@ const rightsToFill = unix.S_IWUSR | unix.S_IXUSR
 // user may not change its mode, that is no error yet: there may be nothing to put in it.
 func (u *unpacker) unlock(dir *directory) error {
 	there, err := u.peek(u.dir, ".", 0)
-	if err != nil || there.stat.Mode&rightsToFill == rightsToFill {
+	if err != nil || there.Mode&rightsToFill == rightsToFill {
 		return err
 	}
-	mode, name := uint32(there.stat.Mode&^unix.S_IFMT), path.Base(path.Join(u.destination, dir.name))
+	mode, name := there.Perm(), path.Base(path.Join(u.destination, dir.name))
 	// Landlock does not govern chmod. Renaming an entry to itself asks Landlock alone, and changes nothing.
 	u.openDir(u.other, u.dir, "..", unix.O_PATH, 0)
 	u.call(unix.SYS_RENAMEAT2, u.other, name, u.other, name, 0)
@@ -38,5 +38,5 @@ func (u *unpacker) relock() (err error) {
 			err = failure
 		}
 	}
-	return explainLink(err)
+	return err
 }

@@ -2,7 +2,6 @@ package files
 
 import (
 	"archive/tar"
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/sparse"
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
 // Export writes what a directory holds as a tar. For a file, the tar has that one entry.
@@ -34,63 +33,28 @@ func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) err
 		return err
 	}
 	defer source.close()
-	buffered := bufio.NewWriterSize(out, 256<<10)
-	entries, buffer := tar.NewWriter(buffered), make([]byte, 256<<10)
-	var holes int64
-	w := &walker{FS: f, source: dir, prefix: name, visit: func(entry *tar.Header, content io.Reader) error {
-		if file, onDisk := content.(*os.File); onDisk && entry.Size > 0 {
-			if holes += min(holesIn(file, entry.Size), maxHoles+1); holes > maxHoles {
-				return errorAt(entry.Name, fmt.Errorf("the holes in sparse files pass a tar's limit of %d GiB; `lockrun box cp` to a directory keeps them as holes", maxHoles>>30))
-			}
-			content = io.NewSectionReader(file, 0, entry.Size)
+	archive, w := fstree.NewTarWriter(out), f.newWalker(dir, name)
+	w.visit = func(entry *tar.Header, content io.Reader) error {
+		file, _ := content.(*os.File)
+		err := archive.WriteFile(entry, int(file.Fd())) // only an entry with a size is read
+		if errors.Is(err, fstree.ErrTooManyHoles) {
+			err = fmt.Errorf("%w; `lockrun box cp` to a directory keeps them as holes", err)
 		}
-		if err := writeEntry(entries, *entry, content, buffer); err != nil {
-			return errorAt(entry.Name, err)
-		}
-		return nil
-	}}
-	if !source.isDir() {
+		return errorAt(entry.Name, err)
+	}
+	if !source.IsDir() {
 		w.prefix = path.Base(dir)
 		err = w.visitFile(".", source)
 	} else if name != "." {
 		err = w.visit(describe(name, source), nil)
 	}
-	if err == nil && source.isDir() {
+	if err == nil && source.IsDir() {
 		err = w.walkInside()
 	}
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(entries.Close(), buffered.Flush()); err != nil {
-		return errorAt(dir, err)
-	}
-	return nil
-}
-
-// maxHoles bounds the zeros that sparse files add to a tar. They cost a box nothing.
-const maxHoles = 4 << 30
-
-// holesIn moves the file's offset.
-func holesIn(file *os.File, size int64) int64 {
-	holes := size
-	for _, length := range sparse.Extents(int(file.Fd()), size) {
-		holes -= length
-	}
-	return holes
-}
-
-func writeEntry(entries *tar.Writer, entry tar.Header, content io.Reader, buffer []byte) error {
-	if entry.Typeflag == tar.TypeDir {
-		entry.Name += "/"
-	}
-	if err := entries.WriteHeader(&entry); err != nil || entry.Size == 0 {
-		return err
-	}
-	written, err := io.CopyBuffer(entries, io.LimitReader(content, entry.Size), buffer)
-	if err == nil && written < entry.Size {
-		return errShrank
-	}
-	return err
+	return errorAt(dir, archive.Close())
 }
 
 // Import unpacks a tar, which may be gzipped, into a directory, which it makes if need be. The whole
@@ -106,14 +70,13 @@ func (f *FS) Import(dir string, in io.Reader) (err error) {
 	if err := f.enter(unix.AT_FDCWD, dir, true); err != nil {
 		return err
 	}
-	return f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, u.add) })
+	return f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, nil, u.add) })
 }
 
 // checkArchive reads a tar through, and returns a way to read it again.
 func (f *FS) checkArchive(in io.Reader) (again io.Reader, release func(), err error) {
 	check := func(in io.Reader) error {
-		a := archive{room: f.room, moreRoom: f.findMoreRoom}
-		return a.read(in, func(*tar.Header, io.Reader) error { return nil })
+		return readArchive(in, f.room, f.findMoreRoom, func(*tar.Header, io.Reader) error { return nil })
 	}
 	if seeker, ok := in.(io.Seeker); ok {
 		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {

@@ -139,7 +139,7 @@ func TestImportKeepsNoLongHeaders(t *testing.T) {
 	archive := tarOf(t, entries...).Bytes()
 	var names []string
 	kept := testbed.HeapKeptBy(func() {
-		must(t, readArchive(bytes.NewReader(archive), math.MaxInt64, func(entry *tar.Header, _ io.Reader) error {
+		must(t, readArchive(bytes.NewReader(archive), math.MaxInt64, nil, func(entry *tar.Header, _ io.Reader) error {
 			names = append(names, entry.Name)
 			return nil
 		}))
@@ -166,7 +166,7 @@ func FuzzArchive(f *testing.F) {
 	f.Add(tarOf(f, file(strings.Repeat("long/", 60)+"é")).Bytes())
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var links []string
-		_ = readArchive(bytes.NewReader(input), math.MaxInt32, func(entry *tar.Header, _ io.Reader) error {
+		_ = readArchive(bytes.NewReader(input), math.MaxInt32, nil, func(entry *tar.Header, _ io.Reader) error {
 			if !filepath.IsLocal(entry.Name) || entry.Typeflag == tar.TypeLink && !filepath.IsLocal(entry.Linkname) {
 				t.Errorf("accepted %+v", entry)
 			}

@@ -3,7 +3,6 @@ package files
 import (
 	"archive/tar"
 	"cmp"
-	"errors"
 	"io"
 	"math"
 	"os"
@@ -13,12 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/sparse"
 )
 
-// entryCost is the room that an entry takes besides its content.
-const entryCost = 512
+var errLinkInTheWay = refusal{"a link is in the way, and nothing is written through one", unix.ELOOP}
 
 // unpacker makes entries beneath a directory, and follows no link there. Each file appears whole or
 // not at all. A directory that was there already keeps its mode.
@@ -46,7 +44,8 @@ type directory struct {
 // unpack has fill add entries beneath f.dir.
 func (f *FS) unpack(destination string, fill func(*unpacker) error) (err error) {
 	u := &unpacker{FS: f, destination: destination, current: ".", dirs: map[string]*directory{".": {name: ".", existed: 1}}}
-	defer func() { err = cmp.Or(err, u.relock()) }()
+	f.linkError = errLinkInTheWay
+	defer func() { err, f.linkError = cmp.Or(err, u.relock()), nil }()
 	defer f.discardOnError(&err)
 	f.openDir(f.root, f.dir, ".", unix.O_PATH, 0)
 	if err = fill(u); err == nil {
@@ -55,18 +54,9 @@ func (f *FS) unpack(destination string, fill func(*unpacker) error) (err error) 
 	return err
 }
 
-// explainLink words the failure to open a directory without following links.
-func explainLink(err error) error {
-	if failure, named := errors.AsType[*fileError](err); named && errors.Is(err, unix.ELOOP) {
-		return errorAt(failure.name, refusal{"a link is in the way, and nothing is written through one", unix.ELOOP})
-	}
-	return err
-}
-
-func (u *unpacker) add(entry *tar.Header, content io.Reader) (err error) {
-	defer func() { err = explainLink(err) }()
+func (u *unpacker) add(entry *tar.Header, content io.Reader) error {
 	u.about(path.Join(u.destination, entry.Name))
-	if err := u.spend(entryCost); err != nil {
+	if err := u.spend(fstree.MinEntrySize); err != nil {
 		return u.errorHere(err)
 	}
 	lists, name := aclsInTar(entry), path.Base(entry.Name)
@@ -163,7 +153,7 @@ func (u *unpacker) fillFile(content io.Reader, size int64) error {
 		}
 		poured, err := u.pour(part)
 		if written += poured; err == nil && poured < length {
-			return u.errorHere(errShrank)
+			return u.errorHere(fstree.ErrShrank)
 		}
 		return err
 	}
@@ -171,7 +161,7 @@ func (u *unpacker) fillFile(content io.Reader, size int64) error {
 	if !onDisk {
 		return write(content, 0, size)
 	}
-	for offset, length := range sparse.Extents(int(file.Fd()), size) {
+	for offset, length := range fstree.Extents(int(file.Fd()), size) {
 		if err := write(io.NewSectionReader(file, offset, length), offset, length); err != nil {
 			return err
 		}
@@ -198,7 +188,7 @@ func (u *unpacker) times(mtime time.Time) nsexec.Address {
 // their names by now lies where the box may write.
 func (u *unpacker) finish() error {
 	if err := u.run(); err != nil {
-		return explainLink(err)
+		return err
 	}
 	// Parents come first, but for those whose mode will keep the owner out.
 	var order, closed []*directory
@@ -222,8 +212,8 @@ func (u *unpacker) finish() error {
 		u.call(unix.SYS_FCHMOD, u.dir, dir.mode)
 		u.setACLs(u.dir, dir.acls)
 		if err := u.runIfFull(); err != nil {
-			return explainLink(err)
+			return err
 		}
 	}
-	return explainLink(u.run())
+	return u.run()
 }

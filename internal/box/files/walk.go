@@ -7,13 +7,21 @@ import (
 	"os"
 	"path"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
 // lookupBatch is how many files are open at once.
 const lookupBatch = 128
+
+// maxEntries, with the limit on paths, bounds the memory that a tree's names take.
+const maxEntries = 2_000_000
+
+// visitor takes a tree's entries in turn, each described as in a tar, under a clean relative name.
+// content is a regular file's.
+type visitor func(entry *tar.Header, content io.Reader) error
 
 var errKernels = errors.New("the kernel's own files can only be read one by one, with `lockrun box read`")
 
@@ -27,15 +35,17 @@ type walker struct {
 	// listed is the name of the directory in FS.dir.
 	listed string
 	// avoid is a directory to pass over: the one that is being copied to.
-	avoid identity
-	// firstNames has the files that have several.
-	firstNames map[identity]string
-	tally      tally
+	avoid  fstree.FileID
+	links  fstree.HardLinks
+	budget fstree.Budget
+}
+
+func (f *FS) newWalker(source, prefix string) *walker {
+	return &walker{FS: f, source: source, prefix: prefix, links: fstree.HardLinks{}, budget: fstree.Budget{MaxEntries: maxEntries}}
 }
 
 // walkInside visits what the directory at w.source holds.
 func (w *walker) walkInside() error {
-	w.firstNames = map[identity]string{}
 	w.about(w.source)
 	w.openDir(w.root, unix.AT_FDCWD, w.source, unix.O_PATH, 0)
 	return w.walk(".")
@@ -58,9 +68,9 @@ func (w *walker) walk(dir string) error {
 			case err != nil, errors.Is(file.err, unix.ENOENT):
 			case file.err != nil:
 				err = errorAt(path.Join(w.source, name), file.err)
-			case !file.isDir():
+			case !file.IsDir():
 				err = w.visitFile(name, file)
-			case file.identity() != w.avoid && !file.isHidden():
+			case file.ID() != w.avoid && !file.isHidden():
 				subdirs = append(subdirs, describe(name, file))
 			}
 			file.close()
@@ -108,8 +118,9 @@ func (w *walker) list(dir string) (names []string, err error) {
 			return nil, w.errorHere(err)
 		}
 		for _, name := range some {
-			if err := w.tally.count(path.Join(w.prefix, dir, name)); err != nil {
-				return nil, err
+			name = path.Join(w.prefix, dir, name)
+			if err := w.budget.Spend(name); err != nil {
+				return nil, errorAt(name, err)
 			}
 		}
 		names = append(names, some...)
@@ -118,41 +129,22 @@ func (w *walker) list(dir string) (names []string, err error) {
 
 // visitFile visits anything but a directory. name is "." if that is the whole tree.
 func (w *walker) visitFile(name string, file found) (err error) {
-	entry := describe(path.Join(w.prefix, name), file)
-	first, seen := w.firstNames[file.identity()]
-	switch {
-	case entry.Typeflag == 0:
+	if file.IsSpecial() {
 		return nil
-	case seen:
-		entry.Typeflag, entry.Linkname, entry.Size = tar.TypeLink, first, 0
-	case entry.Typeflag == tar.TypeSymlink:
+	}
+	entry := describe(path.Join(w.prefix, name), file)
+	if !w.links.Link(entry, file.Entry) && file.IsSymlink() {
 		if entry.Linkname, err = file.linkTarget(); err != nil {
 			return errorAt(path.Join(w.source, name), err)
 		}
 	}
-	if !seen && file.stat.Nlink > 1 && name != "." {
-		w.firstNames[file.identity()] = entry.Name
-	}
 	return w.visit(entry, file.file)
 }
 
-// describe leaves the type at 0 for what is not copied.
 func describe(name string, file found) *tar.Header {
-	entry := &tar.Header{
-		Name: name, Mode: int64(file.stat.Mode & permissions), Uid: int(file.stat.Uid), Gid: int(file.stat.Gid),
-		ModTime: time.Unix(file.stat.Mtime.Sec, int64(file.stat.Mtime.Nsec)), Format: tar.FormatPAX,
-	}
+	entry := fstree.TarHeader(name, file.Entry)
+	entry.Mode, entry.Format = entry.Mode&permissions, tar.FormatPAX
 	file.addTo(entry)
-	switch file.kind() {
-	case unix.S_IFREG:
-		entry.Typeflag, entry.Size = tar.TypeReg, int64(file.stat.Size)
-	case unix.S_IFDIR:
-		entry.Typeflag = tar.TypeDir
-	case unix.S_IFLNK:
-		entry.Typeflag = tar.TypeSymlink
-	case unix.S_IFIFO:
-		entry.Typeflag = tar.TypeFifo
-	}
 	return entry
 }
 
@@ -165,7 +157,7 @@ func (f *FS) openSource(path string, flags lookupFlags) (found, error) {
 		return source, err
 	case source.isKernels():
 		err = f.errorHere(errKernels)
-	case describe("", source).Typeflag == 0:
+	case source.IsSpecial():
 		err = f.errorHere(errors.New("a socket or a device cannot be copied"))
 	}
 	if err != nil {

@@ -23,13 +23,13 @@ func (f *FS) Write(path string, in io.Reader) (err error) {
 	defer explain(&err, "write")
 	f.about(path)
 	old, err := f.peek(unix.AT_FDCWD, path, followLink|withACLs)
-	exists := old.kind() != 0
+	exists := old.Exists()
 	switch {
 	case err != nil:
 		return err
-	case old.isDir():
+	case old.IsDir():
 		return f.errorHere(unix.EISDIR)
-	case exists && old.kind() != unix.S_IFREG:
+	case exists && !old.IsRegular():
 		return f.errorHere(errNotRegular)
 	}
 	name, err := f.locate(path, true)
@@ -50,11 +50,11 @@ func (f *FS) Write(path string, in io.Reader) (err error) {
 	if exists {
 		f.unlessFailed(func() {
 			f.attempt(unix.SYS_FREMOVEXATTR, f.file, acl.Access) // the directory's default, if it has one
-			f.attempt(unix.SYS_FCHOWN, f.file, -1, old.stat.Gid)
+			f.attempt(unix.SYS_FCHOWN, f.file, -1, old.GID)
 		})
-		f.call(unix.SYS_FCHMOD, f.file, old.access.Narrow(uint32(old.stat.Mode&permissions)))
+		f.call(unix.SYS_FCHMOD, f.file, old.access.Narrow(old.Mode&permissions))
 		f.setACLs(f.file, old.acls)
-		f.unlessFailed(func() { f.attempt(unix.SYS_FCHOWN, f.file, old.stat.Uid, -1) })
+		f.unlessFailed(func() { f.attempt(unix.SYS_FCHOWN, f.file, old.UID, -1) })
 		// Or a power cut could leave neither the old content nor the new.
 		f.call(unix.SYS_FDATASYNC, f.file)
 	}

@@ -7,7 +7,6 @@ package acl
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"math"
 	"slices"
 	"strconv"
@@ -57,21 +56,6 @@ func (l List) entries() []entry {
 func encode(entries []entry) List {
 	list, _ := binary.Append(binary.LittleEndian.AppendUint32(nil, version), binary.LittleEndian, entries) // their size is fixed
 	return list
-}
-
-// Read returns the ACL that a path has in an attribute. It follows links, as a path in /proc/self/fd needs.
-func Read(path, attribute string) (List, error) {
-	size, err := unix.Getxattr(path, attribute, nil)
-	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) || err == nil && size == 0 {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	list := make(List, size)
-	if size, err = unix.Getxattr(path, attribute, list); err != nil {
-		return nil, err
-	}
-	return list[:size], nil
 }
 
 // Narrow returns the mode for a file that cannot have this access ACL. It gives nobody more than the ACL did.
