@@ -73,6 +73,9 @@ func Lstat(dir int, name string) (Entry, error) {
 	return e, nil
 }
 
+// Fstat describes the file that fd is open on. It leaves Target empty, since reading a link can change its access time.
+func Fstat(fd int) (Entry, error) { return lstatWithoutTarget(fd, "") }
+
 func lstatWithoutTarget(dir int, name string) (Entry, error) {
 	var stat unix.Statx_t
 	err := unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &stat)

@@ -23,7 +23,7 @@ func (d *Dir) WithPinned(name string, fileType uint32, use func(fd int) error) e
 		return err
 	}
 	defer unix.Close(fd)
-	if e, err := lstatWithoutTarget(fd, ""); err != nil || e.Type() != fileType {
+	if e, err := Fstat(fd); err != nil || e.Type() != fileType {
 		return ErrReplaced
 	}
 	return use(fd)

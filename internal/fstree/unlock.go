@@ -20,7 +20,7 @@ func unlock(fd int, rights uint32) (*modeChange, error) {
 	if rights == 0 {
 		return nil, nil
 	}
-	e, err := lstatWithoutTarget(fd, "")
+	e, err := Fstat(fd)
 	if err != nil || e.Mode&rights == rights || unix.Faccessat2(fd, "", rights>>6, unix.AT_EACCESS|unix.AT_EMPTY_PATH) == nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (c *modeChange) undo(fd int) error {
 		return nil
 	}
 	// The kernel may have dropped the setgid bit in the first chmod.
-	if now, err := lstatWithoutTarget(fd, ""); err == nil && now.Perm()|unix.S_ISGID != c.original|c.added|unix.S_ISGID {
+	if now, err := Fstat(fd); err == nil && now.Perm()|unix.S_ISGID != c.original|c.added|unix.S_ISGID {
 		return nil
 	}
 	return unix.Chmod(procfd.Path(fd), c.original)

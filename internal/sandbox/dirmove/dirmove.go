@@ -1,8 +1,8 @@
 // Package dirmove lets a sandbox rename the directories of an overlay's lower layer.
 //
 // Mounted in a user namespace, overlayfs has no redirect_dir, and answers such a rename with EXDEV. So a
-// seccomp filter holds each rename while lockrun puts, in the directory's place, an equal one that lies
-// wholly in the upper layer. The kernel then carries out the call as it was made, with all its checks.
+// seccomp notification pauses each rename while lockrun replaces the directory with an equal one that lies
+// wholly in the upper layer. The kernel then carries out the original call, with all its checks.
 //
 // The work is done with the caller's ids and no capabilities, through descriptors that never leave the
 // overlay. Where it cannot be done, the tree keeps its entries and the caller gets the kernel's EXDEV.
@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/seccomp"
 )
@@ -27,17 +28,17 @@ type Mover struct {
 	busy sync.Mutex
 }
 
-// Add takes a descriptor of an overlay as the sandbox has it mounted, and closes it. It comes before any command.
+// Add takes a descriptor of an overlay as the sandbox has it mounted, and closes it. Call it before any command starts.
 func (m *Mover) Add(overlay int) error {
 	defer unix.Close(overlay)
-	stat, err := describe(overlay)
+	stat, err := fstree.Fstat(overlay)
 	if err == nil {
-		m.mounts = append(m.mounts, stat.Mnt_id)
+		m.mounts = append(m.mounts, stat.MountID)
 	}
 	return err
 }
 
-// Filter returns the filter to load for a profile, and what takes its listener.
+// Filter returns the filter to load for a profile, and the function that serves its seccomp listener.
 func (m *Mover) Filter(profile *seccomp.Filter) (*seccomp.Filter, func(listener int) error) {
 	if len(m.mounts) == 0 {
 		return profile, nil
@@ -58,10 +59,10 @@ func (m *Mover) WaitIdle() {
 	defer m.busy.Unlock()
 }
 
-// Stop is [Mover.WaitIdle] for good: renames fail from then on.
+// Stop waits as [Mover.WaitIdle] does, and makes every later rename fail.
 func (m *Mover) Stop() { m.brokers.Stop() }
 
-// prepare reports no error: the caller learns of one from the kernel.
+// prepare copies up the directories of one rename. It reports no error, since the caller gets one from the kernel.
 func (m *Mover) prepare(h broker.Held, from, to argument, flags int) {
 	source, err := from.read(h)
 	if err != nil {
@@ -86,28 +87,28 @@ func (m *Mover) prepare(h broker.Held, from, to argument, flags int) {
 	if !h.IsWaiting() {
 		return
 	}
-	who.act(func() {
-		ends, err := openEnds(source, target)
+	who.runAs(func() {
+		operands, err := openOperands(source, target)
 		if err != nil {
 			return
 		}
-		defer ends.close()
-		if !slices.Contains(m.mounts, ends[0].mount) || !ends.couldSucceed(flags) {
+		defer operands.close()
+		if !slices.Contains(m.mounts, operands[0].mount) || !operands.couldSucceed(flags) {
 			return
 		}
-		if raise(who, h.IsWaiting, ends[0]) == nil && exchange {
-			_ = raise(who, h.IsWaiting, ends[1])
+		if copyUpTree(who, h.IsWaiting, operands[0]) == nil && exchange {
+			_ = copyUpTree(who, h.IsWaiting, operands[1])
 		}
 	})
 }
 
-// isOverlayDir is all that the rename of a file costs.
+// isOverlayDir is checked first, so that the rename of a file costs nothing more.
 func (m *Mover) isOverlayDir(p path) bool {
 	fd, err := p.open(p.dir+p.name, unix.O_NOFOLLOW)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
-	stat, err := describe(fd)
-	return err == nil && slices.Contains(m.mounts, stat.Mnt_id)
+	stat, err := fstree.Fstat(fd)
+	return err == nil && slices.Contains(m.mounts, stat.MountID)
 }

@@ -8,14 +8,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-// argument is a directory's descriptor in the caller, and the index of the path that starts there.
+// argument locates a path of a rename: the caller's descriptor that it is relative to, and its index among the arguments.
 type argument struct{ dir, index int }
 
-// path is one of a rename's two, with the caller's root and, if it is relative, where it starts.
+// path is a rename's source or target. root is the caller's root, and start is where a relative path starts, or -1.
 type path struct {
 	root, start int
 	// dir is empty or ends with a slash.
@@ -64,61 +65,76 @@ func (p path) open(text string, flags uint64) (int, error) {
 	return openat2(p.root, text, flags, unix.RESOLVE_IN_ROOT)
 }
 
-// end is a name in an open directory.
-type end struct {
-	parent int
+func openat2(dir int, text string, flags, resolve uint64) (fd int, err error) {
+	how := unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_MAGICLINKS}
+	for range 32 { // a lookup of ".." fails with EAGAIN if any rename on the machine races with it
+		if fd, err = unix.Openat2(dir, text, &how); !errors.Is(err, unix.EAGAIN) {
+			break
+		}
+	}
+	return fd, err
+}
+
+// operand is a path whose directory has been opened.
+type operand struct {
+	parent *fstree.Dir
 	name   string
 	mount  uint64
 }
 
-// ends are a rename's source and target.
-type ends []end
+// operands are a rename's source and target.
+type operands []operand
 
-func openEnds(paths ...path) (opened ends, err error) {
+func openOperands(paths ...path) (opened operands, err error) {
 	for _, p := range paths {
-		parent, err := p.open(p.dir+".", 0)
+		var parent *fstree.Dir
+		fd, err := p.open(p.dir+".", 0)
+		if err == nil {
+			parent, err = fstree.DirFromFD(fd, onOverlay)
+			unix.Close(fd)
+		}
 		if err != nil {
 			opened.close()
 			return nil, err
 		}
-		stat, _ := describe(parent) // no mount has the id 0
-		opened = append(opened, end{parent, p.name, stat.Mnt_id})
+		stat, _ := fstree.Fstat(parent.FD()) // no mount has the id 0
+		opened = append(opened, operand{parent, p.name, stat.MountID})
 	}
 	return opened, nil
 }
 
-func (e ends) close() {
+func (e operands) close() {
 	for _, one := range e {
-		unix.Close(one.parent)
+		_ = one.parent.Close()
 	}
 }
 
-// couldSucceed spares a tree the copying when the rename will fail anyway, or do nothing.
-func (e ends) couldSucceed(flags int) bool {
+// couldSucceed is false if the rename will fail anyway or do nothing, so that no tree is copied in vain.
+func (e operands) couldSucceed(flags int) bool {
 	source, target := e[0], e[1]
-	if source.mount != target.mount || !source.isWritable() || !target.isWritable() || source.holds(target) || target.holds(source) {
+	if source.mount != target.mount || !source.isWritable() || !target.isWritable() || source.contains(target) || target.contains(source) {
 		return false
 	}
-	fd, err := openEntry(target.parent, target.name, unix.O_PATH)
+	existing, err := openEntry(target.parent, target.name)
 	if err != nil {
 		return errors.Is(err, unix.ENOENT) && flags != unix.RENAME_EXCHANGE
 	}
-	defer unix.Close(fd)
-	if flags != 0 {
+	defer existing.close()
+	if flags != 0 || !existing.IsDir() {
 		return flags == unix.RENAME_EXCHANGE
 	}
-	err = eachName(fd, func(string) error { return unix.ENOTEMPTY })
+	err = existing.dir.EachName(func(string) error { return unix.ENOTEMPTY })
 	return err == nil || errors.Is(err, unix.EACCES)
 }
 
-func (e end) isWritable() bool {
-	return unix.Faccessat2(e.parent, ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS) == nil
+func (e operand) isWritable() bool {
+	return unix.Faccessat2(e.parent.FD(), ".", unix.W_OK|unix.X_OK, unix.AT_EACCESS) == nil
 }
 
-// holds reports whether other is e, or beneath it.
-func (e end) holds(other end) bool { return strings.HasPrefix(other.path(), e.path()) }
+// contains reports whether other is e, or beneath it.
+func (e operand) contains(other operand) bool { return strings.HasPrefix(other.path(), e.path()) }
 
-func (e end) path() string {
-	parent, _ := os.Readlink(procfd.Path(e.parent))
+func (e operand) path() string {
+	parent, _ := os.Readlink(procfd.Path(e.parent.FD()))
 	return parent + "/" + e.name + "/"
 }
