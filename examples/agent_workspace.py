@@ -58,7 +58,7 @@ class SandboxClient:
         )
 
     async def run_command(self, command: str, timeout: float | None = None) -> str:
-        """Runs in one lasting shell, so `cd` and `export` carry over."""
+        """Runs in one persistent shell, so `cd` and `export` carry over."""
         result = await self.box.sh(command, timeout=timeout)
         if result.reason == "timeout":
             raise TimeoutError(result.output)

@@ -51,7 +51,7 @@ func ResolvePolicy(p policy.Policy, events event.Sink) (_ policy.Policy, pinned 
 		if !used[name] && !isolation.IsPassedOn(name) && !isAsked {
 			continue
 		}
-		if view.NamesAuthorities(name) && !filepath.IsAbs(value) && !isAsked {
+		if view.IsCAVariable(name) && !filepath.IsAbs(value) && !isAsked {
 			if _, err := os.Stat(value); err != nil { // it is no path, and may be a secret
 				continue
 			}

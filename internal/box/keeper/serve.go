@@ -139,7 +139,7 @@ func (k *keeper) allow(hosts []string) error {
 			return err
 		}
 		if err := k.dir.WritePolicy(changed); err != nil {
-			return fmt.Errorf("the new list holds only until the box stops: %w", err)
+			return fmt.Errorf("the new list applies only until the box stops: %w", err)
 		}
 		return nil
 	})

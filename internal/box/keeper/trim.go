@@ -35,7 +35,7 @@ func advise(start, size uint64, advice int) {
 	_, _, _ = unix.Syscall(unix.SYS_MADVISE, uintptr(start), uintptr(size), uintptr(advice))
 }
 
-// unchangedRanges returns the read-only mappings of files, but for those that were written to earlier, as for relocations.
+// unchangedRanges returns the read-only mappings of files, except those that were written to earlier, as relocations are.
 func unchangedRanges() (ranges [][2]uint64) {
 	maps, _ := os.ReadFile("/proc/self/smaps")
 	var current [2]uint64

@@ -19,7 +19,7 @@ const (
 	flagRST       = 0x04
 	flagACK       = 0x10
 
-	// attemptBacklog, if the host allows that much, holds the SYNs of a few thousand clients. A client
+	// attemptBacklog is a receive buffer for the SYNs of a few thousand clients; the host may cap it. A client
 	// whose SYN is dropped sends it again.
 	attemptBacklog = 4 << 20
 )
@@ -30,29 +30,29 @@ type attempt struct {
 	sequence uint32
 }
 
-// watcher is a raw socket that sees one family's attempts.
-type watcher struct {
+// sniffer is a raw socket that sees the attempts of one address family.
+type sniffer struct {
 	client netip.Addr
 	socket *os.File
 }
 
-func watch(inside *namespace, client netip.Addr) (*watcher, error) {
+func newSniffer(inside *namespace, client netip.Addr) (*sniffer, error) {
 	socket, err := inside.socket(familyOf(client), unix.SOCK_RAW, unix.IPPROTO_TCP, func(fd int) error {
-		filter := onlyAttempts(client)
+		filter := synFilter(client)
 		err := cmp.Or(
 			unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
 			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, attemptBacklog),
-			speakForOthers(fd))
-		if client.Is6() { // there the socket does not get the IP header
+			makeTransparent(fd))
+		if client.Is6() { // an IPv6 raw socket does not get the IP header
 			err = cmp.Or(err, unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1))
 		}
 		return err
 	})
-	return &watcher{client, socket}, err
+	return &sniffer{client, socket}, err
 }
 
-// speakForOthers lets a socket send from any address, and gives it the route to the client address.
-func speakForOthers(fd int) error {
+// makeTransparent lets a socket send from any address, and gives it the route to the client address.
+func makeTransparent(fd int) error {
 	level, option := unix.IPPROTO_IP, unix.IP_TRANSPARENT
 	if family, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); family == unix.AF_INET6 {
 		level, option = unix.IPPROTO_IPV6, unix.IPV6_TRANSPARENT
@@ -60,9 +60,9 @@ func speakForOthers(fd int) error {
 	return cmp.Or(unix.SetsockoptInt(fd, level, option, 1), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, gateMark))
 }
 
-// onlyAttempts is a socket filter for SYNs from the client address, as far as its last four bytes
-// tell, and for the resets with which the kernel answers a SYN.
-func onlyAttempts(client netip.Addr) []unix.SockFilter {
+// synFilter is a socket filter that passes SYNs from the client address, and the resets with which the
+// kernel answers a SYN. It compares only the last four bytes of the address.
+func synFilter(client netip.Addr) []unix.SockFilter {
 	const networkHeader = 1<<32 - 0x100000 // SKF_NET_OFF
 	findTCP, sourceEnd := unix.SockFilter{Code: unix.BPF_LDX | unix.BPF_B | unix.BPF_MSH}, uint32(16)
 	if client.Is6() {
@@ -84,9 +84,9 @@ func onlyAttempts(client netip.Addr) []unix.SockFilter {
 	}
 }
 
-// each passes on every attempt that waits, and the destination of each that the private loopback turned
-// down. Once the socket's deadline passes, it ends with those that a sandbox's last moments left.
-func (w *watcher) each(waiting func(attempt), unanswered func(netip.AddrPort)) {
+// each calls waiting for every attempt that needs an answer, and unanswered for each that the sandbox's
+// loopback refused. Once the socket's deadline passes, it drains the queued packets and returns.
+func (w *sniffer) each(waiting func(attempt), unanswered func(netip.AddrPort)) {
 	packet, control := make([]byte, 128), make([]byte, unix.CmsgSpace(unix.SizeofInet6Pktinfo))
 	next := func(fd uintptr) (found bool) {
 		size, controlSize, _, sender, err := unix.Recvmsg(int(fd), packet, control, 0)
@@ -131,7 +131,7 @@ func parseSegment(from netip.Addr, packet, control []byte) (a attempt, flags byt
 }
 
 // refuse makes the client's connect fail with ECONNREFUSED. If the reset is lost, the client asks again.
-func (w *watcher) refuse(a attempt) {
+func (w *sniffer) refuse(a attempt) {
 	var source []byte
 	if to := a.to.Addr(); to.Is4() {
 		source = unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: to.As4()})
@@ -167,7 +167,7 @@ func (a attempt) reset() []byte {
 func (a attempt) accept(ctx context.Context, inside *namespace) (*os.File, error) {
 	return inside.connect(ctx, a.from, func(fd int) error {
 		// In repair mode a socket can bind a port on which another listens.
-		return cmp.Or(speakForOthers(fd),
+		return cmp.Or(makeTransparent(fd),
 			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON),
 			unix.Bind(fd, sockaddr(a.to)),
 			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP),

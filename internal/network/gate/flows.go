@@ -29,21 +29,21 @@ func connectionLimit() int {
 // flow is a connection from the sandbox, from its first SYN on. The gate's mutex guards it.
 type flow struct {
 	to rule.Destination
-	// via is what a name led to, if the gate itself chose the address.
+	// via is the address that the name resolved to, unless a proxy chose it.
 	via       resolved
 	connected bool
-	// stays: it goes to a server inside, so no list concerns it.
-	stays bool
-	cut   context.CancelFunc
-	done  chan struct{}
+	// isInternal is set if it goes to a server in the sandbox, so that the allow-list does not apply.
+	isInternal bool
+	cut        context.CancelFunc
+	done       chan struct{}
 }
 
 func (f *flow) allowedBy(list rule.List) bool {
-	return f.stays || list.Allows(f.to) && (!f.via.addr.IsValid() || list.AllowsResolved(f.via.addr, f.via.class, f.to.Port))
+	return f.isInternal || list.Allows(f.to) && (!f.via.addr.IsValid() || list.AllowsResolved(f.via.addr, f.via.class, f.to.Port))
 }
 
-// consider answers an attempt, or starts to.
-func (g *Gate) consider(e *exit, w *watcher, a attempt) {
+// handleAttempt refuses an attempt, or starts to forward it.
+func (g *Gate) handleAttempt(e *egress, w *sniffer, a attempt) {
 	to := rule.Destination{Name: g.names.at(a.to.Addr()), Port: a.to.Port()}
 	if to.Name == "" {
 		to.Addr = a.to.Addr()
@@ -56,15 +56,15 @@ func (g *Gate) consider(e *exit, w *watcher, a attempt) {
 		g.flows[a] = f
 		g.workers.Go(func() {
 			defer g.forget(a, f)
-			if err := g.carry(ctx, e.inside, a, f); err != nil {
-				g.explain(to, err)
+			if err := g.forward(ctx, e.inside, a, f); err != nil {
+				g.reportDialError(to, err)
 				w.refuse(a)
 			}
 		})
 	}
 	g.mutex.Unlock()
 	if !allowed {
-		g.reports.refuse(notListed(to)) // first, so that it is told before the command can end
+		g.reports.refuse(notListed(to)) // first, so that the user is told before the command can end
 		w.refuse(a)
 	} else if full {
 		g.reports.fail(event.ConnectionLimitReached{Limit: g.maxConnections})
@@ -79,8 +79,8 @@ func (g *Gate) forget(a attempt, f *flow) {
 	close(f.done)
 }
 
-// explain tells the user what the client cannot. That a host refused the connection, the client can.
-func (g *Gate) explain(to rule.Destination, err error) {
+// reportDialError tells the user of a failure, unless the client's own ECONNREFUSED already says all.
+func (g *Gate) reportDialError(to rule.Destination, err error) {
 	if refusal, refused := errors.AsType[refusalError](err); refused {
 		g.reports.refuse(refusal.Refusal)
 	} else if _, byProxy := errors.AsType[proxyError](err); !errors.Is(err, context.Canceled) && (byProxy || !errors.Is(err, unix.ECONNREFUSED)) {
@@ -88,17 +88,17 @@ func (g *Gate) explain(to rule.Destination, err error) {
 	}
 }
 
-// carry connects to the destination, and only then lets the client's connect succeed. It returns an
+// forward connects to the destination, and only then lets the client's connect succeed. It returns an
 // error if the client is still waiting.
-func (g *Gate) carry(ctx context.Context, inside *namespace, a attempt, f *flow) error {
+func (g *Gate) forward(ctx context.Context, inside *namespace, a attempt, f *flow) error {
 	connecting, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	far, via, stays, err := g.reach(connecting, inside, f.to)
+	far, via, isInternal, err := g.dialDestination(connecting, inside, f.to)
 	if err != nil {
 		return err
 	}
 	g.mutex.Lock()
-	f.via, f.stays, f.connected = via, stays, true
+	f.via, f.isInternal, f.connected = via, isInternal, true
 	if !f.allowedBy(g.list) { // the list has changed meanwhile
 		f.cut()
 	}
@@ -117,8 +117,8 @@ func (g *Gate) carry(ctx context.Context, inside *namespace, a attempt, f *flow)
 	return nil
 }
 
-// reach prefers, for a loopback address, a server inside to the host's.
-func (g *Gate) reach(ctx context.Context, inside *namespace, to rule.Destination) (far stream, via resolved, stays bool, err error) {
+// dialDestination tries a loopback address in the sandbox first, and then on the host.
+func (g *Gate) dialDestination(ctx context.Context, inside *namespace, to rule.Destination) (far stream, via resolved, isInternal bool, err error) {
 	if to.Addr.IsLoopback() {
 		if far, err = inside.connectToServer(ctx, netip.AddrPortFrom(to.Addr, to.Port)); !errors.Is(err, unix.ECONNREFUSED) {
 			return far, via, true, err

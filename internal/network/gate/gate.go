@@ -25,7 +25,7 @@ import (
 type Config struct {
 	// Allow and Publish hold the values of --allow-host and --publish.
 	Allow, Publish []string
-	// Changeable: [Gate.Allow] and [Gate.Publish] may be called later, as for a box.
+	// Changeable is set if [Gate.Allow] and [Gate.Publish] may be called later, as for a box.
 	Changeable bool
 	// Events gets an [event.Refusal] for each refused destination, and an event for each failure that the sandbox
 	// sees only as a failed connection. It gets each once, and one at a time.
@@ -43,9 +43,9 @@ type Gate struct {
 	names         names
 	pipes         pipePool
 	hostListeners listeners
-	// maxConnections is for the sandbox's own, and for each published port. Further ones wait.
+	// maxConnections limits the outgoing connections, and separately those to each published port. Further ones wait.
 	maxConnections int
-	// closing is closed once the sandbox is gone. alive ends when even its last data may wait no longer.
+	// closing is closed once the sandbox is gone. alive ends closingLimit later, or when all its data has left.
 	closing chan struct{}
 	alive   context.Context
 	end     context.CancelFunc
@@ -53,9 +53,9 @@ type Gate struct {
 
 	mutex sync.Mutex
 	list  rule.List
-	// inside is set once the planted steps have run, and exit once a list has allowed something.
+	// inside is set once the set-up steps have run, and egress once the allow-list has had an entry.
 	inside    *namespace
-	exit      *exit
+	egress    *egress
 	flows     map[attempt]*flow
 	published []*publication
 	closed    bool
@@ -85,7 +85,7 @@ func Open(config Config) (*Gate, error) {
 
 // AddSetupSteps adds steps for an executor that has every capability in the new network namespace, whose
 // loopback is up, and that has not yet entered its root. The gate serves once they have run.
-// Called again, for another attempt to start, it leaves the earlier namespace.
+// If the set-up is tried again, call it again: the gate then gives up the earlier namespace.
 func (g *Gate) AddSetupSteps(plan *nsexec.Plan) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
@@ -107,16 +107,16 @@ func (g *Gate) serve(network int) error {
 	for _, p := range g.published {
 		g.startAccepting(p)
 	}
-	return g.openExit(g.list)
+	return g.openEgress(g.list)
 }
 
 func (g *Gate) leave() {
-	g.exit.close()
+	g.egress.close()
 	g.inside.close()
-	g.exit, g.inside = nil, nil
+	g.egress, g.inside = nil, nil
 }
 
-// Files are those of the sandbox's /etc that the gate needs.
+// Files returns the files that the gate needs in the sandbox's /etc.
 func (g *Gate) Files() []rootfs.File {
 	if !g.changeable && len(g.currentList()) == 0 {
 		return nil
@@ -150,7 +150,7 @@ func (g *Gate) replaceList(list rule.List) (cut []*flow, err error) {
 	if g.closed {
 		return nil, errClosed
 	}
-	if err := g.openExit(list); err != nil {
+	if err := g.openEgress(list); err != nil {
 		return nil, err
 	}
 	g.list = list
@@ -178,7 +178,7 @@ func (g *Gate) Close() {
 				f.cut()
 			}
 		}
-		g.exit.stopListening()
+		g.egress.stopListening()
 	}
 	g.mutex.Unlock()
 

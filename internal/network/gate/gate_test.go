@@ -28,7 +28,7 @@ func TestNamesKeepTheirAddressesUntilAllAreTaken(t *testing.T) {
 	if n.addressOf("last", unix.AF_INET) != first || n.at(first) != "last" || len(n.byName) != maxNames {
 		t.Error("the oldest address was not given anew")
 	}
-	for _, addr := range []netip.Addr{netip.MustParseAddr("10.19.240.2"), madeUp(unix.AF_INET, clientIndex)} {
+	for _, addr := range []netip.Addr{netip.MustParseAddr("10.19.240.2"), syntheticAddr(unix.AF_INET, clientIndex)} {
 		if name := n.at(addr); name != "" {
 			t.Errorf("%s is taken for %s", addr, name)
 		}
@@ -115,7 +115,7 @@ func FuzzSegment(f *testing.F) {
 	f.Add(append([]byte{0x45, 16: 192, 0, 2, 1}, []byte{3: 80, tcpFlagsAt: flagSYN, 19: 0}...), []byte{35: 0}, false)
 	f.Add([]byte{3: 80, tcpFlagsAt: flagSYN, 19: 0}, []byte{35: 0}, true)
 	f.Fuzz(func(t *testing.T, packet, control []byte, six bool) {
-		client := madeUp(map[bool]int{false: unix.AF_INET, true: unix.AF_INET6}[six], clientIndex)
+		client := syntheticAddr(map[bool]int{false: unix.AF_INET, true: unix.AF_INET6}[six], clientIndex)
 		if a, flags := parseSegment(client, packet, control); flags != 0 && (a.to.Addr().Is6() != six || a.to.Port() == 0 || len(a.reset()) != tcpHeaderSize) {
 			t.Errorf("got %+v", a)
 		}

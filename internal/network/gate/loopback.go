@@ -15,9 +15,9 @@ import (
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
-// noteUnanswered looks at a connection that the sandbox's own loopback turned down. That is common,
+// noteLoopbackReset handles a connection that the sandbox's own loopback refused. That is common,
 // as when a client waits for its server. It counts as a refusal only if the host does listen there.
-func (g *Gate) noteUnanswered(address netip.AddrPort) {
+func (g *Gate) noteLoopbackReset(address netip.AddrPort) {
 	to, port := rule.Destination{Addr: address.Addr(), Port: address.Port()}, address.Port()
 	g.mutex.Lock()
 	published := slices.ContainsFunc(g.published, func(p *publication) bool { return p.port == port || p.address.Port() == port })

@@ -15,7 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
-// Made-up addresses lie in 198.19.240.0/20, which is set aside for benchmarks, and in a private IPv6
+// Synthetic addresses lie in 198.19.240.0/20, which is set aside for benchmarks, and in a private IPv6
 // range. They are numbered: first the address that the sandbox's clients have, then those of names.
 const (
 	clientIndex    = 1
@@ -31,7 +31,7 @@ func nameServer() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 53}), 53)
 }
 
-func madeUp(family, index int) netip.Addr {
+func syntheticAddr(family, index int) netip.Addr {
 	if family == unix.AF_INET {
 		return netip.AddrFrom4([4]byte{198, 19, 240 | byte(index>>8), byte(index)})
 	}
@@ -39,7 +39,7 @@ func madeUp(family, index int) netip.Addr {
 }
 
 // names gives each name that the sandbox looks up an address of its own, so that an attempt to connect
-// says which name is meant. Once all are taken, the oldest is given anew.
+// says which name is meant. Once all are taken, the oldest is reused.
 type names struct {
 	mutex   sync.Mutex
 	byIndex map[int]string
@@ -60,7 +60,7 @@ func (n *names) addressOf(name string, family int) netip.Addr {
 		delete(n.byName, n.byIndex[index])
 		n.byIndex[index], n.byName[name] = name, index
 	}
-	return madeUp(family, index)
+	return syntheticAddr(family, index)
 }
 
 // at returns the name that has an address, or "".
@@ -68,15 +68,15 @@ func (n *names) at(addr netip.Addr) string {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	bytes := addr.As16()
-	if index := int(bytes[14]&0xf)<<8 | int(bytes[15]); addr == madeUp(familyOf(addr), index) {
+	if index := int(bytes[14]&0xf)<<8 | int(bytes[15]); addr == syntheticAddr(familyOf(addr), index) {
 		return n.byIndex[index]
 	}
 	return ""
 }
 
-// serveNames answers the sandbox's DNS queries. None is passed on: of an allowed name, the gate asks
-// the host's resolver its own question.
-func (g *Gate) serveNames(e *exit) {
+// serveNames answers the sandbox's DNS queries. No query is passed on: for an allowed name, the gate
+// makes a lookup of its own with the host's resolver.
+func (g *Gate) serveNames(e *egress) {
 	ctx, cancel := context.WithCancel(g.alive)
 	defer cancel()
 	raw, packet, busy := rawOf(e.dns), make([]byte, maxQuerySize), make(chan struct{}, maxQueries)
@@ -116,7 +116,7 @@ func (g *Gate) answer(ctx context.Context, q query, hasIPv6 bool) (dnsmessage.RC
 		return dnsmessage.RCodeSuccess, netip.IPv6Loopback()
 	}
 	if !g.currentList().Knows(name) {
-		if !strings.HasSuffix(name, ".arpa") && family != unix.AF_UNSPEC { // not what tools look up by the way
+		if !strings.HasSuffix(name, ".arpa") && family != unix.AF_UNSPEC { // skip the lookups that tools make as a side effect
 			g.reports.refuse(unknownName(name))
 		}
 		return dnsmessage.RCodeNameError, netip.Addr{}

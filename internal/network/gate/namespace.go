@@ -15,43 +15,43 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// namespace makes sockets in the sandbox's network. Go's threads cannot enter it, so an executor does,
-// on first use, and stays out of the sandbox's sight in every other namespace. As the owner of the
-// user namespace, lockrun then has every capability over those sockets.
+// namespace makes sockets in the sandbox's network. Go's threads cannot enter it, so an executor is started
+// on first use. That joins only the user and network namespaces, so the sandbox cannot see it.
+// As the owner of the user namespace, lockrun has every capability over the sockets.
 type namespace struct {
 	mutex sync.Mutex
 	// network is a descriptor of the namespace, or -1 once closed.
-	network int
-	maker   *nsexec.Executor
-	pid     int
+	network  int
+	executor *nsexec.Executor
+	pid      int
 }
 
-func (n *namespace) startMaker() error {
+func (n *namespace) startExecutor() error {
 	owner, err := unix.IoctlRetInt(n.network, unix.NS_GET_USERNS)
 	if err != nil {
 		return os.NewSyscallError("find the network's user namespace", err)
 	}
 	defer unix.Close(owner)
-	if n.maker, n.pid, err = nsexec.Spawn(nil); err != nil {
+	if n.executor, n.pid, err = nsexec.Spawn(nil); err != nil {
 		return err
 	}
-	plan := n.maker.Plan()
+	plan := n.executor.Plan()
 	plan.Doing("enter the sandbox's network")
 	plan.Call(unix.SYS_PRCTL, unix.PR_SET_NAME, "lockrun-net")
-	plan.Call(unix.SYS_SETNS, plan.Lend(owner), unix.CLONE_NEWUSER).Tolerate(unix.EINVAL) // it is lockrun's own
+	plan.Call(unix.SYS_SETNS, plan.Lend(owner), unix.CLONE_NEWUSER).Tolerate(unix.EINVAL) // EINVAL: lockrun is in that namespace already
 	plan.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
 	plan.Call(unix.SYS_SETNS, plan.Lend(n.network), unix.CLONE_NEWNET)
 	if err = plan.Run(); err != nil {
-		n.stopMaker()
+		n.stopExecutor()
 	}
 	return err
 }
 
-func (n *namespace) stopMaker() {
-	if n.maker != nil {
-		n.maker.Close()
+func (n *namespace) stopExecutor() {
+	if n.executor != nil {
+		n.executor.Close()
 		nsexec.Reap(n.pid, nil)
-		n.maker = nil
+		n.executor = nil
 	}
 }
 
@@ -61,7 +61,7 @@ func (n *namespace) close() {
 	}
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
-	n.stopMaker()
+	n.stopExecutor()
 	unix.Close(n.network)
 	n.network = -1
 }
@@ -109,16 +109,16 @@ func (n *namespace) run(steps func(*nsexec.Plan)) error {
 	if n.network < 0 {
 		return errClosed
 	}
-	if n.maker == nil {
-		if err := n.startMaker(); err != nil {
+	if n.executor == nil {
+		if err := n.startExecutor(); err != nil {
 			return err
 		}
 	}
-	plan := n.maker.Plan()
+	plan := n.executor.Plan()
 	steps(plan)
 	err := plan.Run()
 	if err != nil {
-		n.stopMaker() // the next call starts another
+		n.stopExecutor() // the next call starts another
 	}
 	return err
 }
@@ -156,7 +156,7 @@ func (n *namespace) connect(ctx context.Context, to netip.AddrPort, bind func(fd
 }
 
 // connectToServer reaches a server on the sandbox's loopback. Its source address is not the gate's
-// client address, so the attempt can never be carried out again.
+// client address, so the gate never forwards this connection in turn.
 func (n *namespace) connectToServer(ctx context.Context, to netip.AddrPort) (*os.File, error) {
 	socket, err := n.connect(ctx, to, func(fd int) error {
 		return cmp.Or(unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1),

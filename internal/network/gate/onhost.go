@@ -13,23 +13,21 @@ import (
 	"github.com/lockrun/lockrun/internal/seccomp"
 )
 
-// OnHost is how far a sandbox without namespaces can hold a [Config].
+// OnHost enforces a [Config], as far as that is possible, in a sandbox without namespaces.
 type OnHost struct {
 	// HandledNet and Ports go in its Landlock ruleset.
 	HandledNet uint64
 	Ports      []landlock.PortRule
-	// Rules come before the broker's rules for the host's network, and close what ports cannot.
+	// Rules come before the broker's rules for the host's network, and refuse what port rules do not cover.
 	Rules []seccomp.Rule
 	// Degraded says what is enforced less well than with namespaces.
 	Degraded []event.Event
-	// Weaknesses goes once its callers use Degraded.
-	Weaknesses []string
 
 	list    rule.List
 	reports *reporter
 }
 
-// WithoutNamespaces returns an error that names what cannot be held.
+// WithoutNamespaces fails, and names the option, if part of the config cannot be enforced.
 func WithoutNamespaces(config Config, abi int) (OnHost, error) {
 	h := OnHost{HandledNet: landlock.BindTCP | landlock.ConnectTCP, Rules: tcpOnly(), reports: newReporter(config)}
 	for _, value := range config.Allow {
@@ -70,9 +68,6 @@ func WithoutNamespaces(config Config, abi int) (OnHost, error) {
 	if len(config.Publish) > 0 {
 		h.Degraded = append(h.Degraded, event.PublishByPortOnly{Values: config.Publish})
 	}
-	for _, weakness := range h.Degraded {
-		h.Weaknesses = append(h.Weaknesses, weakness.Message())
-	}
 	return h, nil
 }
 
@@ -90,7 +85,7 @@ func tcpOnly() []seccomp.Rule {
 	}, seccomp.PastPortRules()...)
 }
 
-// MayConnect is for the broker: it judges the address too, and reports a refusal.
+// MayConnect lets the broker check a connection's address, which Landlock cannot. It reports a refusal.
 func (h OnHost) MayConnect(address netip.AddrPort) bool {
 	to := rule.Destination{Addr: address.Addr().Unmap(), Port: address.Port()}
 	allowed := h.list.Allows(to)
@@ -100,7 +95,7 @@ func (h OnHost) MayConnect(address netip.AddrPort) bool {
 	return allowed
 }
 
-// MayListen is for the broker: Landlock does not stop a socket that listens without having been bound.
+// MayListen lets the broker refuse listen, since Landlock does not stop a socket that listens without a bind.
 func (h OnHost) MayListen() bool {
 	return slices.ContainsFunc(h.Ports, func(rule landlock.PortRule) bool { return rule.Access == landlock.BindTCP })
 }

@@ -29,7 +29,7 @@ type outside struct {
 
 func newOutside(getenv func(string) string) *outside { return &outside{proxies: readProxies(getenv)} }
 
-// exists returns why an allowed name has no address. Behind a proxy, that is for the proxy to say.
+// exists fails if an allowed name has no address. A name that goes through a proxy is not checked.
 func (o *outside) exists(ctx context.Context, name string) error {
 	if o.proxies.mayServe(name) {
 		return nil
@@ -59,29 +59,29 @@ func (o *outside) dial(ctx context.Context, list rule.List, to rule.Destination)
 	allowed := slices.DeleteFunc(slices.Clone(addresses), refused)
 	if proxy != nil && (len(allowed) == 0 || !allowed[0].addr.IsLoopback()) {
 		if bad := slices.IndexFunc(addresses, refused); bad >= 0 { // the proxy could choose that one
-			return nil, resolved{}, resolvesInward(to, addresses[bad])
+			return nil, resolved{}, refuseResolved(to, addresses[bad])
 		}
 		far, err := proxy.tunnel(ctx, to)
-		return far, innermost(allowed), err
+		return far, firstNonPublic(allowed), err
 	}
 	if err != nil {
 		return nil, resolved{}, err
 	}
 	if len(allowed) == 0 {
-		return nil, resolved{}, resolvesInward(to, addresses[0])
+		return nil, resolved{}, refuseResolved(to, addresses[0])
 	}
 	return dialFirst(ctx, allowed, to.Port)
 }
 
-// innermost returns an address that needs an entry of its own on the list, if there is one.
-func innermost(addresses []resolved) resolved {
+// firstNonPublic returns an address that needs an entry of its own on the list, if there is one.
+func firstNonPublic(addresses []resolved) resolved {
 	if i := slices.IndexFunc(addresses, func(r resolved) bool { return r.class != rule.Public }); i >= 0 {
 		return addresses[i]
 	}
 	return resolved{}
 }
 
-func resolvesInward(to rule.Destination, r resolved) error {
+func refuseResolved(to rule.Destination, r resolved) error {
 	addr, allowHost := r.addr.WithZone(""), ""
 	if r.class != rule.Unusable {
 		allowHost = rule.Destination{Addr: addr, Port: to.Port}.String()

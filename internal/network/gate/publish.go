@@ -116,14 +116,14 @@ func (g *Gate) accept(p *publication) {
 			continue
 		}
 		g.workers.Go(func() {
-			g.bringIn(far, p.port)
+			g.forwardInbound(far, p.port)
 			<-busy
 		})
 	}
 }
 
-// bringIn joins a connection to the server inside, which sees it come from its own loopback.
-func (g *Gate) bringIn(far stream, port uint16) {
+// forwardInbound joins a connection to the server inside, which sees it come from its own loopback.
+func (g *Gate) forwardInbound(far stream, port uint16) {
 	g.mutex.Lock()
 	inside := g.inside
 	g.mutex.Unlock()

@@ -39,8 +39,8 @@ func wouldBlock(err error) bool { return errors.Is(err, unix.EAGAIN) }
 // side is one of a relay's two sockets.
 type side struct {
 	raw syscall.RawConn
-	// The kernel tells of a reset once, to a read or to a write. If a write hears of it, the read must
-	// still not take the end of the data for a clean one.
+	// The kernel reports a reset only once, to a read or to a write. wasReset remembers one that a write got,
+	// so that the reader does not mistake the end of the data for a clean close.
 	mutex    sync.Mutex
 	wasReset bool
 }
@@ -104,11 +104,11 @@ func (g *Gate) relay(ctx context.Context, near, far stream) {
 
 // pump moves one direction's data, and then its end.
 func (g *Gate) pump(ctx context.Context, from, to *side, moved *atomic.Int64) error {
-	load := load{pool: &g.pipes}
-	defer load.release()
+	chunk := chunk{pool: &g.pipes}
+	defer chunk.release()
 	for ctx.Err() == nil {
 		var err error
-		if closed := from.raw.Read(func(fd uintptr) bool { err = load.fill(int(fd)); return !wouldBlock(err) }); closed != nil {
+		if closed := from.raw.Read(func(fd uintptr) bool { err = chunk.fill(int(fd)); return !wouldBlock(err) }); closed != nil {
 			return closed
 		} else if errors.Is(err, io.EOF) {
 			return from.passEnd(to)
@@ -119,7 +119,7 @@ func (g *Gate) pump(ctx context.Context, from, to *side, moved *atomic.Int64) er
 			to.mutex.Lock()
 			defer to.mutex.Unlock()
 			moved.Add(1)
-			err = load.empty(int(fd))
+			err = chunk.empty(int(fd))
 			to.wasReset = to.wasReset || err != nil && !wouldBlock(err) && !errors.Is(err, unix.EPIPE)
 			return !wouldBlock(err)
 		}); closed != nil {

@@ -82,7 +82,7 @@ func (r *resolver) find(name string) (*lookup, bool) {
 
 func lookUp(ctx context.Context, name string) ([]resolved, error) {
 	if strings.Contains(name, ".") {
-		name += "." // or the host's search domains would make other names of it
+		name += "." // the final dot keeps the host's search domains from being tried
 	}
 	found, err := (&net.Resolver{PreferGo: true}).LookupNetIP(ctx, "ip", name)
 	if err != nil {

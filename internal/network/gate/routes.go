@@ -90,7 +90,7 @@ func routingRule(family byte, priority uint32, table byte, to netip.Prefix, matc
 	return slices.Concat(encode(header), attribute(unix.FRA_PRIORITY, priority), slices.Concat(matches...))
 }
 
-// add and remove can be repeated, so a set-up that failed half way can be too.
+// add and remove are idempotent, so a set-up that failed half way can be tried again.
 func (r routes) add(kind uint16, parts ...[]byte) error {
 	return r.request(kind, unix.NLM_F_CREATE|unix.NLM_F_EXCL, slices.Concat(parts...), unix.EEXIST)
 }

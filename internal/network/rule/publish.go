@@ -12,7 +12,7 @@ type Publication struct {
 	Host netip.AddrPort
 	// Port is the one inside.
 	Port uint16
-	// PortOnly: the value did not say where to listen.
+	// PortOnly is set if the value did not say where to listen.
 	PortOnly bool
 }
 

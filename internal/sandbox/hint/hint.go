@@ -81,7 +81,7 @@ func (c Command) unshared(word string) string {
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
-	if err != nil || c.Sandbox.View.Accounts(path) {
+	if err != nil || c.Sandbox.View.Governs(path) {
 		return ""
 	}
 	return path

@@ -37,9 +37,9 @@ func (s *Setup) Environment(own, settings []string) []string {
 	asked := slices.DeleteFunc(ResolveVariables(s.Policy.Env, s.CallerEnv), func(variable string) bool {
 		// The caller's path of a certificate bundle would replace that of the copy, and lead nowhere.
 		name, value, _ := strings.Cut(variable, "=")
-		return view.NamesAuthorities(name) && value == s.CallerVariable(name) && engine.LookupEnv(settings, name) != "" && !s.View.Shows(value)
+		return view.IsCAVariable(name) && value == s.CallerVariable(name) && engine.LookupEnv(settings, name) != "" && !s.View.Shows(value)
 	})
-	return slices.Concat(env, own, s.View.Locators, settings, asked)
+	return slices.Concat(env, own, s.View.ToolchainEnv, settings, asked)
 }
 
 // ResolveVariables gives each bare name among the values of --env the value that it has in env, or drops it.

@@ -13,13 +13,13 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
-// authoritySigns are in the names of the variables that tell a TLS client whom to trust.
-var authoritySigns = []string{
+// caVariableWords appear in the names of the variables that tell a TLS client whom to trust.
+var caVariableWords = []string{
 	"SSL_CERT_FILE", "SSL_CERT_DIR", "CA_BUNDLE", "CA_CERT", "CACERT", "CAINFO", "CAFILE", "CA_FILE", "CAPATH", "CA_PATH",
 	"SSL_ROOTS", "PIP_CERT", "DENO_CERT", "CONDA_SSL_VERIFY",
 }
 
-// publicBlocks are the kinds of PEM block that come in. A private key is often kept in the same file.
+// publicBlocks are the kinds of PEM block that are copied into the sandbox. A private key is often kept in the same file.
 var publicBlocks = []string{"CERTIFICATE", "TRUSTED CERTIFICATE", "X509 CERTIFICATE", "X509 CRL"}
 
 const (
@@ -27,10 +27,10 @@ const (
 	maxCertificateFiles = 1024
 )
 
-// NamesAuthorities reports whether a variable, by its name, gives the paths of certificate authorities.
-func NamesAuthorities(name string) bool {
+// IsCAVariable reports whether a variable, by its name, gives the paths of certificate authorities.
+func IsCAVariable(name string) bool {
 	name = strings.ToUpper(name)
-	return slices.ContainsFunc(authoritySigns, func(sign string) bool { return strings.Contains(name, sign) })
+	return slices.ContainsFunc(caVariableWords, func(sign string) bool { return strings.Contains(name, sign) })
 }
 
 // mayHaveNetwork is true for any box, which can be allowed hosts later.
@@ -38,15 +38,15 @@ func (b *builder) mayHaveNetwork() bool {
 	return b.policy.Net == policy.NetHost || len(b.policy.AllowHosts) > 0 || b.caller.Box
 }
 
-// addAuthorities makes TLS clients trust what they trust outside.
-func (b *builder) addAuthorities() {
+// addCACertificates makes TLS clients trust what they trust outside.
+func (b *builder) addCACertificates() {
 	if !b.mayHaveNetwork() {
 		return
 	}
 	placed := map[string]string{}
 	for _, variable := range b.caller.Environ {
 		name, _, _ := strings.Cut(variable, "=")
-		if !NamesAuthorities(name) {
+		if !IsCAVariable(name) {
 			continue
 		}
 		var paths []string
@@ -59,7 +59,7 @@ func (b *builder) addAuthorities() {
 			}
 			real, _, err := b.Resolve(path)
 			if _, known := placed[real]; err == nil && !known {
-				placed[real] = b.placeAuthorities(real, "authorities-"+strconv.Itoa(len(placed)))
+				placed[real] = b.placeCertificates(real, "authorities-"+strconv.Itoa(len(placed)))
 			}
 			if placed[real] != "" {
 				paths = append(paths, placed[real])
@@ -71,8 +71,8 @@ func (b *builder) addAuthorities() {
 	}
 }
 
-// placeAuthorities returns where the sandbox has the certificates of a file or directory, or "" if there are none.
-func (b *builder) placeAuthorities(real, name string) string {
+// placeCertificates returns where the sandbox has the certificates of a file or directory, or "" if there are none.
+func (b *builder) placeCertificates(real, name string) string {
 	source := Mount{Source: real}
 	if source.stat() != nil || b.isHidden(real) {
 		return ""
@@ -82,7 +82,7 @@ func (b *builder) placeAuthorities(real, name string) string {
 	}
 	before := len(b.settings.files)
 	if source.IsDir() {
-		b.copyAuthorityDir(real, name)
+		b.copyCertificateDir(real, name)
 	} else if content := b.certificatesIn(real); content != "" {
 		b.addSettingsFile(name+".pem", content)
 		return name + ".pem"
@@ -93,9 +93,9 @@ func (b *builder) placeAuthorities(real, name string) string {
 	return name
 }
 
-// copyAuthorityDir copies each certificate once. OpenSSL finds it only by its hash, as in 5ed36f99.0,
+// copyCertificateDir copies each certificate once. OpenSSL finds it only by its hash, as in 5ed36f99.0,
 // and other libraries read every file.
-func (b *builder) copyAuthorityDir(dir, name string) {
+func (b *builder) copyCertificateDir(dir, name string) {
 	var hashed, others []string
 	for _, file := range b.List(dir, func(_ string, kind uint8) bool { return kind != unix.DT_DIR }) {
 		hash, _, _ := strings.Cut(file, ".")

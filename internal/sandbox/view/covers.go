@@ -17,7 +17,7 @@ type Cover struct {
 	Mount
 	// Named is the host's path that is to stay covered, wherever its links come to lead.
 	Named string
-	// LinkTarget is set if Mount is no mount, but a symbolic link on the way to one. The host may point the link
+	// LinkTarget is set if the cover is not a mount but a symbolic link on the way to one. The host may point the link
 	// elsewhere, or save a file in its place.
 	LinkTarget string
 	// Shares are the mounts that would show the path, the innermost first.
@@ -30,7 +30,7 @@ func (c Cover) Top() Mount { return c.Shares[len(c.Shares)-1] }
 // PathIn returns the covered path, relative to one of its shares.
 func (c Cover) PathIn(share Mount) string { return strings.TrimPrefix(c.Dest[len(share.Dest):], "/") }
 
-// Layered returns the shares in which a placeholder in an overlay can hold the path, whatever the host does.
+// Layered returns the shares in which a placeholder in an overlay keeps the path covered, whatever the host does.
 func (c Cover) Layered() (shares []Mount) {
 	// An overlay is too great a change to a read-only share for what lockrun hides of its own accord.
 	asked := c.Kind == Hidden && !c.Protected && c.Mode&unix.S_IFMT != unix.S_IFSOCK

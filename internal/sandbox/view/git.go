@@ -21,7 +21,7 @@ const maxGitFiles = 256
 // gitSetting is an entry of the sandbox's git config.
 type gitSetting struct {
 	gitconfig.Entry
-	// namesCopy: the value is a file in the settings directory.
+	// namesCopy is set if the value is a file in the settings directory.
 	namesCopy bool
 	// included is the content of an includeIf. Git evaluates the condition, for each repository.
 	included []gitSetting
@@ -30,7 +30,7 @@ type gitSetting struct {
 type gitReader struct {
 	*builder
 	filesRead int
-	// signs: some entry asks for signatures.
+	// signs is set if some entry asks for signatures.
 	signs bool
 }
 
@@ -99,13 +99,13 @@ func (r *gitReader) read(path string) (found []gitSetting) {
 		r.warn(event.GitConfigInvalid{Path: path})
 	}
 	for _, entry := range entries {
-		found = append(found, r.carry(entry, path)...)
+		found = append(found, r.translate(entry, path)...)
 	}
 	return found
 }
 
-// carry returns what an entry of a config file becomes in the sandbox.
-func (r *gitReader) carry(entry gitconfig.Entry, config string) (carried []gitSetting) {
+// translate returns what an entry of a config file becomes in the sandbox.
+func (r *gitReader) translate(entry gitconfig.Entry, config string) (carried []gitSetting) {
 	same, path := []gitSetting{{Entry: entry}}, r.expandPath(entry.Value)
 	switch entry.Name() {
 	case "include.path", "includeif.path":
@@ -135,13 +135,13 @@ func (r *gitReader) carry(entry gitconfig.Entry, config string) (carried []gitSe
 	case "http.sslcainfo", "http.sslcapath":
 		return r.carryAuthorities(entry, path)
 	case "user.signingkey":
-		return r.carryKey(entry)
+		return r.translateSigningKey(entry)
 	case "commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated":
 		r.signs = r.signs || entry.IsTrue()
 	}
 	switch {
 	case entry.IsDriver():
-		return r.carryDriver(entry, config)
+		return r.translateDriver(entry, config)
 	case entry.Name() == "filter.required" && !entry.IsTrue(): // the default, which must not undo a refusal
 		return nil
 	case entry.IsPlain():
@@ -150,8 +150,8 @@ func (r *gitReader) carry(entry gitconfig.Entry, config string) (carried []gitSe
 	return nil
 }
 
-// carryDriver puts a failure in the place of a command that cannot come in. Git would go on without it.
-func (r *gitReader) carryDriver(entry gitconfig.Entry, config string) (carried []gitSetting) {
+// translateDriver replaces a command that may hold a secret with one that fails. If it were left out, git would skip the driver.
+func (r *gitReader) translateDriver(entry gitconfig.Entry, config string) (carried []gitSetting) {
 	entries := []gitconfig.Entry{entry}
 	program, _, _ := strings.Cut(entry.Value, " ")
 	program = r.expandHome(strings.Trim(program, `"'`))
@@ -171,7 +171,7 @@ func (r *gitReader) carryAuthorities(entry gitconfig.Entry, path string) []gitSe
 	if !r.mayHaveNetwork() || !filepath.IsAbs(path) || strings.Contains(entry.Subsection, "@") { // a URL with a password
 		return nil
 	}
-	if entry.Value = r.placeAuthorities(r.ResolveMissing(path), r.newGitFileName("authorities")); entry.Value == "" {
+	if entry.Value = r.placeCertificates(r.ResolveMissing(path), r.newGitFileName("authorities")); entry.Value == "" {
 		return nil
 	}
 	return []gitSetting{{Entry: entry, namesCopy: !filepath.IsAbs(entry.Value)}}
@@ -189,7 +189,7 @@ func (r *gitReader) resolveTrusted(path, config string, words ...string) string 
 	if err != nil {
 		return ""
 	}
-	doubtful := r.plantable(links, real) || config != "" && r.inSharedDir(r.ResolveMissing(config)) && !r.inShare(real)
+	doubtful := r.mayBePlantedLink(links, real) || config != "" && r.inSharedDir(r.ResolveMissing(config)) && !r.inShare(real)
 	if doubtful && !slices.ContainsFunc(words, func(word string) bool { return strings.Contains(filepath.Base(real), word) }) {
 		r.warn(event.GitFileNotShared{Path: real})
 		return ""
@@ -226,14 +226,14 @@ func (r *gitReader) shareHooks(dir, config string) string {
 	}
 	for _, name := range r.List(real, hostpath.AnyChild) {
 		hook, links, err := r.Resolve(real + "/" + name)
-		if err == nil && !r.plantable(links, hook) && hostpath.IsExecutable(hook) {
+		if err == nil && !r.mayBePlantedLink(links, hook) && hostpath.IsExecutable(hook) {
 			_, _ = r.add(Toolchain, real+"/"+name, "")
 		}
 	}
 	return real
 }
 
-// HasGitConfig reports whether any of the caller's git settings come in.
+// HasGitConfig reports whether any of the caller's git settings are passed to the sandbox.
 func (v *View) HasGitConfig() bool { return len(v.settings.git) > 0 }
 
 // GitConfig returns the sandbox's git config, and the files that it includes, which belong in dir.

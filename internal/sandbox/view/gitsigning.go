@@ -13,7 +13,7 @@ import (
 // UnsignedMarker begins the name of a file in /dev/shm that shows that git asked for a signature and got none.
 const UnsignedMarker = ".lockrun-unsigned"
 
-// signer stands in for gpg, which it runs if there are keys. Git hides what it prints, so it leaves a
+// signer is the program that git calls in place of gpg. It runs gpg if there are keys. Git hides what it prints, so it leaves a
 // marker for lockrun to report. Given an empty signature, git writes an ordinary unsigned object.
 const signer = `#!/bin/sh
 case " $* " in *" -bsau "*) ;; *) exec gpg "$@" ;; esac
@@ -30,15 +30,15 @@ func (r *gitReader) addSigner() gitSetting {
 		script += acceptUnsigned
 	}
 	if home := r.caller.Getenv("GNUPGHOME"); home != "" && r.showsFile(home) {
-		r.Locators = append(r.Locators, "GNUPGHOME="+home)
+		r.ToolchainEnv = append(r.ToolchainEnv, "GNUPGHOME="+home)
 	}
 	r.WithholdsSigningKey = true
 	r.settings.files = append(r.settings.files, rootfs.File{Path: name, Content: script, Executable: true})
 	return gitSetting{Entry: gitconfig.Entry{Section: "gpg", Key: "program", Value: name}, namesCopy: true}
 }
 
-// carryKey keeps the choice of a signing key only if the caller has shared the means to sign.
-func (r *gitReader) carryKey(entry gitconfig.Entry) []gitSetting {
+// translateSigningKey keeps the choice of a signing key only if the caller has shared the means to sign.
+func (r *gitReader) translateSigningKey(entry gitconfig.Entry) []gitSetting {
 	key := r.expandHome(entry.Value)
 	hasAgent := slices.ContainsFunc(r.policy.Env, func(variable string) bool { return strings.HasPrefix(variable, "SSH_AUTH_SOCK") })
 	isSSHKey := filepath.IsAbs(key) || strings.HasPrefix(key, "key::") || strings.HasPrefix(key, "ssh-")

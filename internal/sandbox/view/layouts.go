@@ -82,7 +82,7 @@ func (f *toolchainFinder) addIfKeg(real string) bool {
 	if !found || f.tooBroad(prefix) || !f.Exists(prefix+"/opt") {
 		return false
 	}
-	if f.once("homebrew", prefix) {
+	if f.isFirstVisit("homebrew", prefix) {
 		f.shareParts(prefix, prefixParts...)
 		f.shareParts(prefix, homebrewParts...)
 		f.shareWithoutCredentials(prefix + "/Cellar")
@@ -128,7 +128,7 @@ func (f *toolchainFinder) shareParts(dir string, parts ...string) {
 // sharing everything around those.
 func (f *toolchainFinder) shareWithoutCredentials(path string) {
 	dir, links, err := f.Resolve(path)
-	if err != nil || f.plantable(links, dir) {
+	if err != nil || f.mayBePlantedLink(links, dir) {
 		return
 	}
 	f.addLinks(links)

@@ -23,7 +23,7 @@ const toolVersions = ".tool-versions"
 
 // addShims shares a version manager, from its directory of shims without links.
 func (f *toolchainFinder) addShims(dir string) {
-	f.managed = true
+	f.readsVersionFiles = true
 	prefix := filepath.Dir(dir)
 	for _, part := range managerParts {
 		f.share(prefix + "/" + part)
@@ -40,7 +40,7 @@ func (f *toolchainFinder) addShims(dir string) {
 
 // addInstalls shares the toolchains that mise or asdf has installed.
 func (f *toolchainFinder) addInstalls(dir string) {
-	if f.once("installs", dir) {
+	if f.isFirstVisit("installs", dir) {
 		f.shareWithoutCredentials(dir)
 	}
 }
@@ -48,7 +48,7 @@ func (f *toolchainFinder) addInstalls(dir string) {
 // addAsdfSettings carries the one line of .asdfrc that picks versions. The others can be commands.
 func (f *toolchainFinder) addAsdfSettings() {
 	for line := range strings.Lines(string(f.readSetting(cmp.Or(f.caller.Getenv("ASDF_CONFIG_FILE"), f.hostHome+"/.asdfrc")))) {
-		if strings.Join(strings.Fields(line), "") == "legacy_version_file=yes" && f.once("asdfrc", "") {
+		if strings.Join(strings.Fields(line), "") == "legacy_version_file=yes" && f.isFirstVisit("asdfrc", "") {
 			f.addSettingsFile("asdfrc", "legacy_version_file = yes\n")
 			f.addSettingsVariable("ASDF_CONFIG_FILE", "asdfrc")
 		}
@@ -57,7 +57,7 @@ func (f *toolchainFinder) addAsdfSettings() {
 
 // addRustup shares rustup's toolchains. CARGO_HOME stays out: it holds credentials.
 func (f *toolchainFinder) addRustup() {
-	f.managed = true
+	f.readsVersionFiles = true
 	f.share(cmp.Or(f.caller.Getenv("RUSTUP_HOME"), f.hostHome+"/.rustup"))
 }
 

@@ -43,13 +43,13 @@ func (f *toolchainFinder) addMise() {
 	if !filepath.IsAbs(installs) || !f.Exists(installs) || !strings.Contains(getenv("PATH"), data+"/") && !f.isOnPath("mise") {
 		return
 	}
-	f.managed = true
+	f.readsVersionFiles = true
 	f.addInstalls(installs)
 	f.share(cmp.Or(getenv("MISE_PLUGINS_DIR"), data+"/plugins"))
 	// Its tools are read-only, and a failed search for a newer one would leave it with none.
-	f.Locators = append(f.Locators, "MISE_DATA_DIR="+data, "MISE_OFFLINE=1")
+	f.ToolchainEnv = append(f.ToolchainEnv, "MISE_DATA_DIR="+data, "MISE_OFFLINE=1")
 	// The record of what the caller trusts is by the host's paths, and the sandbox confines what a config runs.
-	f.Locators = append(f.Locators, "MISE_TRUSTED_CONFIG_PATHS=/")
+	f.ToolchainEnv = append(f.ToolchainEnv, "MISE_TRUSTED_CONFIG_PATHS=/")
 
 	configDir := cmp.Or(getenv("MISE_CONFIG_DIR"), f.configHome()+"/mise")
 	merged := miseConfig{map[string]any{}, map[string]any{}, map[string]any{}, map[string]any{}}
@@ -67,7 +67,7 @@ func (f *toolchainFinder) addMise() {
 	f.addSettingsFile("mise.toml", string(text))
 	f.addSettingsVariable("MISE_IGNORED_CONFIG_PATHS", slices.Compact(slices.Sorted(slices.Values(unshared)))...) // without mounts it finds them, and cannot read them
 	if f.showsFile(configDir) {
-		f.Locators = append(f.Locators, "MISE_CONFIG_DIR="+configDir)
+		f.ToolchainEnv = append(f.ToolchainEnv, "MISE_CONFIG_DIR="+configDir)
 		f.addSettingsVariable("MISE_SYSTEM_CONFIG_FILE", "mise.toml")
 	} else {
 		f.addSettingsVariable("MISE_GLOBAL_CONFIG_FILE", "mise.toml")

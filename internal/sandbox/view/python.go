@@ -87,7 +87,7 @@ func (f *toolchainFinder) addIfVenv(dir string) {
 
 // addVenvBase shares the Python that a virtual environment was made from.
 func (f *toolchainFinder) addVenvBase(venv string) {
-	if !f.once("venv", venv) {
+	if !f.isFirstVisit("venv", venv) {
 		return
 	}
 	f.addPython(venv + "/bin/python")
@@ -179,10 +179,10 @@ func (f *toolchainFinder) addUVPythons() {
 	}
 	if dir != f.Home+"/.local/share/uv/python" || !f.mayHaveNetwork() {
 		f.share(dir)
-		f.Locators = append(f.Locators, "UV_PYTHON_INSTALL_DIR="+dir)
+		f.ToolchainEnv = append(f.ToolchainEnv, "UV_PYTHON_INSTALL_DIR="+dir)
 		return
 	}
-	if real, links, err := f.Resolve(dir); err == nil && !f.tooBroad(real) && !f.plantable(links, real) && !f.hasHiddenPart(real) {
+	if real, links, err := f.Resolve(dir); err == nil && !f.tooBroad(real) && !f.mayBePlantedLink(links, real) && !f.hasHiddenPart(real) {
 		f.UVPythonDir = real
 	}
 	for _, name := range f.List(dir, func(name string, _ uint8) bool { return name[0] != '.' }) {

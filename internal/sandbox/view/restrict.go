@@ -12,12 +12,12 @@ import (
 )
 
 // restrict narrows the mounts: --read inside --write, --hide, and what lockrun keeps for itself.
-// Each holds wherever the path shows, which may be several places.
+// Each applies at every place where the path is visible.
 func (b *builder) restrict() error {
 	for _, m := range slices.Clone(b.Mounts) {
 		if m.Kind == Read {
 			// A read-only alias of a whole writable path is only a second view of it.
-			b.overlay(Read, m.Source, func(outer Mount) bool {
+			b.mountWhereverShown(Read, m.Source, func(outer Mount) bool {
 				return outer.isWritable() && (m.Dest == m.Source || m.Source != outer.Source)
 			})
 		}
@@ -43,19 +43,19 @@ func (b *builder) restrict() error {
 	if b.caller.HideSockets {
 		b.hideSocketsInCwd()
 	}
-	// Last, since a pin is writable: it must go only where everything else has left a path so.
-	b.settle()
+	// This comes last, since it adds writable mounts, which must go only where a path is still writable.
+	b.sortAndPrune()
 	for _, m := range slices.Clone(b.Mounts) {
 		if m.Kind >= Cow {
-			b.pin(m.Dest)
+			b.makeParentsUnmovable(m.Dest)
 		}
 	}
-	b.settle()
+	b.sortAndPrune()
 	return nil
 }
 
-// overlay adds a mount of a kind at each place where a chosen mount shows the host path real.
-func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) {
+// mountWhereverShown adds a mount of a kind at each place where a chosen mount shows the host path real.
+func (b *builder) mountWhereverShown(kind Kind, real string, chosen func(Mount) bool) {
 	for _, outer := range slices.Clone(b.Mounts) {
 		if !outer.showsHost() || !chosen(outer) || !hostpath.Within(real, outer.Source) {
 			continue
@@ -67,9 +67,9 @@ func (b *builder) overlay(kind Kind, real string, chosen func(Mount) bool) {
 	}
 }
 
-// pin makes a mount of each directory between a writable mount and dest. A mount cannot be renamed,
+// makeParentsUnmovable makes a mount of each directory between a writable mount and dest. A mount cannot be renamed,
 // so the command cannot move dest aside and put its own in that place.
-func (b *builder) pin(dest string) {
+func (b *builder) makeParentsUnmovable(dest string) {
 	for dir := filepath.Dir(dest); dir != "/"; dir = filepath.Dir(dir) {
 		if outer := b.Covering(dir); outer != nil && outer.Kind == Write && outer.Dest != dir {
 			pinned := *outer
@@ -93,7 +93,7 @@ func (b *builder) protect(dir string) error {
 	if err != nil {
 		return err
 	}
-	b.overlay(Read, real, Mount.isWritable)
+	b.mountWhereverShown(Read, real, Mount.isWritable)
 	for i, m := range b.Mounts {
 		if m.Kind >= Write && hostpath.Within(m.Source, real) {
 			b.Mounts[i].Kind, b.Mounts[i].Protected = Read, true
@@ -164,7 +164,7 @@ func (b *builder) hide(path string, pinned map[string]string) error {
 			return err
 		}
 		found = true
-		b.overlay(Hidden, real, func(Mount) bool { return true })
+		b.mountWhereverShown(Hidden, real, func(Mount) bool { return true })
 		b.Mounts = slices.DeleteFunc(b.Mounts, func(m Mount) bool {
 			return m.Kind <= Cwd && m.showsHost() && hostpath.Within(m.Source, real)
 		})
@@ -183,7 +183,7 @@ func (b *builder) hideSocketsInCwd() {
 	}
 	for _, name := range b.List(b.caller.Cwd, hostpath.OfType(unix.DT_SOCK)) {
 		if path := filepath.Join(b.caller.Cwd, name); isCwd(*b.Covering(path)) {
-			b.overlay(Hidden, path, isCwd)
+			b.mountWhereverShown(Hidden, path, isCwd)
 		}
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
-// locatorNames are the variables that pick a toolchain or say where it is.
-var locatorNames = []string{
+// toolchainVariables are the variables that pick a toolchain or say where it is.
+var toolchainVariables = []string{
 	"VIRTUAL_ENV", "PYENV_ROOT", "PYENV_VERSION", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "NVM_DIR", "NVM_BIN",
 	"NODENV_ROOT", "NODENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "ASDF_DATA_DIR", "RUSTUP_HOME",
 	"RUSTUP_TOOLCHAIN", "GOROOT", "GOTOOLCHAIN", "JAVA_HOME", "DOTNET_ROOT", "ASDF_DIR", "MISE_ENV", "MISE_INSTALLS_DIR",
@@ -33,9 +33,9 @@ var wellKnownPrograms = []string{"python3", "python", "node", "go", "cargo", "ja
 type toolchainFinder struct {
 	*builder
 	seen map[string]bool
-	// managed: some toolchain reads version files.
-	managed bool
-	// hasUV: uv can be run, and may be asked to.
+	// readsVersionFiles is set if some toolchain reads version files.
+	readsVersionFiles bool
+	// hasUV is set if uv is in the view and the command may run it.
 	hasUV bool
 }
 
@@ -46,19 +46,19 @@ func (b *builder) addToolchains() {
 			f.addPathDir(dir)
 		}
 	}
-	for _, name := range locatorNames {
+	for _, name := range toolchainVariables {
 		value := b.caller.Getenv(name)
 		if value == "" {
 			continue
 		}
-		b.Locators = append(b.Locators, name+"="+value)
+		b.ToolchainEnv = append(b.ToolchainEnv, name+"="+value)
 		if slices.Contains([]string{"VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME"}, name) && filepath.IsAbs(value) && !f.isOnWindowsDrive(value+"/bin") {
 			f.addPathDir(value + "/bin")
 		}
 	}
 	for _, variable := range b.caller.Environ {
-		if name, _, _ := strings.Cut(variable, "="); picksVersion(name) && !slices.Contains(locatorNames, name) {
-			b.Locators = append(b.Locators, name+"="+b.caller.Getenv(name))
+		if name, _, _ := strings.Cut(variable, "="); picksVersion(name) && !slices.Contains(toolchainVariables, name) {
+			b.ToolchainEnv = append(b.ToolchainEnv, name+"="+b.caller.Getenv(name))
 		}
 	}
 	f.addMise()
@@ -67,7 +67,7 @@ func (b *builder) addToolchains() {
 	if b.caller.Box {
 		f.addRegisteredCondaEnvironments()
 	}
-	if f.managed {
+	if f.readsVersionFiles {
 		f.addVersionFiles()
 	}
 	if b.policy.Net == policy.NetNone {
@@ -75,8 +75,8 @@ func (b *builder) addToolchains() {
 	}
 }
 
-// once reports whether this is the first time that a task is met.
-func (f *toolchainFinder) once(task, path string) bool {
+// isFirstVisit reports whether a task has not yet been done for this path, and notes that it now has.
+func (f *toolchainFinder) isFirstVisit(task, path string) bool {
 	first := !f.seen[task+path]
 	f.seen[task+path] = true
 	return first
@@ -84,11 +84,11 @@ func (f *toolchainFinder) once(task, path string) bool {
 
 func (f *toolchainFinder) share(path string) {
 	real, links, err := f.Resolve(path)
-	if err != nil || f.tooBroad(real) || f.plantable(links, real) {
+	if err != nil || f.tooBroad(real) || f.mayBePlantedLink(links, real) {
 		return
 	}
 	f.addLinks(links)
-	if f.once("share", real) && !hostpath.WithinAny(real, systemDirs...) {
+	if f.isFirstVisit("share", real) && !hostpath.WithinAny(real, systemDirs...) {
 		_, _ = f.add(Toolchain, real, "") // what cannot be examined cannot be used
 	}
 }
@@ -106,7 +106,7 @@ func (b *builder) isOnPath(program string) bool { return b.dirOnPath(program) !=
 func (f *toolchainFinder) addPathDir(dir string) {
 	dir = filepath.Clean(dir)
 	real, links, err := f.Resolve(dir)
-	if err != nil || f.tooBroad(real) || f.plantable(links, real) && filepath.Base(real) != "bin" {
+	if err != nil || f.tooBroad(real) || f.mayBePlantedLink(links, real) && filepath.Base(real) != "bin" {
 		return
 	}
 	if f.leavesProject(links, real) && !hostpath.WithinAny(real, systemDirs...) {
@@ -114,7 +114,7 @@ func (f *toolchainFinder) addPathDir(dir string) {
 		return
 	}
 	f.addLinks(links)
-	if !f.once("scan", real) {
+	if !f.isFirstVisit("scan", real) {
 		return
 	}
 	f.pathDirs = append(f.pathDirs, real)
@@ -129,7 +129,7 @@ func (f *toolchainFinder) addPathDir(dir string) {
 	}
 	f.addBinDir(real)
 	if filepath.Base(real) == "shims" {
-		return // they are many, and all alike
+		return // shims are many, and all lead to the same manager
 	}
 	for _, name := range f.List(real, hostpath.OfType(unix.DT_LNK)) {
 		f.followProgram(real + "/" + name)
@@ -156,7 +156,7 @@ func (f *toolchainFinder) followProgram(path string) {
 		case f.addIfKeg(real):
 		case filepath.Base(dir) == "bin" && !f.tooBroad(dir):
 			f.addBinDir(dir)
-		case !f.plantable(links, real):
+		case !f.mayBePlantedLink(links, real):
 			f.share(real)
 		}
 	}
@@ -181,7 +181,7 @@ func (f *toolchainFinder) followProjectLink(path, real string, links []rootfs.Li
 
 // addBinDir shares a directory of programs, without links, and what they need from around it.
 func (f *toolchainFinder) addBinDir(dir string) {
-	if !f.once("bin", dir) {
+	if !f.isFirstVisit("bin", dir) {
 		return
 	}
 	f.share(dir)

@@ -7,12 +7,12 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
-// plantable reports whether one of the links to real leaves a tree that an earlier sandbox may have written.
-func (b *builder) plantable(links []rootfs.Link, real string) bool {
+// mayBePlantedLink reports whether one of the links to real leads out of a share, where an earlier sandbox could have put it.
+func (b *builder) mayBePlantedLink(links []rootfs.Link, real string) bool {
 	return slices.ContainsFunc(b.Mounts, func(m Mount) bool { return leaves(m, links, real) })
 }
 
-// leavesProject is plantable for shares that are narrower than HOME and ~/.local, whose links the caller
+// leavesProject is mayBePlantedLink for shares that are narrower than HOME and ~/.local, whose links the caller
 // relies on to find programs.
 func (b *builder) leavesProject(links []rootfs.Link, real string) bool {
 	return slices.ContainsFunc(b.Mounts, func(m Mount) bool {
@@ -30,7 +30,7 @@ func (b *builder) inShare(real string) bool {
 	return slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind >= Cwd && hostpath.Within(real, m.Source) })
 }
 
-// inSharedDir is inShare, but for a file that is shared by itself and read-only.
+// inSharedDir is like inShare, except that it is false for a file that is shared by itself and read-only.
 func (b *builder) inSharedDir(real string) bool {
 	return slices.ContainsFunc(b.Mounts, func(m Mount) bool {
 		return m.Kind >= Cwd && hostpath.Within(real, m.Source) && (m.IsDir() || m.isWritable())

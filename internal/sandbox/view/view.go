@@ -1,5 +1,5 @@
 // Package view decides which files a sandbox sees: the default of docs/sandbox.md, changed by a policy.
-// It only reads the host.
+// It mounts nothing. Start reading at [Build]. A path that is called real has no symbolic links in it.
 package view
 
 import (
@@ -38,9 +38,9 @@ type Mount struct {
 	Dest   string
 	// Mode, UID and GID are the source's, except for system paths.
 	Mode, UID, GID uint32
-	// Name tells private space and copy-on-write shares apart, where their files are stored.
+	// Name identifies a private directory or a copy-on-write share in the store.
 	Name string
-	// Protected: it is read-only or hidden because it is lockrun's own, not because the policy says so.
+	// Protected is set if it is read-only or hidden because it is lockrun's own, not because the policy says so.
 	Protected bool
 }
 
@@ -67,21 +67,21 @@ type View struct {
 	Links   []rootfs.Link
 	Home    string
 	Workdir string
-	// Locators are the variables that tell toolchains where they are.
-	Locators []string
+	// ToolchainEnv has the variables that tell toolchains where they are.
+	ToolchainEnv []string
 	// PartlyShared are directories without links that are shared around a credentials file.
 	PartlyShared []string
 	// UVPythonDir holds uv's Pythons, if they are shared one by one.
 	UVPythonDir string
 	// SystemGitConfig is where the git on PATH has that, or "" for the usual place.
 	SystemGitConfig string
-	// WithholdsSigningKey: git is set to sign, and leaves an [UnsignedMarker] in its place.
+	// WithholdsSigningKey is set if git is configured to sign but has no key. It then leaves an [UnsignedMarker].
 	WithholdsSigningKey bool
 	// Events are warnings to emit before the command starts.
 	Events []event.Event
 	// UnsharedCwd is the working directory, if it is too broad to share and nothing in it was asked for.
 	UnsharedCwd string
-	// CwdHoldsHome: it is the caller's HOME, or above it.
+	// CwdHoldsHome is set if that directory is the caller's HOME, or above it.
 	CwdHoldsHome bool
 
 	settings settings
@@ -101,19 +101,19 @@ type Caller struct {
 	Conceal []string
 	// Root is the sandbox's own root filesystem, or nil for the host's system.
 	Root Root
-	// Box: the sandbox has a workspace, and is not given the working directory.
+	// Box is set for a box, which has a workspace in place of the caller's working directory.
 	Box bool
-	// Pinned, if set, is for [Pin].
+	// Pinned, if set, is where each path led when a box was created. See [Pin].
 	Pinned map[string]string
-	// HideSockets: Landlock cannot stop connections to sockets in the working directory.
+	// HideSockets is set if Landlock cannot stop connections to sockets in the working directory.
 	HideSockets bool
 }
 
 // Root is an image or a --rootfs.
 type Root interface {
-	// Resolve returns the path without links that one leads to there, or "" if it leads nowhere.
+	// Resolve follows a path's links inside the root. It returns "" if the path does not exist.
 	Resolve(path string) string
-	// Workdir is where it says to start, or "".
+	// Workdir returns the image's working directory, or "".
 	Workdir() string
 }
 
@@ -146,9 +146,9 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 	}
 	b.addNetworkFiles()
 	b.addGitSettings()
-	b.addAuthorities()
+	b.addCACertificates()
 	b.addSettingsMount()
-	b.settle()
+	b.sortAndPrune()
 	if err := b.restrict(); err != nil {
 		return nil, err
 	}
@@ -176,16 +176,16 @@ func (v *View) Shows(real string) bool {
 	return cover != nil && cover.showsHost() && cover.Source == cover.Dest
 }
 
-// Accounts reports whether the view has a say about a host path without links: it shows it, hides it
-// on request, or has its own in that place.
-func (v *View) Accounts(real string) bool {
+// Governs reports whether the view shows a real host path, hides it on request, or puts something
+// of its own in that place.
+func (v *View) Governs(real string) bool {
 	return hostpath.WithinAny(real, "/proc", "/dev", "/etc/passwd", "/etc/group", "/etc/hosts") ||
 		slices.ContainsFunc(v.Mounts, func(m Mount) bool {
 			return hostpath.Within(m.Dest, real) || m.Source != "" && (hostpath.Within(real, m.Source) || hostpath.Within(real, m.Dest))
 		})
 }
 
-// add puts a host path in the view at dest, or with "" at its own place, where its links lead too.
+// add puts a host path in the view at dest, or at its real path if dest is "". The links that lead there are then added too.
 func (b *builder) add(kind Kind, path, dest string) (Mount, error) {
 	real, links, err := b.Resolve(path)
 	if err != nil {
@@ -226,8 +226,8 @@ func (b *builder) warn(warning event.Event) {
 	}
 }
 
-// settle orders the mounts, outer before inner, and drops those that another replaces or already shows.
-func (b *builder) settle() {
+// sortAndPrune orders the mounts, outer before inner, and drops those that another replaces or already shows.
+func (b *builder) sortAndPrune() {
 	slices.SortStableFunc(b.Mounts, func(x, y Mount) int {
 		return cmp.Or(cmp.Compare(len(x.Dest), len(y.Dest)), strings.Compare(x.Dest, y.Dest), cmp.Compare(y.Kind, x.Kind))
 	})
@@ -235,8 +235,8 @@ func (b *builder) settle() {
 	b.Mounts = make([]Mount, 0, len(all))
 	for _, m := range all {
 		if m.Kind <= Cwd {
-			// A default gives way to whatever is shared around it, but the caller's own directory
-			// stays the caller's inside a system one.
+			// A default mount is dropped if an enclosing share shows the same place. The exceptions are
+			// private space and the working directory inside a system or toolchain directory.
 			if outer := b.Covering(m.Dest); outer != nil && outer.showsHost() && (outer.Kind >= Cwd || m.Kind < Private) {
 				continue
 			}

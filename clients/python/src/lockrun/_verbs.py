@@ -105,7 +105,7 @@ def sh(
     on_stdout: Sink | None = None,
     on_stderr: Sink | None = None,
 ) -> Call[Result]:
-    """Runs a script in the box's lasting shell, where `cd` and `export` carry over."""
+    """Runs a script in the box's persistent shell, where `cd` and `export` carry over."""
     parse = partial(result_of, check=check)
     call = _box("sh", parse, self.name, timeout=timeout, cpu_time=cpu_time, max_output=max_output)
     return replace(call, input=script, on_stdout=on_stdout, on_stderr=on_stderr, has_result=True)

@@ -11,38 +11,38 @@ import (
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
-// exit is what the gate has in the sandbox's network so that connections can leave it.
-type exit struct {
+// egress is the routes and sockets in the sandbox's network through which the gate takes outgoing connections.
+type egress struct {
 	inside *namespace
 	routes routes
-	// watchers has one for IPv4, and one for IPv6 if the kernel can divert it.
-	watchers []*watcher
+	// sniffers has one for IPv4, and one for IPv6 if the kernel can divert it.
+	sniffers []*sniffer
 	dns      *os.File
 	// loopback holds the entries that have a routing rule.
 	loopback []rule.Rule
 }
 
-// openExit readies the sandbox's network for a list. Until one allows something, it is left as it is.
-func (g *Gate) openExit(list rule.List) error {
-	if g.inside == nil || g.exit == nil && len(list) == 0 {
+// openEgress prepares the sandbox's network for an allow-list. It does nothing until a list has an entry.
+func (g *Gate) openEgress(list rule.List) error {
+	if g.inside == nil || g.egress == nil && len(list) == 0 {
 		return nil
 	}
-	if g.exit == nil {
-		e := &exit{inside: g.inside, routes: -1}
+	if g.egress == nil {
+		e := &egress{inside: g.inside, routes: -1}
 		if err := e.open(); err != nil {
 			e.close()
 			return fmt.Errorf("--allow-host: %w", err)
 		}
-		g.exit = e
-		for _, w := range e.watchers {
-			g.workers.Go(func() { w.each(func(a attempt) { g.consider(e, w, a) }, g.noteUnanswered) })
+		g.egress = e
+		for _, w := range e.sniffers {
+			g.workers.Go(func() { w.each(func(a attempt) { g.handleAttempt(e, w, a) }, g.noteLoopbackReset) })
 		}
 		g.workers.Go(func() { g.serveNames(e) })
 	}
-	return g.exit.follow(list)
+	return g.egress.syncLoopbackRules(list)
 }
 
-func (e *exit) open() error {
+func (e *egress) open() error {
 	fd, err := e.inside.bareSocket(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -52,17 +52,17 @@ func (e *exit) open() error {
 		return err
 	}
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
-		client := madeUp(family, clientIndex)
+		client := syntheticAddr(family, clientIndex)
 		if err := e.routes.divert(client); err != nil && family == unix.AF_INET6 {
 			break // without IPv6 inside, names still lead to IPv6 hosts
 		} else if err != nil {
 			return err
 		}
-		w, err := watch(e.inside, client)
+		w, err := newSniffer(e.inside, client)
 		if err != nil {
 			return err
 		}
-		e.watchers = append(e.watchers, w)
+		e.sniffers = append(e.sniffers, w)
 	}
 	e.dns, err = e.inside.socket(unix.AF_INET, unix.SOCK_DGRAM, 0, func(fd int) error {
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, attemptBacklog) // a dropped query is asked again
@@ -71,18 +71,19 @@ func (e *exit) open() error {
 	return err
 }
 
-func (e *exit) hasIPv6() bool { return len(e.watchers) > 1 }
+func (e *egress) hasIPv6() bool { return len(e.sniffers) > 1 }
 
-// follow gives the list's loopback entries their routing rules. They only bring attempts to the
-// gate, which checks each against the list.
-func (e *exit) follow(list rule.List) error {
+// syncLoopbackRules gives each loopback entry of the list a routing rule. A rule allows nothing by itself:
+// it only brings attempts to the gate, which checks each against the list.
+func (e *egress) syncLoopbackRules(list rule.List) error {
 	var wanted []rule.Rule
 	for _, entry := range list {
 		if entry.IsLoopback() && (entry.Range.Addr().Is4() || e.hasIPv6()) {
 			wanted = append(wanted, entry)
 		}
 	}
-	// The kernel may take a rule with a port for one without. So if any must go, all do, those with ports first.
+	// When asked to delete a rule without a port, the kernel may delete one that has a port.
+	// So if any rule must go, all are deleted, those with ports first.
 	if slices.ContainsFunc(e.loopback, func(entry rule.Rule) bool { return !slices.Contains(wanted, entry) }) {
 		slices.SortFunc(e.loopback, func(a, b rule.Rule) int { return int(b.Port) - int(a.Port) })
 		for ; len(e.loopback) > 0; e.loopback = e.loopback[1:] {
@@ -104,21 +105,21 @@ func (e *exit) follow(list rule.List) error {
 }
 
 // stopListening ends the loops that read its sockets.
-func (e *exit) stopListening() {
+func (e *egress) stopListening() {
 	if e == nil {
 		return
 	}
-	for _, w := range e.watchers {
+	for _, w := range e.sniffers {
 		_ = w.socket.SetReadDeadline(time.Now())
 	}
 	_ = e.dns.SetReadDeadline(time.Now())
 }
 
-func (e *exit) close() {
+func (e *egress) close() {
 	if e == nil {
 		return
 	}
-	for _, w := range e.watchers {
+	for _, w := range e.sniffers {
 		w.socket.Close()
 	}
 	e.dns.Close()

@@ -70,24 +70,24 @@ func (pool *pipePool) close() {
 
 var buffers sync.Pool
 
-// load is data on its way from one socket to another: in a pipe, which takes no copy, or else in a
-// buffer. An empty load holds neither, so an idle connection costs only its sockets.
-type load struct {
+// chunk is data on its way from one socket to another: in a pipe, which takes no copy, or else in a
+// buffer. An empty chunk holds neither, so an idle connection costs only its sockets.
+type chunk struct {
 	pool       *pipePool
 	pipe       *pipe
 	buffer     *[bufferSize]byte
 	start, end int
 }
 
-// fill reads into an empty load.
-func (l *load) fill(from int) (err error) {
+// fill reads into an empty chunk.
+func (l *chunk) fill(from int) (err error) {
 	if l.pipe = l.pool.take(); l.pipe != nil {
 		count, err := unix.Splice(from, nil, l.pipe[1], nil, pipeSize, unix.SPLICE_F_NONBLOCK)
 		if count > 0 {
 			l.end = int(count)
 			return nil
 		}
-		// Finding nothing proves nothing: splice stops at urgent data, which read steps over.
+		// There may be data even so: splice stops at urgent data, which read skips.
 		if l.release(); err != nil && !wouldBlock(err) {
 			return err
 		}
@@ -107,7 +107,7 @@ func (l *load) fill(from int) (err error) {
 }
 
 // empty writes as much as the socket takes.
-func (l *load) empty(to int) error {
+func (l *chunk) empty(to int) error {
 	for l.start < l.end {
 		count, err := l.write(to)
 		if err != nil {
@@ -119,7 +119,7 @@ func (l *load) empty(to int) error {
 	return nil
 }
 
-func (l *load) write(to int) (int, error) {
+func (l *chunk) write(to int) (int, error) {
 	if l.pipe == nil {
 		return unix.SendmsgN(to, l.buffer[l.start:l.end], nil, nil, unix.MSG_NOSIGNAL)
 	}
@@ -127,12 +127,12 @@ func (l *load) write(to int) (int, error) {
 	return int(count), err
 }
 
-func (l *load) release() {
+func (l *chunk) release() {
 	if l.pipe != nil {
 		l.pool.giveBack(l.pipe, l.start == l.end)
 	}
 	if l.buffer != nil {
 		buffers.Put(l.buffer)
 	}
-	*l = load{pool: l.pool}
+	*l = chunk{pool: l.pool}
 }
