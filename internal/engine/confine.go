@@ -38,7 +38,7 @@ func (p *Process) assume(process *specs.Process) {
 	plan.Call(unix.SYS_UMASK, umask)
 
 	// The directory may be open to the runtime and not to the user, or, on NFS, the other way round.
-	entered := plan.Cell()
+	entered := plan.NewSlot()
 	p.enterDirectory(process.Cwd, entered, unix.EACCES)
 	takeCredentials(plan, process)
 	plan.If(entered, -1, 0, func() { p.enterDirectory(process.Cwd, entered) }, nil)

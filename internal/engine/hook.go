@@ -76,7 +76,7 @@ func (p *Process) waitForChild(pid nsexec.Slot, timeout time.Duration) (_ unix.W
 		plan.Close(watched.At(0))
 		plan.FetchValue(count, &ready)
 	}
-	cell := plan.Cell()
+	cell := plan.NewSlot()
 	plan.Call(unix.SYS_WAIT4, pid, nsexec.Address(cell), 0, 0)
 	plan.FetchValue(cell, &status)
 	err := p.Sync()

@@ -26,7 +26,7 @@ func (p *Process) BecomeInit(timeout time.Duration) (*Init, *Process, error) {
 		return nil, nil, err
 	}
 	if descendants := p.planSupervision(pid, timeout, capabilities{}, p.onHost); p.onHost {
-		p.plan.Sweep(descendants)
+		p.plan.KillDescendants(descendants)
 	}
 	p.plan.Call(unix.SYS_EXIT_GROUP, 0)
 	if err := p.plan.Send(); err != nil {
@@ -57,7 +57,7 @@ func (p *Process) forkCommand() (command *Process, pid nsexec.Slot, id int, err 
 }
 
 // planSupervision gives up all but the kept capabilities, and supervises the command. For a process
-// that sweeps, it returns what [nsexec.Plan.Sweep] takes.
+// that sweeps, it returns what [nsexec.Plan.KillDescendants] takes.
 func (p *Process) planSupervision(command nsexec.Slot, timeout time.Duration, kept capabilities, sweeps bool) (descendants nsexec.Slot) {
 	plan := p.plan
 	p.closeOtherFiles()
@@ -108,7 +108,7 @@ func (i *Init) SignalAll(signal unix.Signal) {
 // Kill ends every process. It must not be called after [Init.Wait].
 func (i *Init) Kill() {
 	if i.process.onHost {
-		i.process.executor.StopSupervising()
+		i.process.executor.Disconnect()
 	} else {
 		_ = unix.Kill(i.process.Pid, unix.SIGKILL)
 	}

@@ -94,7 +94,7 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 	if newNamespaces != 0 {
 		plan.Doing("create the namespaces")
 	}
-	pidCell, placedCell := plan.Cell(), plan.Cell()
+	pidCell, placedCell := plan.NewSlot(), plan.NewSlot()
 	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
 		plain := func() { forks(plan.Call(unix.SYS_CLONE, flags|int(unix.SIGCHLD), 0)).Into(pidCell) }
 		if cgroupDir == "" {

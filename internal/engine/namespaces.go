@@ -71,7 +71,7 @@ func join(p *nsexec.Plan, paths []specs.LinuxNamespace) error {
 		if err != nil {
 			return fmt.Errorf("open the %s namespace %s: %w", namespace.Type, namespace.Path, err)
 		}
-		all = append(all, opened{namespace, p.Give(fd), p.Cell()})
+		all = append(all, opened{namespace, p.Give(fd), p.NewSlot()})
 	}
 	setns := func(namespace opened) nsexec.Step {
 		p.Doing("join the", string(namespace.Type), "namespace", namespace.Path)

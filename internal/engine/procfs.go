@@ -42,7 +42,7 @@ func writeKernelSettings(p *nsexec.Plan, sysctls map[string]string, process *spe
 // else the host's. It is never the container's.
 func openPrivateProcfs(p *nsexec.Plan) nsexec.Slot {
 	p.Doing("open a private procfs")
-	proc := p.Cell()
+	proc := p.NewSlot()
 	useHosts := func() { p.Open("/proc", unix.O_PATH).Into(proc) }
 	open := p.Call(unix.SYS_FSOPEN, "proc", unix.FSOPEN_CLOEXEC)
 	open.Branch(func() {

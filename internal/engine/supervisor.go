@@ -101,7 +101,7 @@ func (s *Supervisor) Fork() (*Process, error) {
 	}
 	descendants := p.planSupervision(pid, 0, kept, true)
 	// A command that is not yet reaped has not ended by itself.
-	plan.Call(unix.SYS_WAITID, unix.P_PID, pid, 0, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, 0).Branch(func() { plan.Sweep(descendants) }, nil, unix.ECHILD)
+	plan.Call(unix.SYS_WAITID, unix.P_PID, pid, 0, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, 0).Branch(func() { plan.KillDescendants(descendants) }, nil, unix.ECHILD)
 	usage := nsexec.Value(plan, unix.Rusage{})
 	plan.Call(unix.SYS_GETRUSAGE, unix.RUSAGE_CHILDREN, usage)
 	plan.Fetch(usage, int(unsafe.Sizeof(unix.Rusage{})), func(data []byte) {
@@ -147,7 +147,7 @@ func (s *Supervisor) Kill() {
 	if s.released || s.forcing != nil {
 		return
 	}
-	s.process.executor.AskToStop()
+	s.process.executor.StopSupervising()
 	s.forcing = time.AfterFunc(sweepGrace, func() {
 		if pid := s.Pid(); pid != 0 {
 			s.seeOut(proctree.Kill(func() []int { return proctree.Children(pid) }))

@@ -122,7 +122,7 @@ func (n *Zygote) fork() (child *Process, id int, err error) {
 		defer n.keepAwake()()
 	}
 	plan.Doing("start a process")
-	pid := plan.Cell()
+	pid := plan.NewSlot()
 	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
 		forks(plan.Call(unix.SYS_CLONE, int(unix.SIGCHLD), 0)).Into(pid).Tolerate(unix.EAGAIN, unix.ENOMEM)
 	})

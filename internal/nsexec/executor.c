@@ -20,10 +20,10 @@
 #include "executor.h"
 #include "freestanding.h"
 
-enum { EXIT_BROKEN = 125, RACES_MAX = 128, SWEEP_PAUSE_NS = 500000 };
+enum { EXIT_BROKEN = 125, RACES_MAX = 128, KILL_PAUSE_NS = 500000 };
 
-#define CELL(address) (*(volatile int32_t *)(uintptr_t)(address))
-#define CONTROL CELL(ARENA_BASE)
+#define SLOT(address) (*(volatile int32_t *)(uintptr_t)(address))
+#define CONTROL SLOT(ARENA_BASE)
 
 union rights {
 	struct cmsghdr header;
@@ -47,7 +47,7 @@ EXECUTOR static bool in_arena(uint64_t address, uint64_t size)
 	return address >= ARENA_BASE && address <= ARENA_END && size <= ARENA_END - address;
 }
 
-EXECUTOR static uint64_t checked_cell(uint64_t address)
+EXECUTOR static uint64_t checked_slot(uint64_t address)
 {
 	require(in_arena(address, sizeof(int32_t)) && address % sizeof(int32_t) == 0);
 	return address;
@@ -240,7 +240,7 @@ EXECUTOR static long kill_children(int children)
 
 // Kills every descendant of a subreaper. Killing whole process groups outruns any fork, as long as
 // no new group can be made.
-EXECUTOR static long sweep(int children)
+EXECUTOR static long kill_descendants(int children)
 {
 	for (;;) {
 		long error = kill_children(children), pid;
@@ -252,7 +252,7 @@ EXECUTOR static long sweep(int children)
 			return 0;
 		// Not a blocking wait: a traced child is reported only once its tracer, not yet listed, is gone.
 		volatile struct timespec pause;
-		pause.tv_sec = 0, pause.tv_nsec = SWEEP_PAUSE_NS;
+		pause.tv_sec = 0, pause.tv_nsec = KILL_PAUSE_NS;
 		SYS(nanosleep, &pause, NULL);
 	}
 }
@@ -270,8 +270,8 @@ EXECUTOR static long perform(int op, const long *a)
 		return op == OP_SEND ? send_data(a[0], a[1], a[2]) : check(a[0], a[1], a[2], a[3]);
 	if (op >= OP_SUPERVISE)
 		return op == OP_OPEN_IN ? open_in_root(a[0], a[1], a[2], a[3]) : supervise(a[0], a[1], a[2]);
-	require(op == OP_SWEEP);
-	return sweep(a[0]);
+	require(op == OP_KILL_ALL);
+	return kill_descendants(a[0]);
 }
 
 EXECUTOR static void run(const struct step *steps, uint32_t count)
@@ -280,11 +280,11 @@ EXECUTOR static void run(const struct step *steps, uint32_t count)
 		const struct step *step = &steps[i];
 		long args[6];
 		for (int n = 0; n < 6; n++)
-			args[n] = step->slot_args >> n & 1 ? CELL(checked_cell(step->args[n])) : step->args[n];
+			args[n] = step->slot_args >> n & 1 ? SLOT(checked_slot(step->args[n])) : step->args[n];
 		long result = perform(step->op, args);
 		if (step->child_socket && result == 0) {
 			SYS(close, CONTROL);
-			CONTROL = CELL(checked_cell(step->child_socket));
+			CONTROL = SLOT(checked_slot(step->child_socket));
 			return;
 		}
 		if (result < 0 && (result <= -128 || !(step->tolerated[-result / 64] >> -result % 64 & 1))) {
@@ -292,7 +292,7 @@ EXECUTOR static void run(const struct step *steps, uint32_t count)
 			quit(EXIT_BROKEN);
 		}
 		if (step->result)
-			CELL(checked_cell(step->result)) = result;
+			SLOT(checked_slot(step->result)) = result;
 		i += result < 0 ? step->skip_if_tolerated : step->skip_if_ok;
 	}
 	reply(REPLY_DONE, count, 0);

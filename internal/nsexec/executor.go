@@ -14,7 +14,9 @@ import (
 // ErrGone means that the executor closed its socket without a reply: it was killed, or it ran execve.
 var ErrGone = errors.New("the executor is gone")
 
-// StepError is a step's failure. The executor has exited.
+var errMalformedReply = errors.New("the executor's reply is malformed")
+
+// StepError is the failure of a step. The executor has exited.
 type StepError struct {
 	Doing string
 	kind  error
@@ -27,22 +29,30 @@ func (e *StepError) Unwrap() error { return e.Errno }
 // Is matches the kind that the step was given by [Plan.DoingAs].
 func (e *StepError) Is(target error) bool { return target == e.kind }
 
-// Executor is Go's end of an executor process. The process exits when it is closed, unless it is busy.
+// Executor is the connection to an executor process. After [Executor.Close], the process finishes its plans and exits.
 type Executor struct {
-	socket   int
-	nextSlot Slot
-	sent     []sentPlan
+	socket int
+	// sent has an entry for each plan that has not finished, oldest first.
+	sent []expectedReplies
+	keptSlots
 }
 
+// maxUnanswered bounds the unfinished plans, because the executor blocks once too many of its replies are unread.
 const maxUnanswered = 32
 
-// sentPlan is what it takes to understand the replies to a plan.
-type sentPlan struct {
-	labels   []labelledSteps
-	handlers []func(data []byte, fd int) error
+// expectedReplies is the part of a plan that is needed to understand the replies to it.
+type expectedReplies struct {
+	labels []labelledSteps
+	// handlers receive what the plan fetches, in order.
+	handlers   []func(data []byte, fd int) error
+	supervises bool
 }
 
-func (s *sentPlan) failure(step int, errno unix.Errno) error {
+func newExecutor(socket int) *Executor {
+	return &Executor{socket: socket, keptSlots: keptSlots{id: newOwner(), nextKept: firstKeptSlot}}
+}
+
+func (s *expectedReplies) failure(step int, errno unix.Errno) error {
 	failure := &StepError{Errno: errno}
 	for _, label := range s.labels {
 		if label.firstStep <= step {
@@ -53,9 +63,9 @@ func (s *sentPlan) failure(step int, errno unix.Errno) error {
 }
 
 // Spawn starts an executor, as a child of this process in a process group of its own. It gets files
-// as its descriptors 0, 1, 2 and so on, and no other.
+// as its descriptors 0, 1, 2 and so on, and inherits no others.
 func Spawn(files []int) (*Executor, int, error) {
-	executor, theirs, err := newPair(firstKeptSlot)
+	executor, theirs, err := newPair()
 	if err != nil {
 		return nil, 0, err
 	}
@@ -103,9 +113,24 @@ func Reap(pid int, usage *unix.Rusage) (status unix.WaitStatus) {
 	}
 }
 
-// Attach takes over an executor whose last plan made socket's peer its control socket.
+// HandOver returns the socket of an idle executor, for another process to [Attach] to.
+func (e *Executor) HandOver() (int, error) {
+	plan := e.Plan() // Attach waits for the reply to this empty plan
+	if len(e.sent) > 0 {
+		plan.reject(errRepliesPending)
+	}
+	if err := plan.Send(); err != nil {
+		return -1, err
+	}
+	socket := e.socket
+	e.socket = -1
+	return socket, nil
+}
+
+// Attach takes over an executor whose control socket is the peer of socket. It waits for the executor's current plan to end.
 func Attach(socket int) (*Executor, error) {
-	executor := &Executor{socket: socket, nextSlot: firstKeptSlot, sent: []sentPlan{{}}}
+	executor := newExecutor(socket)
+	executor.sent = []expectedReplies{{}}
 	if err := executor.Wait(); err != nil {
 		executor.Close()
 		return nil, err
@@ -113,46 +138,50 @@ func Attach(socket int) (*Executor, error) {
 	return executor, nil
 }
 
-func newPair(nextSlot Slot) (ours *Executor, theirs int, err error) {
+func newPair() (ours *Executor, theirs int, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, -1, fmt.Errorf("make the executor's socket: %w", err)
 	}
-	return &Executor{socket: pair[0], nextSlot: nextSlot}, pair[1], nil
+	return newExecutor(pair[0]), pair[1], nil
 }
 
 // Plan returns an empty plan for this executor.
-func (e *Executor) Plan() *Plan {
-	return &Plan{executor: e}
-}
+func (e *Executor) Plan() *Plan { return &Plan{executor: e, id: newOwner()} }
 
-func (e *Executor) newSlot() Slot {
-	e.nextSlot += 4
-	return e.nextSlot - 4
-}
-
-// Fork makes a second executor. clone adds the steps that try to fork, each passed through forks.
-// The child skips the rest of the plan, and plans can be sent to it at once.
+// Fork plans a second executor. clone adds the clone(2) steps, and passes each of them to forks.
+// The child skips the rest of this plan. Plans can be sent to it at once, and wait until it exists.
 func (p *Plan) Fork(clone func(forks func(Step) Step)) (*Executor, error) {
-	child, theirs, err := newPair(0)
+	if p.openBranches > 0 {
+		p.reject(errForkInBranch)
+	}
+	child, theirs, err := newPair()
 	if err != nil {
 		return nil, err
 	}
 	socket := p.Give(theirs)
 	clone(func(step Step) Step {
-		p.steps[step.index].child_socket = u32(socket)
+		step.wire().child_socket = step.plan.checkedSlot(socket)
 		return step
 	})
 	p.Close(socket)
-	child.nextSlot = p.executor.nextSlot
+	child.nextKept, child.inherited = p.executor.nextKept, new(p.executor.keptSlots)
 	return child, nil
 }
 
 // Send starts the steps added so far, without waiting, and empties the plan for further steps.
 func (p *Plan) Send() error {
-	e, plan := p.executor, *p
-	// The buffers are used again: fresh memory costs a page fault, which is more than most steps.
-	*p = Plan{executor: e, label: p.label, data: p.data[:0], steps: p.steps[:0]}
+	e := p.executor
+	if p.openBranches > 0 {
+		p.reject(errSendInBranch)
+		return p.err
+	}
+	if len(e.sent) > 0 && e.sent[len(e.sent)-1].supervises {
+		p.reject(errSupervising)
+	}
+	plan := *p
+	// The buffers are reused, because a page fault on new memory costs more than most steps.
+	*p = Plan{executor: e, id: newOwner(), label: p.label, data: p.data[:0], steps: p.steps[:0]}
 	defer plan.Discard()
 	parts, err := plan.encode()
 	if err != nil {
@@ -162,7 +191,7 @@ func (p *Plan) Send() error {
 	if len(plan.files) > 0 {
 		rights = unix.UnixRights(plan.files...)
 	}
-	e.sent = append(e.sent, sentPlan{plan.labels, plan.handlers})
+	e.sent = append(e.sent, plan.expectedReplies)
 	for len(parts) > 0 {
 		count, err := unix.SendmsgBuffers(e.socket, parts, rights, nil, unix.MSG_NOSIGNAL)
 		switch {
@@ -180,7 +209,6 @@ func (p *Plan) Send() error {
 			parts[0] = parts[0][count:]
 		}
 	}
-	// The executor blocks once too many of its replies are unread.
 	if len(e.sent) > maxUnanswered {
 		return e.Wait()
 	}
@@ -197,7 +225,7 @@ func (e *Executor) Wait() error {
 	return nil
 }
 
-// Run is [Plan.Send], and waits.
+// Run sends the plan and waits for it.
 func (p *Plan) Run() error {
 	if err := p.Send(); err != nil {
 		return err
@@ -205,7 +233,7 @@ func (p *Plan) Run() error {
 	return p.executor.Wait()
 }
 
-// Event is news from [Plan.Supervise]: the timer fired, or the command stopped or ended.
+// Event is a report from [Plan.Supervise]: the timer fired, or the command stopped or ended.
 type Event struct {
 	Deadline bool
 	Status   unix.WaitStatus
@@ -227,14 +255,17 @@ func (e *Executor) NextEvent() (Event, error) {
 // Signal asks a supervising executor to call kill(2). Unlike the other methods, any goroutine may call it.
 func (e *Executor) Signal(pid int, signal unix.Signal) {
 	request := wireSignal{pid: i32(pid), signal: i32(signal)}
-	// An executor that is gone has nobody left to signal, and one that is stopped must not hold up its killer.
+	// An executor that is gone has nothing left to signal, and one that is stopped must not block the caller.
 	_ = unix.Send(e.socket, bytesOf(&request), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 }
 
-// StopSupervising makes a supervising executor go on with its plan. Any goroutine may call it.
-func (e *Executor) StopSupervising() { _ = unix.Shutdown(e.socket, unix.SHUT_RDWR) }
+// StopSupervising makes a supervising executor continue with its plan. Any goroutine may call it.
+func (e *Executor) StopSupervising() { _ = unix.Shutdown(e.socket, unix.SHUT_WR) }
 
-// Close ends the conversation. It may be called again.
+// Disconnect is like [Executor.StopSupervising], but also ends a wait for replies.
+func (e *Executor) Disconnect() { _ = unix.Shutdown(e.socket, unix.SHUT_RDWR) }
+
+// Close closes the socket. It may be called more than once.
 func (e *Executor) Close() {
 	if e.socket >= 0 {
 		unix.Close(e.socket)
@@ -242,7 +273,7 @@ func (e *Executor) Close() {
 	}
 }
 
-// next reads one reply and does what it asks for.
+// next reads and handles one reply.
 func (e *Executor) next() (wireReply, error) {
 	var reply wireReply
 	fd, err := e.read(bytesOf(&reply))
@@ -267,7 +298,7 @@ func (e *Executor) next() (wireReply, error) {
 		plan.handlers = plan.handlers[1:]
 		return reply, handler(data, fd)
 	case reply.kind != replyStatus && reply.kind != replyDeadline:
-		return reply, errors.New("the executor's reply is malformed")
+		return reply, errMalformedReply
 	}
 	return reply, nil
 }

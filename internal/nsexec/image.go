@@ -27,7 +27,7 @@ type elfHeaders struct {
 }
 
 // image returns a complete ELF executable of a few pages: the executor's code, and an arena whose
-// first cell names the control socket. A container that reaches it reaches no part of lockrun's own file.
+// first slot holds the control socket. A container that gets hold of this file gets no access to lockrun's own.
 func image(control int) []byte {
 	code, entry := machineCode()
 	start := uintptr(unsafe.Pointer(&code[0]))

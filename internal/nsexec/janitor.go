@@ -8,7 +8,7 @@ type Janitor struct {
 	pid      int
 }
 
-// StartJanitor starts one that runs the steps of cleanUp once this process is gone.
+// StartJanitor starts a janitor that runs the steps added by cleanUp once this process is gone.
 func StartJanitor(cleanUp func(p *Plan)) (*Janitor, error) {
 	executor, pid, err := Spawn(nil)
 	if err != nil {
@@ -16,7 +16,7 @@ func StartJanitor(cleanUp func(p *Plan)) (*Janitor, error) {
 	}
 	janitor, p := &Janitor{executor, pid}, executor.Plan()
 	p.BlockSignals() // a service manager stops lockrun by signalling all its processes
-	p.Call(unix.SYS_READ, Control, Address(p.Cell()), 1).Tolerate(unix.ECONNRESET)
+	p.Call(unix.SYS_READ, Control, Address(p.NewSlot()), 1).Tolerate(unix.ECONNRESET)
 	cleanUp(p)
 	if err := p.Send(); err != nil {
 		janitor.Dismiss()
@@ -25,7 +25,7 @@ func StartJanitor(cleanUp func(p *Plan)) (*Janitor, error) {
 	return janitor, nil
 }
 
-// Dismiss ends the janitor without its steps. It does nothing to a nil one, or the second time.
+// Dismiss kills the janitor before it runs its steps. It may be called on nil, and more than once.
 func (j *Janitor) Dismiss() {
 	if j == nil || j.pid == 0 {
 		return
@@ -34,9 +34,4 @@ func (j *Janitor) Dismiss() {
 	Reap(j.pid, nil)
 	j.executor.Close()
 	j.pid = 0
-}
-
-// BlockSignals adds a step after which only SIGKILL and SIGSTOP reach the executor.
-func (p *Plan) BlockSignals() {
-	p.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, Value(p, ^uint64(0)), 0, 8)
 }

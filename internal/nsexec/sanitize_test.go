@@ -39,7 +39,7 @@ func TestUnderSanitizers(t *testing.T) {
 	sealed := start
 	defer func() { start = sealed }()
 	start = func([]int) (*Executor, int, error) {
-		executor, theirs, err := newPair(firstKeptSlot)
+		executor, theirs, err := newPair()
 		if err != nil {
 			return nil, 0, err
 		}
@@ -65,13 +65,13 @@ func TestUnderSanitizers(t *testing.T) {
 // wireSeeds returns a plan for each of the executor's operations, as the socket would carry it.
 func wireSeeds(t *testing.T) (seeds [][]byte) {
 	for _, add := range []func(p *Plan){
-		func(p *Plan) { p.Call(unix.SYS_CHDIR, "/").Branch(func() { p.Keep(p.Cell()) }, nil, unix.ENOENT) },
-		func(p *Plan) { p.OpenIn(p.Cell(), "/a//b/c", CreateFile, 0) },
-		func(p *Plan) { p.OpenIn(p.Cell(), strings.Repeat("long/", 810), CreateDirectory, 0) },
-		func(p *Plan) { p.Fetch(p.String("data"), 4, nil); p.FetchFile(p.Cell(), nil) },
-		func(p *Plan) { p.Supervise(p.Cell(), p.Cell(), p.Cell()); p.Sweep(p.Cell()) },
+		func(p *Plan) { p.Call(unix.SYS_CHDIR, "/").Branch(func() { p.Keep(p.NewSlot()) }, nil, unix.ENOENT) },
+		func(p *Plan) { p.OpenIn(p.NewSlot(), "/a//b/c", CreateFile, 0) },
+		func(p *Plan) { p.OpenIn(p.NewSlot(), strings.Repeat("long/", 810), CreateDirectory, 0) },
+		func(p *Plan) { p.Fetch(p.String("data"), 4, nil); p.FetchFile(p.NewSlot(), nil) },
+		func(p *Plan) { p.Supervise(p.NewSlot(), p.NewSlot(), p.NewSlot()); p.KillDescendants(p.NewSlot()) },
 	} {
-		plan := (&Executor{nextSlot: firstKeptSlot}).Plan()
+		plan := newExecutor(-1).Plan()
 		add(plan)
 		parts, err := plan.encode()
 		must(t, err)
@@ -102,14 +102,14 @@ func FuzzReplies(f *testing.F) {
 	f.Add(append(bytesOf(&wireReply{kind: replyData, value: 4}), make([]byte, 4+12)...))
 	f.Add(append(bytesOf(&wireReply{kind: replyData, value: 1}), make([]byte, 1+12)...))
 	f.Fuzz(func(t *testing.T, replies []byte) {
-		executor, theirs, err := newPair(firstKeptSlot)
+		executor, theirs, err := newPair()
 		must(t, err)
 		defer executor.Close()
 		defer unix.Close(theirs)
 		_ = unix.Send(theirs, replies, unix.MSG_DONTWAIT)
 		must(t, unix.Shutdown(theirs, unix.SHUT_WR))
 		plan, value := executor.Plan(), 0
-		plan.FetchValue(plan.Cell(), &value)
+		plan.FetchValue(plan.NewSlot(), &value)
 		if plan.Run() == nil && len(replies) < len(bytesOf(&wireReply{})) {
 			t.Error("a plan succeeded without a reply")
 		}

@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Stat is the cells of a file's status, valid until the plan is sent.
+// Stat is a file's status, in temporary slots.
 type Stat struct {
 	Mode, UID, GID, DeviceMajor, DeviceMinor Slot
-	// Identity tells the file from every other: its inode number, in two halves, and its filesystem's device.
+	// Identity is the two halves of the inode number, and the major and minor numbers of the filesystem's device.
 	Identity [4]Slot
 }
 
@@ -19,10 +19,10 @@ func (p *Plan) Stat(fd any) Stat {
 	return stat
 }
 
-// StatAt adds a step that reads the status of a path. The cells stay zero if it fails.
+// StatAt adds a step that reads the status of a path. The slots stay zero if it fails.
 func (p *Plan) StatAt(dir any, path string, flags int) (Stat, Step) {
 	var layout unix.Statx_t
-	buffer := Value(p, layout)
+	buffer := p.zeros(unsafe.Sizeof(layout))
 	step := p.Call(unix.SYS_STATX, dir, path, flags, unix.STATX_TYPE|unix.STATX_MODE|unix.STATX_UID|unix.STATX_GID|unix.STATX_INO, buffer)
 	return Stat{
 		Mode:        buffer.At(unsafe.Offsetof(layout.Mode)),
@@ -48,7 +48,7 @@ func (p *Plan) RequireDevice(fd Slot, kind, major, minor int) {
 // MountID adds a step that reads the id of the mount that fd is on.
 func (p *Plan) MountID(fd Slot) Slot {
 	var layout unix.Statx_t
-	buffer := Value(p, layout)
+	buffer := p.zeros(unsafe.Sizeof(layout))
 	p.Call(unix.SYS_STATX, fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, buffer)
 	return buffer.At(unsafe.Offsetof(layout.Mnt_id))
 }
@@ -56,7 +56,7 @@ func (p *Plan) MountID(fd Slot) Slot {
 // FilesystemType adds a step that reads the magic number of fd's filesystem.
 func (p *Plan) FilesystemType(fd Slot) Slot {
 	var layout unix.Statfs_t
-	buffer := Value(p, layout)
+	buffer := p.zeros(unsafe.Sizeof(layout))
 	p.Call(unix.SYS_FSTATFS, fd, buffer)
 	return buffer.At(unsafe.Offsetof(layout.Type))
 }

@@ -1,8 +1,9 @@
-// Package nsexec runs system calls in another process: one that has a single thread, so that it can
-// enter namespaces, and that runs from a sealed executable, so that it can enter a container.
+// Package nsexec makes system calls in another process, the executor. It has a single thread, so it can
+// enter namespaces, and it runs from a sealed executable, so it can safely enter a container.
 //
-// Go writes a [Plan] and hands it to an [Executor], which stops at the first step that fails and
-// reports (step, errno) for Go to word. An executor takes any number of plans in turn.
+// Go builds a [Plan], which is a list of system calls, and sends it to an [Executor]. The executor stops at the
+// first step that fails and reports the step's index and errno, from which Go makes the error message.
+// An executor runs any number of plans in turn. The rules for building a plan are in rules.go.
 package nsexec
 
 // #cgo CFLAGS: -O1 -Wall -Wextra -fno-stack-protector -fno-lto -U_FORTIFY_SOURCE
@@ -17,9 +18,9 @@ const (
 	batchBase = C.BATCH_BASE
 	batchMax  = C.BATCH_MAX
 
-	// The cells after [Control]: first those for a plan's descriptors, then those that steps keep.
-	firstFileSlot Slot = C.FILE_SLOTS
-	firstKeptSlot Slot = firstFileSlot + 4*MaxFiles
+	// After [Control] come the slots for a plan's descriptors, and then the kept slots.
+	firstFileSlot = C.FILE_SLOTS
+	firstKeptSlot = firstFileSlot + slotSize*MaxFiles
 
 	// MaxFiles is how many descriptors one plan can carry.
 	MaxFiles = C.FILES_MAX
@@ -28,7 +29,7 @@ const (
 	opSend      = C.OP_SEND
 	opOpenIn    = C.OP_OPEN_IN
 	opSupervise = C.OP_SUPERVISE
-	opSweep     = C.OP_SWEEP
+	opKillAll   = C.OP_KILL_ALL
 
 	replyDone     = C.REPLY_DONE
 	replyFailed   = C.REPLY_FAILED
@@ -37,10 +38,10 @@ const (
 	replyDeadline = C.REPLY_DEADLINE
 )
 
-// Create says what [Plan.OpenIn] makes of a missing path.
+// Create says what [Plan.OpenIn] creates if the path is missing.
 type Create int
 
-// Missing parents are made too, unless nothing is.
+// CreateDirectory and CreateFile also create missing parent directories.
 const (
 	CreateNothing   Create = C.CREATE_NOTHING
 	CreateDirectory Create = C.CREATE_DIRECTORY
@@ -53,6 +54,7 @@ type (
 	wireReply  = C.struct_reply
 	wireSignal = C.struct_signal_request
 	u32        = C.uint32_t
+	u64        = C.uint64_t
 	i32        = C.int32_t
 )
 
@@ -63,7 +65,7 @@ func machineCode() (code []byte, entry uintptr) {
 	return unsafe.Slice((*byte)(start), size), uintptr(C.executor_main)
 }
 
-// bytesOf views a value that holds no Go pointer as memory.
+// bytesOf returns the memory of a value that contains no Go pointer.
 func bytesOf[T any](value *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }

@@ -17,7 +17,7 @@ func (b *Builder) bind(m mount) error {
 	if m.Source == nullDevice {
 		p.RequireDevice(tree, unix.S_IFCHR, 1, 3)
 	}
-	target := p.Cell()
+	target := p.NewSlot()
 	p.If(p.Stat(tree).Mode, unix.S_IFMT, unix.S_IFDIR,
 		func() { b.openTarget(m, nsexec.CreateDirectory, target) },
 		func() { b.openTarget(m, nsexec.CreateFile, target) })

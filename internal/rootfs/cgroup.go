@@ -51,7 +51,7 @@ func (b *Builder) mountCgroups(m mount) error {
 
 func (b *Builder) mountUnifiedCgroup(m mount) {
 	p := b.plan
-	target := p.Cell()
+	target := p.NewSlot()
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.mountOn(target, m.Source, "cgroup2", m.flags.set, m.data).Branch(nil, func() {
 		// cgroup2 cannot be mounted by a user namespace without its own cgroup namespace, nor on top of

@@ -1,6 +1,8 @@
 package rootfs
 
 import (
+	"fmt"
+	"math"
 	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -60,7 +62,11 @@ func (b *Builder) addDevice(device specs.LinuxDevice) {
 		mode = int(*device.FileMode & 0o7777)
 	}
 	dir, name := b.openParent(device.Path)
-	made := p.Call(unix.SYS_MKNODAT, dir, name, kind|mode, unix.Mkdev(uint32(device.Major), uint32(device.Minor)))
+	number := unix.Mkdev(uint32(device.Major), uint32(device.Minor))
+	if number > math.MaxUint32 { // mknod(2) would drop the high bits
+		p.Fail(fmt.Errorf("the device number %d:%d is out of range", device.Major, device.Minor))
+	}
+	made := p.Call(unix.SYS_MKNODAT, dir, name, kind|mode, uint32(number))
 	outcome := made.Result()
 	made.Branch(func() {
 		if device.UID != nil || device.GID != nil {

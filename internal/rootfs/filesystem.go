@@ -26,7 +26,7 @@ func (b *Builder) mountFilesystem(m mount) error {
 			return err
 		}
 	}
-	target := p.Cell()
+	target := p.NewSlot()
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	var kind error
 	if m.Type == "proc" {
@@ -54,7 +54,7 @@ func (b *Builder) inheritMode(m *mount) error {
 		return nil
 	}
 	p, mode := b.plan, 0
-	cell := p.Cell()
+	cell := p.NewSlot()
 	b.ifPresent(m.Destination, func(covered nsexec.Slot) { p.Copy(p.Stat(covered).Mode, cell) })
 	p.FetchValue(cell, &mode)
 	err := p.Run()

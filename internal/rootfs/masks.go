@@ -36,7 +36,7 @@ func (b *Builder) mask(paths []string) {
 	null := p.Open(nullDevice, unix.O_PATH).Result()
 	p.RequireDevice(null, unix.S_IFCHR, 1, 3)
 	// The first directory's tmpfs serves the others: a bind costs less than a filesystem.
-	empty := p.Cell()
+	empty := p.NewSlot()
 	masked := map[string]bool{}
 	for _, inside := range paths {
 		if masked[inside] {

@@ -53,7 +53,7 @@ func (b *Builder) pickOverlay(mounted string) nsexec.Step {
 func (b *Builder) sendOverlayCache(context nsexec.Slot, cache OverlayCache, layer placeholderLayer) {
 	p, receive := b.plan, b.Options.Scratch.OverlayMounted
 	cache.placeholders, cache.parents = -1, layer.parents
-	dir := p.Cell()
+	dir := p.NewSlot()
 	if p.Copy(-1, dir); len(layer.parents) > 0 {
 		p.If(context, -1, -1, nil, func() { p.Open(layer.path, unix.O_PATH).Into(dir) })
 	}

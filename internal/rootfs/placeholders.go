@@ -84,7 +84,7 @@ func (b *Builder) treeWithPlaceholders(m mount, placeholders []Placeholder) (nse
 		return 0, err
 	}
 	layer := b.makePlaceholders(lower, placeholders)
-	mounted, context := scratchStage+"/"+b.newScratchDir(0o755), p.Cell()
+	mounted, context := scratchStage+"/"+b.newScratchDir(0o755), p.NewSlot()
 	p.Copy(-1, context)
 	// xino keeps inode numbers steady when the overlay's cache is dropped.
 	p.Call(unix.SYS_MOUNT, "overlay", mounted, "overlay", unix.MS_RDONLY, "userxattr,xino=on,lowerdir="+layer.path+":"+lower).Branch(

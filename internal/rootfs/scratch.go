@@ -119,7 +119,7 @@ func (b *Builder) mountScratch(m mount) error {
 		p.Call(unix.SYS_FCHOWNAT, b.scratch, name, scratch.UID, scratch.GID, 0)
 		tree = b.cloneTree(b.scratch, name, false).Result()
 	}
-	target := p.Cell()
+	target := p.NewSlot()
 	m.Source = "private space"
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.attach(tree, target)

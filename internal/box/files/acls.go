@@ -53,7 +53,7 @@ func (f *FS) readACL(at any, path string, flags lookupFlags, file *found, attrib
 		openFlags |= unix.O_NOFOLLOW
 	}
 	inside := make(acl.List, len(outside))
-	fd, value := f.plan.Cell(), f.plan.Bytes(inside)
+	fd, value := f.plan.NewSlot(), f.plan.Bytes(inside)
 	f.plan.Call(unix.SYS_OPENAT2, at, path, f.how(openFlags, 0), howSize).TolerateAll().Into(fd)
 	f.attempt(unix.SYS_FGETXATTR, fd, attribute, value, len(inside))
 	f.attempt(unix.SYS_CLOSE, fd)

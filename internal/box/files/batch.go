@@ -30,7 +30,7 @@ type batch struct {
 func newBatch(executor *nsexec.Executor) batch {
 	plan := executor.Plan()
 	plan.Doing("reach the files")
-	return batch{plan: plan, status: plan.Keep(plan.Cell()), subject: plan.Keep(plan.Cell()), subjects: []string{""}}
+	return batch{plan: plan, status: plan.Keep(plan.NewSlot()), subject: plan.Keep(plan.NewSlot()), subjects: []string{""}}
 }
 
 // ifSucceeded runs then if a cell holds a call's result, and orElse if it holds -errno.

@@ -58,7 +58,7 @@ func New(executor *nsexec.Executor, room int64) *FS {
 		*slot = f.plan.Open("/", unix.O_PATH).Keep()
 	}
 	f.plan.FetchValue(f.file, &f.fileNumber)
-	f.named = f.plan.Keep(f.plan.Cell())
+	f.named = f.plan.Keep(f.plan.NewSlot())
 	return f
 }
 

@@ -82,7 +82,7 @@ func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]found, erro
 	readable, pathOnly := f.how(openFlags|unix.O_NONBLOCK|unix.O_NOCTTY, 0), f.how(openFlags|unix.O_PATH, 0)
 	for i, name := range paths {
 		stat := first + nsexec.Address(uintptr(i)*answerSize)
-		result, handed := stat.At(unsafe.Offsetof(answer{}.result)), p.Cell()
+		result, handed := stat.At(unsafe.Offsetof(answer{}.result)), p.NewSlot()
 		open := func(how nsexec.Address) func() {
 			return func() { p.Call(unix.SYS_OPENAT2, at, name, how, howSize).TolerateAll().Into(result) }
 		}

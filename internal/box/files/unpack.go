@@ -125,7 +125,7 @@ func (u *unpacker) makeDir(name string) (*directory, error) {
 	}
 	dir := &directory{name: name, mode: newDirMode}
 	u.dirs[name], u.order, u.current = dir, append(u.order, dir), name
-	existed := u.plan.Cell()
+	existed := u.plan.NewSlot()
 	// It is closed to others until it is whole and gets its mode.
 	u.try(func() { u.call(unix.SYS_MKDIRAT, u.dir, path.Base(name), 0o700) }, unix.EEXIST, func() { u.plan.Copy(1, existed) })
 	u.plan.FetchValue(existed, &dir.existed)
