@@ -44,8 +44,8 @@ func ErrorAt(path string, err error) error {
 // Budget limits the entries of a tree and the total length of their paths, and so the memory that a walk takes.
 type Budget struct {
 	MaxEntries int
+	Paths      longpath.Tally
 	entries    int
-	paths      longpath.Tally
 }
 
 // Spend counts one entry, and fails once the tree is over a limit.
@@ -53,5 +53,5 @@ func (b *Budget) Spend(path string) error {
 	if b.entries++; b.entries > b.MaxEntries {
 		return fmt.Errorf("there are more entries than the limit of %d", b.MaxEntries)
 	}
-	return b.paths.Add(len(path))
+	return b.Paths.Add(len(path))
 }

@@ -2,14 +2,19 @@ package image
 
 import (
 	"archive/tar"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
+	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
@@ -78,6 +83,24 @@ func Export(ref string, to io.Writer) error {
 		}
 	}
 	return archive.Close()
+}
+
+// ExportFile is [Export] to a path. A regular file is replaced atomically; a device or a FIFO is written to.
+func ExportFile(ref, path string) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	mode := os.FileMode(0o666)
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+		mode = info.Mode().Perm()
+	} else if err == nil {
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, mode)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(Export(ref, file), file.Close())
+	}
+	return fstree.StreamFileAt(unix.AT_FDCWD, path, fstree.WriteOptions{Mode: uint32(mode)}, func(file io.Writer) error { return Export(ref, file) })
 }
 
 func (s store) exportLayer(archive *tar.Writer, d diff) error {

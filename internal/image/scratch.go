@@ -94,7 +94,7 @@ func (s store) sweep() error {
 				os.Remove(lock.Name() + "/" + pinsFile)
 			}
 		}
-		os.Remove(s.path("draft"))
+		os.Remove(s.path(draftFile))
 		return err
 	})
 	for _, lock := range abandoned {

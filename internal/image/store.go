@@ -9,21 +9,22 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/image/source"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// The store's format is described in docs/images.md.
+// The store's format is described in docs/formats.md.
 const (
 	storeName   = "images"
 	format      = "1"
 	formatFile  = "format"
+	draftFile   = "draft"
 	namesDir    = "names"
 	recordsDir  = "records"
 	layersDir   = "layers"
@@ -158,25 +159,9 @@ func openLocked(path string, how int) (*os.File, error) {
 	return file, nil
 }
 
-// write replaces a file whole. The caller holds the store's lock, which makes one draft enough.
+// write replaces a file atomically. The caller holds the store's lock, so all writes can share one draft.
 func (s store) write(path string, content []byte) error {
-	draft := s.path("draft")
-	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	defer os.Remove(draft)
-	if _, err := file.Write(content); err != nil {
-		return err
-	}
-	if err := file.Sync(); err != nil {
-		return err
-	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	return syncPath(filepath.Dir(path))
+	return fstree.WriteFile(path, content, fstree.WriteOptions{Mode: 0o600, Durability: fstree.SyncAll, Draft: s.path(draftFile)})
 }
 
 func syncPath(path string) error {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -111,8 +112,8 @@ func (a *attached) announce(pid int) error {
 		}
 	}
 	if a.PidFile != "" {
-		if err := writeAtomically(unix.AT_FDCWD, a.PidFile, []byte(strconv.Itoa(pid)), 0o666); err != nil {
-			return fmt.Errorf("write --pid-file %s: %w", a.PidFile, err)
+		if err := fstree.WriteFile(a.PidFile, []byte(strconv.Itoa(pid)), fstree.WriteOptions{Mode: 0o666}); err != nil {
+			return fmt.Errorf("write --pid-file %w", err)
 		}
 	}
 	return nil

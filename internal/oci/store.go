@@ -8,11 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/quickjson"
 )
@@ -136,29 +136,10 @@ func (d *stateDir) short(name string) string {
 }
 
 func (d *stateDir) write(name string, content []byte) error {
-	if err := writeAtomically(d.fd, name, content, 0o600); err != nil {
-		return fmt.Errorf("write %s/%s: %w", d.path, name, err)
+	if err := fstree.WriteFileAt(d.fd, name, content, fstree.WriteOptions{Mode: 0o600}); err != nil {
+		return fmt.Errorf("write %s/%w", d.path, err)
 	}
 	return nil
-}
-
-func writeAtomically(dir int, name string, content []byte, mode uint32) error {
-	temporary := filepath.Join(filepath.Dir(name), "."+filepath.Base(name)+"."+strconv.Itoa(os.Getpid()))
-	fd, err := unix.Openat(dir, temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
-	if err != nil {
-		return err
-	}
-	count, err := unix.Write(fd, content)
-	if err == nil && count < len(content) {
-		err = unix.ENOSPC
-	}
-	if err = errors.Join(err, unix.Close(fd)); err == nil {
-		err = unix.Renameat(dir, temporary, dir, name)
-	}
-	if err != nil {
-		_ = unix.Unlinkat(dir, temporary, 0)
-	}
-	return err
 }
 
 func (d *stateDir) save(name string, value any) error {

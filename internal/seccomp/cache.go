@@ -14,6 +14,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
 const (
@@ -84,14 +86,7 @@ func (e cacheEntry) write(program []byte) {
 	if e.path == "" || os.MkdirAll(filepath.Dir(e.path), 0o700) != nil {
 		return
 	}
-	file, err := os.CreateTemp(filepath.Dir(e.path), ".new")
-	if err != nil {
-		return
-	}
-	_, err = file.Write(append(e.digest(program), program...))
-	if file.Close() != nil || err != nil || os.Rename(file.Name(), e.path) != nil {
-		os.Remove(file.Name())
-	}
+	_ = fstree.WriteFile(e.path, append(e.digest(program), program...), fstree.WriteOptions{Mode: 0o600})
 	e.evictOldest()
 }
 

@@ -2,96 +2,67 @@ package layer
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/acl"
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-const capabilityAttribute = "security.capability"
-
+// attributes are what a file has besides its type and content.
 type attributes struct {
 	uid, gid int
 	mode     uint32
 	modified time.Time
-	extended map[string]string
-	// access and defaults are the ACLs, which are not among the extended.
+	extended fstree.Xattrs
+	// access and defaults are the ACLs, which are set together with the mode.
 	access, defaults acl.List
 }
 
+// impliedDirectory describes a directory that a tar has entries in, but no entry for.
 func impliedDirectory() attributes { return attributes{mode: 0o755, modified: time.Now()} }
-
-// isKept is false for the attributes that would speak to overlayfs or to the host's security modules.
-func isKept(name string) bool {
-	return name == capabilityAttribute || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
-}
 
 func attributesInTar(header *tar.Header) (attributes, error) {
 	a := attributes{uid: header.Uid, gid: header.Gid, mode: uint32(header.Mode & 0o7777), modified: header.ModTime}
 	if min(a.uid, a.gid) < 0 || int64(max(a.uid, a.gid)) >= math.MaxUint32 {
 		return a, fmt.Errorf("its owner %d:%d is out of range", a.uid, a.gid)
 	}
-	for key, value := range header.PAXRecords {
-		if name, ok := strings.CutPrefix(key, "SCHILY.xattr."); ok {
-			a.keep(name, value)
-		}
-	}
-	a.access, a.defaults = acl.InTar(header.PAXRecords, acl.Access), acl.InTar(header.PAXRecords, acl.Default)
-	return a, nil
-}
-
-func (a *attributes) keep(name, value string) {
-	switch {
-	case name == acl.Access:
-		a.access = acl.List(value)
-	case name == acl.Default:
-		a.defaults = acl.List(value)
-	case !isKept(name):
-	case a.extended == nil:
-		a.extended = map[string]string{name: value}
-	default:
-		a.extended[name] = value
-	}
+	return a.with(fstree.XattrsInTar(header)), nil
 }
 
 func attributesOnDisk(path string) (a attributes, err error) {
 	err = longpath.Use(path, func(path string) error {
-		a, err = readAttributes(path)
-		return err
+		e, err := fstree.Lstat(unix.AT_FDCWD, path)
+		if err != nil || !e.Exists() {
+			return cmp.Or[error](err, unix.ENOENT)
+		}
+		readable, _ := fstree.ReadXattrs(unix.AT_FDCWD, path, fstree.PortableXattrs) // the others are left out
+		a = attributes{uid: int(e.UID), gid: int(e.GID), mode: e.Perm(), modified: time.Unix(e.Mtime.Sec, e.Mtime.Nsec)}.with(readable)
+		return nil
 	})
 	return a, err
 }
 
-func readAttributes(path string) (attributes, error) {
-	var stat unix.Stat_t
-	if err := unix.Lstat(path, &stat); err != nil {
-		return attributes{}, err
-	}
-	a := attributes{uid: int(stat.Uid), gid: int(stat.Gid), mode: stat.Mode & 0o7777, modified: time.Unix(stat.Mtim.Unix())}
-	if size, err := unix.Llistxattr(path, nil); err != nil || size == 0 {
-		return a, nil
-	}
-	buffer := make([]byte, 64<<10) // the kernel's limit on a list, and on a value
-	size, err := unix.Llistxattr(path, buffer)
-	if err != nil {
-		return a, err
-	}
-	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
-		if size, err := unix.Lgetxattr(path, name, buffer); err == nil {
-			a.keep(name, string(buffer[:size]))
+func (a attributes) with(xattrs fstree.Xattrs) attributes {
+	takeACL := func(name string) acl.List {
+		value := xattrs[name]
+		if delete(xattrs, name); value == "" {
+			return nil
 		}
+		return acl.List(value)
 	}
-	return a, nil
+	a.access, a.defaults, a.extended = takeACL(acl.Access), takeACL(acl.Default), xattrs
+	return a
 }
 
-// setOwner leaves to the caller each id that the caller cannot give.
+// setOwner uses 0, which is the caller, in place of each id that the caller cannot give.
 func (w *Writer) setOwner(dir int, name string, a attributes) error {
 	chown := func(uid, gid int) error { return unix.Fchownat(dir, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW) }
 	err := chown(a.uid, a.gid)
@@ -107,21 +78,17 @@ func (w *Writer) setOwner(dir int, name string, a attributes) error {
 	return nil
 }
 
-// setExtended passes over what the filesystem or the caller's ids cannot hold, as Docker does.
+// setExtended skips the attributes that the filesystem or the caller's rights do not allow, as Docker does.
 func (w *Writer) setExtended(fd int, a attributes) error {
-	for name, value := range a.extended {
-		switch err := unix.Fsetxattr(fd, name, []byte(value), 0); {
-		case err == nil:
-		case !errors.Is(err, unix.ENOTSUP) && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EINVAL):
-			return fmt.Errorf("attribute %.100q: %w", name, err)
-		case name == capabilityAttribute:
+	return a.extended.Set(fd, "", func(name string, err error) bool {
+		if name == fstree.CapabilityXattr {
 			w.LostCapabilities++
 		}
-	}
-	return nil
+		return errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.EINVAL)
+	})
 }
 
-// setMode gives an open file its mode and its ACLs, or a mode that gives nobody more than they would.
+// setMode gives an open file its mode and its ACLs, or, failing that, a mode that gives nobody more access than the ACLs would.
 func (w *Writer) setMode(fd int, a attributes) error {
 	if a.access == nil && a.defaults == nil {
 		return unix.Fchmod(fd, a.mode)

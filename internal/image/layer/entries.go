@@ -11,29 +11,30 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
 )
 
 func (w *Writer) add(header *tar.Header, content io.Reader) error {
-	if err := w.count(header.Name); err != nil || header.Typeflag == tar.TypeXGlobalHeader {
+	if err := w.budget.Spend(header.Name); err != nil || header.Typeflag == tar.TypeXGlobalHeader {
 		return err
 	}
 	dir, name, err := split(header.Name)
 	if err != nil {
 		return err
 	}
-	if strings.Contains(dir, "/"+whiteoutPrefix) {
+	if strings.Contains(dir, "/"+fstree.TarWhiteoutPrefix) {
 		return nil // AUFS kept its own records there
 	}
-	if strings.HasPrefix(name, whiteoutPrefix) {
+	if strings.HasPrefix(name, fstree.TarWhiteoutPrefix) {
 		return w.addWhiteout(dir, name)
 	}
-	described, err := attributesInTar(header)
+	attrs, err := attributesInTar(header)
 	switch {
 	case err != nil:
 		return err
 	case name == "" && header.Typeflag == tar.TypeDir:
-		return w.describeDirectory("", described)
+		return w.setDirectoryAttributes("", attrs)
 	case name == "":
 		return errors.New("the root must be a directory")
 	case header.Typeflag == tar.TypeLink:
@@ -45,13 +46,13 @@ func (w *Writer) add(header *tar.Header, content io.Reader) error {
 	w.markWritten(name)
 	switch header.Typeflag {
 	case tar.TypeDir:
-		return w.makeDirectory(name, described)
+		return w.makeDirectory(name, attrs)
 	case tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse:
-		return w.makeFile(name, described, content)
+		return w.makeFile(name, attrs, content)
 	case tar.TypeSymlink:
-		return w.makeSymlink(name, described, header.Linkname)
+		return w.makeSymlink(name, attrs, header.Linkname)
 	case tar.TypeFifo:
-		return w.makeFIFO(name, described)
+		return w.makeFIFO(name, attrs)
 	case tar.TypeChar, tar.TypeBlock:
 		return w.skipDevice(name)
 	}
@@ -78,40 +79,39 @@ func (w *Writer) replace(name string, create func() error) error {
 	return err
 }
 
-// remove takes a path without links, as nodes have.
-func (w *Writer) remove(path string) error { return longpath.Use(w.stack[0]+path, os.RemoveAll) }
+// remove removes a file or tree of the top layer. The path must have no links in it.
+func (w *Writer) remove(path string) error { return longpath.Use(w.stack[0]+path, fstree.Remove) }
 
-func (w *Writer) makeDirectory(name string, described attributes) error {
+func (w *Writer) makeDirectory(name string, attrs attributes) error {
 	dir := w.parent.path + "/" + name
-	var stat unix.Stat_t
-	existed := unix.Fstatat(w.parentFD, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil
-	if existed && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		return w.describeDirectory(dir, described)
+	old, _ := fstree.Lstat(w.parentFD, name) // after an error, making the directory fails too
+	if old.IsDir() {
+		return w.setDirectoryAttributes(dir, attrs)
 	}
 	err := w.replace(name, func() error { return unix.Mkdirat(w.parentFD, name, 0o700) })
-	if err == nil && existed { // what it replaces hid the layers below
-		err = w.markOpaque(dir)
+	if err == nil && old.Exists() { // what it replaces hid the layers below
+		err = w.markOpaque(w.parentFD, name)
 	}
 	if err != nil {
 		return err
 	}
-	return w.describeDirectory(dir, described)
+	return w.setDirectoryAttributes(dir, attrs)
 }
 
-func (w *Writer) describeDirectory(dir string, described attributes) error {
+func (w *Writer) setDirectoryAttributes(dir string, attrs attributes) error {
 	fd, err := w.openDirectory(dir)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
-	w.unfinished[dir] = attributes{mode: described.mode, modified: described.modified, access: described.access, defaults: described.defaults}
-	if err := w.setOwner(fd, ".", described); err != nil {
+	w.unfinished[dir] = attributes{mode: attrs.mode, modified: attrs.modified, access: attrs.access, defaults: attrs.defaults}
+	if err := w.setOwner(fd, ".", attrs); err != nil {
 		return err
 	}
-	return w.setExtended(fd, described)
+	return w.setExtended(fd, attrs)
 }
 
-func (w *Writer) makeFile(name string, described attributes, content io.Reader) error {
+func (w *Writer) makeFile(name string, attrs attributes, content io.Reader) error {
 	var fd int
 	err := w.replace(name, func() (err error) {
 		fd, err = unix.Openat(w.parentFD, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
@@ -126,36 +126,36 @@ func (w *Writer) makeFile(name string, described attributes, content io.Reader) 
 	if _, err := io.CopyBuffer(struct{ io.Writer }{file}, content, w.buffer); err != nil {
 		return err
 	}
-	if err := w.setOwner(w.parentFD, name, described); err != nil {
+	if err := w.setOwner(w.parentFD, name, attrs); err != nil {
 		return err
 	}
-	if err := w.setExtended(fd, described); err != nil {
+	if err := w.setExtended(fd, attrs); err != nil {
 		return err
 	}
-	if err := w.setMode(fd, described); err != nil {
+	if err := w.setMode(fd, attrs); err != nil {
 		return err
 	}
 	if err := file.Close(); err != nil {
 		return err
 	}
-	return described.setTime(w.parentFD, name)
+	return attrs.setTime(w.parentFD, name)
 }
 
-func (w *Writer) makeSymlink(name string, described attributes, target string) error {
+func (w *Writer) makeSymlink(name string, attrs attributes, target string) error {
 	if err := w.replace(name, func() error { return unix.Symlinkat(target, w.parentFD, name) }); err != nil {
 		return err
 	}
-	if err := w.setOwner(w.parentFD, name, described); err != nil {
+	if err := w.setOwner(w.parentFD, name, attrs); err != nil {
 		return err
 	}
-	return described.setTime(w.parentFD, name)
+	return attrs.setTime(w.parentFD, name)
 }
 
-func (w *Writer) makeFIFO(name string, described attributes) error {
+func (w *Writer) makeFIFO(name string, attrs attributes) error {
 	if err := w.replace(name, func() error { return unix.Mkfifoat(w.parentFD, name, 0o600) }); err != nil {
 		return err
 	}
-	if err := w.setOwner(w.parentFD, name, described); err != nil {
+	if err := w.setOwner(w.parentFD, name, attrs); err != nil {
 		return err
 	}
 	fd, err := unix.Openat(w.parentFD, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
@@ -163,10 +163,10 @@ func (w *Writer) makeFIFO(name string, described attributes) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if err := w.setMode(fd, described); err != nil {
+	if err := w.setMode(fd, attrs); err != nil {
 		return err
 	}
-	return described.setTime(w.parentFD, name)
+	return attrs.setTime(w.parentFD, name)
 }
 
 // skipDevice leaves nothing where a device would be.
@@ -188,7 +188,7 @@ func (w *Writer) addLink(dir, name, targetName string) error {
 		return err
 	}
 	w.markWritten(name)
-	if !target.exists() {
+	if !target.Exists() {
 		return w.skipDevice(name)
 	}
 	if target.path == w.parent.path+"/"+name {
@@ -202,7 +202,7 @@ func (w *Writer) addLink(dir, name, targetName string) error {
 	return w.replace(name, func() error { return unix.Linkat(targetDir, path.Base(target.path), w.parentFD, name, 0) })
 }
 
-// linkTarget finds what a hard link names, and sees that the top layer has it. A skipped device does not exist.
+// linkTarget finds what a hard link names, and copies it to the top layer if need be. A skipped device does not exist.
 func (w *Writer) linkTarget(entry string) (target node, err error) {
 	dir, name, err := split(entry)
 	if err == nil {
@@ -214,11 +214,11 @@ func (w *Writer) linkTarget(entry string) (target node, err error) {
 	switch {
 	case err != nil:
 		return target, err
-	case target.is(unix.S_IFDIR):
+	case target.IsDir():
 		return target, unix.EISDIR
-	case !target.exists() && !w.devices[target.path]:
+	case !target.Exists() && !w.devices[target.path]:
 		return target, unix.ENOENT
-	case !target.exists() || w.inTop(target):
+	case !target.Exists() || w.inTop(target):
 		return target, nil
 	}
 	return target, longpath.Use(target.onDisk(), func(path string) error { return w.copyUp(name, target, path) })
@@ -226,21 +226,17 @@ func (w *Writer) linkTarget(entry string) (target node, err error) {
 
 // copyUp does what overlayfs does before it links to a lower file, which other images share.
 func (w *Writer) copyUp(name string, lower node, onDisk string) error {
-	described, err := attributesOnDisk(onDisk)
+	attrs, err := attributesOnDisk(onDisk)
 	if err != nil {
 		return err
 	}
-	if lower.is(unix.S_IFIFO) {
-		return w.makeFIFO(name, described)
+	if lower.Type() == unix.S_IFIFO {
+		return w.makeFIFO(name, attrs)
 	}
-	if lower.is(unix.S_IFLNK) {
-		target, err := os.Readlink(onDisk)
-		if err != nil {
-			return err
-		}
-		return w.makeSymlink(name, described, target)
+	if lower.IsSymlink() {
+		return w.makeSymlink(name, attrs, string(lower.Target))
 	}
-	if err := w.spend(lower.stat.Size); err != nil {
+	if err := w.spend(lower.Size); err != nil {
 		return err
 	}
 	content, err := os.Open(onDisk)
@@ -248,5 +244,5 @@ func (w *Writer) copyUp(name string, lower node, onDisk string) error {
 		return err
 	}
 	defer content.Close()
-	return w.makeFile(name, described, content)
+	return w.makeFile(name, attrs, content)
 }

@@ -11,13 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/fstree/longpath"
+	"github.com/lockrun/lockrun/internal/fstree"
 )
 
-const (
-	opaqueAttribute = "user.overlay.opaque"
-	maxLinks        = 40
-)
+// maxLinks is how many links the kernel follows in one path.
+const maxLinks = 40
 
 var errOutside = errors.New("it points outside the root")
 
@@ -28,66 +26,32 @@ type Stack []string
 type node struct {
 	// path has no links in it. It starts with a slash, or is empty for the root.
 	path string
-	stat unix.Stat_t
+	fstree.Entry
 	// layers starts with the one that shows the file, and goes on with those merged into a directory.
 	// It is empty if there is no such file.
 	layers Stack
 }
 
-func (n node) exists() bool { return len(n.layers) > 0 }
-
-func (n node) is(kind uint32) bool { return n.exists() && n.stat.Mode&unix.S_IFMT == kind }
-
 func (n node) onDisk() string { return n.layers[0] + n.path }
 
-func isWhiteout(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFCHR }
-
-func (s Stack) root() node { return node{layers: s, stat: unix.Stat_t{Mode: unix.S_IFDIR}} }
+func (s Stack) root() node { return node{layers: s, Entry: fstree.Entry{Mode: unix.S_IFDIR}} }
 
 // child looks a name up in a directory by overlayfs's rules.
-func (n node) child(name string) (node, error) {
-	found := node{path: n.path + "/" + name}
-	for i, layer := range n.layers {
-		var stat unix.Stat_t
-		if err := longpath.Use(layer+found.path, func(path string) error { return unix.Lstat(path, &stat) }); errors.Is(err, unix.ENOENT) {
-			continue
-		} else if err != nil {
-			return found, err
-		}
-		isDir := stat.Mode&unix.S_IFMT == unix.S_IFDIR
-		if isWhiteout(&stat) || found.exists() && !isDir {
-			break
-		}
-		if !found.exists() {
-			found.stat = stat
-		}
-		found.layers = append(found.layers, layer)
-		if !isDir || i == len(n.layers)-1 {
-			break
-		}
-		if err := longpath.Use(layer+found.path, findOpaqueMark); err == nil {
-			break
-		} else if !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.ENOTSUP) {
-			return found, err
-		}
-	}
-	return found, nil
+func (n node) child(name string) (found node, err error) {
+	found.path = n.path + "/" + name
+	found.Entry, found.layers, err = fstree.LookupInLayers(n.layers, found.path)
+	return found, err
 }
 
-func findOpaqueMark(path string) error {
-	_, err := unix.Lgetxattr(path, opaqueAttribute, nil)
-	return err
-}
-
-// resolve follows a path and its links from the end of a trail, which is the nodes from the root down, and extends that.
-// For writing, the last few need not exist, and a ".." at the root is an error.
+// resolve follows a path and its links. trail has the nodes from the root down to where the path starts, and the
+// result has those down to where it ends. For writing, the last few need not exist, and a ".." at the root is an error.
 func resolve(trail []node, path string, forWriting bool) ([]node, error) {
 	for links := 0; path != ""; {
 		var name string
 		name, path, _ = strings.Cut(path, "/")
 		here := trail[len(trail)-1]
 		switch {
-		case here.exists() && !here.is(unix.S_IFDIR):
+		case here.Exists() && !here.IsDir():
 			return nil, unix.ENOTDIR
 		case name == "" || name == ".":
 			continue
@@ -103,20 +67,17 @@ func resolve(trail []node, path string, forWriting bool) ([]node, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !next.exists() && !forWriting {
+		if !next.Exists() && !forWriting {
 			return nil, unix.ENOENT
 		}
-		if !next.is(unix.S_IFLNK) {
+		if !next.IsSymlink() {
 			trail = append(trail, next)
 			continue
 		}
 		if links++; links > maxLinks {
 			return nil, unix.ELOOP
 		}
-		target, err := os.Readlink(next.onDisk())
-		if err != nil {
-			return nil, err
-		}
+		target := string(next.Target)
 		if strings.HasPrefix(target, "/") {
 			trail = trail[:1]
 		}
@@ -133,7 +94,7 @@ func (s Stack) find(path string) (node, error) {
 	return trail[len(trail)-1], nil
 }
 
-// Resolve returns the path without links that one leads to.
+// Resolve returns the path with its links resolved.
 func (s Stack) Resolve(path string) (string, error) {
 	found, err := s.find(path)
 	return cmp.Or(found.path, "/"), err
@@ -145,9 +106,9 @@ func (s Stack) ReadFile(path string, limit int64) ([]byte, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !found.is(unix.S_IFREG):
+	case !found.IsRegular():
 		return nil, unix.EINVAL
-	case found.stat.Size > limit:
+	case found.Size > limit:
 		return nil, unix.EFBIG
 	}
 	// os.Open would offer the file to the poller, on the path of every start.
@@ -157,7 +118,7 @@ func (s Stack) ReadFile(path string, limit int64) ([]byte, error) {
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	content := make([]byte, found.stat.Size)
+	content := make([]byte, found.Size)
 	_, err = io.ReadFull(file, content)
 	return content, err
 }

@@ -58,7 +58,7 @@ func Compression(start []byte) string {
 	return ""
 }
 
-// Decompress goes by a stream's first bytes, since media types are often wrong.
+// Decompress detects the format from a stream's first bytes, since media types are often wrong.
 func Decompress(stream io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(stream, 128<<10)
 	start, err := buffered.Peek(10)
@@ -82,17 +82,17 @@ func Decompress(stream io.Reader) (io.ReadCloser, error) {
 	return io.NopCloser(buffered), nil
 }
 
-// xzReader runs the host's xz, as Docker does: the format is too rare to pay for at every start.
+// xzReader runs the host's xz, as Docker does: the format is too rare to justify a library, which would slow every start.
 type xzReader struct {
-	cmd       *exec.Cmd
-	output    io.Reader
-	complaint strings.Builder
-	end       error
+	cmd    *exec.Cmd
+	output io.Reader
+	stderr strings.Builder
+	end    error
 }
 
 func startXZ(stream io.Reader) (io.ReadCloser, error) {
 	x := &xzReader{cmd: exec.Command("xz", "--decompress", "--stdout", fmt.Sprint("--memlimit=", maxWindow))}
-	x.cmd.Stdin, x.cmd.Stderr = stream, &x.complaint
+	x.cmd.Stdin, x.cmd.Stderr = stream, &x.stderr
 	var err error
 	if x.output, err = x.cmd.StdoutPipe(); err == nil {
 		err = x.cmd.Start()
@@ -109,7 +109,7 @@ func (x *xzReader) Read(buffer []byte) (n int, err error) {
 	}
 	if n, x.end = x.output.Read(buffer); x.end != nil {
 		if err := x.cmd.Wait(); err != nil {
-			x.end = fmt.Errorf("%s: %w", strings.TrimSpace(x.complaint.String()), err)
+			x.end = fmt.Errorf("%s: %w", strings.TrimSpace(x.stderr.String()), err)
 		}
 	}
 	return n, x.end

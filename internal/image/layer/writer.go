@@ -15,15 +15,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/acl"
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
 )
 
-// Limits on one layer, besides its size.
-const (
-	MaxEntries   = 4_000_000
-	maxNameBytes = longpath.MaxTotal
-)
+// maxEntries is the limit for one layer.
+const maxEntries = 4_000_000
 
 // Writer unpacks tars into the top directory of a stack. Nothing else may change the stack meanwhile.
 type Writer struct {
@@ -42,12 +40,14 @@ type Writer struct {
 	unfinished map[string]attributes
 	buffer     []byte
 
-	// written has each path of the current tar and its ancestors: whiteouts spare those. It is nil during the first tar.
-	written          map[string]bool
-	emptied, devices map[string]bool
+	// written has each path of the current tar and its ancestors: whiteouts do not hide those. It is nil during the first tar.
+	written map[string]bool
+	// cleared has the directories that the current tar has made opaque, and devices the paths of its skipped devices.
+	cleared, devices map[string]bool
 	tars             int
-	entries, names   int
-	limit, left      int64
+	budget           fstree.Budget
+	// limit is the most that the current tar's files may hold, and left is what remains of it.
+	limit, left int64
 }
 
 // NewWriter makes the directory top, to lie over lowers. Without lowers it takes any number of tars,
@@ -61,14 +61,14 @@ func NewWriter(top string, lowers Stack) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{stack: append(Stack{top}, lowers...), top: fd, parentFD: -1, unfinished: map[string]attributes{}, buffer: make([]byte, 256<<10)}
-	// What it inherited from the store would pass on to everything in it.
+	// ACLs inherited from the store would pass on to everything in it.
 	_, _ = unix.Fremovexattr(fd, acl.Default), unix.Fremovexattr(fd, acl.Access)
 	root := impliedDirectory()
 	if len(lowers) > 0 {
 		root, err = attributesOnDisk(lowers[0])
 	}
 	if err == nil {
-		err = w.describeDirectory("", root)
+		err = w.setDirectoryAttributes("", root)
 	}
 	if err != nil {
 		w.Close()
@@ -88,7 +88,7 @@ func (w *Writer) Apply(stream io.Reader, limit int64) error {
 	if w.tars++; w.tars > 1 {
 		w.written = map[string]bool{}
 	}
-	w.emptied, w.devices, w.entries, w.names = map[string]bool{}, map[string]bool{}, 0, 0
+	w.cleared, w.devices, w.budget = map[string]bool{}, map[string]bool{}, fstree.Budget{MaxEntries: maxEntries}
 	w.limit, w.left = limit, limit
 	archive := tar.NewReader(stream)
 	for {
@@ -145,16 +145,6 @@ func split(entry string) (dir, name string, err error) {
 	return strings.TrimSuffix(dir, "/"), name, longpath.Check(clean)
 }
 
-func (w *Writer) count(path string) error {
-	if w.entries++; w.entries > MaxEntries {
-		return fmt.Errorf("the layer is past the limit of %d entries", MaxEntries)
-	}
-	if w.names += len(path); w.names > maxNameBytes {
-		return longpath.ErrTooDeep
-	}
-	return nil
-}
-
 func (w *Writer) spend(size int64) error {
 	if w.left -= size; w.left < 0 {
 		return TooLarge(w.limit)
@@ -170,7 +160,7 @@ func (w *Writer) openDirectory(path string) (int, error) {
 	})
 }
 
-func (w *Writer) inTop(n node) bool { return n.exists() && n.layers[0] == w.stack[0] }
+func (w *Writer) inTop(n node) bool { return n.Exists() && n.layers[0] == w.stack[0] }
 
 // below returns a directory as it would be without the top layer.
 func (w *Writer) below(dir node) node {
@@ -186,7 +176,7 @@ func (w *Writer) enter(dir string) error {
 	if w.parentFD >= 0 && w.parent.path == dir {
 		return nil
 	}
-	// From the root, each entry of a deep tree would look up every directory above it again.
+	// Start from the part of the trail that still applies, or each entry of a deep tree would look up all its ancestors again.
 	trail := []node{w.stack.root()}
 	if w.parentFD >= 0 {
 		inside := dir + "/"
@@ -201,27 +191,30 @@ func (w *Writer) enter(dir string) error {
 		if w.inTop(step) {
 			continue
 		}
-		described := impliedDirectory()
-		if step.exists() {
-			described, err = attributesOnDisk(step.onDisk())
+		attrs := impliedDirectory()
+		if step.Exists() {
+			attrs, err = attributesOnDisk(step.onDisk())
 		}
 		if err == nil {
-			err = w.count(step.path)
+			err = w.budget.Spend(step.path)
 		}
 		if err == nil {
 			err = w.moveTo(trail[i-1])
 		}
 		if err == nil {
-			err = w.makeDirectory(path.Base(step.path), described)
+			err = w.makeDirectory(path.Base(step.path), attrs)
 		}
 		if err != nil {
 			w.leave()
 			return err
 		}
-		trail[i].layers, trail[i].stat.Mode = append(Stack{w.stack[0]}, step.layers...), unix.S_IFDIR
+		trail[i].layers, trail[i].Mode = append(Stack{w.stack[0]}, step.layers...), unix.S_IFDIR
 	}
 	// Through a link the path that is remembered can be far longer than the name that was counted.
-	w.names += max(len(trail[len(trail)-1].path)-len(dir), 0)
+	if err := w.budget.Paths.Add(max(len(trail[len(trail)-1].path)-len(dir), 0)); err != nil {
+		w.leave()
+		return err
+	}
 	w.trail = trail
 	return w.moveTo(trail[len(trail)-1])
 }

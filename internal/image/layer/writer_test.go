@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
@@ -91,7 +92,7 @@ func randomLayer(random *rand.Rand) (entries []string) {
 	}
 	for range random.IntN(3) {
 		dir, name := path(3)
-		entries = append(entries, dir+[]string{".wh." + name, ".wh." + name, opaqueMarker}[random.IntN(3)])
+		entries = append(entries, dir+[]string{".wh." + name, ".wh." + name, fstree.TarOpaqueMarker}[random.IntN(3)])
 	}
 	for range 1 + random.IntN(5) {
 		dir, name := path(3)
@@ -170,8 +171,8 @@ func TestNamesCountAtTheirResolvedLength(t *testing.T) {
 	for i := range 100 {
 		entries = append(entries, fmt.Sprint("s/", i, "/"))
 	}
-	if testbed.Must(t, w.Apply(bytes.NewReader(testbed.Layer(t, entries...)), testLimit)); w.names < 100*len(long) {
-		t.Errorf("the names count as %d bytes", w.names)
+	if testbed.Must(t, w.Apply(bytes.NewReader(testbed.Layer(t, entries...)), testLimit)); int(w.budget.Paths) < 100*len(long) {
+		t.Errorf("the names count as %d bytes", w.budget.Paths)
 	}
 }
 
