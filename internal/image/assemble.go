@@ -29,7 +29,7 @@ type assembly struct {
 	// ctx ends the requests to a registry once any has failed.
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
-	say      event.Sink
+	events   event.Sink
 	progress *progress
 	// resumable puts each checked blob in the store at once, so that a broken pull need not fetch it again.
 	resumable bool
@@ -44,15 +44,12 @@ type assembly struct {
 	blobs map[string]string
 }
 
-func newAssembly(say event.Sink) (*assembly, error) {
+func newAssembly(events event.Sink) (*assembly, error) {
 	w, err := newScratch()
 	if err != nil {
 		return nil, err
 	}
-	if say == nil {
-		say = nil
-	}
-	a := &assembly{scratch: w, say: say, blobs: map[string]string{}}
+	a := &assembly{scratch: w, events: events, blobs: map[string]string{}}
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())
 	return a, nil
 }

@@ -41,17 +41,17 @@ type Image struct {
 	lock   *os.File
 }
 
-// Open returns a stored image, and pulls it first if need be. say is given lines for the user.
-func Open(ref string, say event.Sink) (*Image, error) {
+// Open returns a stored image, and pulls it first if need be.
+func Open(ref string, events event.Sink) (*Image, error) {
 	image, err := openStored(ref)
 	if errors.Is(err, ErrNotStored) && !isWholeID(ref) {
-		image, err = pullOnce(ref, say)
+		image, err = pullOnce(ref, events)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("image %.300s: %w", ref, err)
 	}
-	if has := image.record.Platform; !source.Host().Runs(has) && say != nil {
-		say.Emit(event.Line(fmt.Sprintf("image %s is for %.100s, and this host is %s", ref, has, source.Host())))
+	if has := image.record.Platform; !source.Host().Runs(has) {
+		events.Emit(event.ImageForOtherPlatform{Name: ref, Platform: has.String(), Host: source.Host().String()})
 	}
 	return image, nil
 }

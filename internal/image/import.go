@@ -13,7 +13,7 @@ import (
 
 // Import stores under the name ref an OCI layout, an archive from docker save, or a root filesystem's
 // tar. pick and platform choose among several images, and may be empty.
-func Import(from *os.File, ref, pick, platform string, say event.Sink) (summary Summary, err error) {
+func Import(from *os.File, ref, pick, platform string, events event.Sink) (summary Summary, err error) {
 	choice := source.Choice{Ref: pick}
 	if choice.Name, err = parseNewName(ref); err != nil {
 		return summary, err
@@ -25,7 +25,7 @@ func Import(from *os.File, ref, pick, platform string, say event.Sink) (summary 
 	if err != nil {
 		return summary, err
 	}
-	a, err := newAssembly(say)
+	a, err := newAssembly(events)
 	if err != nil {
 		return summary, err
 	}

@@ -3,7 +3,6 @@ package image
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -89,12 +88,12 @@ func (a *assembly) moveIn(r record) error {
 
 func (a *assembly) tellLosses() {
 	if n := a.total.LostOwners; n > 0 {
-		a.say.Emit(event.Line(fmt.Sprintf("%d of the image's files belong to root in place of their owners, for whom you have no ids in /etc/subuid and /etc/subgid", n)))
+		a.events.Emit(event.ImageOwnersLost{Files: n})
 	}
 	if n := a.total.LostCapabilities; n > 0 {
-		a.say.Emit(event.Line(fmt.Sprintf("%d of the image's files lack their capabilities, which cannot be set in %s", n, a.store)))
+		a.events.Emit(event.ImageCapabilitiesLost{Files: n, Store: string(a.store)})
 	}
 	if n := a.total.LostACLs; n > 0 {
-		a.say.Emit(event.Line(fmt.Sprintf("%d of the image's files have narrower modes in place of their ACLs, which name ids that you lack or cannot be set in %s", n, a.store)))
+		a.events.Emit(event.ImageACLsLost{Files: n, Store: string(a.store)})
 	}
 }

@@ -2,7 +2,6 @@ package image
 
 import (
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"os"
 
@@ -16,8 +15,8 @@ import (
 )
 
 // Pull fetches what a name stands for now, for a platform that is the host's if empty.
-func Pull(ref, platform string, showProgress bool, say event.Sink) (summary Summary, err error) {
-	p := pulling{showProgress: showProgress, say: say}
+func Pull(ref, platform string, showProgress bool, events event.Sink) (summary Summary, err error) {
+	p := pulling{showProgress: showProgress, events: events}
 	if p.platform, err = source.ParsePlatform(platform); err != nil {
 		return summary, err
 	}
@@ -32,15 +31,15 @@ func Pull(ref, platform string, showProgress bool, say event.Sink) (summary Summ
 	return image.record.summary(name), nil
 }
 
-func pullOnce(ref string, say event.Sink) (*Image, error) {
-	image, _, err := pulling{platform: source.Host(), showProgress: true, ifMissing: true, say: say}.pull(ref)
+func pullOnce(ref string, events event.Sink) (*Image, error) {
+	image, _, err := pulling{platform: source.Host(), showProgress: true, ifMissing: true, events: events}.pull(ref)
 	return image, err
 }
 
 type pulling struct {
 	platform                source.Platform
 	showProgress, ifMissing bool
-	say                     event.Sink
+	events                  event.Sink
 }
 
 func (p pulling) pull(ref string) (image *Image, name label, err error) {
@@ -48,7 +47,7 @@ func (p pulling) pull(ref string) (image *Image, name label, err error) {
 	if err != nil {
 		return nil, name, err
 	}
-	a, err := newAssembly(p.say)
+	a, err := newAssembly(p.events)
 	if err != nil {
 		return nil, name, err
 	}
@@ -73,9 +72,9 @@ func (p pulling) pull(ref string) (image *Image, name label, err error) {
 		return nil, name, err
 	}
 	if p.ifMissing {
-		a.say.Emit(event.Line("pulling " + parsed.Short()))
+		a.events.Emit(event.PullingImage{Name: parsed.Short()})
 	} else if has, _ := source.Describe(found.Configuration); !p.platform.Runs(has.Platform) {
-		a.say.Emit(event.Line(fmt.Sprintf("%s is only for %.100s", parsed.Short(), has.Platform)))
+		a.events.Emit(event.PulledOtherPlatform{Name: parsed.Short(), Platform: has.Platform.String()})
 	}
 	if a.resumable = true; p.showProgress {
 		a.progress = newProgress()
@@ -96,7 +95,7 @@ func (a *assembly) awaitTurn(name reference.Reference) (*os.File, error) {
 	}
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(crc32.ChecksumIEEE([]byte(name.String()))), Len: 1}
 	if err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock); errors.Is(err, unix.EAGAIN) {
-		a.say.Emit(event.Line("waiting for another pull of " + name.Short()))
+		a.events.Emit(event.WaitingForPull{Name: name.Short()})
 		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 			err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLKW, &lock)
 		}
