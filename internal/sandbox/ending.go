@@ -22,7 +22,8 @@ func (e *Execution) findLimitsReached(status unix.WaitStatus, killedFor limits.S
 	if failed || !e.sandbox.IsBox { // a box's counters may have been moved by another command
 		reached |= e.sandbox.watcher.ReachedSince(e.mark)
 	}
-	if !reached.Has(limits.Disk) && e.reachedDisk(failed) {
+	// A kill for --disk can come just after the command has succeeded. The user must still be told of the overshoot.
+	if killedInTime := failed && reached.Has(limits.Disk); !killedInTime && e.reachedDisk(failed) {
 		reached |= limits.Disk
 	}
 	return reached

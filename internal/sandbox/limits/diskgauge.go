@@ -156,7 +156,7 @@ func (d *diskGauge) measureIf(needed func() bool) {
 func (d *diskGauge) measure() {
 	start, written := time.Now(), proctree.Beneath(d.top()).Written()
 	d.mutex.Lock()
-	estimate, last, grown, churn := d.sample(), d.used, d.grown, d.churn
+	estimate, last, grown, churn, wrote := d.sample(), d.used, d.grown, d.churn, d.wrote
 	incomplete := d.unnamedWriters > 0 && (churn > smallChurn || d.incomplete)
 	d.mutex.Unlock()
 	if last <= d.limit { // past it, commands are refused their writes
@@ -171,8 +171,9 @@ func (d *diskGauge) measure() {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	d.falseAlarm = estimate > d.limit && used-last < (estimate-last)/2
-	d.used, d.grown, d.churn = used, d.grown-grown, d.churn-churn
-	d.wrote, d.writtenAtWalk, d.walk, d.incomplete = 0, written, timingSince(start), incomplete
+	// The walk may have missed what was counted while it ran.
+	d.used, d.grown, d.churn, d.wrote = used, d.grown-grown, d.churn-churn, d.wrote-wrote
+	d.writtenAtWalk, d.walk, d.incomplete = written, timingSince(start), incomplete
 }
 
 // freezeIfOver freezes the sandbox as soon as the estimate is past the limit, until done is closed.

@@ -95,3 +95,20 @@ func TestSleepingSandboxIsSampledInTimeForTheDisk(t *testing.T) {
 		}
 	}
 }
+
+// The filesystem's usage shows no rise here, as when others free space at the same time.
+func TestWritesOfACommandThatEndsDuringAWalkAreNotForgotten(t *testing.T) {
+	d := &diskGauge{limit: 2 << 20, empty: true, top: func() int { return 0 }}
+	d.size = func() (int64, error) {
+		d.addWrites(3 << 20)
+		d.churn += 2 << 20
+		d.size = func() (int64, error) { return 3 << 20, nil }
+		time.Sleep(cheapWalk)
+		return 1 << 20, nil
+	}
+	d.freeze = func() (func() error, error) { return nil, os.ErrInvalid }
+	d.measure()
+	if room := d.roomFor(0); room != -1<<20 {
+		t.Errorf("the room is %d", room)
+	}
+}
