@@ -129,9 +129,7 @@ func (c *remoteCommand) follow() (ended protocol.Message, err error) {
 func (c *remoteCommand) handleProgress(m protocol.Message) bool {
 	switch m.Verb {
 	case protocol.VerbStopped:
-		if c.streams.CommandStopped(unix.Signal(m.Number(protocol.FieldSignal)), c) {
-			c.SignalGroup(unix.SIGCONT) // the keeper continues only the processes that it stopped itself
-		}
+		c.streams.CommandStopped(unix.Signal(m.Number(protocol.FieldSignal)), stoppedCommand{c})
 	case protocol.VerbNotice:
 		// A notice of how the command ended comes just before the end, and must wait for the last output.
 		if c.notices = append(c.notices, m.Event()); !c.keeper.IsReadable(1) {
@@ -178,4 +176,14 @@ func (c *remoteCommand) SignalAll(number unix.Signal) {
 	} else {
 		_ = c.keeper.Send(protocol.VerbContinue, nil)
 	}
+}
+
+// stoppedCommand is a command that its terminal has stopped. The keeper continues only the processes that it stopped itself.
+type stoppedCommand struct{ *remoteCommand }
+
+func (c stoppedCommand) SignalAll(number unix.Signal) {
+	if number == unix.SIGCONT { // first, since a late one could undo the next Ctrl-Z
+		c.SignalGroup(number)
+	}
+	c.remoteCommand.SignalAll(number)
 }

@@ -49,16 +49,13 @@ func (s *Streams) Forward(number unix.Signal, to Command) {
 }
 
 // CommandStopped acts on a stop of the command. It suspends lockrun too, but only if the user has just typed Ctrl-Z:
-// a command that could stop lockrun at will would escape the limits that lockrun enforces. It reports whether it did.
-func (s *Streams) CommandStopped(by unix.Signal, command Command) (suspended bool) {
+// a command that could stop lockrun at will would escape the limits that lockrun enforces.
+func (s *Streams) CommandStopped(by unix.Signal, command Command) {
 	if s.Terminal != nil && s.Terminal.JustTyped(unix.SIGTSTP) {
 		s.suspend(command, true)
-		return true
-	}
-	if s.hasPty && by == unix.SIGTSTP {
+	} else if s.hasPty && by == unix.SIGTSTP {
 		command.SignalGroup(unix.SIGCONT) // nobody else could continue it
 	}
-	return false
 }
 
 // suspend stops the command, and lockrun with its process group if asked. It returns when the shell
