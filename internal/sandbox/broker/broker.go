@@ -35,7 +35,7 @@ type Config struct {
 	// Network is needed if the filter sends notifications for connect and listen.
 	Network Network
 	// Watchers, if set, replace all the above. Each sees the system call of its name before the kernel carries it out.
-	Watchers map[string]func(Held)
+	Watchers map[string]func(Notification)
 }
 
 // Broker answers the notifications of one seccomp filter.

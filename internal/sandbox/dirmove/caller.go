@@ -22,7 +22,7 @@ type caller struct {
 	maxFileSize uint64
 }
 
-func readCaller(h broker.Held) (caller, error) {
+func readCaller(h broker.Notification) (caller, error) {
 	var limit unix.Rlimit
 	if err := unix.Prlimit(h.Thread(), unix.RLIMIT_FSIZE, nil, &limit); err != nil {
 		return caller{}, err

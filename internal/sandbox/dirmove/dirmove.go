@@ -43,10 +43,10 @@ func (m *Mover) Filter(profile *seccomp.Filter) (*seccomp.Filter, func(listener 
 	if len(m.mounts) == 0 {
 		return profile, nil
 	}
-	watchers := map[string]func(broker.Held){
-		"rename":    func(h broker.Held) { m.prepare(h, argument{unix.AT_FDCWD, 0}, argument{unix.AT_FDCWD, 1}, 0) },
-		"renameat":  func(h broker.Held) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, 0) },
-		"renameat2": func(h broker.Held) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, h.Int(4)) },
+	watchers := map[string]func(broker.Notification){
+		"rename":    func(h broker.Notification) { m.prepare(h, argument{unix.AT_FDCWD, 0}, argument{unix.AT_FDCWD, 1}, 0) },
+		"renameat":  func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, 0) },
+		"renameat2": func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, h.Int(4)) },
 	}
 	return profile.Watched(slices.Sorted(maps.Keys(watchers))), func(listener int) error {
 		return m.brokers.Start(listener, broker.Config{Watchers: watchers})
@@ -63,7 +63,7 @@ func (m *Mover) WaitIdle() {
 func (m *Mover) Stop() { m.brokers.Stop() }
 
 // prepare copies up the directories of one rename. It reports no error, since the caller gets one from the kernel.
-func (m *Mover) prepare(h broker.Held, from, to argument, flags int) {
+func (m *Mover) prepare(h broker.Notification, from, to argument, flags int) {
 	source, err := from.read(h)
 	if err != nil {
 		return

@@ -23,7 +23,7 @@ type path struct {
 	dir, name string
 }
 
-func (a argument) read(h broker.Held) (path, error) {
+func (a argument) read(h broker.Notification) (path, error) {
 	text, err := h.Path(a.index)
 	if err != nil {
 		return path{}, err
