@@ -14,10 +14,10 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// undo writes a value to a file, or with none removes a directory.
+// undo is one step of a cleanup. It writes value to the file at path, or removes the directory if value is empty.
 type undo struct{ path, value string }
 
-// cleanup is the steps that remove a group. A janitor process holds a copy, and runs it if lockrun dies first.
+// cleanup is the steps that remove a group. A janitor process has a copy of them, and runs it if lockrun dies first.
 type cleanup struct {
 	steps   []undo
 	janitor *nsexec.Janitor
@@ -60,7 +60,7 @@ func (c *cleanup) startJanitor() (err error) {
 	return err
 }
 
-// planRemoval tries again, after ever longer waits, while the group's processes are still dying.
+// planRemoval retries with growing delays while the group's processes are still dying.
 func planRemoval(p *nsexec.Plan, dir nsexec.Address, wait time.Duration) {
 	removal := p.Call(unix.SYS_UNLINKAT, unix.AT_FDCWD, dir, unix.AT_REMOVEDIR).Tolerate(unix.ENOENT, unix.EBUSY)
 	if wait > time.Minute {
@@ -77,7 +77,7 @@ func RemoveAbandoned(dirs []string) (err error) {
 	dirs = slices.DeleteFunc(slices.Clone(dirs), func(dir string) bool {
 		return !strings.HasPrefix(dir, mountPoint+"/") || !strings.HasPrefix(filepath.Base(dir), namePrefix) || !exists(dir)
 	})
-	for _, dir := range dirs { // it has one of these at most
+	for _, dir := range dirs { // a cgroup has at most one of these files
 		_, _ = write(dir, "freezer.state", "THAWED"), write(dir, "cgroup.freeze", 0)
 	}
 	for _, dir := range dirs {
@@ -94,7 +94,7 @@ func (c *cleanup) run() error {
 			continue
 		}
 		if i == len(c.steps)-1 && i > 0 && c.steps[i-1].value != "" {
-			c.janitor.Dismiss() // it is in the leaf to which lockrun stepped aside
+			c.janitor.Dismiss() // it keeps the leaf from moveToLeaf busy
 		}
 		errs = append(errs, cgroups.RemovePath(step.path))
 	}

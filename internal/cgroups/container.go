@@ -39,7 +39,7 @@ type Container struct {
 // Driver says how containers' cgroups are made.
 type Driver struct {
 	Systemd bool
-	// Rootless lets a container without limits do without a cgroup, if it cannot have one.
+	// Rootless lets a container without limits run without a cgroup if it cannot get one.
 	Rootless bool
 }
 
@@ -78,7 +78,7 @@ func convert(id string, spec *specs.Spec, driver Driver) (*cgroups.Cgroup, error
 	if driver.Systemd && spec.Linux.CgroupsPath == "" {
 		config.ScopePrefix = "lockrun"
 	}
-	// With no rules asked for, the filter is worth its cost only where the container can make device nodes.
+	// If the config has no device rules, the filter is only worth its cost when the container can create device nodes.
 	caps := spec.Process.Capabilities
 	config.SkipDevices = (spec.Linux.Resources == nil || len(spec.Linux.Resources.Devices) == 0) &&
 		(caps == nil || !slices.Contains(slices.Concat(caps.Bounding, caps.Permitted, caps.Inheritable), "CAP_MKNOD"))
@@ -88,8 +88,8 @@ func convert(id string, spec *specs.Spec, driver Driver) (*cgroups.Cgroup, error
 	return config, nil
 }
 
-// delegatee returns the host's user that should own the cgroup: the container's, if it has a cgroup
-// namespace of its own and mounts cgroups writable.
+// delegatee returns the host uid that should own the cgroup, or nil. That is the container's user, if the
+// container has its own cgroup namespace and mounts cgroups writable.
 func delegatee(spec *specs.Spec) *int {
 	if !slices.Contains(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace}) ||
 		!slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool {
@@ -126,7 +126,7 @@ func (c *Container) Create(pid int) (map[string]string, error) {
 	if err != nil && !errors.Is(err, cgroups.ErrRootless) {
 		return nil, fmt.Errorf("unable to apply cgroup configuration: %w", err)
 	}
-	if err == nil || !cgroups.IsCgroup2UnifiedMode() {
+	if err == nil || !IsUnified() {
 		if err := c.manager.Set(c.resources); err != nil {
 			return nil, fmt.Errorf("set the cgroup's limits: %w", err)
 		}
@@ -140,8 +140,8 @@ func (c *Container) existingDirs() map[string]string {
 	return dirs
 }
 
-// Subgroups returns the directories for a further process. sub names a child cgroup by controller,
-// or with "" for all. initPid is the container's first process.
+// Subgroups returns the cgroups for a process started by exec. sub names a child cgroup for each controller,
+// or under "" for all of them. initPid is the container's first process.
 func (c *Container) Subgroups(sub map[string]string, initPid int) (map[string]string, error) {
 	dirs := c.existingDirs()
 	for controller := range sub {
@@ -159,11 +159,11 @@ func (c *Container) Subgroups(sub map[string]string, initPid int) (map[string]st
 			return nil, fmt.Errorf("bad sub cgroup path: %s", path)
 		}
 	}
-	if !cgroups.IsCgroup2UnifiedMode() {
+	if !IsUnified() {
 		return dirs, nil
 	}
-	// The first process may have left its cgroup, which can then be removed; and a cgroup that gives
-	// controllers to children can have no process itself. The new one then goes where the first is.
+	// The first process may have left its cgroup, which may then be gone, and a cgroup that enables
+	// controllers for children can have no processes. In both cases the new process joins the first.
 	switch base := dirs[""]; {
 	case base == "" && len(sub) > 0:
 		return nil, errors.New("--cgroup: the container has no cgroup of its own")
@@ -180,7 +180,7 @@ func (c *Container) Subgroups(sub map[string]string, initPid int) (map[string]st
 	return dirs, nil
 }
 
-// canMove applies the kernel's rule: write access to the target and to the cgroup that holds both.
+// canMove applies the kernel's rule: a move needs write access to the target and to the common ancestor.
 func canMove(from, to string) bool {
 	common := to
 	for common != filepath.Dir(common) && !strings.HasPrefix(from+"/", common+"/") {
@@ -189,8 +189,8 @@ func canMove(from, to string) bool {
 	return writable(filepath.Join(mountPoint, to, "cgroup.procs")) && writable(filepath.Join(mountPoint, common, "cgroup.procs"))
 }
 
-// IsCrowded reports whether a directory's process limit leaves no room for two more.
-func IsCrowded(dir string) bool {
+// IsNearPidsLimit reports whether a directory's process limit leaves no room for two more.
+func IsNearPidsLimit(dir string) bool {
 	limit := read(dir, "pids.max")
 	return limit != "" && limit != "max" && readNumber(dir, "pids.max", "") < readNumber(dir, "pids.current", "")+2
 }
@@ -228,23 +228,23 @@ func (c *Container) Freeze(frozen bool) error {
 	if frozen {
 		return c.manager.Freeze(cgroups.Frozen)
 	}
-	// Once thawed it may end at once, and systemd remove the cgroup before the library reads it back.
+	// The container may exit at once, and systemd may remove the cgroup before the library reads the state back.
 	if err := c.manager.Freeze(cgroups.Thawed); err != nil && c.Frozen() {
 		return err
 	}
 	return nil
 }
 
-// SignalAll signals every process. They are frozen meanwhile, so that none forks or gives up its id.
+// SignalAll signals every process. They are frozen meanwhile, so that none can fork, or exit and have its pid reused.
 func (c *Container) SignalAll(signal unix.Signal) error {
 	if !c.manager.Exists() {
 		return nil
 	}
-	if signal == unix.SIGKILL && cgroups.IsCgroup2UnifiedMode() && write(c.Dirs[""], "cgroup.kill", 1) == nil {
+	if signal == unix.SIGKILL && IsUnified() && write(c.Dirs[""], "cgroup.kill", 1) == nil {
 		return nil
 	}
 	if !c.Frozen() || signal == unix.SIGKILL { // in v1 a frozen process cannot die
-		_ = c.Freeze(true) // without a freezer, this is still the best there is
+		_ = c.Freeze(true) // without a freezer, signal them anyway
 		defer func() { _ = c.Freeze(false) }()
 	}
 	pids, err := c.Pids()

@@ -1,5 +1,5 @@
-// Package cgroups makes and reads control groups: a [Group] for a direct run, beneath or beside its
-// caller's, and a [Container] for an OCI container, where its config says.
+// Package cgroups creates and reads control groups. A [Group] is a sandbox's cgroup, and lies beneath or beside
+// the caller's. A [Container] is an OCI container's cgroup, and lies where its config says.
 package cgroups
 
 import (
@@ -16,7 +16,7 @@ const mountPoint = "/sys/fs/cgroup"
 
 func read(dir, name string) string { return textfile.Kernel(dir + "/" + name) }
 
-// readNumber returns a file's number, or with a key, the number after that word.
+// readNumber returns the number on the line that starts with key, or 0. An empty key reads a file that is one number.
 func readNumber(dir, name, key string) int64 {
 	for line := range strings.Lines(read(dir, name)) {
 		if text, ok := strings.CutPrefix(line, key); ok {
@@ -47,9 +47,11 @@ func writable(path string) bool {
 func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
 
 // ownPaths returns this process's cgroup in each hierarchy, by controller; "" is the unified one.
-func ownPaths() map[string]string {
+func ownPaths() map[string]string { return parsePaths(read("/proc/self", "cgroup")) }
+
+func parsePaths(procCgroup string) map[string]string {
 	paths := map[string]string{}
-	for line := range strings.SplitSeq(read("/proc/self", "cgroup"), "\n") {
+	for line := range strings.SplitSeq(procCgroup, "\n") {
 		if fields := strings.SplitN(line, ":", 3); len(fields) == 3 {
 			for controller := range strings.SplitSeq(fields[1], ",") {
 				paths[controller] = fields[2]

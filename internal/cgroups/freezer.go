@@ -24,7 +24,7 @@ func (g *Group) CanFreeze() bool {
 func (g *Group) Freeze() error {
 	dir, file, frozen, _ := g.freezer()
 	for wait := 100 * time.Microsecond; wait < 20*time.Second; wait += wait / 2 {
-		// v1 can miss a process that is being made, and finds it when asked again.
+		// v1 can miss a process that is being forked, so the request is repeated.
 		if err := write(dir, file, frozen); err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ const cpuPeriod = 100_000
 
 const namePrefix = "lockrun-"
 
-// Limits is what a direct run asks of its cgroup. Zero is no limit.
+// Limits is what a sandbox asks of its cgroup. Zero means no limit.
 type Limits struct {
 	Memory, Pids int64
 	CPUs         float64
@@ -23,34 +23,34 @@ type Limits struct {
 	CPUTime, PeakMemory bool
 	// Freezer asks for a way to freeze the group.
 	Freezer bool
-	// Insist makes the limits worth more than a cgroup that can be had at once.
-	Insist bool
+	// AllowSlowSetup lets lockrun move itself, or ask systemd, if cgroup v2 offers no quick way to make the group.
+	AllowSlowSetup bool
 }
 
-// Held says which of the limits a group holds. The caller must hold the rest some other way, or refuse.
-type Held struct {
+// Enforced says which limits a group enforces. The caller must enforce the rest in another way, or refuse to run.
+type Enforced struct {
 	Memory, Pids, CPUs, CPUTime bool
-	// SwapEscapes: memory is limited, but the kernel does not count what is swapped out.
-	SwapEscapes bool
+	// SwapUncounted is set if memory is limited, but the kernel does not count what is swapped out.
+	SwapUncounted bool
 }
 
-// Group is a direct run's cgroup.
+// Group is a sandbox's cgroup.
 type Group struct {
-	// Dirs are its directories, by controller; "" is the unified hierarchy. Empty if none could be made.
-	Dirs map[string]string
-	Held Held
+	// Dirs are its directories, by controller; "" is the unified hierarchy. It is empty if no cgroup could be made.
+	Dirs     map[string]string
+	Enforced Enforced
 
 	name    string
 	freezes bool
 	cleanup cleanup
 }
 
-// NewGroup makes a cgroup that stays within the caller's own limits, and holds as many of the limits
-// as this host lets the caller. It is removed even if lockrun is killed.
+// NewGroup makes a cgroup that stays within the caller's own limits, and enforces as many of the limits
+// as the host allows. The cgroup is removed even if lockrun is killed.
 func NewGroup(limits Limits) (*Group, error) {
 	g := &Group{Dirs: map[string]string{}, freezes: limits.Freezer, name: fmt.Sprintf("%s%d-%04x", namePrefix, os.Getpid(), rand.N(1<<16))}
 	create := g.createLegacy
-	if cgroups.IsCgroup2UnifiedMode() {
+	if IsUnified() {
 		create = g.createUnified
 	}
 	if err := create(limits); err != nil {
@@ -59,7 +59,7 @@ func NewGroup(limits Limits) (*Group, error) {
 	return g, nil
 }
 
-// IsUnified reports whether the host has cgroup v2 alone.
+// IsUnified reports whether the host has only cgroup v2.
 func IsUnified() bool { return cgroups.IsCgroup2UnifiedMode() }
 
 // Remove removes the group, whose processes must be gone.
@@ -76,7 +76,7 @@ func (g *Group) Method() string {
 	return "cgroup1"
 }
 
-// CPUTime returns the processor time used so far, if the group holds that.
+// CPUTime returns the processor time used so far, or 0 if the group does not count it.
 func (g *Group) CPUTime() time.Duration {
 	if dir := g.Dirs[""]; dir != "" {
 		return time.Duration(readNumber(dir, "cpu.stat", "usage_usec")) * time.Microsecond
@@ -100,7 +100,7 @@ func (g *Group) MemoryKills() int64 {
 	return g.legacyNumber("memory", "memory.oom_control", "oom_kill ")
 }
 
-// ReachedMemoryLimit reports whether the group met its own limit, rather than one above it.
+// ReachedMemoryLimit reports whether the group reached its own limit, rather than an ancestor's.
 func (g *Group) ReachedMemoryLimit() bool {
 	if dir := g.Dirs[""]; dir != "" {
 		return readNumber(dir, "memory.events", "oom ") > 0

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mayLeave reports whether a process can go from the cgroup own to elsewhere beneath anchor without
-// escaping a limit. systemd caps the processes of nearly every unit, so that cap does not count:
-// the sandbox's own is within [RoomForPids].
+// mayLeave reports whether a process can move from the cgroup own to elsewhere beneath anchor without
+// escaping a limit. pids.max does not count, because systemd sets it on nearly every unit.
+// The sandbox's own limit is kept within [RoomForPids] instead.
 func mayLeave(own, anchor string) bool {
 	for dir := own; dir != anchor && dir != mountPoint; dir = filepath.Dir(dir) {
 		for _, file := range []string{"memory.max", "memory.high", "memory.swap.max", "cpu.max", "io.max", "cpuset.cpus", "cpuset.mems"} {
@@ -32,12 +32,17 @@ func mayLeave(own, anchor string) bool {
 
 // RoomForPids returns how many more processes and threads the caller's own cgroups allow.
 func RoomForPids() int64 {
-	own, room := ownPaths(), int64(math.MaxInt64)
-	dir := filepath.Join(mountPoint, own[""])
-	if !IsUnified() {
-		dir = ownLegacyDir("pids", own)
+	own := ownPaths()
+	if IsUnified() {
+		return roomForPids(filepath.Join(mountPoint, own[""]), mountPoint)
 	}
-	for ; strings.HasPrefix(dir, mountPoint); dir = filepath.Dir(dir) {
+	return roomForPids(ownLegacyDir("pids", own), mountPoint)
+}
+
+// roomForPids returns the least room in a cgroup and its ancestors up to top.
+func roomForPids(dir, top string) int64 {
+	room := int64(math.MaxInt64)
+	for ; strings.HasPrefix(dir, top); dir = filepath.Dir(dir) {
 		if limit := readNumber(dir, "pids.max", ""); limit > 0 {
 			room = min(room, limit-readNumber(dir, "pids.current", ""))
 		}
@@ -46,7 +51,7 @@ func RoomForPids() int64 {
 }
 
 // hasFilters reports whether a cgroup has network or device rules, such as systemd's IPAddressDeny.
-// Only root may ask, and only root can have attached any.
+// The query fails for an ordinary user, who cannot have attached any either.
 func hasFilters(dir string) bool {
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -74,20 +79,8 @@ func moveToScope(own, name string) string {
 	if !systemd.IsRunningSystemd() {
 		return ""
 	}
-	anchor, slice := mountPoint, "-.slice"
-	for part := range strings.SplitSeq(strings.TrimPrefix(own, mountPoint+"/"), "/") {
-		if !strings.HasSuffix(part, ".slice") {
-			break
-		}
-		anchor, slice = filepath.Join(anchor, part), part
-	}
 	uid := os.Geteuid()
-	if uid != 0 {
-		if slice != "user-"+strconv.Itoa(uid)+".slice" {
-			anchor = mountPoint
-		}
-		slice = "app.slice"
-	}
+	slice, anchor := sliceFor(own, uid)
 	if !mayLeave(own, anchor) {
 		return ""
 	}
@@ -102,4 +95,22 @@ func moveToScope(own, name string) string {
 		return ""
 	}
 	return manager.Path("")
+}
+
+// sliceFor returns the systemd slice for a new scope, and the lowest cgroup that contains both that scope and own.
+func sliceFor(own string, uid int) (slice, anchor string) {
+	slice, anchor = "-.slice", mountPoint
+	for part := range strings.SplitSeq(strings.TrimPrefix(own, mountPoint+"/"), "/") {
+		if !strings.HasSuffix(part, ".slice") {
+			break
+		}
+		slice, anchor = part, filepath.Join(anchor, part)
+	}
+	if uid == 0 {
+		return slice, anchor
+	}
+	if slice != "user-"+strconv.Itoa(uid)+".slice" {
+		anchor = mountPoint
+	}
+	return "app.slice", anchor
 }

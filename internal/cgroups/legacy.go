@@ -29,20 +29,24 @@ func (g *Group) createLegacy(limits Limits) error {
 	if err := g.makeDirs(slices.Compact(dirs)); err != nil {
 		return err
 	}
-	g.Held = Held{
+	return g.limitLegacy(limits)
+}
+
+func (g *Group) limitLegacy(limits Limits) error {
+	g.Enforced = Enforced{
 		Pids: g.Dirs["pids"] != "", Memory: g.Dirs["memory"] != "" && limits.Memory > 0,
 		CPUs: g.Dirs["cpu"] != "", CPUTime: g.Dirs["cpuacct"] != "",
 	}
 	var errs []error
-	if g.Held.Pids {
+	if g.Enforced.Pids {
 		errs = append(errs, write(g.Dirs["pids"], "pids.max", limits.Pids))
 	}
-	if g.Held.Memory {
+	if g.Enforced.Memory {
 		errs = append(errs, g.limitLegacyMemory(limits.Memory))
 	}
-	if g.Held.CPUs {
+	if g.Enforced.CPUs {
 		errs = append(errs, write(g.Dirs["cpu"], "cpu.cfs_period_us", cpuPeriod))
-		// v1 refuses a quota above the parent's, which then holds the group to less than was asked.
+		// v1 refuses a quota above the parent's, which is then the stricter limit anyway.
 		if err := write(g.Dirs["cpu"], "cpu.cfs_quota_us", int64(limits.CPUs*cpuPeriod)); !errors.Is(err, unix.EINVAL) {
 			errs = append(errs, err)
 		}
@@ -52,19 +56,20 @@ func (g *Group) createLegacy(limits Limits) error {
 
 func (g *Group) limitLegacyMemory(limit int64) error {
 	dir := g.Dirs["memory"]
-	// A parent that waits instead of killing passes that on.
+	// The OOM killer is turned on, because a cgroup inherits its parent's choice to turn it off.
 	if err := errors.Join(write(dir, "memory.limit_in_bytes", limit), write(dir, "memory.oom_control", 0)); err != nil {
 		return err
 	}
 	err := write(dir, "memory.memsw.limit_in_bytes", limit)
 	if errors.Is(err, unix.ENOENT) {
-		g.Held.SwapEscapes = hostHasSwap()
+		g.Enforced.SwapUncounted = hostHasSwap()
 		return write(dir, "memory.swappiness", 0)
 	}
 	return err
 }
 
-// ownLegacyDir tries the usual place first, since the library's answer costs a parse of the mount table.
+// ownLegacyDir returns the caller's cgroup for a v1 controller. It tries the usual place first, because the
+// library parses the whole mount table.
 func ownLegacyDir(controller string, own map[string]string) string {
 	path, mounted := own[controller]
 	if !mounted {

@@ -12,8 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (l Limits) controllers() (needed []string) {
-	for name, wanted := range map[string]bool{"pids": l.Pids > 0, "memory": l.Memory > 0, "cpu": l.CPUs > 0} {
+// controllers returns the v2 controllers that a child of the cgroup own needs for these limits.
+func (l Limits) controllers(own string) (needed []string) {
+	memory := l.Memory > 0 || l.PeakMemory && lists(own, "cgroup.controllers", "memory")
+	for name, wanted := range map[string]bool{"pids": l.Pids > 0, "memory": memory, "cpu": l.CPUs > 0} {
 		if wanted {
 			needed = append(needed, name)
 		}
@@ -27,101 +29,120 @@ func (g *Group) createUnified(limits Limits) error {
 	if !found || strings.HasPrefix(path, "/..") || !exists(own+"/cgroup.procs") {
 		return nil
 	}
-	parent, err := g.findParent(own, limits)
-	if parent == "" || err != nil {
+	needed := limits.controllers(own)
+	parent, preparation := chooseParent(own, needed, limits.AllowSlowSetup, func() string { return moveToScope(own, g.name) })
+	switch {
+	case parent == "":
+		return nil
+	case preparation == enableControllers:
+		enable(parent, needed)
+	case preparation == vacate:
+		if err := g.moveToLeaf(parent, needed); err != nil {
+			return err
+		}
+	}
+	g.Dirs[""] = filepath.Join(parent, g.name)
+	if err := g.makeDirs([]string{g.Dirs[""]}); err != nil {
 		return err
 	}
-	dir := filepath.Join(parent, g.name)
-	g.Dirs[""] = dir
-	if err := g.makeDirs([]string{dir}); err != nil {
-		return err
-	}
+	return g.limitUnified(limits)
+}
+
+func (g *Group) limitUnified(limits Limits) error {
+	dir := g.Dirs[""]
 	has := strings.Fields(read(dir, "cgroup.controllers"))
-	g.Held = Held{
+	g.Enforced = Enforced{
 		Pids:    limits.Pids > 0 && slices.Contains(has, "pids"),
 		Memory:  limits.Memory > 0 && slices.Contains(has, "memory"),
 		CPUs:    limits.CPUs > 0 && slices.Contains(has, "cpu"),
 		CPUTime: true,
 	}
 	var errs []error
-	if g.Held.Pids {
+	if g.Enforced.Pids {
 		errs = append(errs, write(dir, "pids.max", limits.Pids))
 	}
-	if g.Held.Memory {
+	if g.Enforced.Memory {
 		errs = append(errs, write(dir, "memory.max", limits.Memory))
 		if err := write(dir, "memory.swap.max", 0); errors.Is(err, unix.ENOENT) {
-			g.Held.SwapEscapes = hostHasSwap()
+			g.Enforced.SwapUncounted = hostHasSwap()
 		} else {
 			errs = append(errs, err)
 		}
 	}
-	if g.Held.CPUs {
+	if g.Enforced.CPUs {
 		errs = append(errs, write(dir, "cpu.max", fmt.Sprint(int64(limits.CPUs*cpuPeriod), " ", cpuPeriod)))
 	}
 	return errors.Join(errs...)
 }
 
-// findParent returns the directory in which to make the group, or "". A cgroup that has processes
-// cannot give controllers to a child, and the caller's has at least lockrun. In order of preference:
+// preparation is what a cgroup needs before it can give controllers to a child.
+type preparation int
+
+const (
+	ready preparation = iota
+	enableControllers
+	// vacate moves lockrun out of the cgroup, and then enables the controllers.
+	vacate
+)
+
+// chooseParent returns the cgroup in which to make the group, or "". A cgroup that has processes cannot give
+// controllers to a child, unless it is the root, and the caller's has at least lockrun. In order of preference:
 //
-//   - beneath the caller's cgroup, if that is the root, or once lockrun, alone there, has stepped aside;
-//   - beside it, if that escapes none of the caller's limits;
-//   - in a scope from systemd, likewise.
-func (g *Group) findParent(own string, limits Limits) (string, error) {
-	needed := limits.controllers()
-	if limits.PeakMemory && offers(own, "cgroup.controllers", []string{"memory"}) {
-		needed = append(needed, "memory")
-	}
-	ownsIt := writable(own) && writable(own+"/cgroup.procs")
-	if ownsIt && offers(own, "cgroup.subtree_control", needed) && !isThreadRoot(own) {
-		return own, nil
-	}
-	if isRoot := !exists(own + "/cgroup.type"); ownsIt && isRoot {
-		enable(own, needed)
-		return own, nil
-	}
-	if !limits.Insist {
-		return "", nil
+//   - the caller's cgroup, if it is the root, or if lockrun is its only process and can move out;
+//   - its parent, if that escapes none of the caller's limits;
+//   - a scope from systemd, into which newScope moves lockrun;
+//   - one of the first two with only some of the controllers.
+func chooseParent(own string, needed []string, allowSlow bool, newScope func() string) (string, preparation) {
+	ownsIt := isDelegated(own)
+	switch {
+	case ownsIt && lists(own, "cgroup.subtree_control", needed...) && !isThreadRoot(own):
+		return own, ready
+	case ownsIt && !exists(own+"/cgroup.type"): // only the root has no type
+		return own, enableControllers
+	case !allowSlow:
+		return "", ready
 	}
 	alone := ownsIt && read(own, "cgroup.procs") == strconv.Itoa(os.Getpid())
-	if alone && offers(own, "cgroup.controllers", needed) {
-		return own, g.stepAside(own, needed)
+	if alone && lists(own, "cgroup.controllers", needed...) {
+		return own, vacate
 	}
 	parent := filepath.Dir(own)
-	beside := own != mountPoint && writable(parent) && writable(parent+"/cgroup.procs") && mayLeave(own, parent)
-	if beside && offers(parent, "cgroup.subtree_control", needed) {
-		return parent, nil
+	beside := own != mountPoint && isDelegated(parent) && mayLeave(own, parent)
+	if beside && lists(parent, "cgroup.subtree_control", needed...) {
+		return parent, ready
 	}
-	if scope := moveToScope(own, g.name); scope != "" {
-		return scope, g.stepAside(scope, needed)
-	}
-	switch {
+	switch scope := newScope(); {
+	case scope != "":
+		return scope, vacate
 	case alone:
-		return own, g.stepAside(own, needed)
+		return own, vacate
 	case beside:
-		enable(parent, needed)
-		return parent, nil
+		return parent, enableControllers
 	}
-	return "", nil
+	return "", ready
 }
 
-func offers(dir, file string, controllers []string) bool {
+// isDelegated reports whether the caller may create cgroups in dir and move processes between them.
+func isDelegated(dir string) bool { return writable(dir) && writable(dir+"/cgroup.procs") }
+
+// lists reports whether a cgroup's file names all of the controllers.
+func lists(dir, file string, controllers ...string) bool {
 	has := strings.Fields(read(dir, file))
 	return !slices.ContainsFunc(controllers, func(name string) bool { return !slices.Contains(has, name) })
 }
 
-// isThreadRoot: a populated cgroup that enables only pids or cpu can have no ordinary child.
+// isThreadRoot recognises a cgroup that has processes and enables only pids or cpu. It can have only threaded children.
 func isThreadRoot(dir string) bool { return strings.Contains(read(dir, "cgroup.type"), "threaded") }
 
-// enable gives children the controllers that it can. What they got is read back from the child.
+// enable enables as many of the controllers as it can. The child's cgroup.controllers shows which.
 func enable(dir string, controllers []string) {
 	for _, name := range controllers {
 		_ = write(dir, "cgroup.subtree_control", "+"+name)
 	}
 }
 
-// stepAside moves lockrun into a leaf of its own, so that its cgroup can give controllers away.
-func (g *Group) stepAside(own string, controllers []string) error {
+// moveToLeaf moves lockrun into a new child of its cgroup, so that the cgroup can enable controllers.
+func (g *Group) moveToLeaf(own string, controllers []string) error {
 	leaf := filepath.Join(own, g.name+"-supervisor")
 	if err := unix.Mkdir(leaf, 0o755); err != nil {
 		return fmt.Errorf("create the cgroup %s: %w", leaf, err)

@@ -3,14 +3,13 @@ package cgroups
 import (
 	"cmp"
 
-	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer/specconv"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/sirupsen/logrus"
 )
 
-// Update writes the limits that are set in change, and leaves the rest alone. Some only make sense in
-// pairs, so current gives the other halves. It returns the new current.
+// Update writes the limits that are set in change, and leaves the rest alone. Some limits are written in
+// pairs, such as quota and period, and current supplies the missing half. It returns the next call's current.
 func (c *Container) Update(current, change specs.LinuxResources) (specs.LinuxResources, error) {
 	change = fillPairs(current, change)
 	warnOfUnheld(&change)
@@ -26,11 +25,11 @@ func (c *Container) Update(current, change specs.LinuxResources) (specs.LinuxRes
 	return change, c.manager.Set(config.Resources)
 }
 
-// fillPairs takes 0 as "unset", which is how Docker sends it.
+// fillPairs treats 0 as "unset", which is how Docker sends it.
 func fillPairs(current, change specs.LinuxResources) specs.LinuxResources {
 	memory, cpu := valueOf(change.Memory), valueOf(change.CPU)
 	oldMemory, oldCPU := valueOf(current.Memory), valueOf(current.CPU)
-	if valueOf(memory.Limit) != -1 { // no limit on memory is none on swap either
+	if valueOf(memory.Limit) != -1 { // unlimited memory means unlimited swap too
 		keep(&memory.Swap, oldMemory.Swap)
 	}
 	keep(&memory.Limit, oldMemory.Limit)
@@ -70,7 +69,7 @@ func warnOfUnheld(resources *specs.LinuxResources) {
 	if memory.UseHierarchy != nil && !*memory.UseHierarchy {
 		logrus.Warn("memory.useHierarchy cannot be turned off, and is ignored")
 	}
-	if !cgroups.IsCgroup2UnifiedMode() {
+	if !IsUnified() {
 		return
 	}
 	for name, set := range map[string]bool{

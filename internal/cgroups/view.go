@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// runtimeFiles are, by v1 controller, the files from which Java, Node and Go take their size.
+// runtimeFiles lists, by v1 controller, the files that Java, Node and Go read to size their heaps and thread pools.
 var runtimeFiles = map[string][]string{
 	"memory":  {"memory.limit_in_bytes", "memory.soft_limit_in_bytes"},
 	"cpu":     {"cpu.cfs_quota_us", "cpu.cfs_period_us", "cpu.shares"},
@@ -20,11 +20,12 @@ type StandIns struct {
 	// every limit unless the mount table lists all four. They would show the host's other cgroups, so
 	// they are mounted where nothing can read them.
 	Listed []string
-	// Files are plain ones, by their paths from the top, that state the limits which no cgroup of the group does.
+	// Files are regular files that state the limits for which the group has no cgroup. Keys are relative paths.
 	Files map[string]string
 }
 
-// StandInsFor returns those for a [Group]'s directories. sampledMemory is a limit that the group does not hold, or zero.
+// StandInsFor returns the stand-ins for a [Group]'s directories. sampledMemory is a memory limit that lockrun
+// enforces by sampling, or zero.
 func StandInsFor(dirs map[string]string, sampledMemory int64) StandIns {
 	if IsUnified() {
 		return unifiedStandIns(dirs[""], sampledMemory)
@@ -52,7 +53,7 @@ func unifiedStandIns(dir string, sampledMemory int64) StandIns {
 		return StandIns{}
 	}
 	files := map[string]string{"memory.max": strconv.FormatInt(sampledMemory, 10) + "\n", "memory.high": "max\n"}
-	if dir != "" && exists(dir+"/cpu.max") { // the files cover the group's own
+	if dir != "" && exists(dir+"/cpu.max") { // the stand-ins hide the group's real files
 		files["cpu.max"] = read(dir, "cpu.max") + "\n"
 	}
 	return StandIns{Files: files}

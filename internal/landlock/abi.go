@@ -13,13 +13,13 @@ type Access uint64
 // The sets of rights that policies are made of.
 const (
 	Read Access = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSReadDir
-	// WriteExisting changes what files hold, but not which files there are.
+	// WriteExisting changes the content of files, but does not create or remove any.
 	WriteExisting Access = ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev
-	// Connect reaches Unix sockets that were made outside the ruleset.
+	// Connect connects to Unix sockets that were created outside the Landlock domain.
 	Connect Access = ll.AccessFSResolveUnix
 	// Refer moves and links files between directories.
 	Refer Access = ll.AccessFSRefer
-	// Write is everything but making devices.
+	// Write is everything except creating device nodes.
 	Write Access = Read | WriteExisting | Connect | ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSMakeDir |
 		ll.AccessFSMakeReg | ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym | ll.AccessFSRefer
 
@@ -66,7 +66,7 @@ func AllAccess(abi int) Access {
 	return all
 }
 
-// AllScopes returns every scope that an ABI has: signals and abstract Unix sockets stay inside the ruleset.
+// AllScopes returns every scope that an ABI has. Scopes keep signals and abstract Unix sockets inside the Landlock domain.
 func AllScopes(abi int) uint64 {
 	if abi < ABIScopes {
 		return 0

@@ -17,7 +17,7 @@ const (
 	ConnectTCP = ll.AccessNetConnectTCP
 )
 
-// PlainDevices are those that every program expects, and that hold nothing.
+// PlainDevices are the devices that every program expects. They give access to no data.
 var PlainDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
 const ruleNetPort = 2
@@ -30,8 +30,8 @@ type Ruleset struct {
 	Scopes     uint64     `json:"scopes,omitempty"`
 	Paths      []PathRule `json:"paths,omitempty"`
 	Ports      []PortRule `json:"ports,omitempty"`
-	// Pin makes Enforce note which file each path led to. Enforced again, for a later process, a rule
-	// holds only for that file: the first process may have put a link in its place since.
+	// Pin makes Enforce record which file each path leads to. When the ruleset is enforced for a later process,
+	// a rule applies only to that same file, because the first process may have put a link in its place.
 	Pin bool `json:"pin,omitempty"`
 }
 
@@ -41,9 +41,9 @@ type PathRule struct {
 	Access Access `json:"access"`
 	// Optional lets the path be missing.
 	Optional bool `json:"optional,omitempty"`
-	// NoLinks: the path had no link in it when it was chosen, so one now is someone's doing.
+	// NoLinks refuses a symbolic link in the path. It is for a path that had none when it was chosen.
 	NoLinks bool `json:"-"`
-	// File is what a pinning ruleset found at Path, or all zeros if nothing.
+	// File is the file that [Ruleset.Pin] found at Path. It is all zeros if the path was missing.
 	File *FileID `json:"file,omitempty"`
 }
 
@@ -56,8 +56,8 @@ type PortRule struct {
 	Access uint64 `json:"access"`
 }
 
-// Enforce adds the steps that bind the executor. It must have no_new_privs or CAP_SYS_ADMIN, and its
-// final stdio. Paths are resolved inside root.
+// Enforce adds the steps that restrict the executor. The executor must have no_new_privs or CAP_SYS_ADMIN,
+// and its final stdio. Paths are resolved inside root.
 func (r *Ruleset) Enforce(p *nsexec.Plan, root nsexec.Slot) {
 	p.Doing("create the Landlock ruleset")
 	attr := ll.RulesetAttr{HandledAccessFS: uint64(r.HandledFS), HandledAccessNet: r.HandledNet, Scoped: r.Scopes}
@@ -99,11 +99,11 @@ func (r *Ruleset) addPathRule(p *nsexec.Plan, ruleset, root nsexec.Slot, rule *P
 				func() { r.allow(p, ruleset, fd, rule.Access) },
 				func() { r.allow(p, ruleset, fd, rule.Access&fileAccess) })
 		}
-		for i, cell := range stat.Identity {
+		for i, slot := range stat.Identity {
 			if then := add; rule.File != nil {
-				add = func() { p.If(cell, -1, int(rule.File[i]), then, nil) }
+				add = func() { p.If(slot, -1, int(rule.File[i]), then, nil) }
 			} else if r.Pin {
-				p.Copy(cell, identity.At(uintptr(4*i)))
+				p.Copy(slot, identity.At(uintptr(4*i)))
 			}
 		}
 		add()
@@ -117,7 +117,7 @@ func (r *Ruleset) addPathRule(p *nsexec.Plan, ruleset, root nsexec.Slot, rule *P
 	}
 }
 
-// allowReopeningStdio lets /dev/stdout and its kin open their files again, in the mode they have.
+// allowReopeningStdio lets the process open /dev/stdin, /dev/stdout and /dev/stderr, each with the access that it already has.
 func (r *Ruleset) allowReopeningStdio(p *nsexec.Plan, ruleset nsexec.Slot) {
 	p.Doing("add the Landlock rules for stdio")
 	for fd := range 3 {

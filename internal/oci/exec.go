@@ -128,7 +128,7 @@ func (c *Container) join(spec *specs.Process, files []int, subgroups map[string]
 	}
 	defer unix.Close(pidfd)
 	cgroup := engine.Cgroup{Dirs: dirs}
-	if cgroups.IsCrowded(dirs[""]) { // the fast way in takes two processes for a moment
+	if cgroups.IsNearPidsLimit(dirs[""]) { // the fast way in takes two processes for a moment
 		cgroup.Attach = func(pid int) (map[string]string, error) { return dirs, cgroups.Enter(dirs, pid) }
 	}
 	return engine.Join(engine.Visit{Pid: c.process.Pid, Pidfd: pidfd, Root: c.record.Rootfs, Process: spec, Files: files, Cgroup: cgroup})

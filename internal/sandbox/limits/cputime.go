@@ -25,7 +25,7 @@ func CPUTimeFromNow(top int) func() time.Duration {
 // unless cancel is called first.
 func (w *Watcher) LimitCPUTime(limit time.Duration, top int, exceeded func()) (cancel func()) {
 	// Only a single run has a cgroup to itself.
-	if group := w.limits.group; group.Held.CPUTime && !w.limits.config.IsBox {
+	if group := w.limits.group; group.Enforced.CPUTime && !w.limits.config.IsBox {
 		return w.budgets.add(limit, group.CPUTime, exceeded)
 	}
 	return w.budgets.add(limit, CPUTimeFromNow(top), exceeded)

@@ -77,12 +77,12 @@ func (l *Limits) makeGroup() (*cgroups.Group, error) {
 	group, err := cgroups.NewGroup(cgroups.Limits{
 		Memory: p.Memory, Pids: l.maxPidsWithOurs(), CPUs: p.CPUs,
 		CPUTime: p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "", Freezer: isBox,
-		Insist: isBox || p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
+		AllowSlowSetup: isBox || p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
 	})
 	if err != nil {
 		return &cgroups.Group{}, err
 	}
-	if p.CPUs > 0 && !group.Held.CPUs {
+	if p.CPUs > 0 && !group.Enforced.CPUs {
 		return group, event.HostError{Err: errors.New("--cpus needs a cgroup with the cpu controller, and the caller has none to give")}
 	}
 	return group, nil
@@ -119,7 +119,9 @@ func (l *Limits) Rlimits() []specs.POSIXRlimit {
 }
 
 // MemoryLacksCgroup reports whether there is a memory limit that no cgroup's files could show to a runtime.
-func (l *Limits) MemoryLacksCgroup() bool { return l.config.Policy.Memory > 0 && !l.group.Held.Memory }
+func (l *Limits) MemoryLacksCgroup() bool {
+	return l.config.Policy.Memory > 0 && !l.group.Enforced.Memory
+}
 
 // MemoryIsInvisible reports whether there is a memory limit that a runtime cannot find in /sys/fs/cgroup.
 func (l *Limits) MemoryIsInvisible() bool { return l.config.OnHost && l.MemoryLacksCgroup() }
@@ -133,14 +135,16 @@ func (l *Limits) DiskAsked() bool {
 }
 
 func (l *Limits) pidsAsked() bool    { return l.config.Policy.Pids != policy.DefaultPids() }
-func (l *Limits) pidsByRlimit() bool { return !l.group.Held.Pids && l.rlimitWorks }
+func (l *Limits) pidsByRlimit() bool { return !l.group.Enforced.Pids && l.rlimitWorks }
 
 func (l *Limits) samplesMemory() bool {
-	return l.MemoryLacksCgroup() || l.config.Policy.Memory > 0 && l.group.Held.SwapEscapes
+	return l.MemoryLacksCgroup() || l.config.Policy.Memory > 0 && l.group.Enforced.SwapUncounted
 }
-func (l *Limits) samplesCPUTime() bool { return l.config.Policy.CPUTime > 0 && !l.group.Held.CPUTime }
-func (l *Limits) samplesPids() bool    { return !l.group.Held.Pids && !l.rlimitWorks }
-func (l *Limits) samplesDisk() bool    { return l.config.StoreDir != "" }
+func (l *Limits) samplesCPUTime() bool {
+	return l.config.Policy.CPUTime > 0 && !l.group.Enforced.CPUTime
+}
+func (l *Limits) samplesPids() bool { return !l.group.Enforced.Pids && !l.rlimitWorks }
+func (l *Limits) samplesDisk() bool { return l.config.StoreDir != "" }
 
 // Method names the weakest means in use for memory, processes and CPU time.
 func (l *Limits) Method() string {
@@ -159,7 +163,7 @@ func (l *Limits) Weaknesses() (found []event.Event) {
 		found = append(found, event.WeakLimit{Option: option, Cause: cause})
 	}
 	switch {
-	case l.group.Held.SwapEscapes:
+	case l.group.Enforced.SwapUncounted:
 		add("memory", event.SwapNotAccounted)
 	case l.samplesMemory():
 		add("memory", event.NoCgroup)
@@ -214,7 +218,7 @@ func (l *Limits) ReachedSince(mark Mark) (reached Set) {
 // Usage returns what a single run has used, once its watcher has stopped. It takes the cgroup's figures,
 // or else the kernel's sums over the processes that were waited for.
 func (l *Limits) Usage(waitedFor unix.Rusage) (cpuTime time.Duration, peakMemory int64) {
-	if cpuTime = CPUTimeOf(waitedFor); l.group.Held.CPUTime {
+	if cpuTime = CPUTimeOf(waitedFor); l.group.Enforced.CPUTime {
 		cpuTime = l.group.CPUTime()
 	}
 	if peakMemory = l.group.PeakMemory(); peakMemory == 0 {

@@ -12,9 +12,9 @@ import (
 )
 
 func TestEachHostGetsItsStrongestMethodAndAdmitsTheRest(t *testing.T) {
-	cgroup := cgroups.Group{Dirs: map[string]string{"": "/group"}, Held: cgroups.Held{Memory: true, Pids: true, CPUTime: true}}
+	cgroup := cgroups.Group{Dirs: map[string]string{"": "/group"}, Enforced: cgroups.Enforced{Memory: true, Pids: true, CPUTime: true}}
 	noSwapAccounting := cgroup
-	noSwapAccounting.Held.SwapEscapes = true
+	noSwapAccounting.Enforced.SwapUncounted = true
 	weak := func(option string, cause event.WeakLimitCause) []event.Event {
 		return []event.Event{event.WeakLimit{Option: option, Cause: cause}}
 	}

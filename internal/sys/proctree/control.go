@@ -8,15 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience bounds a chase of processes that fork as fast as they are signalled, or cannot be woken.
-const patience = 5 * time.Second
+// giveUpAfter bounds the time spent on processes that fork as fast as they are signalled, or cannot be woken.
+const giveUpAfter = 5 * time.Second
 
 func hasState(pid int, states string) bool {
 	fields := statFields(pid)
 	return fields == nil || strings.Contains(states, fields[stateField])
 }
 
-// isDead: a leader that has exited shows as a zombie while its other threads run.
+// isDead also counts threads, because a process whose main thread has exited shows as a zombie while the others run.
 func isDead(pid int) bool {
 	fields := statFields(pid)
 	return fields == nil || fields[stateField] == "Z" && fields[threadsField] == "1"
@@ -25,9 +25,10 @@ func isDead(pid int) bool {
 // IsStopped reports whether a signal has stopped a process, or it is gone.
 func IsStopped(pid int) bool { return hasState(pid, "T") }
 
-// Kill kills the trees whose tops roots returns, which is asked anew for each pass. It reports whether all died.
+// Kill kills the processes that roots returns and their descendants, and reports whether all of them died.
+// It calls roots again for each pass.
 func Kill(roots func() []int) bool {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(giveUpAfter); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		var living []int
 		for _, root := range roots() {
 			living = slices.Concat(living, []int{root}, Beneath(root).Pids)
@@ -35,7 +36,7 @@ func Kill(roots func() []int) bool {
 		if living = slices.DeleteFunc(living, isDead); len(living) == 0 {
 			return true
 		}
-		// A death makes room for another fork, so none dies until all are stopped.
+		// All are stopped first, because under a process limit each death makes room for another fork.
 		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
 			for _, pid := range living {
 				_ = unix.Kill(pid, signal) // it may have just ended
@@ -45,9 +46,9 @@ func Kill(roots func() []int) bool {
 	return false
 }
 
-// Stop stops every process beneath root. It returns how to continue those that were running, and
-// whether all stopped. A parent stops before its children and continues after them: a shell that saw
-// its command stop would take it for suspended.
+// Stop stops every process beneath root. It returns a function that continues those that were running, and
+// whether all of them stopped. A parent stops before its children and continues after them, because a shell that
+// saw its command stop would treat it as a suspended job.
 func Stop(root int) (resume func(), stopped bool) {
 	signalled := map[int]bool{}
 	resume = func() {
@@ -57,16 +58,16 @@ func Stop(root int) (resume func(), stopped bool) {
 			}
 		}
 	}
-	// One that waits in the kernel, as for its vfork child, stops before it runs again.
+	// A process that waits in the kernel, for example for its vfork child, will stop before it runs again.
 	isStill := func(pid int) bool { return hasState(pid, "Tt") || signalled[pid] && hasState(pid, "DZ") }
-	for start, quiet := time.Now(), 0; time.Since(start) < patience; time.Sleep(time.Millisecond) {
+	for start, quiet := time.Now(), 0; time.Since(start) < giveUpAfter; time.Sleep(time.Millisecond) {
 		quiet++
 		for _, pid := range Beneath(root).Pids {
 			if isStill(pid) {
 				continue
 			}
 			quiet = 0
-			if parent, _ := parentOf(pid); parent == root || isStill(parent) || time.Since(start) > patience/5 {
+			if parent, _ := parentOf(pid); parent == root || isStill(parent) || time.Since(start) > giveUpAfter/5 {
 				signalled[pid] = true
 				_ = unix.Kill(pid, unix.SIGSTOP)
 			}

@@ -2,17 +2,16 @@ package proctree
 
 import (
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 )
 
-// DeletedFiles returns the space taken by files that the descendants hold open and that have no name,
-// but for those in memory. counts is given the path that each one had.
+// DeletedFiles returns the disk space of deleted files that the descendants still have open. Files on tmpfs are
+// left out, and so are those for whose former path counts returns false.
 func (t Tree) DeletedFiles(counts func(path string) bool) (size int64) {
 	seen := map[[2]uint64]bool{}
 	for _, pid := range t.Pids {
-		dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
+		dir := Path(pid, "fd/")
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			link := dir + entry.Name()

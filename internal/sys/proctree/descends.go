@@ -1,9 +1,6 @@
 package proctree
 
-import (
-	"strconv"
-	"strings"
-)
+import "strconv"
 
 // Descends reports whether a process or thread exists, and whether it is a descendant of root.
 func Descends(pid, root int) (exists, descends bool) {
@@ -35,8 +32,5 @@ func parentOf(pid int) (int, bool) {
 
 // Leader returns the process that a thread belongs to, or 0.
 func Leader(thread int) int {
-	_, rest, _ := strings.Cut(read(thread, "status"), "\nTgid:\t")
-	number, _, _ := strings.Cut(rest, "\n")
-	pid, _ := strconv.Atoi(number)
-	return pid
+	return int(number(read(thread, "status"), "Tgid:"))
 }

@@ -10,8 +10,8 @@ package proctree
 #include <time.h>
 #include <unistd.h>
 
-// cpu_time returns a process's in nanoseconds, or -1 if it is gone. clock_getcpuclockid would
-// spend a second system call on the same id.
+// cpu_time returns a process's CPU time in nanoseconds, or -1 if it is gone. clock_getcpuclockid would
+// make a second system call to get the same clock id.
 static int64_t cpu_time(int pid)
 {
 	struct timespec used;
@@ -86,7 +86,7 @@ const (
 	longestStride   = 250 * time.Millisecond
 )
 
-// Unlimited is the memory or threads of a [Headroom] that has no such limit.
+// Unlimited in a field of [Headroom] means that there is no such limit.
 const Unlimited = -1
 
 // Headroom is how much a tree can gain before it passes a limit.
@@ -96,7 +96,7 @@ type Headroom struct {
 	Time time.Duration
 }
 
-// IdleWatch spares a sampler from measuring a tree that sleeps: a process that has used no CPU time
+// IdleWatch lets a sampler skip a tree that is asleep: a process that has used no CPU time
 // has not allocated, forked or written. The wait is in C, since waking the Go runtime 50 times a second
 // alone takes over 1% of a core.
 type IdleWatch struct {
@@ -110,13 +110,13 @@ type IdleWatch struct {
 	waiters   sync.WaitGroup
 }
 
-// NewIdleWatch returns one that knows no process yet.
+// NewIdleWatch returns a watch that has no processes yet.
 func NewIdleWatch() *IdleWatch {
 	fd, _ := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	return &IdleWatch{interrupt: fd}
 }
 
-// Beneath is [Beneath], and makes the tree the one that [IdleWatch.Await] waits for.
+// Beneath calls the function [Beneath], and makes [IdleWatch.Await] watch the tree that it returns.
 func (w *IdleWatch) Beneath(root int) Tree {
 	// The clocks come first, so that a fork during the walk shows in them.
 	before := make(map[C.int]C.int64_t, len(w.pids))
@@ -142,7 +142,7 @@ func (w *IdleWatch) Await(interval time.Duration, room Headroom) bool {
 	interrupt, closed := w.interrupt, w.closed
 	if interrupt < 0 {
 		w.mutex.Unlock()
-		time.Sleep(interval) // a wait that nothing could end must not be endless
+		time.Sleep(interval) // without the eventfd, nothing could interrupt a longer wait
 		return !closed
 	}
 	w.waiters.Add(1)
@@ -172,7 +172,7 @@ func (w *IdleWatch) Interrupt() {
 	_, _ = unix.Write(w.interrupt, []byte{1, 0, 0, 0, 0, 0, 0, 0})
 }
 
-// Close ends the current [IdleWatch.Await] and every later one. It does nothing to a nil watch.
+// Close ends the current [IdleWatch.Await] and every later one. It may be called on nil.
 func (w *IdleWatch) Close() {
 	if w == nil {
 		return

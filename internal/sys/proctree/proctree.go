@@ -20,12 +20,12 @@ type Tree struct {
 	threads int64
 }
 
-// Beneath walks the tree under a process that adopts its orphans.
+// Beneath lists the descendants of root. It finds orphans only if root is a subreaper or an init.
 func Beneath(root int) Tree {
 	tree := Tree{root: root}
 	seen := map[int]bool{root: true}
 	for queue := []int{root}; len(queue) > 0; queue = queue[1:] {
-		tasks := "/proc/" + strconv.Itoa(queue[0]) + "/task/"
+		tasks := Path(queue[0], "task/")
 		threads, _ := os.ReadDir(tasks)
 		if queue[0] != root {
 			tree.threads += int64(len(threads))
@@ -43,7 +43,7 @@ func Beneath(root int) Tree {
 	return tree
 }
 
-// Children returns those of a process's first thread.
+// Children returns the children of a process's main thread.
 func Children(pid int) (children []int) {
 	for field := range strings.FieldsSeq(read(pid, "task/"+strconv.Itoa(pid)+"/children")) {
 		child, _ := strconv.Atoi(field)
@@ -70,7 +70,7 @@ func quickMemory(pid int) int64 {
 // Threads counts the descendants' threads.
 func (t Tree) Threads() int64 { return t.threads }
 
-// CPUTime adds up the time of the living, and of those whom they have reaped.
+// CPUTime adds up the CPU time of the root, its descendants, and the children that they have reaped.
 func (t Tree) CPUTime() time.Duration {
 	var ticks int64
 	for _, pid := range append([]int{t.root}, t.Pids...) {
@@ -84,8 +84,8 @@ func (t Tree) CPUTime() time.Duration {
 	return time.Duration(ticks) * tick
 }
 
-// Memory returns the descendants' anonymous, shared and swapped memory. The quick sum counts a page
-// once for each process that has it, so above exactAbove it is worked out again the slow way.
+// Memory returns the descendants' anonymous, shared and swapped memory. The quick sum counts a shared
+// page once for each process, so a sum above exactAbove is recomputed from the slower smaps_rollup.
 func (t Tree) Memory(exactAbove int64) (total int64) {
 	quick := make([]int64, len(t.Pids))
 	for i, pid := range t.Pids {
@@ -103,13 +103,13 @@ func (t Tree) Memory(exactAbove int64) (total int64) {
 	return total
 }
 
-// readMemoryFile turns to another thread where the first has exited, and shows no memory.
+// readMemoryFile falls back to another thread's file, because a main thread that has exited shows no memory.
 func readMemoryFile(pid int, name string) string {
 	text := read(pid, name)
 	if strings.Contains(text, "Rss") {
 		return text
 	}
-	threads, _ := os.ReadDir("/proc/" + strconv.Itoa(pid) + "/task")
+	threads, _ := os.ReadDir(Path(pid, "task"))
 	for _, thread := range threads {
 		if text := read(pid, "task/"+thread.Name()+"/"+name); strings.Contains(text, "Rss") {
 			return text
@@ -118,18 +118,9 @@ func readMemoryFile(pid int, name string) string {
 	return ""
 }
 
-func read(pid int, name string) string {
-	content, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + name)
-	return string(content)
-}
-
 func sumKilobytes(text string, keys ...string) (bytes int64) {
 	for _, key := range keys {
-		if _, rest, found := strings.Cut(text, "\n"+key); found {
-			number, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
-			kilobytes, _ := strconv.ParseInt(number, 10, 64)
-			bytes += kilobytes << 10
-		}
+		bytes += number(text, key) << 10
 	}
 	return bytes
 }
