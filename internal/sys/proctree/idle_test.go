@@ -3,6 +3,8 @@ package proctree
 import (
 	"testing"
 	"time"
+
+	"github.com/lockrun/lockrun/test/testbed"
 )
 
 func TestClocksAreReadBeforeALimitCanBePassed(t *testing.T) {
@@ -21,5 +23,37 @@ func TestClocksAreReadBeforeALimitCanBePassed(t *testing.T) {
 		if got := stride(c.processes, interval, Headroom{Time: c.room}); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
+	}
+}
+
+func TestIdleWatchWakesOnlyForActivity(t *testing.T) {
+	s, watch := startShell(t), NewIdleWatch()
+	defer watch.Close()
+	room := Headroom{Memory: Unlimited, Threads: Unlimited, Time: time.Hour}
+	await := func() bool { return watch.Await(time.Millisecond, room) }
+	awaitBriefly := func() bool {
+		interrupted := make(chan struct{})
+		time.AfterFunc(50*time.Millisecond, func() {
+			watch.Interrupt()
+			close(interrupted)
+		})
+		ran := await()
+		<-interrupted
+		watch.ClearInterrupt()
+		return ran
+	}
+
+	if watch.Beneath(s.pid); !await() {
+		t.Error("a new process does not count as active")
+	}
+	testbed.WaitFor(t, "the shell to be idle", func() bool {
+		watch.Beneath(s.pid)
+		return !awaitBriefly()
+	})
+	if s.run("echo"); !await() {
+		t.Error("the shell ran unnoticed")
+	}
+	if watch.Close(); await() {
+		t.Error("a closed watch reports activity")
 	}
 }
