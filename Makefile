@@ -1,6 +1,6 @@
 export PATH := $(CURDIR)/build/go/bin:$(CURDIR)/build/tools:$(PATH)
 export CGO_ENABLED := 1
-# Its entries name the files of the checkout that made them, so no other checkout can use them.
+# The linter's cache names the files of the checkout that filled it, so checkouts cannot share one.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 SHELL := /bin/bash
 
@@ -16,6 +16,9 @@ STATIC := -trimpath -tags netgo,osusergo
 LDFLAGS := -linkmode external -extldflags -static
 GO_TEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun go test -count=1 $(STATIC)
 PYTEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun PYTHONDONTWRITEBYTECODE=1 pytest -q clients/python
+
+# The program that writes the manual page and the completions runs on this host, whatever ARCH is.
+BUILD_GENERATOR := go build $(STATIC) -o build/generate ./packaging/generate
 
 BINARY := bin/lockrun
 ifneq ($(ARCH),$(HOST_ARCH))
@@ -35,12 +38,16 @@ endif
 build:
 	@scripts/setup build $(CROSS_SETUP)
 	$(CROSS) go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT) $(LDFLAGS)' -o $(BINARY) ./cmd/lockrun
+	$(BUILD_GENERATOR)
 
-# Built only if it is out of date, so that `make && sudo make install` needs no Go as root.
+# These are built only if they are out of date, so that `make && sudo make install` needs no Go as root.
 $(BINARY): go.mod $(shell find cmd internal profiles -type f ! -name '*_test.go' ! -path '*/testdata/*')
 	$(MAKE) build
 
-install: $(BINARY)
+build/generate: $(wildcard packaging/generate/*.go internal/cli/*.go) | $(BINARY)
+	$(BUILD_GENERATOR)
+
+install: $(BINARY) build/generate
 	scripts/install $(BINARY) "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
 
 uninstall:

@@ -9,22 +9,22 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 const maxScript = 8 << 20
 
-// withResult takes a command's exit status for lockrun's, and writes its result or failure to any --result file.
+// withResult makes a command's exit status lockrun's own, and writes its result or failure to any --result file.
 func (c *boxCall) withResult(run func() (result.Result, error)) error {
 	var file *result.File
-	if c.Result != "" {
+	if c.options.Result != "" {
 		var err error
-		if file, err = result.OpenFile(c.Result); err != nil {
+		if file, err = result.OpenFile(c.options.Result); err != nil {
 			return err
 		}
 	}
@@ -38,16 +38,19 @@ func (c *boxCall) withResult(run func() (result.Result, error)) error {
 	return err
 }
 
+// failWithResult writes an error to any --result file, and returns it.
+func (c *boxCall) failWithResult(err error) error {
+	return c.withResult(func() (result.Result, error) { return result.Result{}, err })
+}
+
 func execInBox(c *boxCall) error {
-	if !c.detach {
-		return c.withResult(func() (result.Result, error) { return c.box.Exec(c.args, c.Options) })
+	if !c.Bool("detach") {
+		return c.withResult(func() (result.Result, error) { return c.box.Exec(c.Operands, c.options) })
 	}
-	if c.Result != "" {
-		return c.withResult(func() (result.Result, error) {
-			return result.Result{}, errors.New("a job has no result yet; give --result to lockrun box wait")
-		})
+	if c.options.Result != "" {
+		return c.failWithResult(errors.New("a job has no result yet; give --result to lockrun box wait"))
 	}
-	id, failure, err := c.box.Detach(c.args, c.Options)
+	id, failure, err := c.box.Detach(c.Operands, c.options)
 	if c.status = failure.ExitCode; id == "" {
 		return err
 	}
@@ -59,22 +62,22 @@ func execInBox(c *boxCall) error {
 	if err != nil {
 		return err
 	}
-	return printJSON(job, "  ")
+	return printJSON(job)
 }
 
 func runInShell(c *boxCall) error {
 	return c.withResult(func() (result.Result, error) {
-		if len(c.args) > 0 && c.args[0] != "-" {
-			return c.box.Sh(c.args[0], c.Options)
+		if len(c.Operands) > 0 && c.Operands[0] != "-" {
+			return c.box.Sh(c.Operands[0], c.options)
 		}
 		script, err := io.ReadAll(io.LimitReader(stdio.File(0), maxScript+1))
 		if len(script) > maxScript {
-			err = fmt.Errorf("it is past the limit of %d bytes", maxScript)
+			err = fmt.Errorf("it is larger than the limit of %d bytes", maxScript)
 		}
 		if err != nil {
 			return result.Result{}, fmt.Errorf("read the script: %w", err)
 		}
-		return c.box.Sh(string(script), c.Options)
+		return c.box.Sh(string(script), c.options)
 	})
 }
 
@@ -83,80 +86,77 @@ func listJobs(c *boxCall) error {
 	if err != nil {
 		return err
 	} else if c.json {
-		return printJSON(jobs, "  ")
+		return printJSON(jobs)
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := newTable()
 	fmt.Fprintln(table, "JOB\tSTATE\tSTATUS\tCOMMAND")
 	for _, job := range jobs {
 		status := "-"
 		if job.Result != nil {
 			status = strconv.Itoa(job.Result.ExitCode)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%.200s\n", job.ID, job.State, status, printable(strings.Join(job.Command, " ")))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%.200s\n", job.ID, job.State, status, display.Printable(strings.Join(job.Command, " ")))
 	}
 	return table.Flush()
 }
 
 func printLogs(c *boxCall) error {
-	if c.json && !c.raw {
+	if c.json && !c.Bool("raw") {
 		var stdout, stderr bytes.Buffer
-		loss, err := c.box.CopyLog(c.args[0], c.follow, &stdout, &stderr)
+		loss, err := c.box.CopyLog(c.Operands[0], c.Bool("follow"), &stdout, &stderr)
 		if err != nil {
 			return err
 		}
-		return printJSON(map[string]any{"stdout": stdout.String(), "stderr": stderr.String(), "output_truncated": loss != nil}, "  ")
+		return printJSON(map[string]any{"stdout": stdout.String(), "stderr": stderr.String(), "output_truncated": loss != nil})
 	}
-	loss, err := c.box.CopyLog(c.args[0], c.follow, os.Stdout, os.Stderr)
+	loss, err := c.box.CopyLog(c.Operands[0], c.Bool("follow"), os.Stdout, os.Stderr)
 	if loss != nil {
-		say.Emit(loss)
+		events.Emit(loss)
 	}
 	return err
 }
 
 func sendToJob(c *boxCall) error {
 	var input io.Reader = stdio.File(0)
-	if len(c.args) > 1 {
-		input = strings.NewReader(strings.TrimSuffix(c.args[1], "\n") + "\n")
-	} else if c.eof && stdio.IsTerminal(0) {
+	if len(c.Operands) > 1 {
+		input = strings.NewReader(strings.TrimSuffix(c.Operands[1], "\n") + "\n")
+	} else if c.Bool("eof") && stdio.IsTerminal(0) {
 		input = strings.NewReader("")
 	}
-	return c.box.Send(c.args[0], input, c.eof)
+	return c.box.Send(c.Operands[0], input, c.Bool("eof"))
 }
 
 func waitForJob(c *boxCall) error {
 	return c.withResult(func() (result.Result, error) {
-		job, err := c.box.Wait(c.args[0], c.Timeout)
+		job, err := c.box.Wait(c.Operands[0], c.options.Timeout)
 		if err == nil && c.json {
-			err = printJSON(job, "  ")
+			err = printJSON(job)
 		}
 		if job.Message != "" {
-			say.Emit(event.Relayed{Text: job.Message})
+			events.Emit(event.Relayed{Text: job.Message})
 		}
 		if err != nil || job.Result != nil {
 			return *cmp.Or(job.Result, &result.Result{}), err
 		}
-		waiting := result.Failure(fmt.Errorf("job %s is still running after %v", job.ID, c.Timeout))
+		waiting := result.Failure(fmt.Errorf("job %s is still running after %v", job.ID, c.options.Timeout))
 		waiting.Reason, waiting.ExitCode = "timeout", result.ExitTimeout
-		say.Emit(event.Failure{Err: waiting.Err})
+		events.Emit(event.Failure{Err: waiting.Err})
 		return waiting, nil
 	})
 }
 
 func killJob(c *boxCall) error {
-	signal, err := parseSignal(c.arg(1, c.signal))
+	signal, err := parseSignal(c.Operand(1, c.ValueOr("signal", "KILL")))
 	if err != nil {
 		return err
 	}
-	return c.box.Kill(c.args[0], signal)
+	return c.box.Kill(c.Operands[0], signal)
 }
 
 func printPort(c *boxCall) error {
-	address, err := c.box.Port(c.args[0])
+	address, err := c.box.Port(c.Operands[0])
 	if err != nil {
 		return err
-	} else if c.json {
-		return printJSON(box.DescribeAddress(address), "  ")
 	}
-	_, err = fmt.Println(address)
-	return err
+	return printEither(c.Call, box.DescribeAddress(address), fmt.Sprint(address))
 }

@@ -16,25 +16,25 @@ import (
 var errTarToTerminal = errors.New("a tar is not for a terminal; redirect stdout to a file")
 
 func readFromBox(c *boxCall) error {
-	return c.box.WithFiles(c.User, c.args[0], func(files *files.FS, path string) error { return files.Read(path, os.Stdout) })
+	return c.box.WithFiles(c.options.User, c.Operands[0], func(files *files.FS, path string) error { return files.Read(path, os.Stdout) })
 }
 
 func writeToBox(c *boxCall) error {
-	return c.box.WithFiles(c.User, c.args[0], func(files *files.FS, path string) error { return files.Write(path, os.Stdin) })
+	return c.box.WithFiles(c.options.User, c.Operands[0], func(files *files.FS, path string) error { return files.Write(path, os.Stdin) })
 }
 
 func exportFromBox(c *boxCall) error {
 	if stdio.IsTerminal(1) {
 		return errTarToTerminal
 	}
-	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *files.FS, dir string) error { return files.Export(dir, os.Stdout) })
+	return c.box.WithFiles(c.options.User, c.Operand(0, "."), func(files *files.FS, dir string) error { return files.Export(dir, os.Stdout) })
 }
 
 func importToBox(c *boxCall) error {
-	return c.box.WithFiles(c.User, c.arg(0, "."), func(files *files.FS, dir string) error { return files.Import(dir, os.Stdin) })
+	return c.box.WithFiles(c.options.User, c.Operand(0, "."), func(files *files.FS, dir string) error { return files.Import(dir, os.Stdin) })
 }
 
-// splitBoxPath reads NAME:PATH. As for docker cp, a path of the host's with a colon starts with / or a dot.
+// splitBoxPath reads NAME:PATH. As with docker cp, a host path that has a colon must start with / or a dot.
 func splitBoxPath(text string) (name, path string) {
 	name, path, found := strings.Cut(text, ":")
 	if !found || strings.HasPrefix(name, ".") || strings.Contains(name, "/") {
@@ -47,8 +47,8 @@ func splitBoxPath(text string) (name, path string) {
 }
 
 func copyWithBox(c *boxCall) error {
-	fromBox, from := splitBoxPath(c.args[0])
-	toBox, to := splitBoxPath(c.args[1])
+	fromBox, from := splitBoxPath(c.Operands[0])
+	toBox, to := splitBoxPath(c.Operands[1])
 	if (fromBox == "") == (toBox == "") {
 		return errors.New("box cp: exactly one side must be NAME:PATH")
 	}
@@ -59,18 +59,18 @@ func copyWithBox(c *boxCall) error {
 	case fromBox != "" && to == "-" && stdio.IsTerminal(1):
 		return errTarToTerminal
 	case fromBox != "" && to == "-":
-		return opened.WithFiles(c.User, from, func(files *files.FS, path string) error { return files.CopyToTar(path, os.Stdout) })
+		return opened.WithFiles(c.options.User, from, func(files *files.FS, path string) error { return files.CopyToTar(path, os.Stdout) })
 	case fromBox != "":
-		return opened.WithFiles(c.User, from, func(files *files.FS, path string) error { return files.CopyOut(path, to) })
+		return opened.WithFiles(c.options.User, from, func(files *files.FS, path string) error { return files.CopyOut(path, to) })
 	case from == "-":
-		return opened.WithFiles(c.User, to, func(files *files.FS, dir string) error { return files.Import(dir, os.Stdin) })
+		return opened.WithFiles(c.options.User, to, func(files *files.FS, dir string) error { return files.Import(dir, os.Stdin) })
 	}
-	return opened.WithFiles(c.User, to, func(files *files.FS, path string) error { return files.CopyIn(from, path) })
+	return opened.WithFiles(c.options.User, to, func(files *files.FS, path string) error { return files.CopyIn(from, path) })
 }
 
 func (c *boxCall) printChanges(list []changes.Change) error {
 	if c.json {
-		return printJSON(list, "  ")
+		return printJSON(list)
 	}
 	var lines strings.Builder
 	for _, change := range list {
@@ -81,11 +81,11 @@ func (c *boxCall) printChanges(list []changes.Change) error {
 }
 
 func diffBox(c *boxCall) error {
-	dir := path.Clean(c.arg(0, "/"))
+	dir := path.Clean(c.Operand(0, "/"))
 	if !path.IsAbs(dir) {
 		return fmt.Errorf("box diff: %s is not an absolute path in the box", dir)
 	}
-	if c.patch {
+	if c.Bool("patch") {
 		return c.box.Patch(dir, os.Stdout)
 	}
 	list, err := c.box.Diff(dir)
@@ -96,7 +96,7 @@ func diffBox(c *boxCall) error {
 }
 
 func applyBox(c *boxCall) error {
-	applied, err := c.box.Apply(c.force, say)
+	applied, err := c.box.Apply(c.Bool("force"), events)
 	if err != nil {
 		return err
 	}
@@ -105,12 +105,12 @@ func applyBox(c *boxCall) error {
 
 func snapshotBox(c *boxCall) (err error) {
 	switch {
-	case len(c.args) == 0 && c.delete:
+	case len(c.Operands) == 0 && c.Bool("delete"):
 		return errors.New("box snapshot: --delete needs a tag")
-	case c.delete:
-		err = c.box.DeleteSnapshot(c.args[0])
-	case len(c.args) > 0:
-		err = c.box.Snapshot(c.args[0])
+	case c.Bool("delete"):
+		err = c.box.DeleteSnapshot(c.Operands[0])
+	case len(c.Operands) > 0:
+		err = c.box.Snapshot(c.Operands[0])
 	case !c.json:
 		for _, tag := range c.box.Snapshots() {
 			fmt.Println(tag)
@@ -119,16 +119,13 @@ func snapshotBox(c *boxCall) (err error) {
 	if err != nil || !c.json {
 		return err
 	}
-	return printJSON(c.box.Snapshots(), "  ")
+	return printJSON(c.box.Snapshots())
 }
 
 func commitBox(c *boxCall) error {
-	id, err := c.box.Commit(c.args[0])
+	id, err := c.box.Commit(c.Operands[0])
 	if err != nil {
 		return err
-	} else if c.json {
-		return printJSON(map[string]string{"name": c.args[0], "id": id}, "  ")
 	}
-	_, err = fmt.Println(id)
-	return err
+	return printEither(c.Call, map[string]string{"name": c.Operands[0], "id": id}, id)
 }

@@ -2,12 +2,8 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"os"
-	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/lockrun/lockrun/internal/box"
@@ -16,42 +12,20 @@ import (
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
-const createHelp = `usage: lockrun box create NAME [OPTIONS]
-Make a box and start it. It takes the options of lockrun --help, and:
-
-      --idle-timeout TIME     stop it once nothing has used it for that long
-      --on-idle stop|remove   remove it then instead, with its files
-      --ttl TIME              remove it that long after it was made
-      --json                  describe it, and tell of a failure, as JSON
-
-Its --timeout, --cpu-time and --max-output are for each command in it.
-It starts in a private /workspace, and sees only the paths that you share.
-`
-
-func createBox(c *boxCall, args []string) error {
-	c.json = slices.Contains(args, "--json")
-	args = slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "--json" })
-	p, operands, err := policy.ParseWithOperands(args, box.DefaultPolicy())
-	switch {
-	case errors.Is(err, policy.ErrHelp):
-		fmt.Print(createHelp)
-		return nil
-	case err == nil && len(operands) != 1:
-		err = errors.New("usage: lockrun box create NAME [OPTIONS]; lockrun box exec runs commands in it")
-	case err == nil && p.Explain:
+func createBox(c *boxCall) error {
+	p := c.options.Policy
+	if p.Explain {
 		return explainBox(p)
 	}
-	c.Result, p.Result = p.Result, ""
-	return c.withResult(func() (outcome result.Result, _ error) {
-		if err != nil {
+	p.Result = "" // The file is for this call, not for the box's commands.
+	return c.withResult(func() (outcome result.Result, err error) {
+		if c.box, err = box.Create(c.Operands[0], p, events); err != nil {
 			return outcome, err
 		}
-		if c.box, err = box.Create(operands[0], p, say); err != nil {
-			return outcome, err
-		}
-		if c.Result != "" {
+		if c.options.Result != "" {
 			info, _ := c.box.Inspect()
 			outcome = result.Success(info.Enforced, info.Degraded)
 		}
@@ -60,7 +34,7 @@ func createBox(c *boxCall, args []string) error {
 }
 
 func explainBox(p policy.Policy) error {
-	p, _, release, err := sandbox.ResolvePolicy(p, say)
+	p, _, release, err := sandbox.ResolvePolicy(p, events)
 	defer release()
 	if err != nil {
 		return err
@@ -71,7 +45,7 @@ func explainBox(p policy.Policy) error {
 }
 
 func forkBox(c *boxCall) (err error) {
-	if c.box, err = c.box.Fork(c.args[0], say); err != nil {
+	if c.box, err = c.box.Fork(c.Operands[0], events); err != nil {
 		return err
 	}
 	return c.announce()
@@ -85,14 +59,12 @@ func (c *boxCall) announce() error {
 	return err
 }
 
-// reporting makes a verb that has nothing to say describe the box for --json.
-func reporting(run func(*boxCall) error) func(*boxCall) error {
-	return func(c *boxCall) error {
-		if err := run(c); err != nil || !c.json {
-			return err
-		}
-		return inspectBox(c)
+// describeUnless ends a verb that has no output of its own. After a success, --json gets the box's description.
+func (c *boxCall) describeUnless(err error) error {
+	if err != nil || !c.json {
+		return err
 	}
+	return inspectBox(c)
 }
 
 func inspectBox(c *boxCall) error {
@@ -100,21 +72,21 @@ func inspectBox(c *boxCall) error {
 	if err != nil {
 		return err
 	}
-	return printJSON(info, "  ")
+	return printJSON(info)
 }
 
 func removeBoxes(c *boxCall) (failure error) {
 	removed := []string{}
-	for _, name := range c.args {
+	for _, name := range c.Operands {
 		opened, err := box.Open(name)
 		if err == nil {
-			err = opened.Remove(c.force)
+			err = opened.Remove(c.Bool("force"))
 		}
 		if err == nil {
 			removed = append(removed, name)
-		} else if !c.force || protocol.CodeOf(err) != protocol.NoSuchBox {
+		} else if !c.Bool("force") || protocol.CodeOf(err) != protocol.NoSuchBox {
 			if failure != nil {
-				say.Emit(event.Failure{Err: failure})
+				events.Emit(event.Failure{Err: failure})
 			}
 			failure = err
 		}
@@ -122,7 +94,7 @@ func removeBoxes(c *boxCall) (failure error) {
 	if failure != nil || !c.json {
 		return failure
 	}
-	return printJSON(map[string][]string{"removed": removed}, "  ")
+	return printJSON(map[string][]string{"removed": removed})
 }
 
 func listBoxes(c *boxCall) error {
@@ -130,17 +102,17 @@ func listBoxes(c *boxCall) error {
 	if err != nil {
 		return err
 	} else if c.json {
-		return printJSON(infos, "  ")
+		return printJSON(infos)
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	if !c.quiet {
+	table := newTable()
+	if !c.Bool("quiet") {
 		fmt.Fprintln(table, "NAME\tSTATE\tIMAGE\tCREATED")
 	}
 	for _, info := range infos {
-		if c.quiet {
+		if c.Bool("quiet") {
 			fmt.Fprintln(table, info.Name)
 		} else {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", info.Name, info.State, printable(cmp.Or(info.Image, "-")), info.Created.Local().Format(time.DateTime))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", info.Name, info.State, display.Printable(cmp.Or(info.Image, "-")), info.Created.Local().Format(time.DateTime))
 		}
 	}
 	return table.Flush()
@@ -152,7 +124,7 @@ func collectBoxes(c *boxCall) error {
 	case err != nil:
 		return err
 	case c.json:
-		return printJSON(done, "  ")
+		return printJSON(done)
 	case len(done.Expired) > 0:
 		fmt.Println("removed, past their --ttl:", strings.Join(done.Expired, " "))
 	}

@@ -6,130 +6,83 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"text/tabwriter"
 	"time"
 
-	"github.com/spf13/pflag"
-
 	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/internal/sys/display"
 )
-
-const changesHelp = `Changes to a --cow directory that were kept because applying them met a
-conflict, an error or a kill.
-
-  lockrun changes ls [--json]
-  lockrun changes show [ID] [--patch | --json]   the changes and their conflicts
-  lockrun changes apply [ID] [--force] [--json]  apply what is left of them
-  lockrun changes discard [ID] [--json]          forget them
-
-ID can be left out when there is only one. --patch prints a unified diff from the
-host's files as they are now. --force overwrites what the host changed meanwhile.
-`
 
 // changesMain is `lockrun changes`.
 func changesMain(args []string) int {
 	if len(args) == 0 {
 		args = []string{"ls"}
 	}
-	verb := args[0]
-	flags := newFlagSet("changes")
-	asJSON := flags.Bool("json", false, "")
-	var patch, force bool
-	maxArgs := 1
-	switch verb {
-	case "help", "--help", "-h":
-		fmt.Print(changesHelp)
-		return 0
-	case "ls":
-		maxArgs = 0
-	case "show":
-		flags.BoolVar(&patch, "patch", false, "")
-	case "apply":
-		flags.BoolVarP(&force, "force", "f", false, "")
-	case "discard":
-	default:
-		return statusOf(fmt.Errorf("changes: unknown verb %q; want ls, show, apply or discard", verb))
-	}
-	err := flags.Parse(args[1:])
-	switch {
-	case errors.Is(err, pflag.ErrHelp):
-		fmt.Print(changesHelp)
-		return 0
-	case err != nil:
-	case flags.NArg() > maxArgs:
-		err = fmt.Errorf("unexpected %q", flags.Arg(maxArgs))
-	case patch && *asJSON:
-		err = errors.New("--patch and --json exclude each other")
-	}
-	if err != nil {
-		return statusOf(fmt.Errorf("changes %s: %w; see `lockrun changes --help`", verb, err))
-	}
-	if verb == "ls" {
-		return statusOf(listKeptChanges(*asJSON))
-	}
-	id := flags.Arg(0)
-	if flags.NArg() == 0 {
-		if id, err = onlyKeptID(); err != nil {
-			return statusOf(err)
-		}
-	}
-	switch {
-	case patch:
-		err = changes.PatchKept(os.Stdout, id)
-	case verb == "show":
-		err = showKeptChanges(id, *asJSON)
-	case verb == "apply":
-		err = applyKeptChanges(id, force, *asJSON)
-	default:
-		if err = changes.Discard(id); err == nil && *asJSON {
-			err = printJSON(map[string]string{"id": id}, "  ")
-		}
-	}
-	return statusOf(err)
+	return groupMain(&cli.Changes, args, func(verb *cli.Command, args []string) int {
+		return parseAndRun(verb, args, changesHandlers()[verb.Word()])
+	})
 }
 
-func onlyKeptID() (string, error) {
-	list, err := changes.ListKept()
-	switch {
-	case err != nil:
-		return "", err
-	case len(list) == 0:
-		return "", changes.ErrNotKept
-	case len(list) > 1:
-		return "", fmt.Errorf("%d sets of changes are kept: give an id from `lockrun changes ls`", len(list))
+func changesHandlers() map[string]func(*cli.Call) error {
+	return map[string]func(*cli.Call) error{
+		"ls": listKeptChanges, "show": onSet(showKeptChanges), "apply": onSet(applyKeptChanges), "discard": onSet(discardKeptChanges),
 	}
-	return list[0].ID, nil
 }
 
-func listKeptChanges(asJSON bool) error {
+// onSet passes a handler the id of the set that the call names, or else of the only one.
+func onSet(handler func(call *cli.Call, id string) error) func(*cli.Call) error {
+	return func(call *cli.Call) error {
+		if len(call.Operands) > 0 {
+			return handler(call, call.Operands[0])
+		}
+		id, err := changes.OnlyKeptID()
+		if err != nil {
+			return err
+		}
+		return handler(call, id)
+	}
+}
+
+func discardKeptChanges(call *cli.Call, id string) error {
+	if err := changes.Discard(id); err != nil || !call.Bool("json") {
+		return err
+	}
+	return printJSON(map[string]string{"id": id})
+}
+
+func listKeptChanges(call *cli.Call) error {
 	list, err := changes.ListKept()
 	if err != nil {
 		return err
 	}
-	if asJSON {
-		return printJSON(list, "  ")
+	if call.Bool("json") {
+		return printJSON(list)
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := newTable()
 	fmt.Fprintln(table, "ID\tCREATED\tSTATE\tCHANGES\tDIRECTORY")
 	for _, kept := range list {
 		if kept.Error != "" {
-			fmt.Fprintf(table, "%s\t-\t%s\t-\t%s\n", kept.ID, kept.State, printable(kept.Error))
+			fmt.Fprintf(table, "%s\t-\t%s\t-\t%s\n", kept.ID, kept.State, display.Printable(kept.Error))
 			continue
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n",
-			kept.ID, kept.Created.Local().Format(time.DateTime), kept.State, kept.Count, printable(strings.Join(kept.Dirs, ", ")))
+			kept.ID, kept.Created.Local().Format(time.DateTime), kept.State, kept.Count, display.Printable(strings.Join(kept.Dirs, ", ")))
 	}
 	return table.Flush()
 }
 
-func showKeptChanges(id string, asJSON bool) error {
+func showKeptChanges(call *cli.Call, id string) error {
+	if call.Bool("patch") && call.Bool("json") {
+		return errors.New("changes show: --patch and --json exclude each other")
+	} else if call.Bool("patch") {
+		return changes.PatchKept(os.Stdout, id)
+	}
 	details, err := changes.ShowKept(id)
 	if err != nil {
 		return err
 	}
-	if asJSON {
-		return printJSON(details, "  ")
+	if call.Bool("json") {
+		return printJSON(details)
 	}
 	out := bufio.NewWriter(os.Stdout)
 	printKeptChanges(out, details.Changes)
@@ -137,20 +90,20 @@ func showKeptChanges(id string, asJSON bool) error {
 		fmt.Fprintln(out, "conflict:", display.QuotePath(path))
 	}
 	if details.Error != "" {
-		fmt.Fprintln(out, "cannot be applied:", printable(details.Error))
+		fmt.Fprintln(out, "cannot be applied:", display.Printable(details.Error))
 	}
 	return out.Flush()
 }
 
-func applyKeptChanges(id string, force, asJSON bool) error {
+func applyKeptChanges(call *cli.Call, id string) error {
 	notices := changes.LeftInPlace(id)
-	list, err := changes.ApplyKept(id, force)
+	list, err := changes.ApplyKept(id, call.Bool("force"))
 	if err == nil {
 		for _, notice := range notices {
-			say.Emit(notice)
+			events.Emit(notice)
 		}
 	}
-	if asJSON && list != nil {
+	if call.Bool("json") && list != nil {
 		report := struct {
 			ID        string           `json:"id"`
 			Applied   bool             `json:"applied"`
@@ -160,7 +113,7 @@ func applyKeptChanges(id string, force, asJSON bool) error {
 		if kept, found := errors.AsType[*changes.KeptError](err); found {
 			report.Conflicts = append(report.Conflicts, kept.Conflicts...)
 		}
-		return errors.Join(err, printJSON(report, "  "))
+		return errors.Join(err, printJSON(report))
 	}
 	if err != nil {
 		return err

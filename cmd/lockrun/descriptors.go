@@ -6,11 +6,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// spareDescriptors is more than lockrun opens before the Go runtime sets up its poller, which crashes
-// if it gets none. Past that point a lack is an ordinary error.
+// spareDescriptors is more than lockrun opens before the Go runtime sets up its poller. The runtime crashes
+// if no descriptor is free for that. Afterwards, running out of descriptors is an ordinary error.
 const spareDescriptors = 24
 
-// checkDescriptors looks at the last numbers below the limit, which are the last to be taken.
+// checkDescriptors fails if too few descriptors are free. The kernel hands out the lowest free number,
+// so it is enough to test one number near the limit.
 func checkDescriptors() error {
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {

@@ -1,23 +1,24 @@
-// These save the Go runtime from reading its cgroup and naming its mappings, on every start.
+// These settings stop the Go runtime from reading its cgroup and naming its mappings on every start.
 //go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0
 //go:debug decoratemappings=0
 
 // Command lockrun runs untrusted code in a sandbox, directly or as an OCI runtime.
+// It parses the command line by package cli's table, calls the package that does the work, and prints.
 package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 
 	"github.com/lockrun/lockrun/internal/box/keeper"
-	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/internal/hostcheck"
 	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
-	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
 func main() {
@@ -25,53 +26,72 @@ func main() {
 	if err := cmp.Or(redirectMessages(), checkDescriptors()); err != nil {
 		os.Exit(statusOf(err))
 	}
-	args := os.Args[1:]
-	switch {
-	case isRuntimeCall(args):
-		os.Exit(runtimeMain(args))
-	case len(args) > 0 && args[0] == "check":
-		os.Exit(checkMain(args[1:]))
-	case len(args) > 0 && args[0] == "box":
-		os.Exit(boxMain(args[1:]))
-	case len(args) == 2 && args[0] == keeper.Flag:
-		os.Exit(statusOf(keeper.Run(args[1])))
-	case len(args) > 0 && args[0] == "image":
-		os.Exit(imageMain(args[1:]))
-	case len(args) > 0 && args[0] == "changes":
-		os.Exit(changesMain(args[1:]))
-	case len(args) == 2 && args[0] == privatedir.RemoveFlag:
-		os.Exit(statusOf(privatedir.RemoveAbandoned(args[1])))
-	case len(args) > 1 && args[0] == hostcheck.TrialFlag:
-		os.Exit(statusOf(hostcheck.RunTrial(args[1:])))
-	case len(args) == 3 && args[0] == asowner.Flag:
-		os.Exit(statusOf(asowner.Serve(args[1], args[2])))
-	default:
-		os.Exit(directMain(args))
-	}
+	os.Exit(dispatch(os.Args[1:]))
 }
 
-// statusOf tells the user of an error, and returns lockrun's exit status.
-func statusOf(err error) int {
-	if err == nil {
-		return 0
+// dispatch runs the command that the arguments name, and returns lockrun's exit status.
+func dispatch(args []string) int {
+	if len(args) == 0 {
+		return helpForNoArguments(&cli.Run)
 	}
-	say.Emit(event.Failure{Err: err})
+	switch word, rest := args[0], args[1:]; {
+	case word == "check":
+		return checkMain(rest)
+	case word == "box":
+		return boxMain(rest)
+	case word == "image":
+		return imageMain(rest)
+	case word == "changes":
+		return changesMain(rest)
+	case isRuntimeCall(args):
+		return runtimeMain(args)
+
+	// lockrun starts copies of itself with these.
+	case word == keeper.Flag && len(rest) == 1:
+		return statusOf(keeper.Run(rest[0]))
+	case word == privatedir.RemoveFlag && len(rest) == 1:
+		return statusOf(privatedir.RemoveAbandoned(rest[0]))
+	case word == hostcheck.TrialFlag && len(rest) > 0:
+		return statusOf(hostcheck.RunTrial(rest))
+	case word == asowner.Flag && len(rest) == 2:
+		return statusOf(asowner.Serve(rest[0], rest[1]))
+	}
+	return directMain(args)
+}
+
+// groupMain is `lockrun GROUP VERB ...`. It finds the verb, and passes it to run with its arguments.
+func groupMain(group *cli.Command, args []string, run func(verb *cli.Command, args []string) int) int {
+	if len(args) == 0 {
+		return helpForNoArguments(group)
+	}
+	if word := args[0]; word == "help" || word == "--help" || word == "-h" {
+		return help(group)
+	}
+	verb := group.Verb(args[0])
+	if verb == nil {
+		return statusOf(fmt.Errorf("%s: unknown verb %q; see lockrun %[1]s --help", group.Name, args[0]))
+	}
+	return run(verb, args[1:])
+}
+
+// parseAndRun calls run if the arguments are right for the command, and returns lockrun's exit status.
+func parseAndRun(command *cli.Command, args []string, run func(*cli.Call) error) int {
+	call, err := command.Parse(args)
+	if errors.Is(err, cli.ErrHelp) {
+		return help(command)
+	}
+	if err = cmp.Or(err, call.CheckOperands()); err == nil {
+		err = run(call)
+	}
+	return statusOf(err)
+}
+
+func help(command *cli.Command) int {
+	fmt.Print(command.Help())
+	return 0
+}
+
+func helpForNoArguments(command *cli.Command) int {
+	fmt.Fprint(os.Stderr, command.Help())
 	return result.ExitSetup
 }
-
-// say gives the user one line on stderr. Names from a sandbox cannot add lines or terminal escapes to it.
-var say event.Sink = func(e event.Event) {
-	message := e.Message()
-	fmt.Fprintln(messages, "lockrun: "+oneLine(message))
-}
-
-// oneLine makes a message printable, and cuts the middle out of one that quotes too much.
-func oneLine(message string) string {
-	const keep = 8 << 10
-	if len(message) > 2*keep {
-		message = message[:keep] + " [...] " + message[len(message)-keep:]
-	}
-	return printable(message)
-}
-
-func printable(text string) string { return display.Printable(text) }

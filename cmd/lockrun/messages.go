@@ -7,11 +7,35 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // messages is where lockrun's own lines go.
 var messages = stdio.File(2)
+
+// events prints each event as one line. A name from a sandbox cannot add lines or terminal escapes to it.
+var events event.Sink = func(e event.Event) { fmt.Fprintln(messages, "lockrun: "+oneLine(e.Message())) }
+
+// statusOf tells the user about an error, and returns lockrun's exit status.
+func statusOf(err error) int {
+	if err == nil {
+		return 0
+	}
+	events.Emit(event.Failure{Err: err})
+	return result.ExitSetup
+}
+
+// oneLine makes a message printable, and cuts the middle out of a very long one.
+func oneLine(message string) string {
+	const keep = 8 << 10
+	if len(message) > 2*keep {
+		message = message[:keep] + " [...] " + message[len(message)-keep:]
+	}
+	return display.Printable(message)
+}
 
 // redirectMessages lets a calling program keep lockrun's lines apart from the command's stderr,
 // where the command could forge them, and learn the order of the command's output.
@@ -22,7 +46,7 @@ func redirectMessages() error {
 	return takeDescriptor("LOCKRUN_ORDER_FD", stdio.LogOrderTo)
 }
 
-// takeDescriptor calls use with the descriptor that a variable names, if it is set. No child inherits either.
+// takeDescriptor calls use with the descriptor that a variable names, if it is set. Children inherit neither the descriptor nor the variable.
 func takeDescriptor(variable string, use func(stdio.File)) error {
 	text := os.Getenv(variable)
 	if text == "" {

@@ -21,7 +21,7 @@ func printVersion() {
 		version, builtFrom(), specs.Version, runtime.Version(), seccomp.LibraryVersion())
 }
 
-// builtFrom falls back on what `go install` records: a clone's commit, or a downloaded module's version.
+// builtFrom returns the Makefile's commit, or else what `go install` records: a clone's commit, or a downloaded module's version.
 func builtFrom() string {
 	if commit != "" {
 		return commit

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -35,15 +36,15 @@ func (p *Policy) readText(text []byte) error {
 	}
 	known := options()
 	for _, entry := range entries {
-		i := slices.IndexFunc(known, func(o option) bool { return o.name == entry.Key })
-		if i < 0 {
+		option := find(known, entry.Key)
+		if option == nil {
 			return entry.Errorf("unknown key %q%s", entry.Key, suggest(entry.Key, known))
 		}
-		if entry.IsList && known[i].kind != listKind {
+		if entry.IsList && option.kind != listKind {
 			return entry.Errorf("%s: want one value, not a list", entry.Key)
 		}
 		for _, value := range entry.Values {
-			if err := known[i].set(p, value); err != nil {
+			if err := option.set(p, value); err != nil {
 				return entry.Errorf("%s %q: %w", entry.Key, value, err)
 			}
 		}
@@ -53,9 +54,9 @@ func (p *Policy) readText(text []byte) error {
 
 func suggest(key string, known []option) string {
 	normal := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "_", "-")
-	for _, option := range known {
-		if normal == option.name || key == option.short {
-			return fmt.Sprintf(" (did you mean %q?)", option.name)
+	for _, flag := range cli.Run.AllOptions() {
+		if short, name, _ := flag.Split(); (normal == name || key == short) && find(known, name) != nil {
+			return fmt.Sprintf(" (did you mean %q?)", name)
 		}
 	}
 	return " (keys are the long flags' names)"

@@ -4,31 +4,19 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"github.com/lockrun/lockrun/internal/cli"
 )
 
-// ErrHelp means that the arguments ask for help.
-var ErrHelp = pflag.ErrHelp
-
-// Parse reads "[OPTIONS] -- CMD [ARG...]". The flags override a --policy file. Even with an error,
-// the policy has the result path if one was given, so that the failure can be written there.
+// Parse reads a direct run's "[OPTIONS] -- CMD [ARG...]", as [ParseFlags] does, and returns the command too.
 func Parse(args []string) (Policy, []string, error) {
-	var command []string
-	all := args
-	if i := slices.Index(args, "--"); i >= 0 {
-		args, command = args[:i], args[i+1:]
-	}
-	p, operands, err := ParseWithOperands(args, Default())
-	if errors.Is(err, ErrHelp) {
-		err = ExplainFlagError(err, all)
-	}
+	p, call, err := ParseFlags(&cli.Run, args, Default())
+	_, command := cli.CutAtDashes(args)
 	switch {
-	case len(operands) > 0:
-		err = fmt.Errorf("unknown command %q; to run it in a sandbox, put -- before it", operands[0])
+	case len(call.Operands) > 0:
+		err = fmt.Errorf("unknown command %q; to run it in a sandbox, put -- before it", call.Operands[0])
 	case err != nil:
 	case p.IdleTimeout > 0 || p.TTL > 0:
 		err = errors.New("--idle-timeout and --ttl are for lockrun box create; a single command takes --timeout")
@@ -38,24 +26,58 @@ func Parse(args []string) (Policy, []string, error) {
 	return p, command, err
 }
 
-// ParseWithOperands is [Parse] for options, which change p, among other words, which it returns.
-func ParseWithOperands(args []string, p Policy) (Policy, []string, error) {
-	settings, policyFile, operands, err := scan(args)
+// ParseFlags parses a command's arguments, and applies any --policy file and then the policy's flags to p.
+// Even with an error, the policy has the --result path, so that the failure can be written there.
+func ParseFlags(command *cli.Command, args []string, p Policy) (Policy, *cli.Call, error) {
+	call, err := command.Parse(args)
 	if err != nil {
-		return Policy{Result: FindResult(args)}, operands, err
+		if command.HasOption("result") {
+			p.Result = findResult(args)
+		}
+		return p, call, err
+	}
+	if len(call.Flags) == 0 {
+		return p, call, nil
 	}
 	var file Policy
-	if policyFile != "" {
-		err = p.readFile(policyFile)
+	if paths := call.Values("policy"); paths != nil {
+		err = p.readPolicyFlag(paths)
 		file, p.Read, p.Write, p.Cow = p, nil, nil, nil
 	}
-	for _, s := range settings {
-		if setErr := s.option.set(&p, s.value); setErr != nil && err == nil {
-			err = fmt.Errorf("--%s %q: %w", s.option.name, s.value, setErr)
+	known := options()
+	for _, flag := range call.Flags {
+		if option := find(known, flag.Name); option != nil {
+			if setErr := option.set(&p, flag.Value); setErr != nil && err == nil {
+				err = fmt.Errorf("--%s %q: %w", flag.Name, flag.Value, setErr)
+			}
 		}
 	}
-	p.overrideShares(file)
-	return p, operands, cmp.Or(err, p.check())
+	p.addSharesOf(file)
+	return p, call, cmp.Or(err, p.check())
+}
+
+// readPolicyFlag reads the one file that --policy may name.
+func (p *Policy) readPolicyFlag(paths []string) error {
+	if len(paths) > 1 {
+		return errors.New("--policy: only one policy file can be given")
+	}
+	path, err := parsePath(paths[0])
+	if err != nil {
+		return fmt.Errorf("--policy %q: %w", paths[0], err)
+	}
+	return p.readFile(path)
+}
+
+// addSharesOf puts a file's shares before those of the flags. If both share the same path, the flag wins.
+func (p *Policy) addSharesOf(file Policy) {
+	flagged := slices.Concat(p.Read, p.Write, p.Cow)
+	kept := func(shares []Share) []Share {
+		return slices.DeleteFunc(shares, func(share Share) bool {
+			return slices.ContainsFunc(flagged, func(other Share) bool { return other.place() == share.place() })
+		})
+	}
+	p.Read, p.Write = append(kept(file.Read), p.Read...), append(kept(file.Write), p.Write...)
+	p.Cow = append(kept(file.Cow), p.Cow...)
 }
 
 // check refuses options that contradict each other.
@@ -70,58 +92,16 @@ func (p Policy) check() error {
 	case p.OnIdle != "" && p.IdleTimeout == 0:
 		return errors.New("--on-idle needs --idle-timeout")
 	case p.Net == NetHost && len(p.AllowHosts) > 0:
-		return errors.New("--net host reaches every host, so --allow-host would hold nothing; give one")
+		return errors.New("--net host reaches every host, so --allow-host would restrict nothing; give one")
 	case p.Net == NetHost && len(p.Publish) > 0:
 		return errors.New("with --net host the command's ports are the host's already; leave out --publish")
 	}
 	return nil
 }
 
-type setting struct {
-	option option
-	value  string
-}
-
-// scan returns the flags in order, and apart from them the policy file, which must be read first.
-func scan(args []string) (settings []setting, policyFile string, operands []string, err error) {
-	if len(args) == 0 {
-		return nil, "", nil, nil
-	}
-	flags := pflag.NewFlagSet("lockrun", pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	flags.SetInterspersed(true)
-	flags.Usage = func() {}
-	flags.Func("policy", "", func(value string) (err error) {
-		if policyFile != "" {
-			return errors.New("only one policy file can be given")
-		}
-		policyFile, err = parsePath(value)
-		return err
-	})
-	for _, option := range options() {
-		record := func(value string) error {
-			if option.name == "timeout" && isWord(value) && slices.Contains(args, "-t") { // Docker's -t has taken the next word
-				if _, err := ParseDuration(value); err != nil {
-					return err
-				}
-			}
-			settings = append(settings, setting{option, value})
-			return nil
-		}
-		if option.kind == switchKind {
-			flags.BoolFunc(option.name, "", record)
-		} else {
-			flags.FuncP(option.name, option.short, "", record)
-		}
-	}
-	if err := flags.Parse(args); err != nil {
-		return nil, "", flags.Args(), fmt.Errorf("%w (see lockrun --help)", ExplainFlagError(err, args))
-	}
-	return settings, policyFile, flags.Args(), nil
-}
-
-// FindResult picks --result out of arguments that do not parse.
-func FindResult(args []string) (path string) {
+// findResult picks --result out of arguments that do not parse.
+func findResult(args []string) (path string) {
+	args, _ = cli.CutAtDashes(args)
 	for i, arg := range args {
 		if value, ok := strings.CutPrefix(arg, "--result="); ok {
 			path, _ = parsePath(value)

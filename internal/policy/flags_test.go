@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lockrun/lockrun/internal/cli"
 )
 
 func TestParseEveryFlag(t *testing.T) {
@@ -49,7 +51,7 @@ func TestParseErrorsKeepTheResultPath(t *testing.T) {
 }
 
 func TestParseHelp(t *testing.T) {
-	if _, _, err := Parse([]string{"-m", "1G", "--help"}); !errors.Is(err, ErrHelp) {
+	if _, _, err := Parse([]string{"-m", "1G", "--help"}); !errors.Is(err, cli.ErrHelp) {
 		t.Errorf("got %v, want ErrHelp", err)
 	}
 }
@@ -66,5 +68,24 @@ func TestFlagsOverrideTheFile(t *testing.T) {
 	want.Env, want.Memory, want.Pids = []string{"A=1", "A=2"}, 2<<30, 5
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestTheKeysAreTheFlagsOfTheTable(t *testing.T) {
+	keys := []string{"policy"}
+	for _, option := range options() {
+		keys = append(keys, option.name)
+	}
+	var flags []string
+	for _, flag := range cli.Run.AllOptions() {
+		_, name, value := flag.Split()
+		flags = append(flags, name)
+		if option := find(options(), name); option != nil && (option.kind == switchKind) != (value == "") {
+			t.Errorf("--%s is a switch on one side only", name)
+		}
+	}
+	slices.Sort(keys)
+	if slices.Sort(flags); !slices.Equal(keys, flags) {
+		t.Errorf("keys  %q\nflags %q", keys, flags)
 	}
 }

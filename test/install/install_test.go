@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/lockrun/lockrun/test/testbed"
@@ -43,10 +44,15 @@ func exists(path string) bool {
 	return err == nil
 }
 
+// makeLock keeps parallel tests from building build/generate at once.
+var makeLock sync.Mutex
+
 // makeTarget runs a target of the Makefile on the binary under test.
 func makeTarget(t *testing.T, args ...string) {
 	t.Helper()
 	binary := testbed.Binary(t)
+	makeLock.Lock()
+	defer makeLock.Unlock()
 	output(t, append([]string{"make", "-C", repo, "BINARY=" + binary, "--old-file", binary}, args...)...)
 }
 
@@ -106,6 +112,7 @@ func TestDist(t *testing.T) {
 	t.Parallel()
 	need(t, "dpkg")
 	arch := strings.TrimSpace(output(t, "dpkg", "--print-architecture"))
+	makeTarget(t, "build/generate")
 	made := strings.Fields(output(t, repo+"/scripts/dist", testbed.Binary(t), arch, testbed.TempDir(t)))
 
 	t.Run("tarball", func(t *testing.T) {

@@ -166,7 +166,7 @@ func TestEverythingInTheHelpIsCompletedAndInTheManual(t *testing.T) {
 		for _, word := range named[command] {
 			inManual := strings.Contains(manual, ".SS "+command+" "+word) || word[0] == '-' && strings.Contains(section, " "+word)
 			if !inManual || !slices.Contains(slices.Concat(offered[2*i], offered[2*i+1]), word) {
-				t.Errorf("packaging/commands lacks %s %s", command, word)
+				t.Errorf("the manual or the completions lack %s %s", command, word)
 			}
 		}
 	}

@@ -1,4 +1,4 @@
-package policy
+package cli
 
 import (
 	"errors"
@@ -8,9 +8,6 @@ import (
 
 	"github.com/spf13/pflag"
 )
-
-// ttyFlags are the ways in which Docker's users ask for a terminal.
-var ttyFlags = []string{"-t", "-it", "-ti", "-dt", "-td", "-dit", "-itd"}
 
 // dockerAdvice returns what to do in place of a flag of docker run or docker exec, or "" for any other.
 func dockerAdvice(name string) string {
@@ -24,7 +21,7 @@ func dockerAdvice(name string) string {
 	case "i", "interactive", "t", "tty", "a", "attach":
 		return "a single run passes stdin and the terminal on by itself, and lockrun box exec takes -i and --tty"
 	case "d", "detach", "restart":
-		return "lockrun box create makes a sandbox that lasts, and lockrun box exec --detach runs a job in it"
+		return "lockrun box create makes a sandbox that persists, and lockrun box exec --detach runs a job in it"
 	case "name":
 		return "only a box has a name: lockrun box create NAME"
 	case "network", "dns", "add-host", "link":
@@ -64,14 +61,14 @@ func (e DockerFlagError) Error() string {
 	return fmt.Sprintf("%s%s is Docker's flag: %s", dashes, e.name, dockerAdvice(e.name))
 }
 
-// ExplainFlagError returns pflag's error for some arguments, or a [DockerFlagError] if that is the cause.
+// ExplainFlagError replaces an error in parsing the arguments with advice, if one of Docker's flags is the cause.
 func ExplainFlagError(err error, args []string) error {
 	name := ""
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		name = unknown.GetSpecifiedName()
 	} else if errors.Is(err, pflag.ErrHelp) && !asksForHelp(args) {
 		name = "h"
-	} else if lacksTimeout(err) && slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(ttyFlags, arg) }) {
+	} else if lacksTimeout(err) && hasTTYFlag(args) {
 		return fmt.Errorf("%w; Docker's -t is not needed, since %s", err, dockerAdvice("tty"))
 	}
 	if dockerAdvice(name) == "" {
@@ -95,10 +92,17 @@ func lacksTimeout(err error) bool {
 		return missing.GetFlag().Name == "timeout"
 	}
 	invalid, ok := errors.AsType[*pflag.InvalidValueError](err)
-	return ok && invalid.GetFlag().Name == "timeout" && isWord(invalid.GetValue())
+	return ok && invalid.GetFlag().Name == "timeout"
 }
 
-// isWord tells a flag or a name from an attempt at a number.
+// hasTTYFlag reports whether the arguments ask for a terminal as Docker's users do.
+func hasTTYFlag(args []string) bool {
+	return slices.ContainsFunc(args, func(arg string) bool {
+		return slices.Contains([]string{"-t", "-it", "-ti", "-dt", "-td", "-dit", "-itd"}, arg)
+	})
+}
+
+// isWord reports whether text is a flag or a name, and so cannot be a duration.
 func isWord(text string) bool {
-	return text != "" && !strings.ContainsAny(text[:min(len(text), 2)], "0123456789")
+	return strings.IndexAny(strings.TrimLeft(strings.TrimSpace(text), "+-."), "0123456789") != 0
 }

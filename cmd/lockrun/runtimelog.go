@@ -6,18 +6,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/cli"
 )
 
-// logOptions says where the OCI runtime's errors and warnings go. Engines read the last error from the log.
-type logOptions struct {
-	path, format string
-	debug        bool
-	// toFile is set once the log is other than stderr.
-	toFile bool
-}
-
-// lineFormatter writes an entry as [say] does.
+// lineFormatter writes an entry as [events] does.
 type lineFormatter struct{}
 
 func (lineFormatter) Format(entry *logrus.Entry) ([]byte, error) {
@@ -35,34 +27,28 @@ func (f *jsonFormatter) Format(entry *logrus.Entry) ([]byte, error) {
 	return f.JSONFormatter.Format(entry)
 }
 
-func (l *logOptions) apply() error {
+// setUpLog directs the OCI runtime's errors and warnings as the global options say. Engines read the last error from the log.
+func setUpLog(globals *cli.Call) (toFile bool, err error) {
+	path, format, debug := globals.Value("log"), globals.ValueOr("log-format", "text"), globals.Bool("debug")
 	logrus.SetFormatter(lineFormatter{})
-	if l.debug {
+	if debug {
 		logrus.SetLevel(logrus.DebugLevel)
 	}
-	if l.format != "text" && l.format != "json" {
-		return fmt.Errorf("--log-format %q: want text or json", l.format)
+	if format != "text" && format != "json" {
+		return false, fmt.Errorf("--log-format %q: want text or json", format)
 	}
-	if l.path != "" {
-		file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if toFile = path != ""; toFile {
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 		if err != nil {
-			return fmt.Errorf("--log: %w", err)
+			return false, fmt.Errorf("--log: %w", err)
 		}
 		logrus.SetOutput(file)
-		l.toFile = true
 	}
-	if l.format == "json" {
+	if format == "json" {
 		logrus.SetFormatter(&jsonFormatter{})
-	} else if l.toFile || l.debug {
+	} else if toFile || debug {
 		logrus.SetFormatter(&logrus.TextFormatter{DisableColors: true})
 	}
 	logrus.Debugf("lockrun %s %q", version, os.Args[1:])
-	return nil
-}
-
-func (l *logOptions) report(err error) {
-	logrus.Error(err)
-	if l.toFile {
-		say.Emit(event.Failure{Err: err})
-	}
+	return toFile, nil
 }
