@@ -13,7 +13,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
-var errTarToTerminal = errors.New("a tar is not for a terminal; redirect stdout to a file")
+var errTarToTerminal = errors.New("refusing to write a tar to a terminal; redirect stdout to a file")
 
 func readFromBox(c *boxCall) error {
 	return c.box.WithFiles(c.options.User, c.Operands[0], func(files *files.FS, path string) error { return files.Read(path, os.Stdout) })

@@ -29,7 +29,7 @@ func createBox(c *boxCall) error {
 			info, _ := c.box.Inspect()
 			outcome = result.Success(info.Enforced, info.Degraded)
 		}
-		return outcome, c.announce()
+		return outcome, c.printNewBox()
 	})
 }
 
@@ -48,10 +48,11 @@ func forkBox(c *boxCall) (err error) {
 	if c.box, err = c.box.Fork(c.Operands[0], events); err != nil {
 		return err
 	}
-	return c.announce()
+	return c.printNewBox()
 }
 
-func (c *boxCall) announce() error {
+// printNewBox prints the name of the box that was made or, with --json, its description.
+func (c *boxCall) printNewBox() error {
 	if c.json {
 		return inspectBox(c)
 	}

@@ -37,8 +37,8 @@ func oneLine(message string) string {
 	return display.Printable(message)
 }
 
-// redirectMessages lets a calling program keep lockrun's lines apart from the command's stderr,
-// where the command could forge them, and learn the order of the command's output.
+// redirectMessages lets a calling program receive lockrun's messages apart from the command's stderr,
+// where the command could forge them. The program can also learn the order of the command's output.
 func redirectMessages() error {
 	if err := takeDescriptor("LOCKRUN_MESSAGE_FD", func(file stdio.File) { messages = file }); err != nil {
 		return err

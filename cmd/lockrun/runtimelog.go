@@ -9,7 +9,7 @@ import (
 	"github.com/lockrun/lockrun/internal/cli"
 )
 
-// lineFormatter writes an entry as [events] does.
+// lineFormatter writes a log entry in the same form as an event.
 type lineFormatter struct{}
 
 func (lineFormatter) Format(entry *logrus.Entry) ([]byte, error) {

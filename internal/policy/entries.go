@@ -27,17 +27,17 @@ type Entry struct {
 	IsList bool
 }
 
-// Errorf words a fault in the entry.
+// Errorf returns an error that names the entry's line.
 func (e Entry) Errorf(format string, args ...any) error {
 	return fmt.Errorf("line %d: %w", e.Line, fmt.Errorf(format, args...))
 }
 
-// Entries parses policy text into its keys, in order, and checks and leaves out the version.
+// Entries parses a policy into its keys, in order. It checks the version key, and does not return it.
 func Entries(text []byte) (entries []Entry, err error) {
 	if len(text) > MaxFileSize {
 		return nil, fmt.Errorf("the policy is larger than the limit of %d KiB", MaxFileSize>>10)
 	}
-	text = textfile.Decode(text)
+	text = textfile.Decode(text) // An OCI annotation has not been through textfile.Read.
 	keys, err := flatKeys(text)
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func flatKeys(text []byte) (entries []Entry, err error) {
 		line, counted = line+bytes.Count(text[counted:key.Raw.Offset], []byte("\n")), key.Raw.Offset
 		entry := Entry{Key: string(key.Data), Line: line}
 		if expression.Kind != unstable.KeyValue || parts.Next() || !isFlat(expression.Value()) {
-			return nil, entry.notPlain()
+			return nil, entry.tableError()
 		}
 		if entries = append(entries, entry); len(entries) > maxKeys {
 			return nil, entry.Errorf("a policy can have at most %d keys", maxKeys)
@@ -99,14 +99,14 @@ func syntaxError(text []byte, err error) error {
 	number, column := syntax.Position()
 	lines := strings.SplitN(string(text), "\n", number+1)
 	line := lines[min(number, len(lines))-1]
-	// The decoder would name only the first byte of what a word processor or a web page left.
+	// For a curly quote or a no-break space, the decoder would name only the first byte.
 	if r, _ := utf8.DecodeRuneInString(line[min(column-1, len(line)):]); r > utf8.RuneSelf && r != utf8.RuneError {
 		message = fmt.Sprintf("unexpected %#U; outside a string, TOML takes only plain spaces, quotes and letters", r)
 	}
 	return fmt.Errorf("line %d: %s, in: %.80s", number, message, strings.TrimSpace(line))
 }
 
-func (e Entry) notPlain() error {
+func (e Entry) tableError() error {
 	return e.Errorf("%s: want a string, a number or a list of them; a policy has no tables", e.Key)
 }
 
@@ -122,7 +122,7 @@ func (e *Entry) fill(value any) error {
 		case float64:
 			e.Values = append(e.Values, strconv.FormatFloat(item, 'f', -1, 64))
 		default:
-			return e.notPlain()
+			return e.tableError()
 		}
 	}
 	return nil

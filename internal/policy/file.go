@@ -14,7 +14,7 @@ import (
 const (
 	// FormatVersion is the policy file format's. A file without a version key is of format 1.
 	FormatVersion = 1
-	// MaxFileSize is the most text that a policy may be.
+	// MaxFileSize is the size limit of a policy, in bytes.
 	MaxFileSize = 1 << 20
 )
 
@@ -62,8 +62,8 @@ func suggest(key string, known []option) string {
 	return " (keys are the long flags' names)"
 }
 
-// TOML returns the policy as a policy file. It leaves out what concerns one call alone. A value that
-// would be read back as another is an error.
+// TOML returns the policy as a policy file. It leaves out --explain and --result, which apply to one call.
+// A value that would not be read back unchanged is an error.
 func (p Policy) TOML() (string, error) {
 	p.Explain, p.Result = false, ""
 	for _, share := range slices.Concat(p.Read, p.Write) {
@@ -75,7 +75,7 @@ func (p Policy) TOML() (string, error) {
 	for _, option := range options() {
 		values := option.get(&p)
 		if i := slices.IndexFunc(values, func(value string) bool { return !utf8.ValidString(value) }); i >= 0 {
-			return "", fmt.Errorf("a policy file cannot hold --%s %q, which is not UTF-8", option.name, values[i])
+			return "", fmt.Errorf("a policy file cannot contain --%s %q, which is not UTF-8", option.name, values[i])
 		}
 		switch {
 		case len(values) == 0:

@@ -73,7 +73,7 @@ func (p *Policy) addSharesOf(file Policy) {
 	flagged := slices.Concat(p.Read, p.Write, p.Cow)
 	kept := func(shares []Share) []Share {
 		return slices.DeleteFunc(shares, func(share Share) bool {
-			return slices.ContainsFunc(flagged, func(other Share) bool { return other.place() == share.place() })
+			return slices.ContainsFunc(flagged, func(other Share) bool { return other.target() == share.target() })
 		})
 	}
 	p.Read, p.Write = append(kept(file.Read), p.Read...), append(kept(file.Write), p.Write...)

@@ -13,7 +13,7 @@ type option struct {
 	name string
 	kind optionKind
 	set  func(p *Policy, text string) error
-	// get returns the values that set would take to give the policy's, none if it is unset.
+	// get returns the field as the texts that set would accept, or nil if the field is unset.
 	get func(p *Policy) []string
 }
 

@@ -1,5 +1,5 @@
-// Package policy is what a user asks of a sandbox: one model, read from flags or from a TOML file.
-// It checks each value's form. Whether a path exists is for the sandbox to find out.
+// Package policy reads what a user asks of a sandbox, from flags or from a TOML file, into one value.
+// It checks the form of each option, but not whether a path exists.
 package policy
 
 import (
@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Share is a path of the host to show inside.
+// Share is a host path that is visible in the sandbox.
 type Share struct {
 	// Source is absolute.
 	Source string
@@ -28,11 +28,17 @@ const (
 	IsolationLandlock   = "landlock"
 )
 
-// The values of [Policy.Apply]. Unset is never.
+// The values of [Policy.Apply]. An empty value means never.
 const (
 	ApplyNever   = "never"
 	ApplySuccess = "success"
 	ApplyAlways  = "always"
+)
+
+// The values of [Policy.OnIdle].
+const (
+	IdleStop   = "stop"
+	IdleRemove = "remove"
 )
 
 // Policy is the options of one run, or of a box. A limit of zero is no limit.
@@ -88,9 +94,3 @@ const DefaultBoxDisk = 16 << 30
 
 // DefaultPids stops a fork bomb and leaves room for a parallel build, whose threads count too.
 func DefaultPids() int64 { return max(1024, 64*int64(runtime.NumCPU())) }
-
-// The values of --on-idle.
-const (
-	IdleStop   = "stop"
-	IdleRemove = "remove"
-)

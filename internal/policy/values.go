@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/docker/go-units"
+
+	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
 const (
@@ -116,7 +118,17 @@ func parseVariable(text string) (string, error) {
 	return parseText(text)
 }
 
-// expandHome does what a shell does for a leading ~, since a file has no shell.
+func parseAllowedHost(text string) (string, error) {
+	_, err := rule.ParseRule(text)
+	return text, err
+}
+
+func parsePublished(text string) (string, error) {
+	_, err := rule.ParsePublication(text)
+	return text, err
+}
+
+// expandHome expands a leading ~, because no shell does that for a policy file.
 func expandHome(text string) (string, error) {
 	if _, err := parseText(text); err != nil || text != "~" && !strings.HasPrefix(text, "~/") {
 		return text, err
@@ -133,7 +145,7 @@ func parsePath(text string) (string, error) {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path), nil
 	}
-	// Not $PWD: through a link, its ".." is not the kernel's.
+	// $PWD may go through a symlink, and ".." from there is not the directory that the kernel would find.
 	cwd, err := syscall.Getwd()
 	if err != nil {
 		return "", fmt.Errorf("the working directory is gone: %w", err)
@@ -165,7 +177,8 @@ func (s Share) String() string {
 	return s.Source
 }
 
-func (s Share) place() string {
+// target returns where the share appears in the sandbox.
+func (s Share) target() string {
 	if s.Dest != "" {
 		return s.Dest
 	}

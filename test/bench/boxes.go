@@ -26,7 +26,7 @@ func box(dir string, args ...string) command {
 	return c
 }
 
-// startBox leaves one running until the workload ends.
+// startBox creates a box, which runs until the workload ends.
 func (b *bench) startBox(dir, name string, options ...string) error {
 	if _, err := b.time(box(dir, append([]string{"create", name}, options...)...)); err != nil {
 		return err
@@ -51,7 +51,7 @@ func reportCrowdedBoxExec(b *bench, w workload, dir string) ([]row, error) {
 	return b.compareInCrowd(w, box(dir, "exec", "timed", "--", "true"), func(i int) error { return b.startBox(dir, fmt.Sprint("other", i)) })
 }
 
-// reportIdleBox measures a box that has worked, and is alone: it shares lockrun's own pages with no other.
+// reportIdleBox measures a box that has run commands. It is the only one, so no other shares the binary's pages.
 func reportIdleBox(b *bench, w workload, dir string) ([]row, error) {
 	const target = 5 // MiB
 	err := b.startBox(dir, "idle")
@@ -72,7 +72,7 @@ func reportIdleBox(b *bench, w workload, dir string) ([]row, error) {
 	return []row{{Work: w.title, Lockrun: fmt.Sprintf("%.1f MiB", size), Target: verdict(fmt.Sprint(target, " MiB"), size <= target)}}, nil
 }
 
-// processesOf returns those that run a program, and their descendants.
+// processesOf returns the processes that run a program, and their descendants.
 func processesOf(program string) map[int]bool {
 	found := map[int]bool{}
 	links, _ := filepath.Glob("/proc/[0-9]*/exe")
@@ -99,7 +99,7 @@ func privateMemory(pid int) (size float64) {
 	return size
 }
 
-// prepareSnapshots has three boxes. The warm-up takes their first snapshots, for which every file is a change.
+// prepareSnapshots makes three boxes. The warm-up takes their first snapshots, for which every file is a change.
 func prepareSnapshots(b *bench, dir string) (commands []command, err error) {
 	const fill, touchOne = "head -c $(($0 * 4096)) /dev/urandom | split -b 4096 -a 4", "echo more >> xaaaa"
 	for i, way := range []struct {

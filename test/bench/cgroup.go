@@ -38,7 +38,7 @@ func ownCgroup() (string, error) {
 	return "", errors.New("this host has no cgroup v2 hierarchy")
 }
 
-// isolate measures a workload in a copy of this program that takes a scratch cgroup for the root
+// isolate measures a workload in a copy of this program that sees a scratch cgroup as the root
 // of a pure v2 host. On a hybrid host crun refuses to run, and the others would do unequal work.
 func (b *bench) isolate(workload string) (rows []row, err error) {
 	own, err := ownCgroup()

@@ -45,7 +45,7 @@ func plainRun(dir string, options ...string) (command, error) {
 	return lockrun(work, append(options, "--", "/usr/bin/true")...), os.MkdirAll(work, 0o755)
 }
 
-// plainEnvironment is the same for everyone: each toolchain on a caller's own PATH would add a mount.
+// plainEnvironment has a fixed PATH, because each toolchain on the caller's would add a mount.
 func plainEnvironment(dir string) []string {
 	return []string{"HOME=" + filepath.Join(dir, "home"), "PATH=/usr/local/bin:/usr/bin:/bin"}
 }
@@ -73,7 +73,7 @@ func prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
 	return []command{own, bwrap}, err
 }
 
-// reportSmallestLimit lowers the limit until one of ten runs fails. --strict makes it a cgroup's.
+// reportSmallestLimit lowers the limit until one of ten runs fails. With --strict, a cgroup must enforce it.
 func reportSmallestLimit(b *bench, w workload, dir string) ([]row, error) {
 	const target, step, tries = 512, 64, 10 // in KiB
 	busybox, err := exec.LookPath("busybox")

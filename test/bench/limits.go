@@ -21,10 +21,10 @@ var limitWorkloads = []workload{
 	{name: "direct-builds", title: "`lockrun -- /usr/bin/true`, after another build of lockrun", prepare: prepareTwoBuilds},
 }
 
-// makeEmptyFiles takes their number as $0. Each counts for 512 bytes of --disk.
+// makeEmptyFiles is a script that makes $0 files. Each counts for 512 bytes of --disk.
 const makeEmptyFiles = "mkdir many && cd many && seq $0 | xargs -r touch"
 
-// reportIdleCPU runs as an ordinary user, who can make no cgroup outside a session of systemd's.
+// reportIdleCPU runs as an ordinary user, who cannot make a cgroup outside a systemd session.
 func reportIdleCPU(b *bench, w workload, dir string) (rows []row, err error) {
 	const target, window = 1.0, 5 * time.Second // percent of a core
 	home := filepath.Join(dir, "home")
@@ -74,7 +74,7 @@ func cpuTimeOf(pid int) time.Duration {
 	return time.Duration(used.Nano())
 }
 
-// startBoxWithFiles leaves one running that has some empty files.
+// startBoxWithFiles starts a box, and makes empty files in it.
 func (b *bench) startBoxWithFiles(dir, name, disk, files string) error {
 	if err := b.startBox(dir, name, "--disk", disk); err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bench is what the workloads share.
+// bench is the state that the workloads share.
 type bench struct {
 	ctx      context.Context
 	programs map[string]string // paths by name, lockrun's included

@@ -25,9 +25,10 @@ type command struct {
 	label string
 	// target is the most that the first command's time may be, as a multiple of this one's; or 0.
 	target float64
-	// before is not timed, and then has the arguments of further calls that are.
+	// before runs first, and is not timed.
 	before func() error
-	then   [][]string
+	// then has the arguments of further calls, which are timed with the first.
+	then [][]string
 }
 
 func (c command) name() string { return cmp.Or(c.label, c.program) }
@@ -157,8 +158,8 @@ func runWithin(cmd *exec.Cmd, limit time.Duration) error {
 	return cmd.Wait()
 }
 
-// peakMemory returns, in MiB, the resident size of the largest process of c. It takes GNU time,
-// since a child of this program would count this program's.
+// peakMemory returns, in MiB, the resident size of the largest process of c. It uses GNU time,
+// because a direct child's figure would include this program's memory.
 func (b *bench) peakMemory(c command) (float64, error) {
 	prefix := []string{"-f", "peak %M", b.programs[c.program]}
 	c.program, c.args, c.then = "time", slices.Concat(prefix, c.args), slices.Clone(c.then)

@@ -21,7 +21,7 @@ const (
 	exchanges     = 200
 	networkRounds = 5
 
-	// The benchmark runs itself as both ends, with one of these and an address.
+	// The benchmark runs itself as the server and as the client, with one of these words and an address.
 	asServer = "network-server"
 	asClient = "network-client"
 )

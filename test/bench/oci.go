@@ -80,7 +80,7 @@ func prepareLifecycle(b *bench, dir string) ([]command, error) {
 
 func idle(spec *specs.Spec) { spec.Process.Args = []string{"/bin/sleep", "3600"} }
 
-// startContainer leaves one running until the workload ends, if the runtime is installed.
+// startContainer starts a container that runs until the workload ends, if the runtime is installed.
 func (b *bench) startContainer(r ociRuntime, bundle string, suffix any) error {
 	if b.programs[r.name] == "" {
 		return nil

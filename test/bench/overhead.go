@@ -48,7 +48,7 @@ func writeSources(dir string) error {
 	return err
 }
 
-// execFiltered shows what the kernel charges for having any filter at all.
+// execFiltered runs a command under a filter that allows everything, to show the cost of having any filter.
 func execFiltered(args []string) error {
 	runtime.LockOSThread()
 	allow := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}}

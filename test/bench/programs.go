@@ -45,8 +45,8 @@ func copyProgram(from, to string) error {
 	return os.WriteFile(to, data, 0o755)
 }
 
-// forgetPages has a program read from disk by its first run, as after a reboot. A file that was
-// just written sits in large pages, which are quicker to map.
+// forgetPages drops a program from the page cache, as a reboot does. A file that was
+// just written is cached in large pages, which are quicker to map.
 func forgetPages(path string) {
 	if file, err := os.Open(path); err == nil {
 		_ = file.Sync()

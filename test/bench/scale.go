@@ -16,7 +16,7 @@ import (
 const (
 	few, many = 100, 1000
 	crowd     = 200
-	// sameTarget stands for "no slower", and allows for noise.
+	// sameTarget is the highest ratio that counts as "no slower". It allows for noise.
 	sameTarget = 1.1
 )
 
@@ -35,7 +35,7 @@ func makeDirs(parent string, count int) (paths []string, err error) {
 	return paths, err
 }
 
-// tenfoldBundle compares bundles to which add has given many, and few, of their directories.
+// tenfoldBundle compares two bundles. add is called with ten times as many directories for the first.
 func tenfoldBundle(add func(spec *specs.Spec, dirs []string)) func(*bench, string) ([]command, error) {
 	return func(b *bench, dir string) (commands []command, err error) {
 		for _, count := range []int{many, few} {
@@ -92,8 +92,8 @@ func reportCrowdedRun(b *bench, w workload, dir string) ([]row, error) {
 	return b.compareInCrowd(w, r.run(bundle, "timed"), func(i int) error { return b.startContainer(r, sleeper, i) })
 }
 
-// compareInCrowd times c while start has added the crowd, and without it both before and after.
-// These cannot be interleaved, so a command that no crowd concerns shows how the machine drifts.
+// compareInCrowd times c beside the many sandboxes that start makes, and alone both before and after.
+// These runs cannot be interleaved, so a control command, which the sandboxes do not affect, shows the machine's drift.
 func (b *bench) compareInCrowd(w workload, c command, start func(i int) error) ([]row, error) {
 	var times, control [2]timings // alone, and in the crowd
 	kept := len(b.cleanups)

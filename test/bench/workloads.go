@@ -14,7 +14,7 @@ type workload struct {
 	runs int
 	// prepare fills the empty directory dir, and returns the commands to compare, lockrun's first.
 	prepare func(b *bench, dir string) ([]command, error)
-	// report stands in for prepare where the figures are not the times of commands.
+	// report is used instead of prepare where the figures are not the times of commands.
 	report func(b *bench, w workload, dir string) ([]row, error)
 }
 

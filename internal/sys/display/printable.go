@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// Printable returns text with Go's escapes for whatever could start a line, steer a terminal or hide
-// from a reader. Text from a sandbox, an image or a tar goes through it on its way to a person.
+// Printable returns text with Go's escapes for newlines, control characters and invisible characters.
+// Use it on any text from a sandbox, an image or a tar before showing that to a person.
 func Printable(text string) string {
 	var safe strings.Builder
 	for len(text) > 0 {

@@ -7,7 +7,7 @@ import (
 )
 
 // Kernel returns the first page of a file in /proc or /sys without its outer white space, or "" if it
-// cannot be read. Unlike os.ReadFile it sets up no poller, which a start-up would pay for.
+// cannot be read. Unlike os.ReadFile, it does not start Go's poller, which would slow down a start.
 func Kernel(path string) string {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package textfile reads small text files: configuration as editors save it, and the kernel's own.
+// Package textfile reads small text files: configuration files, and files in /proc and /sys.
 package textfile
 
 import (
