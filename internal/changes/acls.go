@@ -72,7 +72,7 @@ func aclKeys(list acl.List, e fstree.Entry) [2]aclKey {
 	return [2]aclKey{{shape, e.Size, e.Mtime}, {shape: shape}}
 }
 
-// hostACLs are the ACLs that the sandbox's files can have got, through a rename or from a directory's default.
+// hostACLs are the ACLs that the sandbox's files can have received, through a rename or from a directory's default.
 type hostACLs struct {
 	// byKey has nil for a key that fits several ACLs with different ids.
 	byKey map[aclKey]acl.List

@@ -19,7 +19,7 @@ type KeptError struct {
 	ID string
 	// Conflicts are the absolute paths that the host changed too.
 	Conflicts []string
-	// Err, if set, is a cause that force does not overcome.
+	// Err, if set, is a cause that --force does not override.
 	Err error
 	// Partly says that the host may hold some of the changes.
 	Partly bool

@@ -44,7 +44,7 @@ type Baseline struct {
 func TakeBaseline(path string) (*Baseline, error) {
 	b, err := takeBaseline(path, maxBaselineEntries)
 	if err != nil {
-		return nil, fmt.Errorf("note the state of %s: %w", path, textfile.Plain(err))
+		return nil, fmt.Errorf("record the state of %s: %w", path, textfile.Plain(err))
 	}
 	return b, nil
 }

@@ -29,7 +29,7 @@ type Tree struct {
 	// Dir is where the sandbox saw the tree.
 	Dir string
 	// Ignore lists the paths, relative to the top, that lockrun covered with mounts. They do not count as changes,
-	// and neither do directories that hold nothing else. An apply never harms what the host has there.
+	// and neither do directories that hold nothing else. An apply never changes what the host has there.
 	Ignore []string
 	// Since is when the sandbox began to see Lowers, from [Now]. A later change on the host is a conflict.
 	Since time.Time

@@ -76,7 +76,7 @@ func (h *hostTree) errorAt(path string, err error) error {
 // temporaryName is the name under which each file is made, in its own directory, before it is renamed into place.
 func (h *hostTree) temporaryName() string { return ".lockrun-" + h.set.id }
 
-// check returns the conflicts, or an error if a step is bound to fail.
+// check returns the conflicts, or an error if a step is certain to fail.
 func (h *hostTree) check() (conflicts []string, err error) {
 	spared, err := h.findSpared()
 	if err != nil {

@@ -22,7 +22,7 @@ var (
 	ErrTooDeep    = errors.New("the tree is deeper than the limit of 65,536 directories")
 )
 
-// Options hold for a directory and for all that are entered from it.
+// Options apply to a directory and for all that are entered from it.
 type Options struct {
 	// OneMount makes [Dir.Enter] refuse a mount point, with [ErrMountPoint].
 	OneMount bool
@@ -44,7 +44,7 @@ type Dir struct {
 	parent *Dir
 	name   string
 	depth  int
-	// fd is an O_PATH descriptor. It is -1 while the walk is far below, and id then tells the directory when it is reopened.
+	// fd is an O_PATH descriptor. It is -1 while the walk is far below, and id then identifies the directory when it is reopened.
 	fd int
 	id FileID
 	// unlocked is nil unless the mode has to be restored.

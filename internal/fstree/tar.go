@@ -65,7 +65,7 @@ func (h HardLinks) Link(header *tar.Header, e Entry) bool {
 	return seen
 }
 
-// AddToTar puts the attributes in a header, in a form that holds in any user namespace. An ACL with
+// AddToTar puts the attributes in a header, in a form that is valid in any user namespace. An ACL with
 // unknown ids cannot be kept, so it is narrowed to give nobody more than it did.
 func (x Xattrs) AddToTar(header *tar.Header) {
 	for name, value := range x {

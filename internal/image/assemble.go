@@ -19,10 +19,10 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// maxStacked layers fit in one mount's options. An image with more is flattened.
+// maxStacked is how many layers fit in the options of one mount. An image with more is flattened.
 const maxStacked = 128
 
-// assembly is an image on its way into the store. Its new parts stay in the scratch directory until
+// assembly adds one image to the store. The new parts stay in the scratch directory until
 // all are checked and on disk, so the store never has part of a layer or of an image.
 type assembly struct {
 	*scratch
@@ -33,8 +33,8 @@ type assembly struct {
 	progress *progress
 	// resumable puts each checked blob in the store at once, so that a broken pull need not fetch it again.
 	resumable bool
-	// rereads checks the source's copy of a blob even if the store has one, so that a bad archive never passes for good.
-	rereads bool
+	// alwaysRead checks the source's copy of a blob even if the store has one, so that a bad archive is always refused.
+	alwaysRead bool
 
 	layers []string
 	// dirs has each layer's directory, in the store or still in scratch.
@@ -54,10 +54,10 @@ func newAssembly(events event.Sink) (*assembly, error) {
 	return a, nil
 }
 
-// end removes what was not published, and words the error that the work ended with.
-func (a *assembly) end(err *error) {
+// finish removes what was not published, and adds a hint to the error if the disk is full.
+func (a *assembly) finish(err *error) {
 	a.cancel(nil)
-	a.progress.end()
+	a.progress.finish()
 	a.close()
 	if errors.Is(*err, unix.ENOSPC) || errors.Is(*err, unix.EDQUOT) {
 		*err = fmt.Errorf("%w; free some of the disk that holds %s, as with lockrun image prune", *err, a.store)
@@ -75,19 +75,19 @@ func (a *assembly) unpack(layers []source.Layer) error {
 	}
 	fetches := a.fetchAll(layers)
 	defer fetches.stop()
-	// One directory takes all the layers, or each takes one.
+	// Each layer gets its own directory if it can. Otherwise all are flattened into one.
 	groups := [][]source.Layer{layers}
 	if len(layers) > 1 && len(layers) <= maxStacked && layer.CanStack(a.dir) {
 		groups = slices.Collect(slices.Chunk(layers, 1))
 	}
 	for _, group := range groups {
-		var tars []spooled
+		var tars []layerTar
 		for _, l := range group {
 			path, err := fetches.wait(l)
 			if err != nil {
 				return err
 			}
-			tars = append(tars, spooled{l.Name, l.DiffID, safejson.Name(path)})
+			tars = append(tars, layerTar{l.Name, l.DiffID, safejson.Name(path)})
 		}
 		if err := a.addDirectory(tars); err != nil {
 			return err
@@ -97,7 +97,7 @@ func (a *assembly) unpack(layers []source.Layer) error {
 	return nil
 }
 
-// layerName covers the layers below too, since what a tar unpacks to depends on them.
+// layerName returns the key of a layer's directory. It includes the layers below, since what a tar unpacks to depends on them.
 func (a *assembly) layerName(diffs []diff) string {
 	text := fmt.Sprint(len(diffs))
 	for _, d := range slices.Concat(a.total.Diffs, diffs) {
@@ -106,7 +106,7 @@ func (a *assembly) layerName(diffs []diff) string {
 	return keyOf(text)
 }
 
-func (a *assembly) addDirectory(tars []spooled) error {
+func (a *assembly) addDirectory(tars []layerTar) error {
 	var r report
 	for _, tar := range tars {
 		r.Diffs = append(r.Diffs, diff{ID: tar.DiffID})
@@ -136,7 +136,7 @@ func (a *assembly) addDirectory(tars []spooled) error {
 			a.blobs[d.ID] = string(tars[i].Path)
 		}
 		if a.resumable {
-			if err := a.keepEarly(d.ID); err != nil {
+			if err := a.storeBlobNow(d.ID); err != nil {
 				return err
 			}
 		}
@@ -144,15 +144,15 @@ func (a *assembly) addDirectory(tars []spooled) error {
 	return nil
 }
 
-func (a *assembly) makeDirectory(dir string, tars []spooled) (r report, err error) {
-	request := unpacking{Dir: safejson.Name(dir + layerFiles), Tars: tars, Limit: a.limit}
+func (a *assembly) makeDirectory(dir string, tars []layerTar) (r report, err error) {
+	request := unpackRequest{Dir: safejson.Name(dir + layerFiles), Tars: tars, Limit: a.limit}
 	for _, lower := range slices.Backward(a.dirs) {
 		request.Lowers = append(request.Lowers, safejson.Name(lower+layerFiles))
 	}
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return r, textfile.Plain(err)
 	}
-	// With the lock, a worker that outlives a killed lockrun for a moment is not swept from under.
+	// The worker shares the lock, so its files are not removed if it briefly outlives a killed lockrun.
 	if r, err = unpackAsOwner(request, a.lock); err != nil {
 		return r, err
 	}
@@ -163,15 +163,15 @@ func (a *assembly) makeDirectory(dir string, tars []spooled) (r report, err erro
 	return r, textfile.Plain(os.WriteFile(dir+layerReport, encoded, 0o600))
 }
 
-// checkNewBlobs stands in for unpacking, which is what otherwise checks a blob against its diff id.
-func (a *assembly) checkNewBlobs(tars []spooled) error {
+// checkNewBlobs checks blobs against their diff ids when the store has the layer already. Otherwise unpacking does that.
+func (a *assembly) checkNewBlobs(tars []layerTar) error {
 	for _, tar := range tars {
 		if string(tar.Path) == a.store.path(blobsDir, hexOf(tar.DiffID)) {
 			continue
 		}
 		found, err := readTar(string(tar.Path), a.limit, func(io.Reader) error { return nil })
 		if err == nil {
-			err = found.mustBe(tar.DiffID)
+			err = found.verify(tar.DiffID)
 		}
 		if err != nil {
 			return fmt.Errorf("layer %.300s: %w", tar.Name, err)
@@ -180,14 +180,14 @@ func (a *assembly) checkNewBlobs(tars []spooled) error {
 	return nil
 }
 
-func (a *assembly) keepEarly(id string) error {
+func (a *assembly) storeBlobNow(id string) error {
 	if exists(a.store.path(blobsDir, hexOf(id))) {
 		return nil
 	}
 	if err := syncPath(a.blobs[id]); err != nil {
 		return err
 	}
-	// It is linked, since a layer that comes twice is read from scratch again.
+	// It is linked and not moved, since a layer that comes twice is read again from the scratch directory.
 	_ = os.Link(a.blobs[id], a.store.path(blobsDir, hexOf(id)))
 	return nil
 }

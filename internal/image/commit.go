@@ -31,7 +31,7 @@ func Commit(ref, baseID string, layer io.Reader, config Config) (id string, err 
 	if err != nil {
 		return "", err
 	}
-	defer a.end(&err)
+	defer a.finish(&err)
 	image, err := a.extend(name, base, "of changes", layer, config, "lockrun box commit")
 	if err != nil {
 		return "", err
@@ -67,14 +67,14 @@ func (a *assembly) extend(name reference.Reference, base *Image, layerName strin
 	if err := a.unpack(layers); err != nil {
 		return nil, err
 	}
-	if configuration, err = reconfigure(configuration, config, a.total.Diffs, command); err != nil {
+	if configuration, err = updateConfiguration(configuration, config, a.total.Diffs, command); err != nil {
 		return nil, err
 	}
-	return a.publish(configuration, label{Name: name.String()})
+	return a.publish(configuration, nameRecord{Name: name.String()})
 }
 
-// reconfigure keeps all that lockrun does not read, such as labels and ports.
-func reconfigure(configuration []byte, config Config, diffs []diff, command string) ([]byte, error) {
+// updateConfiguration keeps all that lockrun does not read, such as labels and ports.
+func updateConfiguration(configuration []byte, config Config, diffs []diff, command string) ([]byte, error) {
 	var whole map[string]any
 	if err := json.Unmarshal(configuration, &whole); err != nil {
 		return nil, err

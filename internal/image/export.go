@@ -114,7 +114,7 @@ func (s store) exportLayer(archive *tar.Writer, d diff) error {
 	if err != nil {
 		return err
 	}
-	return found.mustBe(d.ID)
+	return found.verify(d.ID)
 }
 
 func headerOf(name string, size int64) *tar.Header {

@@ -12,7 +12,7 @@ import (
 
 const parallelFetches = 3
 
-// fetches brings in the blobs that the store lacks, lowest first, while the earlier ones are unpacked.
+// fetches downloads or copies the blobs that the store lacks, lowest first, while the earlier ones are unpacked.
 type fetches struct {
 	byDiffID map[string]*fetch
 	ctx      context.Context
@@ -38,7 +38,7 @@ func (a *assembly) fetchAll(layers []source.Layer) *fetches {
 		one := &fetch{l, a.store.path(blobsDir, hexOf(l.DiffID)), make(chan struct{})}
 		f.byDiffID[l.DiffID] = one
 		switch {
-		case l.DiffID != "" && !a.rereads && exists(one.path):
+		case l.DiffID != "" && !a.alwaysRead && exists(one.path):
 			close(one.done)
 		case l.Size > a.limit:
 			f.cancel(fmt.Errorf("layer %.300s: %w", l.Name, layer.TooLarge(a.limit)))

@@ -1,4 +1,8 @@
 // Package image is the store of OCI images.
+//
+// [Pull], [Import] and [Commit] each run an assembly (assemble.go). It fetches the layers into a scratch directory,
+// unpacks them with package layer, and then moves the result into the store (publish.go).
+// [Open] returns a stored image's layers, for an overlay.
 package image
 
 import (
@@ -20,7 +24,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
-// ShortID is how many digits of an ID are shown, and the fewest that stand for it.
+// ShortID is how many digits of an ID are shown, and the fewest that are accepted in its place.
 const ShortID = 12
 
 // Config is what an image says about how it is run.
@@ -45,7 +49,7 @@ type Image struct {
 func Open(ref string, events event.Sink) (*Image, error) {
 	image, err := openStored(ref)
 	if errors.Is(err, ErrNotStored) && !isWholeID(ref) {
-		image, err = pullOnce(ref, events)
+		image, err = pullIfMissing(ref, events)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("image %.300s: %w", ref, err)
@@ -77,10 +81,10 @@ func openStored(ref string) (*Image, error) {
 
 func isWholeID(ref string) bool { return reference.IsDigest("sha256:" + hexOf(ref)) }
 
-// lookUp takes a name, an ID, or the start of one. For an ID the label has no name.
-func (s store) lookUp(ref string) (found label, err error) {
+// lookUp takes a name, an ID, or the start of one. For an ID, the result's Name is empty.
+func (s store) lookUp(ref string) (found nameRecord, err error) {
 	if isWholeID(ref) {
-		return label{ID: "sha256:" + hexOf(ref)}, nil
+		return nameRecord{ID: "sha256:" + hexOf(ref)}, nil
 	}
 	name, err := reference.Parse(ref)
 	if err != nil {
@@ -90,10 +94,10 @@ func (s store) lookUp(ref string) (found label, err error) {
 	case !errors.Is(err, fs.ErrNotExist):
 		return found, err
 	case name.Digest != "":
-		labels, _, _ := readAll[label](s, namesDir)
-		for _, other := range labels {
+		names, _, _ := readAll[nameRecord](s, namesDir)
+		for _, other := range names {
 			if other.Digest == name.Digest {
-				return label{ID: other.ID}, nil
+				return nameRecord{ID: other.ID}, nil
 			}
 		}
 	case len(hexOf(ref)) >= ShortID && reference.IsHex(hexOf(ref)):
@@ -102,7 +106,7 @@ func (s store) lookUp(ref string) (found label, err error) {
 		if len(records) > 1 {
 			return found, errors.New("several IDs start with it")
 		} else if len(records) == 1 {
-			return label{ID: "sha256:" + records[0].Name()}, nil
+			return nameRecord{ID: "sha256:" + records[0].Name()}, nil
 		}
 	}
 	return found, ErrNotStored
@@ -141,14 +145,14 @@ func (i *Image) Close() {
 	}
 }
 
-// inquiry asks for a file's content, or with a negative limit for its path without links.
-type inquiry struct {
+// readRequest asks for a file's content or, if Limit is negative, for its path with the links resolved.
+type readRequest struct {
 	Layers []safejson.Name
 	Path   safejson.Name
 	Limit  int64
 }
 
-func inquire(q inquiry, _ []*os.File) ([]byte, error) {
+func readFromLayers(q readRequest, _ []*os.File) ([]byte, error) {
 	if q.Limit < 0 {
 		real, err := stackOf(q.Layers).Resolve(string(q.Path))
 		return []byte(real), err
@@ -163,57 +167,58 @@ func stackOf(dirs []safejson.Name) (stack layer.Stack) {
 	return stack
 }
 
-var inquireAsOwner = asowner.Job("image-read", inquire)
+var readAsOwner = asowner.Job("image-read", readFromLayers)
 
-func (i *Image) inquire(path string, limit int64) ([]byte, error) {
-	q := inquiry{Path: safejson.Name(path), Limit: limit}
+func (i *Image) readFromLayers(path string, limit int64) ([]byte, error) {
+	q := readRequest{Path: safejson.Name(path), Limit: limit}
 	for _, dir := range i.Layers {
 		q.Layers = append(q.Layers, safejson.Name(i.Dir+"/"+dir))
 	}
-	content, err := inquire(q, nil)
+	content, err := readFromLayers(q, nil)
 	if errors.Is(err, unix.EACCES) {
-		return inquireAsOwner(q)
+		return readAsOwner(q)
 	}
 	return content, err
 }
 
 // ReadFile returns a regular file of the image, of at most limit bytes, or nil. Links resolve inside the image.
 func (i *Image) ReadFile(path string, limit int64) []byte {
-	content, err := i.inquire(path, limit)
+	content, err := i.readFromLayers(path, limit)
 	if err != nil {
 		return nil
 	}
 	return content
 }
 
-// Resolve returns the path without links that one leads to in the image, or "" if it leads nowhere.
+// Resolve returns a path in the image with its links resolved, or "" if it leads nowhere.
 func (i *Image) Resolve(path string) string {
-	real, err := i.inquire(path, -1)
+	real, err := i.readFromLayers(path, -1)
 	if err != nil {
 		return ""
 	}
 	return string(real)
 }
 
+// hold keeps an image in the store for as long as the directory Holder exists.
 type hold struct {
 	ID     string        `json:"id"`
 	Holder safejson.Name `json:"holder"`
 }
 
-// Hold keeps the image, whatever becomes of its names, for as long as the directory holder exists.
+// Hold keeps the image, even if its names are removed, for as long as the directory holder exists.
 func (i *Image) Hold(holder string) error {
 	holder, err := filepath.Abs(holder)
 	if err != nil {
 		return err
 	}
-	// A holder inside the data directory is recorded relative to it, so that the whole can be moved.
+	// A holder inside the data directory is recorded relative to it, so that the data directory can be moved.
 	holder = strings.TrimPrefix(holder, filepath.Dir(string(i.store))+"/")
 	return i.store.locked(func() error {
 		return i.store.writeJSON(i.store.path(holdsDir, keyOf(i.ID+holder)), hold{i.ID, safejson.Name(holder)})
 	})
 }
 
-func (s store) lasts(h hold) bool {
+func (s store) isActive(h hold) bool {
 	if filepath.IsAbs(string(h.Holder)) {
 		return exists(string(h.Holder))
 	}

@@ -29,7 +29,7 @@ func Import(from *os.File, ref, pick, platform string, events event.Sink) (summa
 	if err != nil {
 		return summary, err
 	}
-	defer a.end(&err)
+	defer a.finish(&err)
 	var image *Image
 	switch {
 	case info.IsDir():
@@ -38,7 +38,7 @@ func Import(from *os.File, ref, pick, platform string, events event.Sink) (summa
 		start, _ := from.Seek(0, io.SeekCurrent)
 		image, err = a.importTar(from.Name(), io.NewSectionReader(from, start, info.Size()-start), choice)
 	default:
-		err = a.withCopy(from, func(archive *io.SectionReader) (err error) {
+		err = a.withSeekable(from, func(archive *io.SectionReader) (err error) {
 			image, err = a.importTar(from.Name(), archive, choice)
 			return err
 		})
@@ -47,11 +47,11 @@ func Import(from *os.File, ref, pick, platform string, events event.Sink) (summa
 		return summary, err
 	}
 	defer image.Close()
-	return image.record.summary(label{Name: choice.Name.String()}), nil
+	return image.record.summary(nameRecord{Name: choice.Name.String()}), nil
 }
 
-// withCopy makes a stream seekable.
-func (a *assembly) withCopy(stream io.Reader, use func(*io.SectionReader) error) error {
+// withSeekable makes a stream seekable.
+func (a *assembly) withSeekable(stream io.Reader, use func(*io.SectionReader) error) error {
 	path, err := a.spool(stream)
 	if err != nil {
 		return err
@@ -84,13 +84,13 @@ func (a *assembly) importDirectory(dir string, choice source.Choice) (*Image, er
 func (a *assembly) importFiles(files source.Files, choice source.Choice) (*Image, error) {
 	found, err := files.Image(choice)
 	if err == nil {
-		a.rereads = true
+		a.alwaysRead = true
 		err = a.unpack(found.Layers)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return a.publish(found.Configuration, label{Name: choice.Name.String()})
+	return a.publish(found.Configuration, nameRecord{Name: choice.Name.String()})
 }
 
 func (a *assembly) importTar(name string, archive *io.SectionReader, choice source.Choice) (image *Image, err error) {
@@ -109,7 +109,7 @@ func (a *assembly) importTar(name string, archive *io.SectionReader, choice sour
 		var plain io.ReadCloser
 		if plain, err = layer.Decompress(whole()); err == nil {
 			defer func() { _ = plain.Close() }()
-			err = a.withCopy(plain, func(archive *io.SectionReader) (err error) {
+			err = a.withSeekable(plain, func(archive *io.SectionReader) (err error) {
 				image, err = a.importFiles(members.In(archive), choice)
 				return err
 			})

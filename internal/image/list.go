@@ -22,7 +22,7 @@ type Summary struct {
 	Size int64 `json:"size_bytes"`
 }
 
-func (r record) summary(l label) Summary {
+func (r record) summary(l nameRecord) Summary {
 	s := Summary{Name: l.shortName(), ID: r.ID, Digest: l.Digest, Platform: r.Platform.String(), Created: r.Created, Layers: len(r.Diffs)}
 	for _, d := range r.Diffs {
 		s.Size += d.Size
@@ -30,7 +30,7 @@ func (r record) summary(l label) Summary {
 	return s
 }
 
-func (l label) shortName() string {
+func (l nameRecord) shortName() string {
 	if name, err := reference.Parse(l.Name); err == nil {
 		return name.Short()
 	}
@@ -46,18 +46,18 @@ func List() ([]Summary, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	_ = s.sweep() // a read-only store is still listed
+	_ = s.cleanScratch() // a read-only store is still listed
 	err = s.locked(func() error {
 		c, err := s.readContents()
 		if err != nil {
 			return err
 		}
 		for _, r := range c.records {
-			labels := c.labelsOf(r.ID)
-			if len(labels) == 0 {
-				labels = []label{{}}
+			names := c.namesOf(r.ID)
+			if len(names) == 0 {
+				names = []nameRecord{{}}
 			}
-			for _, l := range labels {
+			for _, l := range names {
 				list = append(list, r.summary(l))
 			}
 		}

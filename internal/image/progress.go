@@ -12,7 +12,7 @@ import (
 
 const redrawEvery = 100 * time.Millisecond
 
-// progress is one line on the terminal, drawn over and over. A nil one shows nothing.
+// progress is a status line on the terminal. A nil one shows nothing.
 type progress struct {
 	mutex             sync.Mutex
 	layers, done      int
@@ -58,8 +58,8 @@ func (p *progress) unpacked(layers int) {
 	p.update(func() { p.done, p.drawn = p.done+layers, time.Time{} })
 }
 
-// end clears the line, once nothing updates it.
-func (p *progress) end() {
+// finish clears the line. Call it once nothing updates the line.
+func (p *progress) finish() {
 	if p != nil && !p.drawn.IsZero() {
 		p.drawn = time.Time{}
 		fmt.Fprint(os.Stderr, "\r\x1b[K")

@@ -15,7 +15,7 @@ import (
 )
 
 // publish puts the image in the store under a name, and returns it open.
-func (a *assembly) publish(configuration []byte, name label) (image *Image, err error) {
+func (a *assembly) publish(configuration []byte, name nameRecord) (image *Image, err error) {
 	description, err := source.Describe(configuration)
 	if err != nil {
 		return nil, err
@@ -25,11 +25,11 @@ func (a *assembly) publish(configuration []byte, name label) (image *Image, err 
 	if a.blobs[r.ID], err = a.spool(bytes.NewReader(configuration)); err != nil {
 		return nil, err
 	}
-	if err := a.flush(); err != nil {
+	if err := a.sync(); err != nil {
 		return nil, err
 	}
 	err = a.store.locked(func() error {
-		if err := a.moveIn(r); err != nil {
+		if err := a.moveToStore(r); err != nil {
 			return err
 		}
 		if err := a.store.writeJSON(a.store.path(namesDir, keyOf(name.Name)), name); err != nil {
@@ -39,14 +39,14 @@ func (a *assembly) publish(configuration []byte, name label) (image *Image, err 
 		return err
 	})
 	if err == nil {
-		a.progress.end()
-		a.tellLosses()
+		a.progress.finish()
+		a.reportLosses()
 	}
 	return image, err
 }
 
-// flush makes the new parts last through a power cut before anything names them.
-func (a *assembly) flush() error {
+// sync writes the new parts to disk before any record refers to them.
+func (a *assembly) sync() error {
 	if slices.ContainsFunc(a.dirs, func(dir string) bool { return strings.HasPrefix(dir, a.dir) }) {
 		return os.NewSyscallError("write the layers to disk", unix.Syncfs(int(a.lock.Fd())))
 	}
@@ -58,7 +58,7 @@ func (a *assembly) flush() error {
 	return nil
 }
 
-func (a *assembly) moveIn(r record) error {
+func (a *assembly) moveToStore(r record) error {
 	move := func(from, to string) error {
 		if exists(to) {
 			return nil
@@ -75,7 +75,7 @@ func (a *assembly) moveIn(r record) error {
 			return err
 		}
 	}
-	// A sound record stays: those who use the image hold their locks on that very file.
+	// An undamaged record must not be replaced, since the image's users hold their locks on that file.
 	path := a.store.path(recordsDir, hexOf(r.ID))
 	if err := readJSON(path, &record{}); !errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -86,7 +86,7 @@ func (a *assembly) moveIn(r record) error {
 	return a.store.writeJSON(path, r)
 }
 
-func (a *assembly) tellLosses() {
+func (a *assembly) reportLosses() {
 	if n := a.total.LostOwners; n > 0 {
 		a.events.Emit(event.ImageOwnersLost{Files: n})
 	}

@@ -16,7 +16,7 @@ import (
 
 // Pull fetches what a name stands for now, for a platform that is the host's if empty.
 func Pull(ref, platform string, showProgress bool, events event.Sink) (summary Summary, err error) {
-	p := pulling{showProgress: showProgress, events: events}
+	p := pullOptions{showProgress: showProgress, events: events}
 	if p.platform, err = source.ParsePlatform(platform); err != nil {
 		return summary, err
 	}
@@ -31,18 +31,18 @@ func Pull(ref, platform string, showProgress bool, events event.Sink) (summary S
 	return image.record.summary(name), nil
 }
 
-func pullOnce(ref string, events event.Sink) (*Image, error) {
-	image, _, err := pulling{platform: source.Host(), showProgress: true, ifMissing: true, events: events}.pull(ref)
+func pullIfMissing(ref string, events event.Sink) (*Image, error) {
+	image, _, err := pullOptions{platform: source.Host(), showProgress: true, ifMissing: true, events: events}.pull(ref)
 	return image, err
 }
 
-type pulling struct {
+type pullOptions struct {
 	platform                source.Platform
 	showProgress, ifMissing bool
 	events                  event.Sink
 }
 
-func (p pulling) pull(ref string) (image *Image, name label, err error) {
+func (p pullOptions) pull(ref string) (image *Image, name nameRecord, err error) {
 	parsed, err := reference.Parse(ref)
 	if err != nil {
 		return nil, name, err
@@ -51,12 +51,12 @@ func (p pulling) pull(ref string) (image *Image, name label, err error) {
 	if err != nil {
 		return nil, name, err
 	}
-	defer a.end(&err)
-	turn, err := a.awaitTurn(parsed)
+	defer a.finish(&err)
+	lock, err := a.lockName(parsed)
 	if err != nil {
 		return nil, name, err
 	}
-	defer turn.Close()
+	defer lock.Close()
 	if p.ifMissing {
 		if image, err = openStored(ref); !errors.Is(err, ErrNotStored) {
 			return image, name, err
@@ -86,9 +86,9 @@ func (p pulling) pull(ref string) (image *Image, name label, err error) {
 	return image, name, err
 }
 
-// awaitTurn lets only one pull of a name run at a time, so that many first runs download it once.
-// Each name has a byte of one file to lock, which leaves nothing to clear away.
-func (a *assembly) awaitTurn(name reference.Reference) (*os.File, error) {
+// lockName lets only one pull of a name run at a time, so that many first runs download it once.
+// Each name has a byte of one file to lock, so there are no lock files to clean up.
+func (a *assembly) lockName(name reference.Reference) (*os.File, error) {
 	file, err := os.OpenFile(a.store.path(formatFile), os.O_WRONLY, 0)
 	if err != nil {
 		return nil, textfile.Plain(err)

@@ -25,13 +25,13 @@ type Removal struct {
 	Freed int64 `json:"freed_bytes"`
 }
 
-// NewRemoval returns one whose lists are empty in JSON, not null.
+// NewRemoval returns a Removal whose lists are empty in JSON, not null.
 func NewRemoval() *Removal { return &Removal{Names: []string{}, Images: []string{}, InUse: []string{}} }
 
-// contents is the store's small files. It is true only while the store is locked.
+// contents is what the store's small files say. It is valid only while the store is locked.
 type contents struct {
 	store   store
-	labels  map[string]label
+	names   map[string]nameRecord
 	records map[string]record
 	holds   map[string]hold
 	damaged []string
@@ -40,38 +40,38 @@ type contents struct {
 func (s store) readContents() (c contents, err error) {
 	var damaged [3][]string
 	var errs [3]error
-	c.labels, damaged[0], errs[0] = readAll[label](s, namesDir)
+	c.names, damaged[0], errs[0] = readAll[nameRecord](s, namesDir)
 	c.records, damaged[1], errs[1] = readAll[record](s, recordsDir)
 	c.holds, damaged[2], errs[2] = readAll[hold](s, holdsDir)
 	c.store, c.damaged = s, slices.Concat(damaged[:]...)
 	return c, cmp.Or(errs[:]...)
 }
 
-func (c contents) labelsOf(id string) []label {
-	return slices.DeleteFunc(slices.Collect(maps.Values(c.labels)), func(l label) bool { return l.ID != id })
+func (c contents) namesOf(id string) []nameRecord {
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.names)), func(l nameRecord) bool { return l.ID != id })
 }
 
-// Remove takes a name away, or all the names of an ID. The image goes with its last name, unless it is in use.
+// Remove removes a name, or all the names of an ID. The image goes with its last name, unless it is in use.
 func Remove(ref string, done *Removal) error {
 	s, err := findStore()
 	if err != nil {
 		return err
 	}
-	return s.collect(done, func(c contents) error {
+	return s.collectGarbage(done, func(c contents) error {
 		found, err := s.lookUp(ref)
 		if err != nil {
 			return err
 		}
-		labels := []label{found}
+		names := []nameRecord{found}
 		if found.Name == "" {
-			if labels = c.labelsOf(found.ID); len(labels) == 0 && c.records[hexOf(found.ID)].ID == "" {
+			if names = c.namesOf(found.ID); len(names) == 0 && c.records[hexOf(found.ID)].ID == "" {
 				return ErrNotStored
 			}
 		}
-		if err := c.unname(labels, done); err != nil || len(c.labelsOf(found.ID)) > 0 {
+		if err := c.removeNames(names, done); err != nil || len(c.namesOf(found.ID)) > 0 {
 			return err
 		}
-		return c.drop(found.ID, done)
+		return c.removeImage(found.ID, done)
 	})
 }
 
@@ -83,22 +83,22 @@ func Prune(all bool, done *Removal) error {
 	} else if err != nil {
 		return err
 	}
-	return s.collect(done, func(c contents) error {
+	return s.collectGarbage(done, func(c contents) error {
 		for _, path := range c.damaged {
 			if err := os.Remove(path); err != nil {
 				return err
 			}
 		}
-		for _, l := range c.labels {
+		for _, l := range c.names {
 			if c.records[hexOf(l.ID)].ID == "" {
-				if err := c.unname([]label{l}, done); err != nil {
+				if err := c.removeNames([]nameRecord{l}, done); err != nil {
 					return err
 				}
 			}
 		}
 		for _, hex := range slices.Sorted(maps.Keys(c.records)) {
-			if id := "sha256:" + hex; all || len(c.labelsOf(id)) == 0 {
-				if err := c.drop(id, done); err != nil {
+			if id := "sha256:" + hex; all || len(c.namesOf(id)) == 0 {
+				if err := c.removeImage(id, done); err != nil {
 					return err
 				}
 			}
@@ -107,25 +107,25 @@ func Prune(all bool, done *Removal) error {
 	})
 }
 
-func (c contents) unname(labels []label, done *Removal) error {
-	for _, l := range labels {
+func (c contents) removeNames(names []nameRecord, done *Removal) error {
+	for _, l := range names {
 		if err := os.Remove(c.store.path(namesDir, keyOf(l.Name))); err != nil {
 			return err
 		}
-		delete(c.labels, keyOf(l.Name))
+		delete(c.names, keyOf(l.Name))
 		done.Names = append(done.Names, l.shortName())
 	}
 	return nil
 }
 
-// drop removes an image's names and record, unless it is in use.
-func (c contents) drop(id string, done *Removal) error {
+// removeImage removes an image's names and record, unless it is in use.
+func (c contents) removeImage(id string, done *Removal) error {
 	path := c.store.path(recordsDir, hexOf(id))
 	lock, err := openLocked(path, unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
 		defer lock.Close()
 	}
-	held := slices.ContainsFunc(slices.Collect(maps.Values(c.holds)), func(h hold) bool { return h.ID == id && c.store.lasts(h) })
+	held := slices.ContainsFunc(slices.Collect(maps.Values(c.holds)), func(h hold) bool { return h.ID == id && c.store.isActive(h) })
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
@@ -135,7 +135,7 @@ func (c contents) drop(id string, done *Removal) error {
 	case err != nil:
 		return err
 	}
-	if err := c.unname(c.labelsOf(id), done); err != nil {
+	if err := c.removeNames(c.namesOf(id), done); err != nil {
 		return err
 	}
 	if err := os.Remove(path); err != nil {
@@ -146,10 +146,10 @@ func (c contents) drop(id string, done *Removal) error {
 	return syncPath(c.store.path(recordsDir))
 }
 
-// collect lets choose remove images, and then removes what none of the rest needs. It writes no new
+// collectGarbage lets choose remove images, and then removes what none of the rest needs. It writes no new
 // file, so it works on a full disk.
-func (s store) collect(done *Removal, choose func(contents) error) error {
-	_ = s.sweep()
+func (s store) collectGarbage(done *Removal, choose func(contents) error) error {
+	_ = s.cleanScratch()
 	err := s.locked(func() error {
 		c, err := s.readContents()
 		if err == nil {
@@ -169,7 +169,7 @@ func (s store) collect(done *Removal, choose func(contents) error) error {
 		}
 		return s.discardAllBut(needed, done)
 	})
-	return cmp.Or(err, s.sweep())
+	return cmp.Or(err, s.cleanScratch())
 }
 
 func (c contents) needed() (map[string]bool, error) {
@@ -196,7 +196,7 @@ func (c contents) needed() (map[string]bool, error) {
 	return needed, err
 }
 
-// discardAllBut moves each layer out in one step, and leaves its slow removal to the sweep.
+// discardAllBut moves each layer out in one step, and leaves its slow removal to cleanScratch.
 func (s store) discardAllBut(needed map[string]bool, done *Removal) error {
 	for _, dir := range []string{blobsDir, layersDir} {
 		entries, err := os.ReadDir(s.path(dir))
@@ -214,7 +214,7 @@ func (s store) discardAllBut(needed map[string]bool, done *Removal) error {
 			} else {
 				var r report
 				_ = readJSON(path+layerReport, &r)
-				done.Freed += record{Diffs: r.Diffs}.summary(label{}).Size
+				done.Freed += record{Diffs: r.Diffs}.summary(nameRecord{}).Size
 				err = os.Rename(path, s.path(scratchDir, "discarded-"+strconv.FormatUint(rand.Uint64(), 36)))
 			}
 			if err != nil {

@@ -19,7 +19,7 @@ const (
 	pinsFile     = "pins"
 )
 
-// scratch is one command's directory in the store. It is locked, so one that is not was abandoned.
+// scratch is one command's directory in the store. The command keeps it locked, so an unlocked one was abandoned.
 type scratch struct {
 	store store
 	dir   string
@@ -39,7 +39,7 @@ func newScratch() (*scratch, error) {
 	if w.store, err = makeStore(); err != nil {
 		return nil, err
 	}
-	_ = w.store.sweep()
+	_ = w.store.cleanScratch()
 	err = w.store.locked(func() (err error) {
 		if w.dir, err = os.MkdirTemp(w.store.path(scratchDir), ""); err == nil {
 			w.lock, err = openLocked(w.dir, unix.LOCK_EX)
@@ -53,7 +53,7 @@ func newScratch() (*scratch, error) {
 }
 
 func (w *scratch) close() {
-	_ = asowner.Remove(w.dir) // the next sweep tries again, and prune reports
+	_ = asowner.Remove(w.dir) // cleanScratch tries again later, and prune reports the error
 	w.lock.Close()
 }
 
@@ -83,8 +83,8 @@ func (w *scratch) spool(stream io.Reader) (string, error) {
 	return file.Name(), err
 }
 
-// sweep removes what killed commands left, and the layers that have been discarded.
-func (s store) sweep() error {
+// cleanScratch removes what killed commands left, and the layers that have been discarded.
+func (s store) cleanScratch() error {
 	var abandoned []*os.File
 	err := s.locked(func() error {
 		entries, err := os.ReadDir(s.path(scratchDir))

@@ -41,7 +41,7 @@ var ErrNotStored = errors.New("there is no such image in the store")
 // store is the store's directory.
 type store string
 
-// record is a stored image. Its file never changes, and whoever uses the image holds a shared lock on it.
+// record is a stored image. Its file never changes, and each user of the image holds a shared lock on it.
 type record struct {
 	ID       string          `json:"id"`
 	Platform source.Platform `json:"platform"`
@@ -58,8 +58,8 @@ type diff struct {
 	Size int64  `json:"size"`
 }
 
-// label gives an image a name.
-type label struct {
+// nameRecord is the stored link from a name to an image.
+type nameRecord struct {
 	Name string `json:"name"`
 	ID   string `json:"id"`
 	// Digest is that of the manifest or index that was pulled.
@@ -135,7 +135,7 @@ func (s store) locked(step func() error) error {
 	return textfile.Plain(step())
 }
 
-// openToRead spares the start of a run the poller that os.Open sets up.
+// openToRead avoids os.Open, which sets up the poller and so slows the start of a run.
 func openToRead(path string) (*os.File, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -13,21 +13,22 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// unpacking asks for one directory to be made of some tars.
-type unpacking struct {
+// unpackRequest asks for some tars to be unpacked into one new directory.
+type unpackRequest struct {
 	Dir safejson.Name
 	// Lowers go from the top down.
 	Lowers []safejson.Name
-	Tars   []spooled
+	Tars   []layerTar
 	Limit  int64
 }
 
-type spooled struct {
+// layerTar is a layer's blob on disk. Name is for messages.
+type layerTar struct {
 	Name, DiffID string
 	Path         safejson.Name
 }
 
-// report is kept beside an unpacked layer.
+// report says what a layer was unpacked from, and what was lost. It is stored beside the layer.
 type report struct {
 	Diffs            []diff `json:"diffs"`
 	LostOwners       int    `json:"lost_owners"`
@@ -35,7 +36,7 @@ type report struct {
 	LostACLs         int    `json:"lost_acls,omitempty"`
 }
 
-var unpackAsOwner = asowner.Job("image-unpack", func(u unpacking, _ []*os.File) (r report, err error) {
+var unpackAsOwner = asowner.Job("image-unpack", func(u unpackRequest, _ []*os.File) (r report, err error) {
 	writer, err := layer.NewWriter(string(u.Dir), stackOf(u.Lowers))
 	if err != nil {
 		return r, textfile.Plain(err)
@@ -44,7 +45,7 @@ var unpackAsOwner = asowner.Job("image-unpack", func(u unpacking, _ []*os.File) 
 	for _, tar := range u.Tars {
 		found, err := readTar(string(tar.Path), u.Limit, func(stream io.Reader) error { return writer.Apply(stream, u.Limit) })
 		if err == nil {
-			err = found.mustBe(tar.DiffID)
+			err = found.verify(tar.DiffID)
 		}
 		if err != nil {
 			return r, fmt.Errorf("layer %.300s: %w", tar.Name, err)
@@ -56,7 +57,7 @@ var unpackAsOwner = asowner.Job("image-unpack", func(u unpacking, _ []*os.File) 
 	return r, err
 })
 
-func (d diff) mustBe(id string) error {
+func (d diff) verify(id string) error {
 	if id != "" && id != d.ID {
 		return fmt.Errorf("wrong digest: uncompressed it has %s, and the configuration says %s", d.ID, id)
 	}

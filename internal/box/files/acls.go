@@ -9,14 +9,14 @@ import (
 	"github.com/lockrun/lockrun/internal/fstree/acl"
 )
 
-// acls are a file's, with the ids that the executor sees.
+// acls are a file's access and default ACLs, with the ids that the executor sees.
 type acls struct{ access, defaults acl.List }
 
 func aclsInTar(entry *tar.Header) acls {
 	return acls{acl.InTar(entry.PAXRecords, acl.Access), acl.InTar(entry.PAXRecords, acl.Default)}
 }
 
-// addTo also narrows the entry's mode, for whatever unpacks it without its ACLs.
+// addTo puts the ACLs in a tar header. It also narrows the mode, for any tool that unpacks it without its ACLs.
 func (a acls) addTo(entry *tar.Header) {
 	entry.Mode = int64(a.access.Narrow(uint32(entry.Mode)))
 	if a.access != nil {
@@ -27,8 +27,8 @@ func (a acls) addTo(entry *tar.Header) {
 	}
 }
 
-// readACLs fills in those of what was found at a path.
-func (f *FS) readACLs(at any, path string, flags lookupFlags, file *found) (err error) {
+// readACLs fills in the ACLs of the file that was opened at a path.
+func (f *FS) readACLs(at any, path string, flags lookupFlags, file *openFile) (err error) {
 	if file.err != nil || file.IsSymlink() {
 		return nil
 	}
@@ -38,9 +38,9 @@ func (f *FS) readACLs(at any, path string, flags lookupFlags, file *found) (err 
 	return err
 }
 
-// readACL looks for an ACL from here, which takes no round trip. Only the executor sees the ids as the
-// box does, and if it cannot open the file, the ACL has none.
-func (f *FS) readACL(at any, path string, flags lookupFlags, file *found, attribute string) (acl.List, error) {
+// readACL first checks for an ACL in this process, which takes no round trip. Only the executor sees the ids as the
+// box does, so it then reads those. If it cannot open the file, the ACL is returned without ids.
+func (f *FS) readACL(at any, path string, flags lookupFlags, file *openFile, attribute string) (acl.List, error) {
 	outside, err := fstree.ReadACL(int(file.file.Fd()), "", attribute)
 	if err != nil {
 		return nil, errorAt(path, err)
@@ -55,17 +55,17 @@ func (f *FS) readACL(at any, path string, flags lookupFlags, file *found, attrib
 	inside := make(acl.List, len(outside))
 	fd, value := f.plan.NewSlot(), f.plan.Bytes(inside)
 	f.plan.Call(unix.SYS_OPENAT2, at, path, f.how(openFlags, 0), howSize).TolerateAll().Into(fd)
-	f.attempt(unix.SYS_FGETXATTR, fd, attribute, value, len(inside))
-	f.attempt(unix.SYS_CLOSE, fd)
+	f.callIgnoringError(unix.SYS_FGETXATTR, fd, attribute, value, len(inside))
+	f.callIgnoringError(unix.SYS_CLOSE, fd)
 	f.plan.Fetch(value, len(inside), func(data []byte) { copy(inside, data) })
 	err = f.run()
 	return outside.WithoutIDs().WithIDsOf(inside), err
 }
 
-// setACLs comes after a narrowed mode, which stays if the filesystem or the executor's ids cannot hold them.
+// setACLs must follow a chmod to the narrowed mode, which stays if the ACLs cannot be set.
 func (f *FS) setACLs(fd any, a acls) {
 	set := func(attribute string, list acl.List) {
-		f.attempt(unix.SYS_FSETXATTR, fd, attribute, f.plan.Bytes(list), len(list), 0)
+		f.callIgnoringError(unix.SYS_FSETXATTR, fd, attribute, f.plan.Bytes(list), len(list), 0)
 		f.bytes += len(list)
 	}
 	f.unlessFailed(func() {

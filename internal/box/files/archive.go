@@ -34,13 +34,13 @@ var errCutShort = errors.New("it is cut short")
 type archive struct {
 	// stream is the tar without compression. Its limit grows by each file's size.
 	stream *io.LimitedReader
-	// ranDry is set when a read finds nothing left. A whole tar says that it has ended before that.
-	ranDry bool
+	// hitEOF is set when a read finds nothing left. A complete tar has its end marker before that.
+	hitEOF bool
 	// types has each name so far, and each directory above one.
 	types         map[nameKey]byte
 	budget        fstree.Budget
 	content, room int64
-	// moreRoom, if set, returns what there is beyond the estimate.
+	// moreRoom, if set, measures the free space, and returns how much it exceeds the estimate.
 	moreRoom func() int64
 }
 
@@ -67,7 +67,7 @@ func readArchive(in io.Reader, room int64, moreRoom func() int64, visit visitor)
 		case entry.Typeflag == tar.TypeXGlobalHeader:
 			continue
 		}
-		if err := a.admit(entry); err != nil {
+		if err := a.checkEntry(entry); err != nil {
 			return err
 		}
 		if err := visit(entry, entries); err != nil {
@@ -102,13 +102,13 @@ func (a *archive) Read(buffer []byte) (int, error) {
 		return 0, fmt.Errorf("its headers and padding are larger than the limit of %d GiB", maxOverhead>>30)
 	}
 	size, err := a.stream.Read(buffer)
-	a.ranDry = size == 0 && errors.Is(err, io.EOF)
+	a.hitEOF = size == 0 && errors.Is(err, io.EOF)
 	return size, err
 }
 
 // end reads what follows the last entry, so that gzip's checksum is tested and the writer can finish.
 func (a *archive) end() error {
-	if a.ranDry {
+	if a.hitEOF {
 		return unreadable(errCutShort)
 	}
 	if _, err := io.Copy(io.Discard, a); err != nil {
@@ -127,8 +127,8 @@ func unreadable(err error) error {
 	return fmt.Errorf("the input: %w", err)
 }
 
-// admit checks an entry, and cleans its names and type.
-func (a *archive) admit(entry *tar.Header) error {
+// checkEntry checks an entry, and cleans its names and type.
+func (a *archive) checkEntry(entry *tar.Header) error {
 	given := entry.Name
 	if err := a.budget.Spend(given); err != nil {
 		return errorAt(given, err)

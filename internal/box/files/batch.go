@@ -40,21 +40,24 @@ func (b *batch) ifSucceeded(result nsexec.Slot, then, orElse func()) {
 
 func (b *batch) unlessFailed(then func()) { b.ifSucceeded(b.status, then, nil) }
 
-// about names the file that the next calls are for.
-func (b *batch) about(name string) {
+// setSubject names the file that errors from the next calls are about.
+func (b *batch) setSubject(name string) {
 	b.subjects = append(b.subjects, name)
 	b.unlessFailed(func() { b.plan.Copy(len(b.subjects)-1, b.subject) })
 }
 
-// errorHere is an error about the file last named.
+// errorHere returns an error about the current subject.
 func (b *batch) errorHere(err error) error { return errorAt(b.subjects[len(b.subjects)-1], err) }
 
+// call queues a system call, which is skipped if an earlier one failed.
 func (b *batch) call(number int, args ...any) {
 	b.unlessFailed(func() { b.plan.Call(number, args...).TolerateAll().Into(b.status) })
 }
 
-// attempt queues a call whose failure does not matter.
-func (b *batch) attempt(number int, args ...any) { b.plan.Call(number, args...).TolerateAll() }
+// callIgnoringError queues a call whose failure does not matter.
+func (b *batch) callIgnoringError(number int, args ...any) {
+	b.plan.Call(number, args...).TolerateAll()
+}
 
 // try queues the calls of first, and if they fail with errno, those of instead.
 func (b *batch) try(first func(), errno unix.Errno, instead func()) {
@@ -77,7 +80,7 @@ func (b *batch) how(flags int, resolve uint64) nsexec.Address {
 func (b *batch) openDir(into nsexec.Slot, at any, path string, flags int, resolve uint64) {
 	b.call(unix.SYS_OPENAT2, at, path, b.how(flags|unix.O_DIRECTORY, resolve), howSize)
 	b.unlessFailed(func() {
-		b.attempt(unix.SYS_CLOSE, into)
+		b.callIgnoringError(unix.SYS_CLOSE, into)
 		b.plan.Copy(b.status, into)
 	})
 }

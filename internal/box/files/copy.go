@@ -13,18 +13,18 @@ import (
 
 // CopyIn copies a file or tree of the host into the box, by the rules of docker cp.
 func (f *FS) CopyIn(hostPath, path string) (err error) {
-	defer explain(&err, "copy")
+	defer addVerb(&err, "copy")
 	return onHost(func(host *FS) error { return copyTree(host, hostPath, f, path) })
 }
 
 // CopyOut copies a file or tree of the box to the host, by the rules of docker cp. But if hostPath is
 // a link, the box may have put it there, so it is followed only if it ends in a slash.
 func (f *FS) CopyOut(path, hostPath string) (err error) {
-	defer explain(&err, "copy")
+	defer addVerb(&err, "copy")
 	return onHost(func(host *FS) error { return copyTree(f, path, host, hostPath) })
 }
 
-// onHost gives work the caller's own view of the host, so that both ways of copying take the same care.
+// onHost gives work the caller's own view of the host, so that copies in both directions use the same code and checks.
 func onHost(work func(host *FS) error) error {
 	executor, pid, err := nsexec.Spawn(nil)
 	if err != nil {
@@ -56,7 +56,7 @@ func copyTree(origin *FS, from string, target *FS, to string) error {
 			return err
 		}
 		// Through a share, the copy may lie inside its source.
-		top, err := u.peek(u.dir, ".", 0)
+		top, err := u.stat(u.dir, ".", 0)
 		if err != nil {
 			return err
 		}
@@ -68,35 +68,35 @@ func copyTree(origin *FS, from string, target *FS, to string) error {
 // enterDestination makes f.dir the directory that gets the copy, and returns its path and the copy's
 // name there. That is "." if only a directory's contents are copied.
 func (f *FS) enterDestination(to, from string, fromDir bool) (parent, name string, err error) {
-	f.about(to)
+	f.setSubject(to)
 	flags, openFlags := followLink, unix.O_PATH
 	if f.isHost {
 		flags, openFlags = 0, unix.O_PATH|unix.O_NOFOLLOW
 	}
-	there, err := f.peek(unix.AT_FDCWD, to, flags)
+	existing, err := f.stat(unix.AT_FDCWD, to, flags)
 	switch {
 	case err != nil:
 		return "", "", err
-	case there.IsSymlink():
+	case existing.IsSymlink():
 		return "", "", f.errorHere(errors.New("the destination is a link; remove it, name what it leads to, or for a directory add a slash"))
 	case to == "":
 		return "", "", f.errorHere(unix.ENOENT)
-	case there.IsDir():
+	case existing.IsDir():
 		f.openDir(f.dir, unix.AT_FDCWD, to, openFlags, 0)
 		return to, nameOfCopy(from), f.run()
-	case fromDir && there.Exists():
-		return "", "", f.errorHere(refusal{"a directory cannot be copied onto a file", unix.ENOTDIR})
+	case fromDir && existing.Exists():
+		return "", "", f.errorHere(explainedError{"a directory cannot be copied onto a file", unix.ENOTDIR})
 	case fromDir:
 		to = strings.TrimRight(strings.TrimSuffix(to, "/."), "/")
 	case strings.HasSuffix(to, "/") || strings.HasSuffix(to, "/."):
-		return "", "", f.errorHere(refusal{"no such directory", unix.ENOENT})
-	case there.Exists() && !there.IsRegular():
+		return "", "", f.errorHere(explainedError{"no such directory", unix.ENOENT})
+	case existing.Exists() && !existing.IsRegular():
 		return "", "", f.errorHere(errNotRegular)
 	}
 	if parent, name = path.Split(to); f.isHost {
 		return parent, name, f.enter(unix.AT_FDCWD, parent, false)
 	}
-	name, err = f.locate(to, false)
+	name, err = f.enterParent(to, false)
 	return parent, name, err
 }
 

@@ -96,12 +96,12 @@ func TestWritingOnOlderKernels(t *testing.T) {
 func TestOnlyRegularFilesAreReadAndWritten(t *testing.T) {
 	f := newFixture(t)
 	must(t, errors.Join(unix.Mkfifo(f.box+"/fifo", 0o666), os.Symlink("/proc/self/exe", f.box+"/exe"), os.Symlink("loop", f.box+"/loop")))
-	for path, words := range map[string]string{
+	for path, message := range map[string]string{
 		"fifo": "not a regular file", ".": "is a directory", "exe": "a link of /proc", "loop": "loop",
 		"/proc/self/cwd/fifo": "a link of /proc", "fifo/\x1b": `fifo/\x1b: not a directory`,
 	} {
-		f.wantError(f.Read(path, io.Discard), words)
-		f.wantError(f.write(path, "x"), words)
+		f.wantError(f.Read(path, io.Discard), message)
+		f.wantError(f.write(path, "x"), message)
 	}
 	f.wantError(f.Read("/dev/zero", io.Discard), "not a regular file")
 	f.wantError(f.write("new/", "x"), "is a directory")

@@ -1,13 +1,13 @@
 // Package files reads and writes a box's files from outside, as a user of the box would from inside.
 //
 // An executor in the box makes every system call that takes a path, so a link made there cannot lead
-// to the host, and the box's whole policy applies. It has no seccomp filter, so this package holds
-// what the filter would: it makes no device and no setuid or setgid file, and it changes the mode,
-// owner and times only of what it has just made. The exception is a read-only directory, which it
-// unlocks for the time of a copy once Landlock has allowed writing there.
+// to the host, and the box's whole policy applies. That is why this package has its own walk, in place of
+// [fstree.Dir]. The executor has no seccomp filter, so this package enforces the filter's rules itself: it makes
+// no device and no setuid or setgid file, and it changes the mode, owner and times only of what it has just made.
+// The exception is a read-only directory, which it makes writable during a copy if Landlock allows writing there.
 //
-// The box's processes run meanwhile and may be hostile. No call follows a magic link of /proc or
-// waits on a FIFO, and within a tree none follows a link at all.
+// The box's processes keep running and may be hostile. No call follows a magic link of /proc or
+// waits on a FIFO, and within a tree no call follows a link at all.
 package files
 
 import (
@@ -29,20 +29,21 @@ import (
 // FS is a view of files through an executor. It does one thing at a time.
 type FS struct {
 	batch
+	// room estimates how many more bytes the box can store.
 	room int64
 	// MeasureRoom, if set, gives the exact room. It is slow, so it is asked only once, when room runs out.
-	// It is told how much the unfinished file holds.
+	// It is told the size of the file being written, if that has no name yet and so cannot be found.
 	MeasureRoom func(unnamed int64) int64
-	// poured is the size of the file being written, queued writes included.
-	poured int64
+	// appended is the size of the file being written, queued writes included.
+	appended int64
 	// isHost marks the host's side of a copy.
 	isHost bool
-	// The executor's descriptors: the top of the tree in hand, a directory in it, another for a hard
+	// The executor's descriptors: the top of the current tree, a directory in it, another for a hard
 	// link's target, and the file being written. Each is always open, and file keeps the number fileNumber.
 	root, dir, other, file nsexec.Slot
 	fileNumber             int
-	// named is 1 if that file has the name temporary, for want of O_TMPFILE.
-	named     nsexec.Slot
+	// hasName is 1 if the filesystem lacks O_TMPFILE, so that the file being written is called temporary.
+	hasName   nsexec.Slot
 	temporary string
 	buffer    []byte
 }
@@ -52,13 +53,13 @@ type FS struct {
 func New(executor *nsexec.Executor, room int64) *FS {
 	f := &FS{batch: newBatch(executor), room: room, temporary: fstree.TemporaryName()}
 	f.plan.Call(unix.SYS_UMASK, 0)
-	// A file past the box's limit on size is then an error, and not the executor's end.
+	// Block SIGXFSZ, so that a file over the box's size limit gives an error and does not kill the executor.
 	f.plan.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, nsexec.Value(f.plan, uint64(1)<<(unix.SIGXFSZ-1)), 0, 8)
 	for _, slot := range []*nsexec.Slot{&f.root, &f.dir, &f.other, &f.file} {
 		*slot = f.plan.Open("/", unix.O_PATH).Keep()
 	}
 	f.plan.FetchValue(f.file, &f.fileNumber)
-	f.named = f.plan.Keep(f.plan.NewSlot())
+	f.hasName = f.plan.Keep(f.plan.NewSlot())
 	return f
 }
 
@@ -73,7 +74,7 @@ func (f *FS) openInTree(into nsexec.Slot, name string, flags int) {
 	f.bytes += len(name)
 }
 
-// stepInTree is openInTree for f.dir, which is the directory from. Going down a deep tree, it looks up only the last name.
+// stepInTree is openInTree for f.dir, which is now at the path from. For a child of that, it looks up only the last name.
 func (f *FS) stepInTree(from, name string, flags int) {
 	if parent, last := path.Split(name); parent != from+"/" {
 		f.openInTree(f.dir, name, flags)
@@ -82,22 +83,22 @@ func (f *FS) stepInTree(from, name string, flags int) {
 	}
 }
 
-// refusal is an errno in plainer words.
-type refusal struct {
-	words string
-	errno syscall.Errno
+// explainedError is an errno with a more helpful message.
+type explainedError struct {
+	message string
+	errno   syscall.Errno
 }
 
-func (r refusal) Error() string { return r.words }
-func (r refusal) Unwrap() error { return r.errno }
+func (r explainedError) Error() string { return r.message }
+func (r explainedError) Unwrap() error { return r.errno }
 
 var (
-	errNoRoom     = refusal{"no space left in the box (--disk sets its size)", unix.ENOSPC}
+	errNoRoom     = explainedError{"no space left in the box (--disk sets its size)", unix.ENOSPC}
 	errNotRegular = errors.New("not a regular file")
 )
 
-// spend takes bytes out of the room.
-func (f *FS) spend(bytes int64) error {
+// reserve subtracts bytes from the room, or fails if they do not fit.
+func (f *FS) reserve(bytes int64) error {
 	if bytes > f.room {
 		f.findMoreRoom()
 	}
@@ -112,7 +113,7 @@ func (f *FS) spend(bytes int64) error {
 func (f *FS) findMoreRoom() (gained int64) {
 	if f.MeasureRoom != nil {
 		queued := int64(f.bytes)
-		gained, f.MeasureRoom = max(f.MeasureRoom(max(f.poured-queued, 0))-queued-f.room, 0), nil
+		gained, f.MeasureRoom = max(f.MeasureRoom(max(f.appended-queued, 0))-queued-f.room, 0), nil
 		f.room += gained
 	}
 	return gained
@@ -129,12 +130,12 @@ func errorAt(name string, err error) error {
 	return fmt.Errorf("%s: %w", cmp.Or(display.Printable(name), `""`), err)
 }
 
-// explain puts what was being done in front of an error.
-func explain(err *error, doing string) {
+// addVerb puts the operation, such as "copy", in front of an error.
+func addVerb(err *error, verb string) {
 	switch {
 	case errors.Is(*err, nsexec.ErrGone):
-		*err = fmt.Errorf("%s was cut short: the box stopped, or ran out of memory: %w", doing, *err)
+		*err = fmt.Errorf("%s was cut short: the box stopped, or ran out of memory: %w", verb, *err)
 	case *err != nil:
-		*err = fmt.Errorf("%s %w", doing, *err)
+		*err = fmt.Errorf("%s %w", verb, *err)
 	}
 }

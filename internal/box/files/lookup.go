@@ -16,8 +16,8 @@ import (
 // maxLinks is how many links the kernel follows in one path.
 const maxLinks = 40
 
-// found is what the executor found at a path. Its ids are those that the box sees.
-type found struct {
+// openFile is a file that the executor has opened and passed back. Its ids are those that the box sees.
+type openFile struct {
 	fstree.Entry
 	// file is nil if err is not.
 	file *os.File
@@ -25,16 +25,16 @@ type found struct {
 	acls
 }
 
-func (f *found) close() { f.file.Close() }
+func (f *openFile) close() { f.file.Close() }
 
-// isHidden reports whether a directory is the mount that --hide puts over one. A file gets a device.
-func (f *found) isHidden() bool {
+// isHidden reports whether a directory is the mount that --hide puts over one. A hidden file is covered by a device.
+func (f *openFile) isHidden() bool {
 	return f.IsMountPoint && f.Mode&0o444 == 0
 }
 
-// isKernels reports whether the kernel makes the file up as it is read. What it then says depends on
-// who reads, so only the executor may.
-func (f *found) isKernels() bool {
+// isPseudoFile reports whether the file is in /proc, /sys or a cgroup filesystem. Its content then depends on
+// who reads it, so only the executor may read it.
+func (f *openFile) isPseudoFile() bool {
 	var filesystem unix.Statfs_t
 	if unix.Fstatfs(int(f.file.Fd()), &filesystem) != nil {
 		return false
@@ -46,8 +46,8 @@ func (f *found) isKernels() bool {
 	return false
 }
 
-func (f *found) linkTarget() (string, error) {
-	if f.isKernels() {
+func (f *openFile) linkTarget() (string, error) {
+	if f.isPseudoFile() {
 		return "", unix.ELOOP
 	}
 	link, err := fstree.Lstat(int(f.file.Fd()), "")
@@ -64,12 +64,12 @@ const (
 )
 
 // lookupAll opens paths in one round trip. The caller closes what was found.
-func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]found, error) {
+func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]openFile, error) {
 	type answer struct {
 		stat   unix.Statx_t
 		result int32
 	}
-	p, answers, all := f.plan, make([]answer, len(paths)), make([]found, len(paths))
+	p, answers, all := f.plan, make([]answer, len(paths)), make([]openFile, len(paths))
 	const answerSize = unsafe.Sizeof(answer{})
 	answerBytes := unsafe.Slice((*byte)(unsafe.Pointer(&answers[0])), len(paths)*int(answerSize))
 	first := p.Bytes(answerBytes)
@@ -82,32 +82,32 @@ func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]found, erro
 	readable, pathOnly := f.how(openFlags|unix.O_NONBLOCK|unix.O_NOCTTY, 0), f.how(openFlags|unix.O_PATH, 0)
 	for i, name := range paths {
 		stat := first + nsexec.Address(uintptr(i)*answerSize)
-		result, handed := stat.At(unsafe.Offsetof(answer{}.result)), p.NewSlot()
+		result, returned := stat.At(unsafe.Offsetof(answer{}.result)), p.NewSlot()
 		open := func(how nsexec.Address) func() {
 			return func() { p.Call(unix.SYS_OPENAT2, at, name, how, howSize).TolerateAll().Into(result) }
 		}
 		if flags&forReading != 0 {
-			f.attempt(unix.SYS_STATX, at, name, statFlags, unix.STATX_TYPE, stat)
+			f.callIgnoringError(unix.SYS_STATX, at, name, statFlags, unix.STATX_TYPE, stat)
 			p.If(stat.At(unsafe.Offsetof(answer{}.stat.Mode)), unix.S_IFMT, unix.S_IFREG, open(readable), open(pathOnly))
 		} else {
 			open(pathOnly)()
 		}
 		f.ifSucceeded(result, func() {
 			f.call(unix.SYS_STATX, result, "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS, stat)
-			p.Copy(result, handed)
-		}, func() { p.Copy(f.file, handed) }) // some descriptor must come back
-		p.FetchFile(handed, func(fd int) error {
+			p.Copy(result, returned)
+		}, func() { p.Copy(f.file, returned) }) // the plan always returns a descriptor, so send a dummy
+		p.FetchFile(returned, func(fd int) error {
 			all[i].file = os.NewFile(uintptr(fd), "the file")
 			return nil
 		})
-		f.attempt(unix.SYS_CLOSE, result)
+		f.callIgnoringError(unix.SYS_CLOSE, result)
 	}
 	p.Fetch(first, len(answerBytes), func(data []byte) { copy(answerBytes, data) })
 	err := f.run()
 	for i, answer := range answers {
 		if err != nil || answer.result < 0 {
 			all[i].close()
-			all[i] = found{err: unix.Errno(-answer.result)}
+			all[i] = openFile{err: unix.Errno(-answer.result)}
 		} else {
 			all[i].Entry = fstree.EntryOf(&answer.stat)
 		}
@@ -118,32 +118,32 @@ func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]found, erro
 	return all, err
 }
 
-// lookup opens one path. A failure is about the file last named.
-func (f *FS) lookup(at any, path string, flags lookupFlags) (found, error) {
+// lookup opens one path. An error names the current subject.
+func (f *FS) lookup(at any, path string, flags lookupFlags) (openFile, error) {
 	all, err := f.lookupAll(at, []string{path}, flags)
 	switch {
 	case err != nil:
 		all[0].close()
-		return found{}, err
+		return openFile{}, err
 	case errors.Is(all[0].err, unix.ELOOP):
-		return found{}, f.errorHere(refusal{"a loop of links, or a link of /proc to a process's files", unix.ELOOP})
+		return openFile{}, f.errorHere(explainedError{"a loop of links, or a link of /proc to a process's files", unix.ELOOP})
 	case all[0].err != nil:
-		return found{}, f.errorHere(all[0].err)
+		return openFile{}, f.errorHere(all[0].err)
 	}
 	return all[0], nil
 }
 
-// peek is lookup for the status alone, which is all zeros if nothing is there.
-func (f *FS) peek(at any, path string, flags lookupFlags) (found, error) {
-	there, err := f.lookup(at, path, flags)
-	there.close()
+// stat is lookup for the status alone. A missing file gives the zero Entry.
+func (f *FS) stat(at any, path string, flags lookupFlags) (openFile, error) {
+	existing, err := f.lookup(at, path, flags)
+	existing.close()
 	if errors.Is(err, unix.ENOENT) {
 		err = nil
 	}
-	return there, err
+	return existing, err
 }
 
-// enter makes f.dir the directory at a path.
+// enter opens the directory at a path as f.dir.
 func (f *FS) enter(at any, dir string, makeMissing bool) error {
 	if dir == "" {
 		dir = "."
@@ -162,8 +162,8 @@ func (f *FS) enter(at any, dir string, makeMissing bool) error {
 	return f.run()
 }
 
-// locate follows links to where a file is or would be. It makes f.dir that directory, and returns the name in it.
-func (f *FS) locate(target string, makeParents bool) (string, error) {
+// enterParent follows links to where a file is or would be. It opens that directory as f.dir, and returns the file's name in it.
+func (f *FS) enterParent(target string, makeParents bool) (string, error) {
 	var at any = unix.AT_FDCWD
 	for range maxLinks {
 		parent, name := path.Split(target)
@@ -173,16 +173,16 @@ func (f *FS) locate(target string, makeParents bool) (string, error) {
 		if err := f.enter(at, parent, makeParents); err != nil {
 			return "", err
 		}
-		there, err := f.lookup(f.dir, name, 0)
-		if !there.IsSymlink() {
-			there.close()
+		existing, err := f.lookup(f.dir, name, 0)
+		if !existing.IsSymlink() {
+			existing.close()
 			if errors.Is(err, unix.ENOENT) {
 				err = nil
 			}
 			return name, err
 		}
-		target, err = there.linkTarget()
-		there.close()
+		target, err = existing.linkTarget()
+		existing.close()
 		if err != nil {
 			return "", f.errorHere(err)
 		}

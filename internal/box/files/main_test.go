@@ -96,9 +96,9 @@ func (f *fixture) wantMode(path string, want uint32) {
 	}
 }
 
-func (f *fixture) wantError(err error, words string) {
+func (f *fixture) wantError(err error, message string) {
 	f.t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		f.t.Errorf("got the error %v, want %q", err, words)
+	if err == nil || !strings.Contains(err.Error(), message) {
+		f.t.Errorf("got the error %v, want %q", err, message)
 	}
 }

@@ -16,17 +16,17 @@ import (
 
 // Export writes what a directory holds as a tar. For a file, the tar has that one entry.
 func (f *FS) Export(dir string, out io.Writer) (err error) {
-	defer explain(&err, "export")
+	defer addVerb(&err, "export")
 	return f.pack(cmp.Or(dir, "."), followLink, ".", out)
 }
 
 // CopyToTar writes as a tar what [FS.CopyOut] would put in an empty directory.
 func (f *FS) CopyToTar(path string, out io.Writer) (err error) {
-	defer explain(&err, "copy")
+	defer addVerb(&err, "copy")
 	return f.pack(path, 0, nameOfCopy(path), out)
 }
 
-// pack writes a tar in which a directory has a name, or for "." is left out.
+// pack writes a tar of the file or tree at dir. A tree's top is given this name, or has no entry if the name is ".".
 func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) error {
 	source, err := f.openSource(dir, flags)
 	if err != nil {
@@ -60,20 +60,20 @@ func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) err
 // Import unpacks a tar, which may be gzipped, into a directory, which it makes if need be. The whole
 // tar is checked first, so one that is refused changes nothing. The files belong to the user.
 func (f *FS) Import(dir string, in io.Reader) (err error) {
-	defer explain(&err, "import")
+	defer addVerb(&err, "import")
 	checked, release, err := f.checkArchive(in)
 	if err != nil {
 		return err
 	}
 	defer release()
-	f.about(dir)
+	f.setSubject(dir)
 	if err := f.enter(unix.AT_FDCWD, dir, true); err != nil {
 		return err
 	}
 	return f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, nil, u.add) })
 }
 
-// checkArchive reads a tar through, and returns a way to read it again.
+// checkArchive checks a whole tar, and returns a way to read it again.
 func (f *FS) checkArchive(in io.Reader) (again io.Reader, release func(), err error) {
 	check := func(in io.Reader) error {
 		return readArchive(in, f.room, f.findMoreRoom, func(*tar.Header, io.Reader) error { return nil })

@@ -91,7 +91,7 @@ func TestExportThenImport(t *testing.T) {
 func TestBadTarChangesNothing(t *testing.T) {
 	f := newFixture(t)
 	f.room = 1 << 20
-	for words, bad := range map[string][]*tar.Header{
+	for message, bad := range map[string][]*tar.Header{
 		"../host/x: the entry points outside":    {file("../host/x")},
 		f.host + "/x: the entry points outside":  {file(f.host + "/x")},
 		`a/../../\x1b: the entry points`:         {file("a/../../\x1b")},
@@ -104,14 +104,14 @@ func TestBadTarChangesNothing(t *testing.T) {
 		"large: no space left in the box":        {{Name: "large", Size: 1 << 20}},
 		".: the tar has this both as a director": {link(tar.TypeSymlink, ".", f.host)},
 	} {
-		f.wantError(f.Import("new", tarOf(t, append([]*tar.Header{file("first")}, bad...)...)), words)
+		f.wantError(f.Import("new", tarOf(t, append([]*tar.Header{file("first")}, bad...)...)), message)
 	}
 	whole := tarOf(t, file("a"), file("b")).String()
-	for input, words := range map[string]string{
+	for input, message := range map[string]string{
 		"": "empty", whole[:514]: "cut short", whole[:1024]: "cut short", whole[:1100]: "cut short",
 		strings.Repeat("text", 200): "not a tar", "\x28\xb5\x2f\xfd": "zstd",
 	} {
-		f.wantError(f.Import("new", strings.NewReader(input)), words)
+		f.wantError(f.Import("new", strings.NewReader(input)), message)
 	}
 	f.wantNames(f.box, "")
 	f.wantNames(f.host, "")

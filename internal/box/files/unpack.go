@@ -16,10 +16,10 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-var errLinkInTheWay = refusal{"a link is in the way, and nothing is written through one", unix.ELOOP}
+var errLinkInTheWay = explainedError{"a link is in the way, and nothing is written through one", unix.ELOOP}
 
-// unpacker makes entries beneath a directory, and follows no link there. Each file appears whole or
-// not at all. A directory that was there already keeps its mode.
+// unpacker makes entries beneath a directory, and follows no link there. Each file appears
+// atomically. A directory that was there already keeps its mode.
 type unpacker struct {
 	*FS
 	// destination is the directory's path, for errors.
@@ -41,7 +41,7 @@ type directory struct {
 	acls
 }
 
-// unpack has fill add entries beneath f.dir.
+// unpack calls fill to add entries beneath f.dir.
 func (f *FS) unpack(destination string, fill func(*unpacker) error) (err error) {
 	u := &unpacker{FS: f, destination: destination, current: ".", dirs: map[string]*directory{".": {name: ".", existed: 1}}}
 	f.linkError = errLinkInTheWay
@@ -55,8 +55,8 @@ func (f *FS) unpack(destination string, fill func(*unpacker) error) (err error) 
 }
 
 func (u *unpacker) add(entry *tar.Header, content io.Reader) error {
-	u.about(path.Join(u.destination, entry.Name))
-	if err := u.spend(fstree.MinEntrySize); err != nil {
+	u.setSubject(path.Join(u.destination, entry.Name))
+	if err := u.reserve(fstree.MinEntrySize); err != nil {
 		return u.errorHere(err)
 	}
 	lists, name := aclsInTar(entry), path.Base(entry.Name)
@@ -89,9 +89,9 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) error {
 		u.finishFile(name)
 	case tar.TypeLink:
 		u.openInTree(u.other, path.Dir(entry.Linkname), unix.O_PATH)
-		u.place(name, func(name string) { u.call(unix.SYS_LINKAT, u.other, path.Base(entry.Linkname), u.dir, name, 0) })
+		u.createOrReplace(name, func(name string) { u.call(unix.SYS_LINKAT, u.other, path.Base(entry.Linkname), u.dir, name, 0) })
 	default:
-		u.place(name, func(name string) {
+		u.createOrReplace(name, func(name string) {
 			if entry.Typeflag == tar.TypeSymlink {
 				u.call(unix.SYS_SYMLINKAT, entry.Linkname, u.dir, name)
 			} else {
@@ -104,7 +104,7 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) error {
 	return u.runIfFull()
 }
 
-// moveTo makes u.dir a directory of the tree, and makes that if need be.
+// moveTo opens a directory of the tree as u.dir, and makes it if need be.
 func (u *unpacker) moveTo(name string) (*directory, error) {
 	dir, known := u.dirs[name]
 	if !known {
@@ -126,7 +126,7 @@ func (u *unpacker) makeDir(name string) (*directory, error) {
 	dir := &directory{name: name, mode: newDirMode}
 	u.dirs[name], u.order, u.current = dir, append(u.order, dir), name
 	existed := u.plan.NewSlot()
-	// It is closed to others until it is whole and gets its mode.
+	// Other users are kept out until it is complete and gets its mode.
 	u.try(func() { u.call(unix.SYS_MKDIRAT, u.dir, path.Base(name), 0o700) }, unix.EEXIST, func() { u.plan.Copy(1, existed) })
 	u.plan.FetchValue(existed, &dir.existed)
 	u.openDir(u.dir, u.dir, path.Base(name), unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
@@ -151,8 +151,8 @@ func (u *unpacker) fillFile(content io.Reader, size int64) error {
 				return err
 			}
 		}
-		poured, err := u.pour(part)
-		if written += poured; err == nil && poured < length {
+		appended, err := u.appendAll(part)
+		if written += appended; err == nil && appended < length {
 			return u.errorHere(fstree.ErrShrank)
 		}
 		return err
@@ -184,13 +184,13 @@ func (u *unpacker) times(mtime time.Time) nsexec.Address {
 	return nsexec.Value(u.plan, [2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: mtime.Unix(), Nsec: int64(mtime.Nanosecond())}})
 }
 
-// finish gives the new directories their modes and times. With no link on the way, whatever has
-// their names by now lies where the box may write.
+// finish gives the new directories their modes and times. The box may have replaced one by now, but no link is
+// followed, so this changes nothing that the box could not change itself.
 func (u *unpacker) finish() error {
 	if err := u.run(); err != nil {
 		return err
 	}
-	// Parents come first, but for those whose mode will keep the owner out.
+	// Parents come first, except those whose mode or ACL may keep the owner out.
 	var order, closed []*directory
 	for _, dir := range u.order {
 		switch {
@@ -203,7 +203,7 @@ func (u *unpacker) finish() error {
 	}
 	slices.Reverse(closed)
 	for _, dir := range append(order, closed...) {
-		u.about(path.Join(u.destination, dir.name))
+		u.setSubject(path.Join(u.destination, dir.name))
 		u.stepInTree(u.current, dir.name, unix.O_RDONLY)
 		u.current = dir.name
 		if !dir.mtime.IsZero() {

@@ -23,10 +23,10 @@ const maxEntries = 2_000_000
 // content is a regular file's.
 type visitor func(entry *tar.Header, content io.Reader) error
 
-var errKernels = errors.New("the kernel's own files can only be read one by one, with `lockrun box read`")
+var errPseudoFile = errors.New("the kernel's own files can only be read one by one, with `lockrun box read`")
 
-// walker reads a tree. It passes over sockets, devices, hidden paths, what vanishes meanwhile, and
-// the insides of /proc and /sys.
+// walker reads a tree. It skips sockets, devices, hidden paths, files that vanish meanwhile, and
+// the contents of /proc and /sys.
 type walker struct {
 	*FS
 	visit visitor
@@ -34,7 +34,7 @@ type walker struct {
 	source, prefix string
 	// listed is the name of the directory in FS.dir.
 	listed string
-	// avoid is a directory to pass over: the one that is being copied to.
+	// avoid is the destination of a copy, which is skipped if it lies inside the source.
 	avoid  fstree.FileID
 	links  fstree.HardLinks
 	budget fstree.Budget
@@ -46,7 +46,7 @@ func (f *FS) newWalker(source, prefix string) *walker {
 
 // walkInside visits what the directory at w.source holds.
 func (w *walker) walkInside() error {
-	w.about(w.source)
+	w.setSubject(w.source)
 	w.openDir(w.root, unix.AT_FDCWD, w.source, unix.O_PATH, 0)
 	return w.walk(".")
 }
@@ -92,10 +92,10 @@ func (w *walker) walk(dir string) error {
 	return nil
 }
 
-// list makes w.dir a directory of the tree, and returns the names in it, in order.
+// list opens a directory of the tree as w.dir, and returns its names, sorted.
 func (w *walker) list(dir string) (names []string, err error) {
-	var listing found
-	w.about(path.Join(w.source, dir))
+	var listing openFile
+	w.setSubject(path.Join(w.source, dir))
 	w.stepInTree(w.listed, dir, unix.O_RDONLY)
 	w.plan.FetchFile(w.dir, func(fd int) error {
 		listing.file = os.NewFile(uintptr(fd), "the directory")
@@ -106,7 +106,7 @@ func (w *walker) list(dir string) (names []string, err error) {
 		w.listed = "."
 		return nil, err
 	}
-	if w.listed = dir; listing.isKernels() {
+	if w.listed = dir; listing.isPseudoFile() {
 		return nil, nil
 	}
 	for {
@@ -128,7 +128,7 @@ func (w *walker) list(dir string) (names []string, err error) {
 }
 
 // visitFile visits anything but a directory. name is "." if that is the whole tree.
-func (w *walker) visitFile(name string, file found) (err error) {
+func (w *walker) visitFile(name string, file openFile) (err error) {
 	if file.IsSpecial() {
 		return nil
 	}
@@ -141,7 +141,7 @@ func (w *walker) visitFile(name string, file found) (err error) {
 	return w.visit(entry, file.file)
 }
 
-func describe(name string, file found) *tar.Header {
+func describe(name string, file openFile) *tar.Header {
 	entry := fstree.TarHeader(name, file.Entry)
 	entry.Mode, entry.Format = entry.Mode&permissions, tar.FormatPAX
 	file.addTo(entry)
@@ -149,14 +149,14 @@ func describe(name string, file found) *tar.Header {
 }
 
 // openSource opens the top of what is to be copied or exported.
-func (f *FS) openSource(path string, flags lookupFlags) (found, error) {
-	f.about(path)
+func (f *FS) openSource(path string, flags lookupFlags) (openFile, error) {
+	f.setSubject(path)
 	source, err := f.lookup(unix.AT_FDCWD, path, flags|forReading|withACLs)
 	switch {
 	case err != nil:
 		return source, err
-	case source.isKernels():
-		err = f.errorHere(errKernels)
+	case source.isPseudoFile():
+		err = f.errorHere(errPseudoFile)
 	case source.IsSpecial():
 		err = f.errorHere(errors.New("a socket or a device cannot be copied"))
 	}

@@ -26,7 +26,7 @@ type builder struct {
 	linksMade   map[int64]uint32
 }
 
-// build has fill add a whole tree to the empty directory at path, and returns once that is on disk.
+// build calls fill to add a whole tree to the empty directory at path, and returns once that is on disk.
 func build(path string, fill func(*builder) error) error {
 	top, err := fstree.OpenDir(path, fstree.Options{})
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 // Save does not read a file that looks unchanged since the previous snapshot was saved or restored. That is sound
-// only if every later write moves the file's ctime, which the functions in this file see to.
+// only if every later write moves the file's ctime, which the functions in this file ensure.
 
 func looksUnchanged(old, now fstree.Entry) bool {
 	return old.Inode == now.Inode && old.Size == now.Size && old.Mtime == now.Mtime && old.Ctime == now.Ctime

@@ -123,7 +123,7 @@ func (s *saver) store(r *record, content int) error {
 		return err
 	}
 	err = s.copier.Copy(fd, content, r.Size)
-	_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // only a head start for sync
+	_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // start the writeback, so that sync waits less
 	return errors.Join(err, unix.Close(fd))
 }
 

@@ -159,7 +159,7 @@ func InTar(records map[string]string, attribute string) List {
 }
 
 // Give sets a path's mode and ACLs, or as much of them as widens nobody's access. It follows links.
-// whole is false if the filesystem or the caller's ids cannot hold an ACL.
+// whole is false if the filesystem lacks ACLs, or the caller lacks an id in one.
 func Give(path string, mode uint32, access, defaults List) (whole bool, err error) {
 	if err := unix.Chmod(path, access.Narrow(mode)); err != nil {
 		return false, err

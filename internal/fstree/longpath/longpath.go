@@ -1,4 +1,4 @@
-// Package longpath reaches paths that are longer than the kernel takes in one call, and holds the one
+// Package longpath reaches paths that are longer than the kernel takes in one call, and defines the one
 // limit on how deep a box's tree can be.
 package longpath
 
@@ -19,7 +19,7 @@ const MaxTotal = 1 << 30
 // ErrTooDeep says that a tree is past [MaxTotal].
 var ErrTooDeep = fmt.Errorf("the tree is too large or too deep: its paths add up to more than the limit of %d GiB", MaxTotal>>30)
 
-// Tally holds one tree to the limit.
+// Tally enforces the limit on one tree.
 type Tally int64
 
 // Add counts a path of this length.

@@ -1,7 +1,7 @@
 // Package registry reads from a registry's repository.
 //
 // go-containerregistry finds the credentials and logs in. The requests are made here and not by its
-// remote package, so that every document has a size limit and a broken download goes on where it stopped.
+// remote package, so that every document has a size limit and a broken download resumes where it stopped.
 package registry
 
 import (
@@ -53,7 +53,7 @@ func Connect(ctx context.Context, ref reference.Reference) (*Repository, error) 
 		loggedIn, err := transport.NewWithContext(ctx, host, credentials, base, []string{repository.Scope(transport.PullScope)})
 		r.client = &http.Client{Transport: loggedIn}
 		if isRefused(err) { // nothing is there, and the user should hear it at once
-			return final{fmt.Errorf("connect to %s: connection refused", ref.Registry)}
+			return permanentError{fmt.Errorf("connect to %s: connection refused", ref.Registry)}
 		}
 		return err
 	})
@@ -73,7 +73,7 @@ func (r *Repository) Image(platform source.Platform) (*source.Image, string, err
 	return image, digest, err
 }
 
-// OpenManifest takes a tag as well as a digest. It reads the whole at once, since a tag can move between two tries.
+// OpenManifest takes a tag as well as a digest. It reads the whole manifest at once, since a tag can move between two tries.
 func (r *Repository) OpenManifest(digest string) (io.ReadCloser, error) {
 	accept := strings.Join([]string{source.OCIIndex, source.OCIManifest, source.DockerIndex, source.DockerManifest}, ", ")
 	var document []byte

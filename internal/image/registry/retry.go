@@ -23,20 +23,20 @@ const (
 	longestPause = 30 * time.Second
 )
 
-// final is an error that another try would not mend.
-type final struct{ error }
+// permanentError is an error that is not worth a retry.
+type permanentError struct{ error }
 
-// delayed is an error for which the registry named a time to come back.
-type delayed struct {
+// retryAfterError is an error for which the registry sent a Retry-After header.
+type retryAfterError struct {
 	error
 	pause time.Duration
 }
 
-func (d delayed) Unwrap() error { return d.error }
+func (d retryAfterError) Unwrap() error { return d.error }
 
 func withDelay(err error, retryAfter string) error {
 	seconds, _ := strconv.ParseUint(retryAfter, 10, 31)
-	return delayed{err, time.Duration(seconds) * time.Second}
+	return retryAfterError{err, time.Duration(seconds) * time.Second}
 }
 
 func isRefused(err error) bool {
@@ -51,7 +51,7 @@ func isTemporary(err error) bool {
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
 		return !lookup.IsNotFound
 	}
-	_, isFinal := errors.AsType[final](err)
+	_, isFinal := errors.AsType[permanentError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	return !isFinal && !untrusted && !errors.Is(err, http.ErrSchemeMismatch) && !errors.Is(err, syscall.ENETUNREACH)
 }
@@ -62,7 +62,7 @@ func (r *Repository) retry(try func() error) error {
 		if err == nil {
 			return nil
 		}
-		asked, _ := errors.AsType[delayed](err)
+		asked, _ := errors.AsType[retryAfterError](err)
 		switch {
 		case !isTemporary(err) || asked.pause > longestPause:
 			return r.explain(err)
@@ -102,7 +102,7 @@ func (r *Repository) explain(err error) error {
 		return fmt.Errorf("%w; SSL_CERT_FILE names further authorities to trust", err)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) && !isLoopback(r.ref.Registry) {
-		return fmt.Errorf("%s: %w", r.ref.Registry, errPlain)
+		return fmt.Errorf("%s: %w", r.ref.Registry, errPlainHTTP)
 	}
 	return err
 }

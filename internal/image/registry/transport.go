@@ -14,7 +14,7 @@ import (
 // stallLimit is how long a connection may be silent.
 const stallLimit = time.Minute
 
-var errPlain = errors.New("plain HTTP is only for a registry on loopback")
+var errPlainHTTP = errors.New("plain HTTP is only for a registry on loopback")
 
 func isLoopback(hostPort string) bool {
 	host := (&url.URL{Host: hostPort}).Hostname()
@@ -22,15 +22,15 @@ func isLoopback(hostPort string) bool {
 	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
-// guard sees every request, those for tokens and after redirects too.
-type guard struct {
+// checkedTransport checks every request, including those for tokens and those after a redirect.
+type checkedTransport struct {
 	registry string
 	inner    http.RoundTripper
 }
 
 func newTransport(registry string) http.RoundTripper {
 	dialer := &net.Dialer{Timeout: 30 * time.Second}
-	return guard{registry, &http.Transport{
+	return checkedTransport{registry, &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DisableCompression: true, MaxIdleConnsPerHost: 4, TLSHandshakeTimeout: 30 * time.Second,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
@@ -42,15 +42,15 @@ func newTransport(registry string) http.RoundTripper {
 	}}
 }
 
-func (g guard) RoundTrip(request *http.Request) (*http.Response, error) {
+func (g checkedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	host := request.URL.Host
 	address, _ := netip.ParseAddr(request.URL.Hostname())
 	switch local := isLoopback(g.registry); {
 	case request.URL.Scheme != "https" && (!local || !isLoopback(host)):
-		return nil, final{fmt.Errorf("%.200s: %w", host, errPlain)}
+		return nil, permanentError{fmt.Errorf("%.200s: %w", host, errPlainHTTP)}
 	case host == g.registry:
 	case isLoopback(host) && !local, address.Unmap().IsLinkLocalUnicast(), address.Unmap().IsUnspecified():
-		return nil, final{fmt.Errorf("%s sent lockrun on to %.200s, an address of this host or its link", g.registry, host)}
+		return nil, permanentError{fmt.Errorf("%s sent lockrun on to %.200s, an address of this host or its link", g.registry, host)}
 	}
 	return g.inner.RoundTrip(request)
 }
@@ -62,7 +62,7 @@ func (c impatient) Read(buffer []byte) (int, error) {
 	return c.Conn.Read(buffer)
 }
 
-// Write gives a connection that has been idle its full time again.
+// Write renews the deadline, so that the time for which a connection was idle does not count.
 func (c impatient) Write(buffer []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(stallLimit))
 	return c.Conn.Write(buffer)

@@ -44,7 +44,7 @@ type member struct {
 	link         string
 }
 
-// Members is where a tar has its files.
+// Members records the position of each file in a tar.
 type Members map[string]member
 
 // Scan reads a tar's headers. position tells how far the stream has been read. It returns
@@ -84,7 +84,7 @@ func Scan(stream io.Reader, position func() int64) (Members, error) {
 // clean copies the name, which would otherwise keep the whole of a long header in memory.
 func clean(name string) string { return strings.Clone(path.Clean("/" + name)) }
 
-// MayHoldImage reports whether the tar has any file by which an image's archive is known.
+// MayHoldImage reports whether the tar has any of the files that identify an image's archive.
 func (m Members) MayHoldImage() bool {
 	return slices.ContainsFunc([]string{"/oci-layout", "/manifest.json", "/repositories"}, func(name string) bool { return m[name] != member{} })
 }

@@ -60,7 +60,7 @@ func (p Platform) choose(entries []Descriptor) (Descriptor, error) {
 	var best *Descriptor
 	var offered []string
 	for _, entry := range entries {
-		if entry.Platform == nil || entry.Platform.OS == "unknown" { // attestations have that
+		if entry.Platform == nil || entry.Platform.OS == "unknown" { // an attestation, not an image
 			continue
 		}
 		offered = append(offered, entry.Platform.String())

@@ -1,4 +1,4 @@
-// Package source reads the formats in which images travel: manifests, indexes, OCI layouts and Docker's archives.
+// Package source reads the formats in which images are distributed: manifests, indexes, OCI layouts and Docker's archives.
 package source
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/image/reference"
 )
 
-// Limits on what describes an image.
+// Limits on an image's manifests and configuration.
 const (
 	MaxDocument = 8 << 20
 	MaxLayers   = 1000

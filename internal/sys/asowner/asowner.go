@@ -28,8 +28,8 @@ const Flag = "--as-owner"
 
 // The second lockrun's descriptors.
 const (
-	conversation = 3
-	firstFile    = 4
+	socketFD    = 3
+	firstFileFD = 4
 )
 
 var jobs = map[string]func(request json.RawMessage, files []*os.File) (any, error){}
@@ -40,7 +40,7 @@ type reply struct {
 	Errno unix.Errno
 }
 
-// jobError is what is left of an error that crossed from the second lockrun.
+// jobError is an error that came back from the second lockrun.
 type jobError struct {
 	text  string
 	errno unix.Errno
@@ -58,7 +58,7 @@ func (e *jobError) Unwrap() error {
 // Job returns a function that does work as the owner. It is for a package-level variable.
 //
 // The request and the outcome travel as JSON, so a file name in them must be a safejson.Name, and of an error only
-// the words and the errno arrive. The work must take every path from its request: in the second
+// the message and the errno arrive. The work must take every path from its request: in the second
 // lockrun the effective id is 0, and the data directory would be root's.
 func Job[In, Out any](name string, work func(In, []*os.File) (Out, error)) func(In, ...*os.File) (Out, error) {
 	jobs[name] = func(encoded json.RawMessage, files []*os.File) (any, error) {
@@ -73,9 +73,9 @@ func Job[In, Out any](name string, work func(In, []*os.File) (Out, error)) func(
 			return work(request, files)
 		}
 		uids, gids := SubordinateIDs(uint32(os.Geteuid()))
-		err = delegate(name, request, &outcome, files, uids, gids)
+		err = runInNamespace(name, request, &outcome, files, uids, gids)
 		if errors.Is(err, errNoNamespace) && uids.Count > 0 { // newuidmap fails under no_new_privs, for one
-			err = delegate(name, request, &outcome, files, user.SubID{}, user.SubID{})
+			err = runInNamespace(name, request, &outcome, files, user.SubID{}, user.SubID{})
 		}
 		if errors.Is(err, errNoNamespace) {
 			return work(request, files)
@@ -86,14 +86,14 @@ func Job[In, Out any](name string, work func(In, []*os.File) (Out, error)) func(
 
 var errNoNamespace = errors.New("no user namespace")
 
-func delegate(name string, request, outcome any, files []*os.File, uids, gids user.SubID) error {
+func runInNamespace(name string, request, outcome any, files []*os.File, uids, gids user.SubID) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), name), os.NewFile(uintptr(pair[1]), name)
 	defer ours.Close()
-	// The signal follows the death of the thread that started the child.
+	// Pdeathsig is sent when the thread that started the child ends, so keep that thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd := &exec.Cmd{
@@ -133,22 +133,22 @@ func delegate(name string, request, outcome any, files []*os.File, uids, gids us
 	return json.Unmarshal(answer.Value, outcome)
 }
 
-// Serve is the second lockrun's whole life.
+// Serve runs one job in the second lockrun.
 func Serve(name, fileCount string) error {
 	count, err := strconv.Atoi(fileCount)
 	if jobs[name] == nil || err != nil {
 		return fmt.Errorf("%s is for lockrun's own use", Flag)
 	}
 	var files []*os.File
-	unix.CloseOnExec(conversation)
+	unix.CloseOnExec(socketFD)
 	for i := range count {
-		unix.CloseOnExec(firstFile + i)
-		files = append(files, os.NewFile(uintptr(firstFile+i), name))
+		unix.CloseOnExec(firstFileFD + i)
+		files = append(files, os.NewFile(uintptr(firstFileFD+i), name))
 	}
-	socket := os.NewFile(conversation, name)
+	socket := os.NewFile(socketFD, name)
 	var request json.RawMessage
 	if err := json.NewDecoder(socket).Decode(&request); err != nil {
-		return unlessAbandoned(err)
+		return ignoreDeadCaller(err)
 	}
 	var answer reply
 	value, err := jobs[name](request, files)
@@ -159,11 +159,11 @@ func Serve(name, fileCount string) error {
 		answer.Error = err.Error()
 		answer.Errno, _ = errors.AsType[unix.Errno](err)
 	}
-	return unlessAbandoned(json.NewEncoder(socket).Encode(answer))
+	return ignoreDeadCaller(json.NewEncoder(socket).Encode(answer))
 }
 
-// unlessAbandoned drops the error that a killed caller causes. Nobody is left to tell.
-func unlessAbandoned(err error) error {
+// ignoreDeadCaller drops the error that a killed caller causes. There is nobody left to report it to.
+func ignoreDeadCaller(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
 		return nil
 	}

@@ -42,7 +42,7 @@ func canMap(ids user.SubID, ownMap string) bool {
 	})
 }
 
-// Mapping gives id to hostID, and every other id from 0 up a subordinate one while they last.
+// Mapping maps id to hostID, and the other ids from 0 up to subordinate ones, as far as those go.
 // With id 0 that is the layout of an ordinary user's stored files, as of other rootless tools.
 func Mapping(id, hostID uint32, subordinate user.SubID) []specs.LinuxIDMapping {
 	mappings := []specs.LinuxIDMapping{{ContainerID: id, HostID: hostID, Size: 1}}
