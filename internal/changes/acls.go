@@ -113,7 +113,7 @@ func (p treePlan) fillACLIDs() error {
 	if err != nil {
 		return err
 	}
-	defer top.Close()
+	defer func() { _ = top.Close() }()
 	host := fstree.NewCursor(top)
 	defer host.Close()
 	known := hostACLs{map[aclKey]acl.List{}, map[string]bool{}}

@@ -62,7 +62,7 @@ func takeBaseline(path string, limit int) (*Baseline, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer top.Close()
+	defer func() { _ = top.Close() }()
 	var filesystem unix.Statfs_t
 	if err := unix.Fstatfs(top.FD(), &filesystem); err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (b *baselineBuilder) addDir(path string, parent *fstree.Dir, name string, l
 	if err != nil {
 		return 0
 	}
-	defer d.Close()
+	defer func() { _ = d.Close() }()
 	return b.addEntries(path, d, limit)
 }
 

@@ -61,7 +61,7 @@ func (h *hostTree) close() {
 	if h.relockTop {
 		_ = unix.Chmod(procfd.Path(h.top.FD()), h.topPerm&^0o777|h.Mode)
 	}
-	h.top.Close()
+	_ = h.top.Close()
 }
 
 func (h *hostTree) absolute(path string) string { return filepath.Join(string(h.Dir), path) }
@@ -124,7 +124,7 @@ func namesIn(parent *fstree.Dir, name string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer d.Close()
+	defer func() { _ = d.Close() }()
 	return d.Names()
 }
 

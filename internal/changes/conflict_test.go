@@ -80,7 +80,7 @@ func TestNowDividesChanges(t *testing.T) {
 	f := newHost(t, "")
 	top, err := asTop(openOwn(f.host))
 	must(t, err)
-	defer top.Close()
+	defer func() { _ = top.Close() }()
 	for range 20 {
 		must(t, os.WriteFile(f.host+"/before", []byte("x"), 0o644))
 		since := Now().UnixNano()

@@ -42,7 +42,7 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 	if err != nil {
 		return err
 	}
-	defer from.Close()
+	defer func() { _ = from.Close() }()
 	if err := os.Mkdir(dest, 0o700); err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 	if err != nil {
 		return err
 	}
-	defer to.Close()
+	defer func() { _ = to.Close() }()
 	original, errFrom := from.Lstat("")
 	made, errTo := to.Lstat("")
 	if err := errors.Join(errFrom, errTo, to.RemoveACLs()); err != nil {
@@ -138,12 +138,12 @@ func (c *treeCopier) copyDir(to, from *fstree.Dir, name, path string) error {
 	if err != nil {
 		return fstree.ErrorAt(path, err)
 	}
-	defer made.Close()
+	defer func() { _ = made.Close() }()
 	original, err := from.Enter(name)
 	if err != nil && !isUnreadableOrGone(err) {
 		return fstree.ErrorAt(path, err)
 	}
-	defer original.Close()
+	defer func() { _ = original.Close() }()
 	return c.copyEntries(made, original, path)
 }
 

@@ -100,7 +100,7 @@ var storeContent = jobAsCallerFirst("changes-store", func(t *openTree, wanted []
 	if s.setDir, err = fstree.DirFromFD(int(files[0].Fd()), fstree.Options{}); err != nil {
 		return struct{}{}, err
 	}
-	defer s.setDir.Close()
+	defer func() { _ = s.setDir.Close() }()
 	for i := 0; err == nil && i < len(wanted); i++ {
 		err = fstree.ErrorAt(string(wanted[i].Path), s.store(wanted[i]))
 	}

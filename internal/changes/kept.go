@@ -165,7 +165,7 @@ func (s *keptSet) patch(out io.Writer, tree treePlan) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	defer top.Close()
+	defer func() { _ = top.Close() }()
 	host := fstree.NewCursor(top)
 	defer host.Close()
 	for i, st := range tree.Steps {

@@ -106,7 +106,7 @@ func serveRequest[In, Out any](r request[In], files []*os.File, asOwner bool, wo
 	if t.upper, err = fstree.DirFromFD(int(files[0].Fd()), upperOptions); err != nil {
 		return out, err
 	}
-	defer t.upper.Close()
+	defer func() { _ = t.upper.Close() }()
 	defer t.lowers.Close()
 	for i := range t.lowers {
 		if t.lowers[i], err = fstree.DirFromFD(int(files[1+i].Fd()), fstree.Options{}); err != nil {

@@ -236,7 +236,7 @@ func (s *scanner) addDir(parent dirPair, name string, st step, preexisting bool)
 		if dir.upper, err = parent.upper.Enter(name); err != nil {
 			return fstree.ErrorAt(dir.path, err)
 		}
-		defer dir.upper.Close()
+		defer func() { _ = dir.upper.Close() }()
 		if !dir.opaque && s.manifest == nil && st.Old.IsDir() {
 			if dir.opaque, err = fstree.IsOpaque(dir.upper.FD(), ""); err != nil {
 				return fstree.ErrorAt(dir.path, err)

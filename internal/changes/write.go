@@ -215,7 +215,7 @@ func (h *hostTree) finishDir(st step, applied bool) error {
 		return err
 	}
 	err = h.syncer.AddDir(d)
-	d.Close()
+	_ = d.Close()
 	perm := safePerm(now)
 	switch {
 	case applied && !st.isUnchangedDir():

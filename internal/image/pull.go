@@ -74,7 +74,7 @@ func (p pullOptions) pull(ref string) (image *Image, name nameRecord, err error)
 	if p.ifMissing {
 		a.events.Emit(event.PullingImage{Name: parsed.Short()})
 	} else if has, _ := source.Describe(found.Configuration); !p.platform.Runs(has.Platform) {
-		a.events.Emit(event.PulledOtherPlatform{Name: parsed.Short(), Platform: has.Platform.String()})
+		a.events.Emit(event.PulledOtherPlatform{Name: parsed.Short(), Platform: has.String()})
 	}
 	if a.resumable = true; p.showProgress {
 		a.progress = newProgress()

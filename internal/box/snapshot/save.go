@@ -35,12 +35,12 @@ func save(source, dest, previous string) error {
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
+	defer func() { _ = dir.Close() }()
 	s := &saver{packFD: noFile, trustCtimes: hasReliableCtimes(source), shared: map[int64]bool{}}
 	if s.data, err = dir.MakeDir(dataName); err != nil {
 		return err
 	}
-	defer s.data.Close()
+	defer func() { _ = s.data.Close() }()
 	defer func() { unix.Close(s.packFD) }()
 	// Whatever cannot be read of the previous snapshot is just not shared.
 	if s.previous, err = openReader(previous); err == nil {

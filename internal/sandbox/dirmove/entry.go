@@ -89,7 +89,7 @@ func (e *entry) isLower() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	defer full.Close()
+	defer func() { _ = full.Close() }()
 	if err = unix.Mkdirat(full.FD(), name, 0); err == nil {
 		err = unix.Renameat(parent, e.name, parent, name)
 		_ = unix.Unlinkat(full.FD(), name, unix.AT_REMOVEDIR)

@@ -33,7 +33,7 @@ func replace(parent, old *entry, _ string) error {
 	if err != nil {
 		return err
 	}
-	defer twin.Close()
+	defer func() { _ = twin.Close() }()
 	if err = copyAttributes(old, twin); err == nil {
 		err = takePlace(old, twin, name)
 	}
