@@ -28,8 +28,3 @@ func (e Failure) Message() string { return e.Err.Error() }
 type Relayed struct{ Text string }
 
 func (e Relayed) Message() string { return e.Text }
-
-// Line is scaffolding, and goes once every caller has a typed event.
-type Line string
-
-func (e Line) Message() string { return string(e) }
