@@ -115,6 +115,6 @@ func (r *runtimeCall) run(globals *cli.Call, word string, args []string) (err er
 	if r.runtime, err = oci.NewRuntime(globals.Value("root"), globals.ValueOr("rootless", "auto"), globals.Bool("systemd-cgroup")); err != nil {
 		return err
 	}
-	r.runtime.Profile = globals.Value("profile")
+	r.runtime.Profile, r.runtime.Events = globals.Value("profile"), logWarning
 	return runtimeHandlers()[word](r)
 }

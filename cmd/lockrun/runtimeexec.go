@@ -27,7 +27,7 @@ func execProcess(r *runtimeCall, options oci.ExecOptions) (status int, err error
 	}
 	options.Edit = r.processEdit().Apply
 	if file := r.Value("process"); file != "" {
-		if options.Process, err = oci.ReadProcess(file); err != nil {
+		if options.Process, err = r.runtime.ReadProcess(file); err != nil {
 			return 0, err
 		}
 	}

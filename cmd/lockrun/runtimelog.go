@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/lockrun/lockrun/internal/cli"
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // lineFormatter writes a log entry in the same form as an event.
@@ -52,3 +53,5 @@ func setUpLog(globals *cli.Call) (toFile bool, err error) {
 	logrus.Debugf("lockrun %s %q", version, os.Args[1:])
 	return toFile, nil
 }
+
+func logWarning(e event.Event) { logrus.Warn(e.Message()) }

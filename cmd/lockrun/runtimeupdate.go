@@ -9,7 +9,6 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/lockrun/lockrun/internal/cli"
-	"github.com/lockrun/lockrun/internal/oci"
 )
 
 func updateContainer(r *runtimeCall) error {
@@ -22,7 +21,7 @@ func updateContainer(r *runtimeCall) error {
 		return err
 	}
 	if file := r.Value("resources"); file != "" {
-		if resources, err = oci.ReadResources(file); err != nil {
+		if resources, err = c.ReadResources(file); err != nil {
 			return err
 		}
 	}

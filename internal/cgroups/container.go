@@ -15,6 +15,8 @@ import (
 	"github.com/opencontainers/runc/libcontainer/specconv"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // Location is where an OCI container's cgroup is, and who manages it. It is part of the stored state.
@@ -44,7 +46,8 @@ type Driver struct {
 }
 
 // Locate works out a new container's cgroup, and checks that it is free. It creates nothing.
-func Locate(id string, spec *specs.Spec, driver Driver) (*Container, error) {
+func Locate(id string, spec *specs.Spec, driver Driver, events event.Sink) (*Container, error) {
+	reportIgnored(spec.Linux.Resources, events)
 	config, err := convert(id, spec, driver)
 	if err != nil {
 		return nil, err
@@ -69,7 +72,6 @@ func Locate(id string, spec *specs.Spec, driver Driver) (*Container, error) {
 }
 
 func convert(id string, spec *specs.Spec, driver Driver) (*cgroups.Cgroup, error) {
-	warnOfUnheld(spec.Linux.Resources)
 	options := &specconv.CreateOpts{CgroupName: id, Spec: spec, UseSystemdCgroup: driver.Systemd, RootlessCgroups: driver.Rootless}
 	config, err := specconv.CreateCgroupConfig(options, specconv.AllowedDevices)
 	if err != nil {

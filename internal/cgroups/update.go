@@ -5,16 +5,17 @@ import (
 
 	"github.com/opencontainers/runc/libcontainer/specconv"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // Update writes the limits that are set in change, and leaves the rest alone. Some limits are written in
 // pairs, such as quota and period, and current supplies the missing half. It returns the next call's current.
-func (c *Container) Update(current, change specs.LinuxResources) (specs.LinuxResources, error) {
+func (c *Container) Update(current, change specs.LinuxResources, events event.Sink) (specs.LinuxResources, error) {
 	change = fillPairs(current, change)
-	warnOfUnheld(&change)
+	reportIgnored(&change, events)
 	if len(change.Devices) > 0 {
-		logrus.Warn("device rules cannot be updated, and stay as they are")
+		events.Emit(event.DeviceRulesNotUpdated{})
 		change.Devices = nil
 	}
 	config, err := specconv.CreateCgroupConfig(&specconv.CreateOpts{Spec: &specs.Spec{Linux: &specs.Linux{Resources: &change}}}, nil)
@@ -59,15 +60,15 @@ func valueOf[T any](pointer *T) (value T) {
 	return value
 }
 
-// warnOfUnheld names the settings that this host's cgroups have no place for. Engines send some of
-// them whatever the host, so refusing them would refuse every container.
-func warnOfUnheld(resources *specs.LinuxResources) {
+// reportIgnored reports the settings that this host's cgroups do not have. Engines send some of
+// them to every host, so refusing them would refuse every container.
+func reportIgnored(resources *specs.LinuxResources, events event.Sink) {
 	if resources == nil {
 		return
 	}
 	memory, cpu, network := valueOf(resources.Memory), valueOf(resources.CPU), valueOf(resources.Network)
 	if memory.UseHierarchy != nil && !*memory.UseHierarchy {
-		logrus.Warn("memory.useHierarchy cannot be turned off, and is ignored")
+		events.Emit(event.UseHierarchyIgnored{})
 	}
 	if !IsUnified() {
 		return
@@ -82,7 +83,7 @@ func warnOfUnheld(resources *specs.LinuxResources) {
 		"network.priorities":      len(network.Priorities) > 0,
 	} {
 		if set {
-			logrus.Warnf("%s does not exist in cgroup v2, and is ignored", name)
+			events.Emit(event.Cgroup1SettingIgnored{Name: name})
 		}
 	}
 }

@@ -40,7 +40,7 @@ func (p *Process) assume(process *specs.Process) {
 	// The directory may be open to the runtime and not to the user, or, on NFS, the other way round.
 	entered := plan.NewSlot()
 	p.enterDirectory(process.Cwd, entered, unix.EACCES)
-	takeCredentials(plan, process)
+	takeCredentials(plan, process, p.events)
 	plan.If(entered, -1, 0, func() { p.enterDirectory(process.Cwd, entered) }, nil)
 }
 

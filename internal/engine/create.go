@@ -8,6 +8,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
@@ -19,12 +20,14 @@ type Container struct {
 	Files  []int
 	Rootfs rootfs.Options
 	Cgroup Cgroup
+	// Events receives warnings about the parts of Spec that are ignored.
+	Events event.Sink
 }
 
 // Create starts a container's first process in its namespaces and cgroups, and plans its mounts.
 // The process still sees the host's files until [Process.EnterRoot].
 func Create(c Container) (*Process, error) {
-	ns, err := validate(c.Spec)
+	ns, err := validate(c.Spec, c.Events)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +48,7 @@ func CreateEarly(c Container, complete func() (Container, error)) (*Process, err
 	}
 	process, launchErr := launch(&c, ns)
 	if c, err = complete(); err == nil {
-		_, err = validate(c.Spec)
+		_, err = validate(c.Spec, c.Events)
 	}
 	if launchErr != nil {
 		return nil, cmp.Or(err, launchErr)
@@ -104,6 +107,7 @@ func (p *Process) build(c Container, ns namespaces) (*Process, error) {
 
 func (p *Process) setUp(c Container, ns namespaces) (err error) {
 	spec, plan := c.Spec, p.plan
+	p.events = c.Events
 	if c.Rootfs.Cgroups, err = p.joinCgroups(c.Cgroup); err != nil {
 		return err
 	}

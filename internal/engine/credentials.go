@@ -6,9 +6,9 @@ import (
 	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
@@ -26,7 +26,7 @@ var capabilityNames = []string{
 type capabilities struct{ bounding, effective, permitted, inheritable, ambient uint64 }
 
 // parseCapabilities leaves out unknown names with a warning, as the runtime specification asks.
-func parseCapabilities(spec *specs.LinuxCapabilities) capabilities {
+func parseCapabilities(spec *specs.LinuxCapabilities, events event.Sink) capabilities {
 	if spec == nil {
 		return capabilities{}
 	}
@@ -43,11 +43,11 @@ func parseCapabilities(spec *specs.LinuxCapabilities) capabilities {
 	}
 	caps := capabilities{bits(spec.Bounding), bits(spec.Effective), bits(spec.Permitted), bits(spec.Inheritable), bits(spec.Ambient)}
 	if len(unknown) > 0 {
-		logrus.Warnf("ignoring unknown or unavailable capabilities: %v", unknown)
+		events.Emit(event.CapabilitiesIgnored{Names: unknown})
 	}
 	for number, name := range capabilityNames {
 		if bit := uint64(1) << number; caps.ambient&bit&^(caps.permitted&caps.inheritable) != 0 {
-			logrus.Warnf("can't raise ambient capability %s: it is not both permitted and inheritable", name)
+			events.Emit(event.AmbientCapabilityIgnored{Name: name})
 			caps.ambient &^= bit
 		}
 	}
@@ -55,8 +55,8 @@ func parseCapabilities(spec *specs.LinuxCapabilities) capabilities {
 }
 
 // takeCredentials plans the change to the process's user and capabilities.
-func takeCredentials(p *nsexec.Plan, process *specs.Process) {
-	caps := parseCapabilities(process.Capabilities)
+func takeCredentials(p *nsexec.Plan, process *specs.Process, events event.Sink) {
+	caps := parseCapabilities(process.Capabilities, events)
 	p.Doing("drop bounding capabilities")
 	for number := range 64 {
 		if caps.bounding>>number&1 == 0 {

@@ -2,18 +2,15 @@ package engine
 
 import (
 	"encoding/json"
-	"io"
 	"math/bits"
 	"strings"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 )
 
 // This reaches the parsers of namespaces, rlimits, capabilities, sysctls and mount options.
 func FuzzValidate(f *testing.F) {
-	logrus.SetOutput(io.Discard)
 	f.Add([]byte(`{"root": {}, "hostname": "h", "mounts": [{"destination": "/a", "source": "/b", "options": ["rbind", "rro", "rslave", "size=1"]}],
 		"process": {"args": ["a"], "cwd": "/", "env": ["A=b"], "rlimits": [{"type": "RLIMIT_NOFILE", "soft": 1, "hard": 2}],
 			"capabilities": {"ambient": ["CAP_KILL"]}, "execCPUAffinity": {"final": "0-3,7"}, "scheduler": {"policy": "SCHED_IDLE"}},
@@ -24,11 +21,11 @@ func FuzzValidate(f *testing.F) {
 		if json.Unmarshal(text, &spec) != nil {
 			return
 		}
-		if _, err := validate(&spec); err != nil {
+		if _, err := validate(&spec, nil); err != nil {
 			return
 		}
 		if spec.Process != nil {
-			parseCapabilities(spec.Process.Capabilities)
+			parseCapabilities(spec.Process.Capabilities, nil)
 		}
 		for name := range spec.Linux.Sysctl {
 			if strings.Contains("/"+sysctlPath(name)+"/", "/../") {

@@ -7,6 +7,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
@@ -19,6 +20,7 @@ type Visit struct {
 	Process *specs.Process
 	Files   []int
 	Cgroup  Cgroup
+	Events  event.Sink
 }
 
 // Join starts a process in a running container's namespaces, cgroups and root. By the time that the
@@ -83,7 +85,7 @@ func Join(v Visit) (process *Process, err error) {
 		process.Abort()
 		return nil, err
 	}
-	process.inUserNamespace = flags&unix.CLONE_NEWUSER != 0
+	process.inUserNamespace, process.events = flags&unix.CLONE_NEWUSER != 0, v.Events
 	plan = process.plan
 	plan.Doing("start a session")
 	plan.Call(unix.SYS_SETSID)

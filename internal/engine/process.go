@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
@@ -42,6 +43,7 @@ type Process struct {
 	ownsSession func(session int) bool
 	// terminal holds the peer of the pty from OpenTerminal, if any.
 	terminal nsexec.Slot
+	events   event.Sink
 }
 
 func newProcess(executor *nsexec.Executor, pid int, files []int) *Process {

@@ -11,11 +11,12 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // validate refuses a spec that cannot be carried out whole, or whose settings would reach the host.
-func validate(spec *specs.Spec) (namespaces, error) {
+func validate(spec *specs.Spec, events event.Sink) (namespaces, error) {
 	if spec.Root == nil || spec.Linux == nil {
 		return namespaces{}, errors.New("the config needs both root and linux")
 	}
@@ -33,7 +34,7 @@ func validate(spec *specs.Spec) (namespaces, error) {
 			return ns, err
 		}
 	}
-	return ns, rootfs.Validate(spec)
+	return ns, rootfs.Validate(spec, events)
 }
 
 func validateIsolation(spec *specs.Spec, ns namespaces) error {

@@ -51,7 +51,7 @@ func (p *Process) BecomeZygote(process *specs.Process, rulesets []*landlock.Rule
 	p, plan := n.process, n.process.plan
 	p.adoptStdio(process.User)
 	if p.onHost {
-		takeCredentials(plan, process)
+		takeCredentials(plan, process, p.events)
 	} else {
 		capabilities{effective: zygoteCapabilities, permitted: zygoteCapabilities}.set(plan)
 		plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)

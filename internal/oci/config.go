@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sys/quickjson"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
@@ -39,7 +39,7 @@ type config struct {
 }
 
 // decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
-func decode(text []byte, into any) error {
+func decode(text []byte, into any, events event.Sink) error {
 	if err := safejson.CheckSize(text); err != nil {
 		return err
 	}
@@ -55,23 +55,25 @@ func decode(text []byte, into any) error {
 	if strictErr == nil && len(bytes.TrimSpace(text[strict.InputOffset():])) == 0 {
 		return nil
 	}
-	if err := safejson.Decode(text, into); err != nil {
-		// The path of a field has the names of embedded Go types, which the file does not.
-		return errors.New(strings.NewReplacer("Process.", "", "Spec.", "").Replace(err.Error()))
+	err := safejson.Decode(text, into)
+	if mismatch, ok := errors.AsType[*safejson.TypeError](err); ok {
+		// The field's path includes the names of embedded Go types, which are not in the file.
+		mismatch.Field = strings.NewReplacer("Process.", "", "Spec.", "").Replace(mismatch.Field)
+	} else if err == nil {
+		events.Emit(event.UnknownFieldIgnored{Err: strictErr})
 	}
-	logrus.Warnf("ignoring the %s", strings.TrimPrefix(strictErr.Error(), "json: "))
-	return nil
+	return err
 }
 
 // ReadProcess reads exec's --process file.
-func ReadProcess(path string) (*Process, error) {
+func (r Runtime) ReadProcess(path string) (*Process, error) {
 	var process Process
-	return &process, readJSON(path, &process)
+	return &process, readJSON(path, &process, r.Events)
 }
 
 // ReadResources reads update's --resources file, or with "-" stdin.
-func ReadResources(path string) (resources specs.LinuxResources, err error) {
-	err = readJSON(path, &resources)
+func (c *Container) ReadResources(path string) (resources specs.LinuxResources, err error) {
+	err = readJSON(path, &resources, c.events)
 	// Docker sends 0 for each limit that it leaves alone.
 	if pids := resources.Pids; pids != nil && pids.Limit != nil && *pids.Limit == 0 {
 		resources.Pids = nil
@@ -79,7 +81,7 @@ func ReadResources(path string) (resources specs.LinuxResources, err error) {
 	return resources, err
 }
 
-func readJSON(path string, into any) (err error) {
+func readJSON(path string, into any, events event.Sink) (err error) {
 	var text []byte
 	if path == "-" {
 		text, err = textfile.ReadOpen(os.Stdin, maxConfigSize)
@@ -89,19 +91,19 @@ func readJSON(path string, into any) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := decode(text, into); err != nil {
+	if err := decode(text, into, events); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
 
 // parseConfig reads a config and makes its paths absolute.
-func parseConfig(text []byte, bundle string) (*config, error) {
+func parseConfig(text []byte, bundle string, events event.Sink) (*config, error) {
 	var c config
-	if err := decode(text, &c); err != nil {
+	if err := decode(text, &c, events); err != nil {
 		return nil, err
 	}
-	if err := c.check(); err != nil {
+	if err := c.check(events); err != nil {
 		return nil, err
 	}
 	c.Spec.Process = &c.Process.Process
@@ -127,7 +129,7 @@ func parseConfig(text []byte, bundle string) (*config, error) {
 	return &c, nil
 }
 
-func (c *config) check() error {
+func (c *config) check(events event.Sink) error {
 	switch {
 	case c.Version != "" && !strings.HasPrefix(c.Version, "1."):
 		return fmt.Errorf("ociVersion %q is not supported; lockrun implements %s", c.Version, specs.Version)
@@ -149,7 +151,7 @@ func (c *config) check() error {
 		return fmt.Errorf("there are %d device rules; the limit is %d", len(resources.Devices), maxRules)
 	}
 	if c.Process.User.Username != "" || c.Process.CommandLine != "" {
-		logrus.Warn("process.user.username and process.commandLine are for Windows, and are ignored")
+		events.Emit(event.WindowsFieldsIgnored{})
 	}
 	return checkHooks(c.Hooks)
 }

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // statePaused is runc's addition to the specification's states.
@@ -28,6 +28,8 @@ type Runtime struct {
 	Driver        cgroups.Driver
 	// Profile names a Landlock profile for every container that is created.
 	Profile string
+	// Events receives the warnings.
+	Events event.Sink
 }
 
 // record is what is known of a container before anything is made for it.
@@ -54,6 +56,7 @@ type Container struct {
 	record  record
 	process processID
 	cgroup  *cgroups.Container
+	events  event.Sink
 }
 
 // Load finds a container.
@@ -62,7 +65,7 @@ func (r Runtime) Load(id string) (*Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Container{dir: dir}
+	c := &Container{dir: dir, events: r.Events}
 	if err := c.load(id); err != nil {
 		unix.Close(dir.fd)
 		return nil, err
@@ -105,10 +108,7 @@ func (c *Container) config() (*config, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Its warnings were given at create.
-	defer logrus.SetLevel(logrus.GetLevel())
-	logrus.SetLevel(logrus.ErrorLevel)
-	return parseConfig(text, c.record.Bundle)
+	return parseConfig(text, c.record.Bundle, nil) // create has already given the warnings
 }
 
 // status is worked out from the kernel and from which files exist, so it is right after any crash.
@@ -173,7 +173,7 @@ func (r Runtime) List() ([]State, error) {
 		c, err := r.Load(entry.Name())
 		if err != nil {
 			if !errors.Is(err, ErrNotExist) {
-				logrus.Warn(err)
+				r.Events.Emit(event.Failure{Err: err})
 			}
 			continue
 		}

@@ -88,7 +88,7 @@ func (c *Container) Update(resources specs.LinuxResources) error {
 			current = *config.Linux.Resources
 		}
 	}
-	current, err := c.cgroup.Update(current, resources)
+	current, err := c.cgroup.Update(current, resources, c.events)
 	if err != nil {
 		return err
 	}

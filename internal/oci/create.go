@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -67,7 +67,7 @@ func (r Runtime) create(options CreateOptions) (*creation, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Container = &Container{dir: dir}
+	c.Container = &Container{dir: dir, events: r.Events}
 	if err := c.describe(r); err != nil {
 		return nil, errors.Join(err, dir.remove())
 	}
@@ -86,7 +86,7 @@ func (c *creation) readBundle(r Runtime) (err error) {
 	if c.configText, err = textfile.Read(path, maxConfigSize); err != nil {
 		return err
 	}
-	if c.config, err = parseConfig(c.configText, c.options.Bundle); err != nil {
+	if c.config, err = parseConfig(c.configText, c.options.Bundle, r.Events); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	c.filter = loadFilter(c.config.Linux.Seccomp)
@@ -94,10 +94,10 @@ func (c *creation) readBundle(r Runtime) (err error) {
 		return fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
 	}
 	if c.config.Linux.MountLabel != "" && !engine.SELinuxEnabled() {
-		logrus.Warn("linux.mountLabel is ignored: this host has no SELinux")
+		r.Events.Emit(event.MountLabelIgnored{})
 		c.config.Linux.MountLabel = ""
 	}
-	if c.rulesets, err = containerRulesets(r.Profile, c.config); err != nil {
+	if c.rulesets, err = containerRulesets(r.Profile, c.config, r.Events); err != nil {
 		return err
 	}
 	c.attached, err = c.options.attach(c.config.Spec.Process, true)
@@ -117,7 +117,7 @@ func loadFilter(profile *specs.LinuxSeccomp) func() (*seccomp.Filter, error) {
 // describe works out what `delete` needs.
 func (c *creation) describe(r Runtime) (err error) {
 	spec := &c.config.Spec
-	if c.cgroup, err = cgroups.Locate(c.options.ID, spec, r.Driver); err != nil {
+	if c.cgroup, err = cgroups.Locate(c.options.ID, spec, r.Driver, c.events); err != nil {
 		return err
 	}
 	c.record = record{
@@ -152,7 +152,10 @@ func (c *creation) setUp() (err error) {
 	if err := c.offerNotifySocket(spec); err != nil {
 		return err
 	}
-	container := engine.Container{Spec: spec, Files: c.attached.files, Rootfs: rootfs.Options{NoPivot: c.options.NoPivot, ExactBindFlags: true}}
+	container := engine.Container{
+		Spec: spec, Files: c.attached.files, Events: c.events,
+		Rootfs: rootfs.Options{NoPivot: c.options.NoPivot, ExactBindFlags: true},
+	}
 	container.Cgroup.Make = c.makeCgroup
 	if c.cgroup.Systemd { // it makes a cgroup only around a process
 		container.Cgroup.Attach = c.cgroup.Create
@@ -183,7 +186,7 @@ func (c *creation) setUp() (err error) {
 		return fmt.Errorf("unable to start container process: %w", err)
 	}
 	if len(c.rulesets) > 0 {
-		warnOfMissingPaths(c.rulesets)
+		reportMissingPaths(c.rulesets, c.events)
 		if err := c.dir.save(rulesetsFile, c.rulesets); err != nil {
 			return err
 		}
@@ -247,7 +250,7 @@ func (c *creation) abandon(cause error) error {
 	}
 	c.attached.close()
 	if err := c.destroy(); err != nil {
-		logrus.Warn(err)
+		c.events.Emit(event.Failure{Err: err})
 	}
 	return cause
 }

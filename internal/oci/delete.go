@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // killTimeout is how long a killed container may take to die.
@@ -39,7 +39,7 @@ func (c *Container) endOthers() {
 		return
 	}
 	if err := c.cgroup.SignalAll(unix.SIGKILL); err != nil {
-		logrus.Warnf("kill the container's remaining processes: %v", err)
+		c.events.Emit(event.Failure{Err: fmt.Errorf("kill the container's remaining processes: %w", err)})
 	}
 }
 
@@ -48,7 +48,7 @@ func (c *Container) endOthers() {
 func (r Runtime) Delete(id string, force bool) error {
 	dir, err := openStateDir(r.Root, id)
 	if err == nil {
-		err = (&Container{dir: dir}).delete(id, force)
+		err = (&Container{dir: dir, events: r.Events}).delete(id, force)
 	}
 	if force && errors.Is(err, ErrNotExist) {
 		return nil
@@ -84,7 +84,7 @@ func (c *Container) delete(id string, force bool) error {
 
 // salvage removes as much of a container as its damaged state still names.
 func (c *Container) salvage(damage error) error {
-	logrus.Warn(damage)
+	c.events.Emit(event.Failure{Err: damage})
 	if cgroup, err := cgroups.Open(c.record.Cgroup); err == nil && len(c.record.Cgroup.Dirs) > 0 {
 		c.cgroup, c.record.SharesPids = cgroup, true
 		return c.destroy()
@@ -116,7 +116,7 @@ func (c *Container) destroy() error {
 	// One that fails must not keep the others from cleaning up.
 	for i := range c.record.Poststop {
 		if err := c.runHostHooks("poststop", c.record.Poststop[i:i+1], specs.StateStopped, 0); err != nil {
-			logrus.Warn(err)
+			c.events.Emit(event.Failure{Err: err})
 		}
 	}
 	return nil

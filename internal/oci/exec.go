@@ -110,7 +110,7 @@ func (c *Container) execProcess(config *config, options ExecOptions) (*specs.Pro
 	if len(p.Rlimits) == 0 {
 		p.Rlimits = first.Rlimits
 	}
-	own, err := options.Process.ruleset()
+	own, err := options.Process.ruleset(c.events)
 	if own != nil {
 		rulesets = append(rulesets, own)
 	}
@@ -131,5 +131,8 @@ func (c *Container) join(spec *specs.Process, files []int, subgroups map[string]
 	if cgroups.IsNearPidsLimit(dirs[""]) { // the fast way in takes two processes for a moment
 		cgroup.Attach = func(pid int) (map[string]string, error) { return dirs, cgroups.Enter(dirs, pid) }
 	}
-	return engine.Join(engine.Visit{Pid: c.process.Pid, Pidfd: pidfd, Root: c.record.Rootfs, Process: spec, Files: files, Cgroup: cgroup})
+	return engine.Join(engine.Visit{
+		Pid: c.process.Pid, Pidfd: pidfd, Root: c.record.Rootfs,
+		Process: spec, Files: files, Cgroup: cgroup, Events: c.events,
+	})
 }

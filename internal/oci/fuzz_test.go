@@ -1,18 +1,14 @@
 package oci
 
 import (
-	"io"
 	"os"
 	"path"
 	"testing"
-
-	"github.com/sirupsen/logrus"
 
 	"github.com/lockrun/lockrun/internal/landlock"
 )
 
 func FuzzConfig(f *testing.F) {
-	logrus.SetOutput(io.Discard)
 	dir := f.TempDir()
 	if err := WriteSpec(dir, true); err != nil {
 		f.Fatal(err)
@@ -24,14 +20,14 @@ func FuzzConfig(f *testing.F) {
 		"process": {"noNewPrivileges": true, "landlock": {"handledAccess": {"handledAccessFS": ["execute"], "handledAccessNetwork": ["bind"]},
 		"rules": {"pathBeneath": [{"allowedAccess": ["execute"], "paths": ["/"]}], "networkPort": [{"allowedAccess": ["bind"], "ports": [80]}]}}}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		c, err := parseConfig(text, "/bundle")
+		c, err := parseConfig(text, "/bundle", nil)
 		if err != nil {
 			return
 		}
 		if !path.IsAbs(c.Root.Path) || nullID(text) != "" {
 			t.Fatalf("accepted, with the root %q", c.Root.Path)
 		}
-		rulesets, err := containerRulesets("", c)
+		rulesets, err := containerRulesets("", c, nil)
 		if _, asked := c.Annotations[policyAnnotation]; asked && err == nil && len(rulesets) == 0 && len(c.Annotations) == 1 {
 			t.Fatal("the policy was dropped")
 		}

@@ -9,8 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sirupsen/logrus"
-
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/seccomp"
@@ -31,7 +30,7 @@ var alwaysWritable = slices.Concat(landlock.PlainDevices, []string{"/dev/pts"})
 
 // containerRulesets returns one ruleset for each source of policy. Landlock stacks them, so each can
 // only narrow what the others allow.
-func containerRulesets(runtimeProfile string, c *config) (rulesets []*landlock.Ruleset, err error) {
+func containerRulesets(runtimeProfile string, c *config, events event.Sink) (rulesets []*landlock.Ruleset, err error) {
 	add := func(source string, ruleset *landlock.Ruleset, parseErr error) {
 		if parseErr != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", source, parseErr))
@@ -41,7 +40,7 @@ func containerRulesets(runtimeProfile string, c *config) (rulesets []*landlock.R
 		}
 	}
 	if runtimeProfile != "" {
-		ruleset, err := loadProfile(runtimeProfile)
+		ruleset, err := loadProfile(runtimeProfile, events)
 		add("--profile", ruleset, err)
 	}
 	// A pod's annotations reach its pause container too, whose image has none of the pod's paths.
@@ -51,9 +50,9 @@ func containerRulesets(runtimeProfile string, c *config) (rulesets []*landlock.R
 		var err error
 		switch {
 		case name == profileAnnotation:
-			ruleset, err = loadProfile(value)
+			ruleset, err = loadProfile(value, events)
 		case name == policyAnnotation:
-			ruleset, err = parsePolicy([]byte(value))
+			ruleset, err = parsePolicy([]byte(value), events)
 		case strings.HasPrefix(name, annotationPrefix):
 			err = fmt.Errorf("unknown; there are %s and %s", policyAnnotation, profileAnnotation)
 		}
@@ -62,13 +61,13 @@ func containerRulesets(runtimeProfile string, c *config) (rulesets []*landlock.R
 		}
 		add("annotation "+name, ruleset, err)
 	}
-	ruleset, fieldErr := c.Process.ruleset()
+	ruleset, fieldErr := c.Process.ruleset(events)
 	add("config", ruleset, fieldErr)
 	return rulesets, err
 }
 
 // loadProfile looks in the operator's directory first, then among those that lockrun ships.
-func loadProfile(name string) (*landlock.Ruleset, error) {
+func loadProfile(name string, events event.Sink) (*landlock.Ruleset, error) {
 	if name == "" || name[0] == '.' || strings.ContainsAny(name, "/\x00") {
 		return nil, fmt.Errorf("%q is not the name of a file in %s", name, profileDir)
 	}
@@ -86,17 +85,17 @@ func loadProfile(name string) (*landlock.Ruleset, error) {
 	if err != nil {
 		return nil, err
 	}
-	ruleset, err := parsePolicy(text)
+	ruleset, err := parsePolicy(text, events)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
 	return ruleset, nil
 }
 
-func parsePolicy(text []byte) (*landlock.Ruleset, error) {
+func parsePolicy(text []byte, events event.Sink) (*landlock.Ruleset, error) {
 	ruleset, err := policyRuleset(text, landlock.KernelABI())
 	if err == nil && ruleset.HandledFS&^landlock.Refer != 0 && landlock.KernelABI() < landlock.ABITruncate {
-		logrus.Warn("before Linux 6.2, Landlock cannot stop truncate(2) outside the policy's write paths")
+		events.Emit(event.TruncateUnrestricted{})
 	}
 	return ruleset, err
 }
@@ -183,7 +182,7 @@ func addPorts(r *landlock.Ruleset, entry policy.Entry, access uint64, abi int) e
 	return nil
 }
 
-func warnOfMissingPaths(rulesets []*landlock.Ruleset) {
+func reportMissingPaths(rulesets []*landlock.Ruleset, events event.Sink) {
 	var missing []string
 	for _, ruleset := range rulesets {
 		for _, rule := range ruleset.Paths {
@@ -193,7 +192,7 @@ func warnOfMissingPaths(rulesets []*landlock.Ruleset) {
 		}
 	}
 	if len(missing) > 0 {
-		logrus.Warnf("the Landlock policy allows nothing at paths that the container lacks: %s", strings.Join(missing, ", "))
+		events.Emit(event.LandlockPathsMissing{Paths: missing})
 	}
 }
 

@@ -85,7 +85,7 @@ func TestLandlockField(t *testing.T) {
 		if err := json.Unmarshal([]byte("{"+c.text+"}"), &field); err != nil {
 			t.Fatal(err)
 		}
-		got, err := field.ruleset(c.abi)
+		got, err := field.ruleset(c.abi, nil)
 		if !reflect.DeepEqual(got, c.want) || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("ABI %d, %s: got %+v, %v", c.abi, c.text, got, err)
 		}

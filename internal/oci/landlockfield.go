@@ -7,8 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sirupsen/logrus"
-
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 )
 
@@ -42,14 +41,14 @@ var (
 )
 
 // ruleset returns the process's own ruleset, or nil.
-func (p *Process) ruleset() (*landlock.Ruleset, error) {
+func (p *Process) ruleset(events event.Sink) (*landlock.Ruleset, error) {
 	if p.Landlock == nil {
 		return nil, nil
 	}
 	if !p.NoNewPrivileges {
 		return nil, errors.New("process.landlock needs process.noNewPrivileges")
 	}
-	ruleset, err := p.Landlock.ruleset(landlock.KernelABI())
+	ruleset, err := p.Landlock.ruleset(landlock.KernelABI(), events)
 	if err != nil {
 		return nil, fmt.Errorf("process.landlock: %w", err)
 	}
@@ -71,7 +70,7 @@ func rights(names, known []string, allowed uint64) (bits uint64, err error) {
 	return bits, nil
 }
 
-func (f *landlockField) ruleset(abi int) (*landlock.Ruleset, error) {
+func (f *landlockField) ruleset(abi int, events event.Sink) (*landlock.Ruleset, error) {
 	const all = ^uint64(0)
 	files, filesErr := rights(f.HandledAccess.FS, fileRights, all)
 	network, networkErr := rights(f.HandledAccess.Network, networkRights, all)
@@ -86,12 +85,11 @@ func (f *landlockField) ruleset(abi int) (*landlock.Ruleset, error) {
 		r.HandledNet = network
 	}
 	if uint64(r.HandledFS) != files || r.HandledNet != network {
-		lack := fmt.Sprintf("this kernel's Landlock ABI %d cannot handle %v", abi,
-			append(namesOf(files&^uint64(r.HandledFS), fileRights), namesOf(network&^r.HandledNet, networkRights)...))
+		unsupported := append(namesOf(files&^uint64(r.HandledFS), fileRights), namesOf(network&^r.HandledNet, networkRights)...)
 		if !f.EnableBestEffort {
-			return nil, errors.New(lack + ", and enableBestEffort is not set")
+			return nil, fmt.Errorf("this kernel's Landlock ABI %d cannot handle %v, and enableBestEffort is not set", abi, unsupported)
 		}
-		logrus.Warn("process.landlock: " + lack)
+		events.Emit(event.LandlockRightsUnsupported{ABI: abi, Rights: unsupported})
 	}
 	if err := f.addRules(r, files, network); err != nil || r.HandledFS == 0 && r.HandledNet == 0 {
 		return nil, err

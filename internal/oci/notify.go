@@ -9,8 +9,9 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // A container under a systemd service says that it is ready on a socket of lockrun's. It never gets
@@ -36,7 +37,10 @@ func (c *Container) offerNotifySocket(spec *specs.Spec) error {
 }
 
 // readiness is the socket on which a container says that it is ready. nil is none.
-type readiness struct{ socket int }
+type readiness struct {
+	socket int
+	events event.Sink
+}
 
 func (c *Container) listenForReadiness() (*readiness, error) {
 	if os.Getenv(notifyVariable) == "" || !c.dir.has(notifyDir) {
@@ -51,7 +55,7 @@ func (c *Container) listenForReadiness() (*readiness, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the container's %s: %w", notifyVariable, err)
 	}
-	return &readiness{socket}, nil
+	return &readiness{socket, c.events}, nil
 }
 
 // forward waits until the container is ready or gone, and tells systemd that mainPid is the service.
@@ -77,7 +81,7 @@ func (r *readiness) forward(process processID, mainPid int) {
 		}
 	}
 	if err := notifySystemd(fmt.Sprintf("READY=1\nMAINPID=%d\n", mainPid)); err != nil {
-		logrus.Warnf("pass READY=1 on to %s: %v", notifyVariable, err)
+		r.events.Emit(event.Failure{Err: fmt.Errorf("pass READY=1 on to %s: %w", notifyVariable, err)})
 	}
 	// Later messages go nowhere, but their senders must not block.
 	go func() {

@@ -6,9 +6,9 @@ import (
 	"os"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/seccomp"
 )
@@ -120,7 +120,7 @@ func (r Runtime) Run(options RunOptions) (int, error) {
 	status := c.attached.wait(c.process.Pid, signals, func() { c.endOthers() })
 	if !options.Keep && c.dir.lock() == nil { // otherwise someone has deleted it already
 		if err := c.destroy(); err != nil {
-			logrus.Warn(err)
+			c.events.Emit(event.Failure{Err: err})
 		}
 	}
 	return status, nil

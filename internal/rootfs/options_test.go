@@ -54,7 +54,7 @@ func TestValidateMount(t *testing.T) {
 		{"/a", "tmpfs", "idmap", "only for bind mounts"},
 		{"/a", "bind", "tmpcopyup", "only for tmpfs"},
 	} {
-		err := validateMount(parseMount(specs.Mount{Destination: c.destination, Type: c.kind, Source: "/source", Options: []string{c.option}}))
+		err := validateMount(parseMount(specs.Mount{Destination: c.destination, Type: c.kind, Source: "/source", Options: []string{c.option}}), nil)
 		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%+v: %v", c, err)
 		}

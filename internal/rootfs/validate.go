@@ -7,8 +7,9 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // emulatedProcFiles may be mounted over: tools such as lxcfs do, and nothing relies on them for security.
@@ -18,7 +19,7 @@ var emulatedProcFiles = []string{
 }
 
 // Validate refuses mounts and devices that cannot be set up safely.
-func Validate(spec *specs.Spec) error {
+func Validate(spec *specs.Spec, events event.Sink) error {
 	if name := spec.Linux.RootfsPropagation; name != "" && propagations[name] == 0 {
 		return fmt.Errorf("rootfsPropagation %q is not supported", name)
 	}
@@ -26,7 +27,7 @@ func Validate(spec *specs.Spec) error {
 		if spec.Destination == "" {
 			return errors.New("a mount has no destination")
 		}
-		if err := validateMount(parseMount(spec)); err != nil {
+		if err := validateMount(parseMount(spec), events); err != nil {
 			return err
 		}
 	}
@@ -38,7 +39,7 @@ func Validate(spec *specs.Spec) error {
 	return nil
 }
 
-func validateMount(m mount) error {
+func validateMount(m mount, events event.Sink) error {
 	bind := m.has(unix.MS_BIND)
 	switch {
 	case m.Destination == "/":
@@ -54,7 +55,7 @@ func validateMount(m mount) error {
 	case bind && m.Source == "" && !m.has(unix.MS_REMOUNT):
 		return mountError(m, "a bind mount needs a source")
 	case bind && len(m.data) > 0:
-		logrus.Warnf("mount %s: the options %s mean nothing for a bind mount", m.Destination, strings.Join(m.data, ","))
+		events.Emit(event.BindOptionsIgnored{Destination: m.Destination, Options: m.data})
 	}
 	return nil
 }

@@ -34,6 +34,16 @@ func CheckSize(text []byte) error {
 	return nil
 }
 
+// TypeError is a value of the wrong type. Field and Value are as in [json.UnmarshalTypeError].
+type TypeError struct {
+	Line         int
+	Field, Value string
+}
+
+func (e *TypeError) Error() string {
+	return fmt.Sprintf("line %d: %s cannot be %s", e.Line, cmp.Or(e.Field, "the document"), e.Value)
+}
+
 // Decode is json.Unmarshal within [CheckSize], with errors that name the line.
 func Decode(text []byte, into any) error {
 	if err := CheckSize(text); err != nil {
@@ -44,7 +54,7 @@ func Decode(text []byte, into any) error {
 		return fmt.Errorf("line %d: %w", lineAt(text, syntax.Offset), err)
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("line %d: %s cannot be %s", lineAt(text, mismatch.Offset), cmp.Or(mismatch.Field, "the document"), mismatch.Value)
+		return &TypeError{Line: lineAt(text, mismatch.Offset), Field: mismatch.Field, Value: mismatch.Value}
 	}
 	return err
 }
