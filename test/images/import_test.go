@@ -135,3 +135,14 @@ func TestDebian(t *testing.T) {
 	u.image("rm", "debian")
 	u.wantEmpty()
 }
+
+// docker save names the configuration's file by its digest.
+func TestImportChecksTheConfigurationsDigest(t *testing.T) {
+	u := newUser(t)
+	u.shell("mkdir saved; cd saved; tar -xf " + testbed.SavedImage(t, `{"User":"genuine"}`, testbed.Layer(t, "a")) + `
+		name=$(sha256sum config.json | cut -c-64).json
+		mv config.json $name; sed -i s/config.json/$name/ manifest.json; tar -cf ../genuine *
+		sed -i s/genuine/altered/ $name; tar -cf ../altered *`)
+	u.refused("import altered app", "configuration", "wrong digest")
+	u.image("import", "genuine", "app")
+}

@@ -30,6 +30,15 @@ func TestNoPrivileges(t *testing.T) {
 	}
 }
 
+func TestRootsOtherGroupsAreDropped(t *testing.T) {
+	skipIfShort(t)
+	needRoot(t)
+	c := newCaller(t)
+	const asMember, count = "setpriv --groups=4321,4322 ", "grep ^Groups /proc/self/status | cut -f2 | wc -w"
+	c.outside(asMember + count).prints("2\n")
+	c.outside(asMember + "$LOCKRUN -- " + count).prints("0\n")
+}
+
 func TestInheritedDescriptorsAreClosed(t *testing.T) {
 	c := newCaller(t)
 	c.write(c.home+"/secret", "text")

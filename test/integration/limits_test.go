@@ -134,6 +134,15 @@ func TestDiskLimit(t *testing.T) {
 	c.inside("df --output=size -BG /tmp | tail -n 1 | tr -dc 0-9 | grep -qx '[12]'").exits(0)
 }
 
+// An empty file takes none of the space, but the kernel's memory for it must be bounded too.
+func TestDiskLimitCoversEmptyFiles(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	const create = "cd /tmp && seq 20000 | xargs touch 2> /dev/null || touch last"
+	c.inside(create, "--disk", "1M").fails("No space left")
+	c.inside(create, "--disk", "64M").exits(0)
+}
+
 func TestTimeout(t *testing.T) {
 	c := newCaller(t)
 	seconds := "1"

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -149,16 +148,7 @@ func TestOnHostNetwork(t *testing.T) {
 
 func TestOnHostReachesOnlyItsOwnProcesses(t *testing.T) {
 	c := newCaller(t)
-	// Without capabilities, so that only the sandbox stands between the two.
-	victim := exec.Command("setpriv", "--no-new-privs", "sleep", "600")
-	if isRoot() {
-		victim.Args = slices.Insert(victim.Args, 1, "--bounding-set=-all")
-	}
-	victim.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
-	testbed.Start(t, victim)
-	pid := fmt.Sprint(victim.Process.Pid)
-	testbed.WaitFor(t, "the other process", func() bool { return strings.HasPrefix(testbed.ReadFile(t, "/proc/"+pid+"/cmdline"), "sleep") })
-
+	_, pid := startVictim(t)
 	c.finish(c.program(attempts("processes", pid)...)).wantAll("allowed")
 	c.attemptOnHost(nil, "processes", pid).wantAll("refused")
 	c.attemptOnHost(nil, "processes", "child").wantAll("allowed")
@@ -238,9 +228,10 @@ func TestOnHostBrokerIsNotLedOutside(t *testing.T) {
 	secret := c.write(c.home+"/private/secret", "text")
 	c.run(python(`
 import os
-shm = os.environ["TMPDIR"] + "/../shm"
+shm = os.environ["TMPDIR"] + "/../../shm"
 os.rmdir(shm); os.symlink("`+filepath.Dir(secret)+`", shm)
-print(os.read(os.open("/dev/shm/secret", os.O_RDWR | os.O_NOFOLLOW), 9))`, onHost("-w", ".")...)...).fails("FileNotFoundError")
+print("replaced")
+print(os.read(os.open("/dev/shm/secret", os.O_RDWR | os.O_NOFOLLOW), 9))`, onHost("-w", ".")...)...).hasStdout("replaced\n").fails("FileNotFoundError")
 
 	nameless, err := os.Create(c.home + "/nameless")
 	testbed.Must(t, errors.Join(err, os.Remove(c.home+"/nameless")))
@@ -248,6 +239,18 @@ print(os.read(os.open("/dev/shm/secret", os.O_RDWR | os.O_NOFOLLOW), 9))`, onHos
 	change := fmt.Sprintf("import os; os.chmod('/proc/%d/fd/%d', 0)", os.Getpid(), nameless.Fd())
 	c.run(python(change, onHost()...)...).fails("Error")
 	c.finish(c.program("python3", "-c", change)).exits(0)
+}
+
+func TestOnHostBrokerFollowsNoLinkInSharedMemory(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	c.setenv("TMPDIR", c.mkdir("tmp"))
+	const read = `
+import os, sys
+os.symlink(sys.argv[1], os.environ["TMPDIR"] + "/../../shm/link")
+print(os.read(os.open("/dev/shm/link", os.O_RDWR | os.O_NOFOLLOW), 9))`
+	secret := c.write(c.home+"/secret", "text")
+	c.run(append(python(read, onHost("-w", ".")...), secret)...).hasStdout("").fails("symbolic links")
 }
 
 func TestOnHostCapsProcesses(t *testing.T) {

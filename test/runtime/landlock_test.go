@@ -111,11 +111,12 @@ func TestLandlockPorts(t *testing.T) {
 }
 
 func TestLandlockPortsHaveNoWayRound(t *testing.T) {
+	unconfined := landlockBundle(t, "probe fastopen 2003").withProbe() // this also sets landlockABI
 	if landlockABI < 4 {
 		t.Skip("Landlock has port rules from ABI 4")
 	}
 	const script, refused = "probe fastopen 2003; probe multipath", "EOPNOTSUPP EPROTONOSUPPORT"
-	landlockBundle(t, "probe fastopen 2003").withProbe().run().prints("ECONNREFUSED")
+	unconfined.run().prints("ECONNREFUSED")
 	landlockBundle(t, script).withProbe().policy("connect-tcp = [2002]").run().prints(refused)
 	landlockBundle(t, idle).withProbe().policy("connect-tcp = [2002]").up().exec(script).prints(refused)
 }

@@ -131,6 +131,15 @@ func TestProcAndSysCannotBeRedirected(t *testing.T) {
 	equal(t, "the image's file", testbed.ReadFile(t, decoy), "decoy")
 }
 
+func TestLinkCannotLeadAMountIntoProc(t *testing.T) {
+	b := newBundle(t, "true")
+	b.bind("rootfs/etc", "/link")
+	b.link("/tmp", "/link")
+	b.run().ok()
+	b.link("/proc/sys", "/link")
+	b.run().fails("inside /proc")
+}
+
 // CVE-2025-31133
 func TestMaskIsTheNullDevice(t *testing.T) {
 	needRoot(t)

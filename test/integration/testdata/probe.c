@@ -91,6 +91,7 @@ static long act(const char *action, const char *arg, const char *extra)
 	ON("unix", connect_unix(arg));
 	ON("tcp", connect_loopback(atoi(arg)));
 	ON("push-input", ioctl(0, TIOCSTI, "x"));
+	ON("paste-selection", ioctl(0, TIOCLINUX, "\3"));
 	ON("user-namespace", unshare(CLONE_NEWUSER));
 	ON("syscall", syscall(atoi(arg), getpid(), 0, 0));
 	ON("reserve", reserve(atoi(arg)) == MAP_FAILED ? -1 : 0);
