@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"unsafe"
-
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
@@ -14,9 +12,9 @@ import (
 // every descriptor that the program should not have, and finds the program as that user.
 func (p *Process) Confine(process *specs.Process, rulesets []*landlock.Ruleset) (Program, error) {
 	plan := p.plan
-	p.adoptStdio(process.User)
+	p.prepareStdio(process.User)
 	home := p.findHome(process)
-	p.assume(process)
+	p.takeOnIdentity(process)
 	for _, ruleset := range rulesets {
 		ruleset.Enforce(plan, p.root)
 	}
@@ -29,15 +27,16 @@ func (p *Process) Confine(process *specs.Process, rulesets []*landlock.Ruleset) 
 	return Program{Path: path, Args: process.Args, Env: environment(process.Env, *home), Rlimits: process.Rlimits}, err
 }
 
-// assume plans a process's umask, working directory, user and capabilities.
-func (p *Process) assume(process *specs.Process) {
+// takeOnIdentity plans the process's umask, working directory, user and capabilities.
+func (p *Process) takeOnIdentity(process *specs.Process) {
 	plan, umask := p.plan, uint32(0o022)
 	if process.User.Umask != nil {
 		umask = *process.User.Umask
 	}
 	plan.Call(unix.SYS_UMASK, umask)
 
-	// The directory may be open to the runtime and not to the user, or, on NFS, the other way round.
+	// chdir is tried before and after the change of user. The directory may be accessible only to the runtime or,
+	// on NFS, only to the user.
 	entered := plan.NewSlot()
 	p.enterDirectory(process.Cwd, entered, unix.EACCES)
 	takeCredentials(plan, process, p.events)
@@ -56,7 +55,8 @@ func (p *Process) enterDirectory(dir string, entered nsexec.Slot, tolerated ...u
 	}, nil, tolerated...)
 }
 
-// closeOtherFiles closes rather than marks: execve resolves /proc/self/fd/N before it closes anything.
+// closeOtherFiles closes all but the program's descriptors and the control socket. Close-on-exec is not enough,
+// because execve resolves a path such as /proc/self/fd/N before it closes anything.
 func (p *Process) closeOtherFiles() {
 	plan, control := p.plan, len(p.files)
 	plan.Doing("close the runtime's descriptors")
@@ -65,9 +65,9 @@ func (p *Process) closeOtherFiles() {
 	plan.Call(unix.SYS_CLOSE_RANGE, control+1, ^uint32(0), 0)
 }
 
-// adoptStdio makes /dev/stdout and its kin work for the process's user, and swaps the host's null
-// device for the container's, so that the host's cannot be changed through it.
-func (p *Process) adoptStdio(user specs.User) {
+// prepareStdio lets the process's user open /dev/stdin, /dev/stdout and /dev/stderr. It also replaces the host's
+// null device with the container's, so that the program cannot chmod or chown the host's.
+func (p *Process) prepareStdio(user specs.User) {
 	plan := p.plan
 	for number, fd := range p.files[:3] {
 		var stat unix.Stat_t
@@ -79,11 +79,7 @@ func (p *Process) adoptStdio(user specs.User) {
 		}
 		if stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3) {
 			plan.Doing("reopen /dev/null inside the container")
-			how := unix.OpenHow{
-				Flags:   unix.O_RDWR | unix.O_NOCTTY | unix.O_NONBLOCK | unix.O_CLOEXEC,
-				Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
-			}
-			null := plan.Call(unix.SYS_OPENAT2, p.root, "/dev/null", nsexec.Value(plan, how), unsafe.Sizeof(how)).Result()
+			null := plan.Openat2(p.root, "/dev/null", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK, unix.RESOLVE_IN_ROOT|unix.RESOLVE_NO_MAGICLINKS).Result()
 			plan.RequireDevice(null, unix.S_IFCHR, 1, 3)
 			plan.Call(unix.SYS_FCNTL, null, unix.F_SETFL, 0)
 			plan.Call(unix.SYS_DUP3, null, number, 0)
@@ -92,8 +88,8 @@ func (p *Process) adoptStdio(user specs.User) {
 	}
 }
 
-// letOthersReopenPipe opens this end of an unnamed pipe to every user. Only a process that holds it
-// has a path to it. Failure costs only /dev/stdout.
+// letOthersReopenPipe lets every user open this end of an unnamed pipe. That is safe, because only a process that
+// has the pipe has a path to it. If it fails, the program merely cannot open /dev/stdout.
 func letOthersReopenPipe(fd int, mode uint32) {
 	var filesystem unix.Statfs_t
 	if unix.Fstatfs(fd, &filesystem) != nil || filesystem.Type != unix.PIPEFS_MAGIC {

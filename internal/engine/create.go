@@ -12,7 +12,7 @@ import (
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
-// Container is a spec, and what goes with it that a spec cannot say.
+// Container describes a new container: an OCI spec, and the settings that a spec has no field for.
 type Container struct {
 	// Spec has absolute paths for its root and the sources of its bind mounts.
 	Spec *specs.Spec
@@ -38,9 +38,9 @@ func Create(c Container) (*Process, error) {
 	return process.build(c, ns)
 }
 
-// CreateEarly is [Create] for a caller that is still working the container out. The kernel takes long
-// to make namespaces, so it starts on them from c, which needs only the namespaces, id mappings,
-// files and unified cgroup. complete then returns the whole container.
+// CreateEarly is like [Create], for a caller that has not finished describing the container. Creating namespaces
+// is slow, so it starts at once from c, which needs only the namespaces, id mappings, files and v2 cgroup.
+// complete then returns the whole description.
 func CreateEarly(c Container, complete func() (Container, error)) (*Process, error) {
 	ns, err := parseNamespaces(c.Spec.Linux.Namespaces)
 	if err != nil {
@@ -67,13 +67,15 @@ func launch(c *Container, ns namespaces) (*Process, error) {
 	}
 	// An ordinary user can write a new namespace's id maps only while its process is dumpable.
 	if !ns.creates(unix.CLONE_NEWUSER) && !ns.creates(unix.CLONE_NEWTIME) {
-		forbidInspection(launcher.plan)
+		makeNonDumpable(launcher.plan)
 	}
-	// A cgroup namespace is rooted where its maker is, and a time namespace is set before it is entered.
+	// These two come later. A cgroup namespace is rooted at its creator's cgroup, and a time namespace's offsets
+	// must be set before it is entered.
 	flags := ns.created &^ (unix.CLONE_NEWCGROUP | unix.CLONE_NEWTIME)
-	err = join(launcher.plan, ns.paths)
+	err = joinNamespaces(launcher.plan, ns.paths)
 	if err == nil && c.Cgroup.Make != nil {
-		// The network namespace is by far the slowest. It can go ahead unless a new user namespace is to own it.
+		// The network namespace is by far the slowest. It is created while Go makes the cgroups,
+		// unless a new user namespace must own it.
 		if flags&(unix.CLONE_NEWNET|unix.CLONE_NEWUSER) == unix.CLONE_NEWNET {
 			flags &^= unix.CLONE_NEWNET
 			launcher.plan.Doing("create the namespaces")
@@ -95,7 +97,7 @@ func launch(c *Container, ns namespaces) (*Process, error) {
 	return process, nil
 }
 
-// build ends the process if it fails.
+// build sets up the container, and kills the process if that fails.
 func (p *Process) build(c Container, ns namespaces) (*Process, error) {
 	if err := p.setUp(c, ns); err != nil {
 		p.Abort()
@@ -127,18 +129,17 @@ func (p *Process) setUp(c Container, ns namespaces) (err error) {
 		p.inUserNamespace = true
 		p.takeMappedIDs(spec)
 	}
-	forbidInspection(plan)
-	plan.Doing("start a session")
-	plan.Call(unix.SYS_SETSID)
+	makeNonDumpable(plan)
+	startSession(plan)
 	if ns.creates(unix.CLONE_NEWCGROUP) {
 		plan.Doing("create the cgroup namespace")
 		plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	}
 	if ns.creates(unix.CLONE_NEWNET) {
-		raiseLoopback(plan)
+		bringUpLoopback(plan)
 	}
 	p.setNames(spec)
-	if err := plan.Send(); err != nil { // it can work on these while the mounts are planned
+	if err := plan.Send(); err != nil { // the executor runs these while the mounts are planned
 		return err
 	}
 
@@ -154,8 +155,8 @@ func (p *Process) setUp(c Container, ns namespaces) (err error) {
 	return plan.Send()
 }
 
-// takeMappedIDs gives the process ids that its user namespace knows, without which it can create no
-// file. It keeps its capabilities, since the id that it leaves is not that namespace's root.
+// takeMappedIDs gives the process ids that are mapped in its user namespace, without which it cannot create
+// files. It keeps its capabilities, because its old id is not that namespace's root.
 func (p *Process) takeMappedIDs(spec *specs.Spec) {
 	linux := spec.Linux
 	if os.Geteuid() != 0 && mapsHostID(linux.UIDMappings, os.Geteuid()) && mapsHostID(linux.GIDMappings, os.Getegid()) {

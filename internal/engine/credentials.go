@@ -62,24 +62,28 @@ func takeCredentials(p *nsexec.Plan, process *specs.Process, events event.Sink) 
 		if caps.bounding>>number&1 == 0 {
 			drop := p.Call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, number).Tolerate(unix.EINVAL) // past the kernel's last
 			if process.NoNewPrivileges && caps == (capabilities{}) {
-				drop.Tolerate(unix.EPERM) // an ordinary user cannot, and need not: execve can then grant nothing
+				drop.Tolerate(unix.EPERM) // an ordinary user may not drop them, but here execve cannot grant any
 			}
 		}
 	}
 	p.Call(unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
 	takeUser(p, process.User)
-	forbidInspection(p)
+	makeNonDumpable(p)
 
 	if process.NoNewPrivileges {
-		p.Doing("set no_new_privs")
-		p.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
+		setNoNewPrivs(p)
 	} else {
-		// Seccomp and Landlock then need CAP_SYS_ADMIN. The program does not get it: execve works out
-		// its sets anew from the bounding, inheritable and ambient ones.
+		// Seccomp and Landlock then need CAP_SYS_ADMIN. The program does not get it: execve recomputes
+		// its sets from the bounding, inheritable and ambient ones.
 		caps.effective |= 1 << unix.CAP_SYS_ADMIN
 		caps.permitted |= 1 << unix.CAP_SYS_ADMIN
 	}
 	caps.set(p)
+}
+
+func setNoNewPrivs(p *nsexec.Plan) {
+	p.Doing("set no_new_privs")
+	p.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
 }
 
 func takeUser(p *nsexec.Plan, user specs.User) {
@@ -90,7 +94,7 @@ func takeUser(p *nsexec.Plan, user specs.User) {
 	p.Doing("set the additional groups")
 	setgroups := p.Call(unix.SYS_SETGROUPS, len(user.AdditionalGids), p.Bytes(groups))
 	if !slices.ContainsFunc(user.AdditionalGids, func(gid uint32) bool { return gid != user.GID }) {
-		setgroups.Tolerate(unix.EPERM) // an ordinary user's namespace cannot shed the user's groups
+		setgroups.Tolerate(unix.EPERM) // an ordinary user's namespace cannot drop the user's groups
 	}
 	p.Doing("become user", strconv.Itoa(int(user.UID))+":"+strconv.Itoa(int(user.GID)))
 	p.Call(unix.SYS_SETRESGID, user.GID, user.GID, user.GID)

@@ -42,8 +42,8 @@ func environment(env []string, home string) []string {
 	return result
 }
 
-// findHome returns where the process's HOME will be once the plan has run: the one in its
-// environment, or else that of its user in the container's /etc/passwd, or else "/".
+// findHome returns a string that holds the process's HOME once the plan has run. That is the value in its
+// environment, or else its user's home in the container's /etc/passwd, or else "/".
 func (p *Process) findHome(process *specs.Process) *string {
 	home := LookupEnv(process.Env, "HOME")
 	if home != "" {
@@ -52,10 +52,8 @@ func (p *Process) findHome(process *specs.Process) *string {
 	home = "/"
 	plan := p.plan
 	plan.Doing("open the container's /etc/passwd")
-	open := plan.OpenIn(p.root, "/etc/passwd", nsexec.CreateNothing, 0)
-	passwd := open.Result()
-	open.Branch(nil, func() { plan.Copy(p.root, passwd) }, unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP)
-	plan.FetchFile(passwd, func(fd int) error {
+	open := plan.OpenIn(p.root, "/etc/passwd", nsexec.CreateNothing, 0).Tolerate(unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP)
+	plan.FetchFileIfAny(open.Result(), func(fd int) error {
 		defer unix.Close(fd)
 		if found := homeIn(fd, int(process.User.UID)); found != "" {
 			home = found
@@ -65,7 +63,7 @@ func (p *Process) findHome(process *specs.Process) *string {
 	return &home
 }
 
-// homeIn reads a passwd file from an O_PATH descriptor. It opens nothing but a regular file.
+// homeIn reads a passwd file from an O_PATH descriptor. It opens only a regular file.
 func homeIn(fd, uid int) string {
 	var stat unix.Stat_t
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size == 0 {

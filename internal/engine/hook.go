@@ -23,20 +23,20 @@ func (p *Process) OwnPid() (pid int, err error) {
 	return pid, err
 }
 
-// WhileInspectable calls use while lockrun's user can open the process's namespaces under /proc.
+// WhileDumpable calls use while the process is dumpable, so that lockrun's user can open its namespaces in /proc.
 // The process must be alone in its pid namespace.
-func (p *Process) WhileInspectable(use func() error) error {
-	p.plan.Doing("open the process to hooks")
+func (p *Process) WhileDumpable(use func() error) error {
+	p.plan.Doing("make the process dumpable for hooks")
 	p.plan.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
 	if err := p.Sync(); err != nil {
 		return err
 	}
-	defer forbidInspection(p.plan)
+	defer makeNonDumpable(p.plan)
 	return use()
 }
 
-// RunHook runs a hook as a child of the process, with what the process has become so far, and under
-// filter if that is not nil. listen is as for [Process.Exec].
+// RunHook runs a hook as a child of the process, with the process's current namespaces and credentials, and
+// under filter if that is not nil. listen is as for [Process.Exec].
 func (p *Process) RunHook(hook specs.Hook, state []byte, filter *seccomp.Filter, listen func(fd int) error) error {
 	return runHook(hook, state, func(input, output *os.File) (unix.WaitStatus, bool, error) {
 		plan := p.plan
@@ -76,9 +76,9 @@ func (p *Process) waitForChild(pid nsexec.Slot, timeout time.Duration) (_ unix.W
 		plan.Close(watched.At(0))
 		plan.FetchValue(count, &ready)
 	}
-	cell := plan.NewSlot()
-	plan.Call(unix.SYS_WAIT4, pid, nsexec.Address(cell), 0, 0)
-	plan.FetchValue(cell, &status)
+	slot := plan.NewSlot()
+	plan.Call(unix.SYS_WAIT4, pid, nsexec.Address(slot), 0, 0)
+	plan.FetchValue(slot, &status)
 	err := p.Sync()
 	return unix.WaitStatus(status), ready == 0, err
 }
@@ -116,8 +116,8 @@ func hookTimeout(hook specs.Hook) time.Duration {
 	return time.Duration(min(*hook.Timeout, 1<<31)) * time.Second
 }
 
-// runHook gives run the hook's stdin and output, and words a failure. Both are files, not pipes, so
-// that a daemon which the hook leaves behind holds nothing up.
+// runHook calls run with the hook's stdin and output, and turns a failure into an error. Both are files rather
+// than pipes, so that lockrun does not wait for a daemon that the hook leaves behind.
 func runHook(hook specs.Hook, state []byte, run func(input, output *os.File) (unix.WaitStatus, bool, error)) error {
 	input, err := memoryFile(state)
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // IdmapError means that a mount's source cannot be id-mapped, usually because of its filesystem.
@@ -20,22 +22,22 @@ func (e *IdmapError) Error() string {
 }
 func (e *IdmapError) Unwrap() error { return e.Err }
 
-// host does for a container's mounts what needs lockrun's own privileges.
+// host implements [rootfs.Host]: the parts of mounting that need lockrun's own privileges.
 type host struct {
 	process *Process
 	// launcher, if set, is an executor that is still in lockrun's namespaces.
 	launcher *Process
-	// view is the root of the container's mount namespace, or -1 where its process can open all that lockrun can.
-	view int
+	// namespaceRoot is the root of the container's mount namespace. It is -1 if the container's process can
+	// open everything that lockrun can.
+	namespaceRoot int
 	// resolve restricts how sources are resolved.
 	resolve uint64
-	// userNamespaces carry id mappings for mounts, by their text.
+	// userNamespaces are descriptors for id-mapped mounts, keyed by the text of their mappings.
 	userNamespaces map[string]int
 }
 
 func newHost(process *Process, ns namespaces, noLinks bool) *host {
-	pid := process.Pid
-	h := &host{process: process, view: -1, userNamespaces: map[string]int{}}
+	h := &host{process: process, namespaceRoot: -1, userNamespaces: map[string]int{}}
 	if noLinks {
 		h.resolve = unix.RESOLVE_NO_SYMLINKS
 	}
@@ -43,16 +45,16 @@ func newHost(process *Process, ns namespaces, noLinks bool) *host {
 		h.launcher = process.launcher
 	}
 	if ns.has(unix.CLONE_NEWUSER) && os.Geteuid() == 0 {
-		if fd, err := unix.Open(procPath(pid, "root"), unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
-			h.view = fd
+		if fd, err := unix.Open(proctree.Path(process.Pid, "root"), unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+			h.namespaceRoot = fd
 		}
 	}
 	return h
 }
 
 func (h *host) close() {
-	if h.view >= 0 {
-		unix.Close(h.view)
+	if h.namespaceRoot >= 0 {
+		unix.Close(h.namespaceRoot)
 	}
 	for _, fd := range h.userNamespaces {
 		unix.Close(fd)
@@ -60,10 +62,10 @@ func (h *host) close() {
 }
 
 func (h *host) OpenSource(path string) int {
-	if h.view < 0 {
+	if h.namespaceRoot < 0 {
 		return -1
 	}
-	fd, err := unix.Openat2(h.view, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | h.resolve})
+	fd, err := unix.Openat2(h.namespaceRoot, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | h.resolve})
 	if err != nil {
 		return -1
 	}
@@ -104,7 +106,7 @@ func (h *host) Idmap(tree int, mount specs.Mount, mapSubmounts bool) error {
 	}
 	err = unix.MountSetattr(tree, "", flags, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userNamespace)})
 	if err == nil {
-		// A copy made in the host's namespace would pass the container's mounts back.
+		// A copy made in the host's namespace would propagate the container's mounts back to the host.
 		err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_SLAVE})
 	}
 	if err != nil {
@@ -131,7 +133,7 @@ func (h *host) userNamespace(uids, gids []specs.LinuxIDMapping) (int, error) {
 		}
 		pid = holder.Pid
 	}
-	fd, err := unix.Open(procPath(pid, "ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(proctree.Path(pid, "ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		h.userNamespaces[key] = fd
 	}

@@ -37,8 +37,8 @@ func isMapped(mappings []specs.LinuxIDMapping, id uint32) bool {
 	})
 }
 
-// WriteMappings gives a new user namespace its ids. An ordinary user may map their own; more take
-// the setuid helpers, which check /etc/subuid and /etc/subgid.
+// WriteMappings writes a new user namespace's id maps. An ordinary user may map only their own ids. More
+// need the setuid helpers newuidmap and newgidmap, which check /etc/subuid and /etc/subgid.
 func WriteMappings(pid int, uids, gids []specs.LinuxIDMapping) error {
 	if err := writeMapping(pid, "uid", uids); err != nil {
 		return err

@@ -9,17 +9,17 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
-// Init is a container's first process when the command is not: it reaps orphans, passes signals on,
-// and exits when the command ends, the deadline passes or lockrun is gone. Everything else dies with
-// it: by the kernel's hand in a pid namespace, and by its own on the host.
+// Init is a sandbox's first process, and the parent of the command. It reaps orphans, forwards signals, and
+// exits when the command ends, the deadline passes or lockrun is gone. Every other process dies with it. In a
+// pid namespace the kernel kills them, and on the host the init does.
 type Init struct {
 	process *Process
-	// command is the command's id as the init knows it. It leads a process group.
+	// command is the command's pid in the init's namespace, which is also its process group.
 	command int
 }
 
-// BecomeInit forks the process. It stays behind as the init, and the child is to run the command.
-// With a timeout above zero the init keeps the deadline itself, even while lockrun is stopped.
+// BecomeInit forks the process. The parent becomes the init, and the child will run the command.
+// With a timeout above zero the init enforces the deadline itself, even while lockrun is stopped.
 func (p *Process) BecomeInit(timeout time.Duration) (*Init, *Process, error) {
 	command, pid, id, err := p.forkCommand()
 	if err != nil {
@@ -36,7 +36,7 @@ func (p *Process) BecomeInit(timeout time.Duration) (*Init, *Process, error) {
 	return &Init{process: p, command: id}, command, nil
 }
 
-// forkCommand returns a child that leads the foreground process group, and its id as a cell and a number.
+// forkCommand returns a child that leads the foreground process group, and its id as a slot and as a number.
 func (p *Process) forkCommand() (command *Process, pid nsexec.Slot, id int, err error) {
 	plan := p.plan
 	plan.Doing("start the command's process")
@@ -56,17 +56,16 @@ func (p *Process) forkCommand() (command *Process, pid nsexec.Slot, id int, err 
 	return command, pid, id, nil
 }
 
-// planSupervision gives up all but the kept capabilities, and supervises the command. For a process
-// that sweeps, it returns what [nsexec.Plan.KillDescendants] takes.
-func (p *Process) planSupervision(command nsexec.Slot, timeout time.Duration, kept capabilities, sweeps bool) (descendants nsexec.Slot) {
+// planSupervision drops all but the kept capabilities, and supervises the command. If killsDescendants is set,
+// it returns the argument for [nsexec.Plan.KillDescendants].
+func (p *Process) planSupervision(command nsexec.Slot, timeout time.Duration, kept capabilities, killsDescendants bool) (descendants nsexec.Slot) {
 	plan := p.plan
 	p.closeOtherFiles()
 	plan.Call(unix.SYS_CLOSE_RANGE, 0, len(p.files)-1, 0)
 	kept.set(plan)
-
+	setNoNewPrivs(plan)
 	plan.Doing("supervise the command")
-	plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
-	if sweeps {
+	if killsDescendants {
 		descendants = plan.Open("/proc/thread-self/children", unix.O_RDONLY).Keep()
 	}
 	childSignal := nsexec.Value(plan, uint64(1)<<(unix.SIGCHLD-1))
@@ -114,10 +113,10 @@ func (i *Init) Kill() {
 	}
 }
 
-// Wait returns, with what they used, once every process is gone.
+// Wait waits until every process is gone, and returns the resources that they used.
 func (i *Init) Wait() (usage unix.Rusage) {
 	if status := nsexec.Reap(i.process.Pid, &usage); i.process.onHost && status != 0 {
-		i.process.sweepOrphans()
+		i.process.killOrphans()
 	}
 	i.process.Pid = 0
 	i.process.Release()

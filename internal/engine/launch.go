@@ -6,24 +6,25 @@ import (
 	"strconv"
 	"unsafe"
 
-	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
 // Cgroup says how a process gets into its cgroups. The zero value leaves it in lockrun's.
 type Cgroup struct {
-	// Dirs are directories that exist, by controller; "" is the unified hierarchy.
+	// Dirs are existing cgroups, by controller; "" is the unified hierarchy.
 	Dirs map[string]string
-	// Make, if set, makes them and returns Dirs. The kernel works on the network namespace meanwhile.
+	// Make, if set, creates the cgroups and returns Dirs. The network namespace is created at the same time.
 	Make func() (map[string]string, error)
-	// Attach, if set, makes the cgroups around a process that already exists, and returns their directories.
+	// Attach, if set, puts a process that already exists into its cgroups, and returns their directories.
 	Attach func(pid int) (map[string]string, error)
 }
 
-// spawnLauncher starts the executor that forks the container's process. It sets what that inherits.
+// spawnLauncher starts the executor that forks the container's process. It sets the OOM score and hard
+// limits for that process to inherit.
 func spawnLauncher(files []int, process *specs.Process) (*Process, error) {
 	executor, pid, err := nsexec.Spawn(files)
 	if err != nil {
@@ -52,17 +53,17 @@ func (p *Process) dismiss() {
 	go nsexec.Reap(p.Pid, nil)
 }
 
-// dismissHelper lets an idle executor exit, and reaps it when p next waits. That takes no thread.
+// dismissHelper lets an idle executor exit, and reaps it when p next waits. Unlike dismiss, it needs no thread.
 func (p *Process) dismissHelper(helper *Process) {
 	helper.Release()
-	p.departed = append(p.departed, helper.Pid)
+	p.dismissed = append(p.dismissed, helper.Pid)
 }
 
 func (p *Process) reapHelpers() {
-	for _, pid := range p.departed {
+	for _, pid := range p.dismissed {
 		nsexec.Reap(pid, nil)
 	}
-	p.departed = nil
+	p.dismissed = nil
 }
 
 func (p *Process) dismissLauncher() {
@@ -94,18 +95,18 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 	if newNamespaces != 0 {
 		plan.Doing("create the namespaces")
 	}
-	pidCell, placedCell := plan.NewSlot(), plan.NewSlot()
+	pidSlot, placedSlot := plan.NewSlot(), plan.NewSlot()
 	executor, err := plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
-		plain := func() { forks(plan.Call(unix.SYS_CLONE, flags|int(unix.SIGCHLD), 0)).Into(pidCell) }
+		plain := func() { forks(plan.Call(unix.SYS_CLONE, flags|int(unix.SIGCHLD), 0)).Into(pidSlot) }
 		if cgroupDir == "" {
 			plain()
 			return
 		}
-		// Being born in the cgroup avoids a wait of up to 10 ms. Where that fails, the process is moved.
+		// CLONE_INTO_CGROUP avoids a wait of up to 10 ms. If it fails, the process is moved afterwards.
 		args := nsexec.Value(plan, cloneArgs{flags: uint64(flags) | unix.CLONE_INTO_CGROUP})
 		plan.Copy(cgroup, args.At(unsafe.Offsetof(cloneArgs{}.cgroup)))
-		forks(plan.Call(unix.SYS_CLONE3, args, unsafe.Sizeof(cloneArgs{}))).Into(pidCell).Branch(
-			func() { plan.Copy(1, placedCell) }, plain,
+		forks(plan.Call(unix.SYS_CLONE3, args, unsafe.Sizeof(cloneArgs{}))).Into(pidSlot).Branch(
+			func() { plan.Copy(1, placedSlot) }, plain,
 			unix.ENOSYS, unix.EPERM, unix.EACCES, unix.EBUSY, unix.EAGAIN, unix.ENOENT, unix.EOPNOTSUPP)
 	})
 	if err != nil {
@@ -113,15 +114,13 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 	}
 	child := newProcess(executor, 0, p.files)
 	placed := 0
-	plan.FetchValue(pidCell, &child.Pid)
-	plan.FetchValue(placedCell, &placed)
+	plan.FetchValue(pidSlot, &child.Pid)
+	plan.FetchValue(placedSlot, &placed)
 	err = p.Sync()
 	if err == nil && cgroupDir != "" {
 		child.plan.Close(cgroup)
 		if placed == 0 {
-			if err = cgroups.WriteCgroupProc(cgroupDir, child.Pid); err != nil {
-				err = fmt.Errorf("error adding pid %d to cgroups: %w", child.Pid, err)
-			}
+			err = cgroups.Enter(map[string]string{"": cgroupDir}, child.Pid)
 		}
 	}
 	if err != nil {
@@ -131,8 +130,8 @@ func (p *Process) fork(newNamespaces int, cgroupDir string) (*Process, error) {
 	return child, nil
 }
 
-// joinCgroups puts the process in those cgroups that it was not born in, and returns them all.
-// In v1 it moves itself: for a lone thread that skips the kernel's global lock.
+// joinCgroups puts the process in the cgroups that it was not cloned into, and returns all of its cgroups.
+// In v1 the process moves itself, because the kernel then skips a global lock.
 func (p *Process) joinCgroups(cgroup Cgroup) (map[string]string, error) {
 	if cgroup.Attach != nil {
 		return cgroup.Attach(p.Pid)

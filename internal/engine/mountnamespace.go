@@ -10,11 +10,11 @@ import (
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
-// MountNamespace is a descriptor of a running sandbox's mount namespace. Nothing inside keeps the right to
+// MountNamespace is a descriptor of a running sandbox's mount namespace. No process in the sandbox may
 // mount, so each change is made by a new executor, which stays outside the sandbox's pid namespace.
 type MountNamespace int
 
-// FetchMountNamespace plans to hand a process's own to receive, which then owns it.
+// FetchMountNamespace adds steps that pass the executor's mount namespace to receive, which then owns it.
 func FetchMountNamespace(plan *nsexec.Plan, receive func(MountNamespace)) {
 	plan.Doing("open the mount namespace")
 	plan.TakeFile(plan.Open("/proc/self/ns/mnt", unix.O_RDONLY), func(fd int) error {
@@ -23,7 +23,7 @@ func FetchMountNamespace(plan *nsexec.Plan, receive func(MountNamespace)) {
 	})
 }
 
-// Change runs the steps that add plans, inside the namespace.
+// Change runs the steps from add inside the namespace.
 func (n MountNamespace) Change(add func(*nsexec.Plan)) error {
 	return n.asOwner(func(mounter *Process) error {
 		n.enter(mounter.plan)
@@ -32,10 +32,10 @@ func (n MountNamespace) Change(add func(*nsexec.Plan)) error {
 	})
 }
 
-// Rebind makes a bind mount again, in place of the one that has the id old, if that is not 0.
+// Rebind makes a bind mount again. If old is not 0, the mount with that id is unmounted first.
 func (n MountNamespace) Rebind(mount specs.Mount, old int) error {
 	return n.asOwner(func(mounter *Process) error {
-		host := &host{process: mounter, view: -1, resolve: unix.RESOLVE_NO_SYMLINKS, userNamespaces: map[string]int{}}
+		host := &host{process: mounter, namespaceRoot: -1, resolve: unix.RESOLVE_NO_SYMLINKS, userNamespaces: map[string]int{}}
 		defer host.close()
 		mounter.plan.Doing("mount", mount.Source, "on", mount.Destination)
 		mounter.plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWNS) // it may clone mounts only in a namespace that it owns
@@ -44,7 +44,7 @@ func (n MountNamespace) Rebind(mount specs.Mount, old int) error {
 	})
 }
 
-// asOwner runs what add plans for an executor in the user namespace that owns this one.
+// asOwner runs the steps from add in the user namespace that owns the mount namespace.
 func (n MountNamespace) asOwner(add func(mounter *Process) error) error {
 	owner, err := unix.IoctlRetInt(int(n), unix.NS_GET_USERNS)
 	if err != nil {
@@ -56,7 +56,7 @@ func (n MountNamespace) asOwner(add func(mounter *Process) error) error {
 		return err
 	}
 	defer mounter.Abort()
-	forbidInspection(mounter.plan)
+	makeNonDumpable(mounter.plan)
 	mounter.plan.Doing("join the sandbox's namespaces")
 	mounter.plan.Call(unix.SYS_SETNS, mounter.plan.Lend(owner), unix.CLONE_NEWUSER)
 	if err := add(mounter); err != nil {

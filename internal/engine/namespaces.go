@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 type namespaceKind struct {
@@ -58,9 +58,9 @@ func parseNamespaces(list []specs.LinuxNamespace) (namespaces, error) {
 func (n namespaces) has(flag int) bool     { return (n.created|n.joined)&flag != 0 }
 func (n namespaces) creates(flag int) bool { return n.created&flag != 0 }
 
-// join plans setns for each path. The user namespace goes in the middle: the host's namespaces can
-// only be joined before it, and for an ordinary user its own only after.
-func join(p *nsexec.Plan, paths []specs.LinuxNamespace) error {
+// joinNamespaces plans setns for each path. The others are tried both before and after the user namespace. Those
+// that the host owns can only be joined before it, and an ordinary user can only join those that it owns after it.
+func joinNamespaces(p *nsexec.Plan, paths []specs.LinuxNamespace) error {
 	type opened struct {
 		specs.LinuxNamespace
 		fd, outcome nsexec.Slot
@@ -103,10 +103,8 @@ func isOwnNamespace(namespace specs.LinuxNamespace) bool {
 	return err == nil && os.SameFile(own, other)
 }
 
-func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
-
 func writeProcFile(pid int, name, content string) error {
-	fd, err := unix.Open(procPath(pid, name), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(proctree.Path(pid, name), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		_, err = unix.Write(fd, []byte(content))
 		unix.Close(fd)
@@ -117,7 +115,7 @@ func writeProcFile(pid int, name, content string) error {
 	return nil
 }
 
-// enterNewTimeNamespace sets the offsets between making the namespace and entering it, which freezes them.
+// enterNewTimeNamespace sets the offsets before it enters the namespace, because they cannot change afterwards.
 func (p *Process) enterNewTimeNamespace(offsets map[string]specs.LinuxTimeOffset) error {
 	p.plan.Doing("create the time namespace")
 	p.plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWTIME)
@@ -133,10 +131,10 @@ func (p *Process) enterNewTimeNamespace(offsets map[string]specs.LinuxTimeOffset
 			return err
 		}
 	}
-	return join(p.plan, []specs.LinuxNamespace{{Type: specs.TimeNamespace, Path: procPath(p.Pid, "ns/time_for_children")}})
+	return joinNamespaces(p.plan, []specs.LinuxNamespace{{Type: specs.TimeNamespace, Path: proctree.Path(p.Pid, "ns/time_for_children")}})
 }
 
-func raiseLoopback(p *nsexec.Plan) {
+func bringUpLoopback(p *nsexec.Plan) {
 	type ifreq struct {
 		name  [unix.IFNAMSIZ]byte
 		flags [12]uint16

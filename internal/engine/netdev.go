@@ -9,6 +9,8 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
 // MoveNetDevices moves interfaces of the host into the process's network namespace, with their
@@ -17,7 +19,7 @@ func (p *Process) MoveNetDevices(devices map[string]specs.LinuxNetDevice) error 
 	if len(devices) == 0 {
 		return nil
 	}
-	target, err := netns.GetFromPath(procPath(p.Pid, "ns/net"))
+	target, err := netns.GetFromPath(proctree.Path(p.Pid, "ns/net"))
 	if err != nil {
 		return fmt.Errorf("open the network namespace: %w", err)
 	}
@@ -85,5 +87,5 @@ func newLink(inside *netlink.Handle, before []netlink.Link) (netlink.Link, error
 			return link, nil
 		}
 	}
-	return nil, errors.Join(errors.New("it did not arrive"), err)
+	return nil, errors.Join(errors.New("it is not in the container after the move"), err)
 }

@@ -6,15 +6,15 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// Pass gives the program pipes besides its stdio. pipes maps each number that it is to have to Go's
-// descriptor. Pass comes between [Process.Confine] and [Process.Exec], and the pipes stay open until that returns.
+// Pass gives the program pipes besides its stdio. pipes maps the program's descriptor numbers to lockrun's.
+// Call it between [Process.Confine] and [Process.Exec], and keep the pipes open until Exec returns.
 func (p *Process) Pass(pipes map[int]int) {
 	if len(pipes) == 0 {
 		return
 	}
 	plan := p.plan
 	plan.Doing("pass the descriptors that the command line names")
-	// The control socket and the lent pipes have the lowest numbers, which may be wanted, so they move first.
+	// The control socket and the lent pipes have the lowest numbers, which the program may need, so they move first.
 	spare := len(p.files) + len(pipes)
 	moveAside := func(fd nsexec.Slot) nsexec.Step {
 		for wanted := true; wanted; {

@@ -1,10 +1,10 @@
-// Package engine turns an OCI spec into plans, and drives an executor through them until it is the
-// container's program. Direct runs and OCI containers both come this way:
+// Package engine turns an OCI spec into plans, and runs them in an executor, which ends up executing the
+// container's program. Sandboxes and OCI containers both follow these steps:
 //
 //	Create or Join -> [OpenTerminal] -> [EnterRoot] -> [BecomeInit] -> Confine -> Exec
 //
-// Steps gather in one plan per process and are sent when Go needs an answer, so an error may come
-// from a later call than the one that planned the step.
+// Each process collects its steps in one plan, which is sent when Go needs an answer. So a step's error may
+// come from a later call than the one that planned it.
 package engine
 
 import (
@@ -18,26 +18,26 @@ import (
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
-// Process is an executor on its way to becoming a container's program.
+// Process is an executor that is being set up to run a container's program.
 type Process struct {
-	// Pid is the process's id on the host, and a child of this process; 0 for one that an [Init] forked.
+	// Pid is the id on the host of a process that is lockrun's child. It is 0 if another executor is the parent.
 	Pid int
 
 	// launcher is the executor that forked it, until its mounts are planned.
 	launcher *Process
-	// departed are helpers that have been told to exit, and are yet to be reaped.
-	departed []int
-	executor *nsexec.Executor
-	plan     *nsexec.Plan
-	// files are Go's descriptors that the process has as 0, 1, 2 and so on; -1 where a pty took the place.
+	// dismissed are the pids of helpers that have been told to exit, but not reaped yet.
+	dismissed []int
+	executor  *nsexec.Executor
+	plan      *nsexec.Plan
+	// files are lockrun's descriptors that the process has as 0, 1, 2 and so on. One that a pty replaced is -1.
 	files []int
 	// root holds the container's root directory.
 	root nsexec.Slot
 	// builder is set until a new container has entered its root.
 	builder *rootfs.Builder
-	// inUserNamespace: its ids are not the host's.
+	// inUserNamespace is set if its ids are not the host's.
 	inUserNamespace bool
-	// onHost: it has no namespace of its own.
+	// onHost is set if it has no namespace of its own.
 	onHost bool
 	// ownsSession is from [StartOnHost].
 	ownsSession func(session int) bool
@@ -50,7 +50,7 @@ func newProcess(executor *nsexec.Executor, pid int, files []int) *Process {
 	return &Process{Pid: pid, executor: executor, plan: executor.Plan(), files: slices.Clone(files)}
 }
 
-// forkChild plans a child of the process, and returns it with the cell that will hold its id.
+// forkChild plans a child of the process, and returns it with the slot that will hold its id.
 func (p *Process) forkChild(files []int) (child *Process, pid nsexec.Slot, err error) {
 	executor, err := p.plan.Fork(func(forks func(nsexec.Step) nsexec.Step) {
 		pid = forks(p.plan.Call(unix.SYS_CLONE, int(unix.SIGCHLD), 0)).Keep()
@@ -77,7 +77,7 @@ func (p *Process) Sync() error {
 // ErrKilled means that the process died during set-up.
 var ErrKilled = errors.New("the container's process was killed during set-up (is the memory limit too low?)")
 
-// Release lets go of the process, which carries on.
+// Release closes lockrun's connection to the process, without killing it.
 func (p *Process) Release() {
 	p.dismissLauncher()
 	p.plan.Discard()
@@ -85,7 +85,7 @@ func (p *Process) Release() {
 	p.reapHelpers()
 }
 
-// Abort ends and reaps the process.
+// Abort kills and reaps the process.
 func (p *Process) Abort() {
 	p.Release()
 	if p.Pid > 0 {
@@ -95,9 +95,14 @@ func (p *Process) Abort() {
 	}
 }
 
-// forbidInspection keeps processes that share its ids away from its memory and descriptors.
-// A change of ids resets this, so it follows each one.
-func forbidInspection(p *nsexec.Plan) {
+// makeNonDumpable keeps other processes of the same user away from the executor's memory and descriptors.
+// A change of ids resets the flag, so this must follow each one.
+func makeNonDumpable(p *nsexec.Plan) {
 	p.Doing("make the process non-dumpable")
 	p.Call(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
+}
+
+func startSession(p *nsexec.Plan) {
+	p.Doing("start a session")
+	p.Call(unix.SYS_SETSID)
 }

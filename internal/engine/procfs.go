@@ -4,22 +4,22 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unsafe"
 
+	"github.com/opencontainers/runc/libcontainer/apparmor"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// writeKernelSettings plans the sysctls, and the security labels that the next execve takes on.
+// writeKernelSettings plans the sysctls, and the security labels for the next execve.
 // It must come while the process still sees the host's files.
 func writeKernelSettings(p *nsexec.Plan, sysctls map[string]string, process *specs.Process) {
 	if process == nil {
 		process = &specs.Process{}
 	}
-	apparmor := process.ApparmorProfile != "" && appArmorEnabled()
-	if len(sysctls) == 0 && !apparmor && process.SelinuxLabel == "" {
+	hasProfile := process.ApparmorProfile != "" && apparmor.IsEnabled()
+	if len(sysctls) == 0 && !hasProfile && process.SelinuxLabel == "" {
 		return
 	}
 	proc := openPrivateProcfs(p)
@@ -27,7 +27,7 @@ func writeKernelSettings(p *nsexec.Plan, sysctls map[string]string, process *spe
 		p.Doing("set the sysctl", name)
 		writeProcfs(p, proc, "sys/"+sysctlPath(name), sysctls[name])
 	}
-	if apparmor {
+	if hasProfile {
 		p.Doing("apply the AppArmor profile", process.ApparmorProfile)
 		writeProcfs(p, proc, "thread-self/attr/apparmor/exec", "exec "+process.ApparmorProfile)
 	}
@@ -58,11 +58,7 @@ func openPrivateProcfs(p *nsexec.Plan) nsexec.Slot {
 }
 
 func writeProcfs(p *nsexec.Plan, proc nsexec.Slot, path, value string) {
-	how := unix.OpenHow{
-		Flags:   unix.O_WRONLY | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_MAGICLINKS,
-	}
-	file := p.Call(unix.SYS_OPENAT2, proc, path, nsexec.Value(p, how), unsafe.Sizeof(how)).Result()
+	file := p.Openat2(proc, path, unix.O_WRONLY, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_XDEV|unix.RESOLVE_NO_MAGICLINKS).Result()
 	p.Write(file, value)
 	p.Close(file)
 }

@@ -22,11 +22,11 @@ type Program struct {
 	Rlimits []specs.POSIXRlimit `json:"rlimits,omitempty"`
 }
 
-// ProgramError means that the set-up worked, but the program cannot be run. Its words are those
-// from which Docker picks the exit statuses 126 and 127.
+// ProgramError means that the set-up worked, but the program cannot be run. Its messages follow runc's,
+// because Docker matches them to choose the exit status 126 or 127.
 type ProgramError struct {
 	Name string
-	// Found: the file is there. With ENOENT, what is missing is its interpreter.
+	// Found is set if the file exists. ENOENT then means that its interpreter is missing.
 	Found bool
 	Errno unix.Errno
 }
@@ -45,7 +45,7 @@ func (e *ProgramError) Error() string {
 	return fmt.Sprintf("exec: %q: executable file not found in $PATH", e.Name)
 }
 
-// search is a PATH search made by the confined process, which alone sees what it may run.
+// search is a PATH search. The confined process makes it, because only that process sees what it may run.
 type search struct {
 	name       string
 	candidates []string
@@ -97,8 +97,8 @@ func (s *search) outcome() (string, error) {
 // errExecve marks the step that runs the program.
 var errExecve = errors.New("execve failed")
 
-// Exec loads the filter, which may be nil, and runs the program. The filter comes last, so that it
-// need allow nothing of lockrun's but execve. listen is given its listener, if it has one.
+// Exec loads the filter, which may be nil, and runs the program. The filter is loaded last, so that the only
+// call of lockrun's that it must allow is execve. listen receives the filter's listener, if it has one.
 func (p *Process) Exec(program Program, filter *seccomp.Filter, listen func(fd int) error) error {
 	defer p.Release()
 	plan := p.plan

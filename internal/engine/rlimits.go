@@ -44,8 +44,8 @@ func (r rlimit) set(p *nsexec.Plan) {
 	p.Call(unix.SYS_PRLIMIT64, 0, r.resource, nsexec.Value(p, r.Rlimit), 0)
 }
 
-// raiseHardLimits is the half of setting limits that needs the host's privileges. The limits
-// themselves come just before execve, so that a low one cannot break the set-up.
+// raiseHardLimits does the part of setting limits that needs the host's privileges. The limits
+// themselves are set just before execve, so that a low one cannot break the set-up.
 func raiseHardLimits(p *nsexec.Plan, limits []specs.POSIXRlimit) error {
 	parsed, err := parseRlimits(limits)
 	for _, limit := range parsed {

@@ -13,46 +13,47 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
-// sweepGrace is how long a supervisor has to kill its tree before lockrun does that from outside.
-const sweepGrace = 500 * time.Millisecond
+// killGrace is how long a supervisor has to kill its tree before lockrun does that from outside.
+const killGrace = 500 * time.Millisecond
 
-// Supervisor is the parent of one of a [Zygote]'s commands, and adopts its orphans. When the command
-// ends it leaves them running; when asked, it kills them all.
+// Supervisor is the parent of one of a [Zygote]'s commands, and adopts its orphans. If the command
+// ends by itself, the orphans keep running. [Supervisor.Kill] kills them all.
 //
-// The command can stop or kill it, so nothing that a policy promises rests on it alone.
+// The command can stop or kill its supervisor, so no guarantee of a policy may depend on the supervisor alone.
 type Supervisor struct {
-	// OnStop and OnLoss, if set, are called by [Supervisor.Wait]: when a signal stops the command, and
-	// when something other than lockrun has killed the supervisor.
+	// OnStop, if set, is called by [Supervisor.Wait] when a signal stops the command.
 	OnStop func(by unix.Signal)
+	// OnLoss, if set, is called by [Supervisor.Wait] when something other than lockrun has killed the supervisor.
 	OnLoss func()
 
 	zygote  *Zygote
 	process *Process
-	// id and command are ids inside.
+	// id and command are the pids of the supervisor and the command in the sandbox's namespace.
 	id, command int
-	born        time.Duration
-	// usage is the last thing that it reports.
+	startedAt   time.Duration
+	// usage is the last thing that the supervisor reports, so it stays nil if the supervisor is killed.
 	usage *unix.Rusage
 
 	mutex    sync.Mutex
 	released bool
-	forcing  *time.Timer
-	// swept: lockrun killed it, and had killed what it was to kill.
-	swept bool
+	// killTimer kills the tree from outside if the supervisor does not.
+	killTimer *time.Timer
+	// treeKilled is set if lockrun killed the supervisor after it had killed the supervisor's tree.
+	treeKilled bool
 }
 
 // Supervise starts a supervisor in a session of its own. files become the command's stdio, where -1
 // is the null device, and must stay open until [Process.Exec] has returned.
-func (n *Zygote) Supervise(files []int) (*Supervisor, error) {
-	s := &Supervisor{zygote: n, born: proctree.Uptime()}
+func (z *Zygote) Supervise(files []int) (*Supervisor, error) {
+	s := &Supervisor{zygote: z, startedAt: proctree.Uptime()}
 	var err error
-	if s.process, s.id, err = n.fork(); err != nil {
+	if s.process, s.id, err = z.fork(); err != nil {
 		return nil, err
 	}
-	n.supervisors.Store(s.id, true)
+	z.supervisors.Store(s.id, true)
 	p, plan := s.process, s.process.plan
 	plan.Doing("set up the command's streams")
-	// Whatever is lent arrives at low numbers, so it all moves out of the way first.
+	// Lent descriptors arrive with low numbers, so they are moved out of the way first.
 	const aside = 32
 	moved := map[int]nsexec.Slot{}
 	for number, fd := range files {
@@ -74,7 +75,7 @@ func (n *Zygote) Supervise(files []int) (*Supervisor, error) {
 	return s, nil
 }
 
-// OpenTerminal is [Process.OpenTerminal]. On the host, stdin is a pty already.
+// OpenTerminal calls [Process.OpenTerminal], except on the host, where stdin is already a pty.
 func (s *Supervisor) OpenTerminal(t Terminal) {
 	if s.process.onHost {
 		s.process.controlTerminal(0)
@@ -83,7 +84,7 @@ func (s *Supervisor) OpenTerminal(t Terminal) {
 	}
 }
 
-// Fork returns the process that is to run the command. Whatever comes of it, [Supervisor.Wait] follows.
+// Fork returns the process that is to run the command. The caller must call [Supervisor.Wait], even after an error.
 func (s *Supervisor) Fork() (*Process, error) {
 	p, plan := s.process, s.process.plan
 	command, pid, id, err := p.forkCommand()
@@ -93,14 +94,14 @@ func (s *Supervisor) Fork() (*Process, error) {
 	s.mutex.Lock()
 	s.command = id
 	s.mutex.Unlock()
-	command.plan.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, nsexec.Value(command.plan, uint64(0)), 0, 8)
+	command.plan.SetSignalMask(unix.SIG_SETMASK, 0)
 
 	var kept capabilities
 	if !p.onHost {
 		kept = capabilities{effective: 1 << unix.CAP_KILL, permitted: 1 << unix.CAP_KILL}
 	}
 	descendants := p.planSupervision(pid, 0, kept, true)
-	// A command that is not yet reaped has not ended by itself.
+	// If the command has not been reaped, supervision was interrupted, and the whole tree must die.
 	plan.Call(unix.SYS_WAITID, unix.P_PID, pid, 0, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, 0).Branch(func() { plan.KillDescendants(descendants) }, nil, unix.ECHILD)
 	usage := nsexec.Value(plan, unix.Rusage{})
 	plan.Call(unix.SYS_GETRUSAGE, unix.RUSAGE_CHILDREN, usage)
@@ -116,7 +117,7 @@ func (s *Supervisor) Fork() (*Process, error) {
 	return command, nil
 }
 
-// Pid returns its id on the host, or 0 if it is gone.
+// Pid returns the supervisor's id on the host, or 0 if it is gone.
 func (s *Supervisor) Pid() int { return childWithID(s.zygote.unlessEnded(s.zygote.pid), s.id) }
 
 // CommandPid returns the command's id on the host, or 0 if it is gone.
@@ -144,41 +145,42 @@ func (s *Supervisor) Signal(signal unix.Signal) {
 func (s *Supervisor) Kill() {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.released || s.forcing != nil {
+	if s.released || s.killTimer != nil {
 		return
 	}
 	s.process.executor.StopSupervising()
-	s.forcing = time.AfterFunc(sweepGrace, func() {
+	s.killTimer = time.AfterFunc(killGrace, func() {
 		if pid := s.Pid(); pid != 0 {
-			s.seeOut(proctree.Kill(func() []int { return proctree.Children(pid) }))
+			s.ensureExit(proctree.Kill(func() []int { return proctree.Children(pid) }))
 		}
 	})
 }
 
-// KillSparing ends the command and what it started, but for the trees of some of its and the supervisor's children.
+// KillSparing kills the command and what it started, except for the spared processes and their descendants.
+// Only children of the command or of the supervisor can be spared.
 func (s *Supervisor) KillSparing(spared []int) {
 	supervisor, command := s.Pid(), s.CommandPid()
 	if command != 0 {
 		_ = unix.Kill(command, unix.SIGSTOP)
 	}
-	swept := proctree.Kill(func() []int {
+	treeKilled := proctree.Kill(func() []int {
 		tops := slices.Concat(proctree.Children(command), proctree.Children(supervisor))
 		return slices.DeleteFunc(tops, func(pid int) bool { return pid == command || slices.Contains(spared, pid) })
 	})
-	if command = s.CommandPid(); command != 0 { // by now its id may be another's
+	if command = s.CommandPid(); command != 0 { // looked up again, because the pid may have been reused
 		_ = unix.Kill(command, unix.SIGKILL)
 	}
-	go s.seeOut(swept)
+	go s.ensureExit(treeKilled)
 }
 
-// seeOut continues a supervisor whose command was killed, and kills one that the sandbox stops again.
-func (s *Supervisor) seeOut(swept bool) {
-	for signal := unix.SIGCONT; ; time.Sleep(sweepGrace) {
+// ensureExit continues a supervisor whose command was killed, and kills it if the sandbox stops it again.
+func (s *Supervisor) ensureExit(treeKilled bool) {
+	for signal := unix.SIGCONT; ; time.Sleep(killGrace) {
 		pid := s.Pid()
 		s.mutex.Lock()
 		over := s.released || pid == 0
 		if !over && (signal == unix.SIGCONT || proctree.IsStopped(pid)) {
-			s.swept = swept && signal == unix.SIGKILL
+			s.treeKilled = treeKilled && signal == unix.SIGKILL
 			_ = unix.Kill(pid, signal)
 		}
 		s.mutex.Unlock()
@@ -188,7 +190,7 @@ func (s *Supervisor) seeOut(swept bool) {
 	}
 }
 
-// Wait returns how the command ended and what its waited-for processes used.
+// Wait returns how the command ended and the resources used by the processes that were waited for.
 func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	status = unix.WaitStatus(unix.SIGKILL)
 	ended := false
@@ -205,9 +207,9 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	}
 	s.mutex.Lock()
 	s.released = true
-	swept := s.swept
-	if s.forcing != nil {
-		s.forcing.Stop()
+	treeKilled := s.treeKilled
+	if s.killTimer != nil {
+		s.killTimer.Stop()
 	}
 	s.process.Release()
 	s.mutex.Unlock()
@@ -216,8 +218,8 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	if s.usage != nil {
 		return status, *s.usage
 	}
-	if s.command != 0 && !ended && !swept {
-		s.killStrays()
+	if s.command != 0 && !ended && !treeKilled {
+		s.killOrphans()
 		if s.OnLoss != nil {
 			s.OnLoss()
 		}
@@ -225,12 +227,13 @@ func (s *Supervisor) Wait() (status unix.WaitStatus, usage unix.Rusage) {
 	return status, usage
 }
 
-// killStrays follows the supervisor's death. Its tree is now among the strays, and is told from most by its age.
-func (s *Supervisor) killStrays() {
-	for deadline := time.Now().Add(sweepGrace); len(proctree.Children(s.Pid())) > 0 && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond) // its socket closes before its children move
+// killOrphans kills the tree of a supervisor that has died. That tree is now mixed with the orphans of other
+// commands, so this kills every orphan that started after the supervisor did.
+func (s *Supervisor) killOrphans() {
+	for deadline := time.Now().Add(killGrace); len(proctree.Children(s.Pid())) > 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond) // its socket closes before its children are reparented
 	}
 	proctree.Kill(func() []int {
-		return slices.DeleteFunc(s.zygote.Strays(), func(pid int) bool { return proctree.StartedBefore(pid, s.born) })
+		return slices.DeleteFunc(s.zygote.Orphans(), func(pid int) bool { return proctree.StartedBefore(pid, s.startedAt) })
 	})
 }

@@ -1,19 +1,17 @@
 package engine
 
 import (
-	"unsafe"
-
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// Terminal asks for a pty of the container's own as the controlling terminal.
+// Terminal asks for a pty from the container's devpts as the controlling terminal.
 type Terminal struct {
 	// Replaces lists the descriptors, out of 0, 1 and 2, that become the pty.
 	Replaces []int
-	// Console binds it on /dev/console too.
+	// Console bind-mounts it on /dev/console too.
 	Console bool
 	Size    *specs.Box
 	Owner   uint32
@@ -21,7 +19,7 @@ type Terminal struct {
 	Opened func(master int) error
 }
 
-// controlTerminal makes one of a session leader's stdio, a pty of the host's, its controlling terminal.
+// controlTerminal makes fd, a pty of the host, the controlling terminal. The process must be a session leader.
 func (p *Process) controlTerminal(fd int) {
 	p.terminal = p.plan.Call(unix.SYS_FCNTL, fd, unix.F_DUPFD_CLOEXEC, 0).Keep()
 	p.plan.Call(unix.SYS_IOCTL, fd, unix.TIOCSCTTY, 0)
@@ -33,10 +31,9 @@ func (p *Process) OpenTerminal(t Terminal) {
 	plan.Doing("open a pty in the container's /dev/pts")
 	dir := plan.OpenIn(p.root, "/dev/pts", nsexec.CreateNothing, unix.O_DIRECTORY).Result()
 	plan.Check(plan.FilesystemType(dir), -1, unix.DEVPTS_SUPER_MAGIC, unix.ENODEV)
-	how := unix.OpenHow{Flags: unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS}
-	master := plan.Call(unix.SYS_OPENAT2, dir, "ptmx", nsexec.Value(plan, how), unsafe.Sizeof(how)).Result()
+	master := plan.Openat2(dir, "ptmx", unix.O_RDWR|unix.O_NOCTTY, unix.RESOLVE_NO_XDEV|unix.RESOLVE_NO_SYMLINKS).Result()
 	plan.Call(unix.SYS_IOCTL, master, unix.TIOCSPTLCK, nsexec.Value(plan, int32(0)))
-	// By descriptor: the peer's name could lead elsewhere.
+	// The peer is opened by ioctl, because its path could lead elsewhere.
 	p.terminal = plan.Call(unix.SYS_IOCTL, master, unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC).Keep()
 	if t.Size != nil {
 		plan.Call(unix.SYS_IOCTL, master, unix.TIOCSWINSZ, nsexec.Value(plan, unix.Winsize{Row: uint16(t.Size.Height), Col: uint16(t.Size.Width)}))

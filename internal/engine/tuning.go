@@ -121,7 +121,7 @@ func setAffinity(p *nsexec.Plan, cpus string) {
 }
 
 // Tune plans how the kernel schedules the process and places its memory. It comes before
-// [Process.Confine], which takes away the privileges for it. affinity may be nil.
+// [Process.Confine], which drops the privileges that it needs. affinity may be nil.
 func (p *Process) Tune(process *specs.Process, linux *specs.Linux, affinity *specs.CPUAffinity) {
 	plan := p.plan
 	if affinity == nil {
@@ -158,12 +158,12 @@ func (p *Process) Tune(process *specs.Process, linux *specs.Linux, affinity *spe
 	}
 }
 
-// JoinKeyring plans a session keyring by this name, in place of the caller's.
+// JoinKeyring plans a session keyring with this name, in place of the caller's.
 func (p *Process) JoinKeyring(name string) {
 	const ownerMaySearch = 0x3f1b0000 // so that a later process can join it by name
 	plan := p.plan
 	plan.Doing("join the session keyring")
-	// Where the call is missing or filtered, the container has no way to a keyring either.
+	// Where the call is missing or filtered, the container cannot reach a keyring either.
 	join := plan.Call(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, name)
 	join.Branch(func() {
 		plan.Call(unix.SYS_KEYCTL, unix.KEYCTL_SETPERM, unix.KEY_SPEC_SESSION_KEYRING, ownerMaySearch)

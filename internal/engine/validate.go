@@ -15,7 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
-// validate refuses a spec that cannot be carried out whole, or whose settings would reach the host.
+// validate refuses a spec that cannot be applied in full, or whose settings would affect the host.
 func validate(spec *specs.Spec, events event.Sink) (namespaces, error) {
 	if spec.Root == nil || spec.Linux == nil {
 		return namespaces{}, errors.New("the config needs both root and linux")
@@ -86,7 +86,7 @@ func validateMappings(spec *specs.Spec, ns namespaces) error {
 	return nil
 }
 
-// sysctlNamespace returns the namespace that holds a sysctl, or "" if it is the whole machine's.
+// sysctlNamespace returns the namespace that a sysctl belongs to, or "" if it affects the whole machine.
 func sysctlNamespace(name string) specs.LinuxNamespaceType {
 	file := sysctlPath(name)
 	switch {
@@ -109,18 +109,18 @@ func sysctlNamespace(name string) specs.LinuxNamespaceType {
 
 func validateSysctls(spec *specs.Spec, _ namespaces) error {
 	for name := range spec.Linux.Sysctl {
-		holder := sysctlNamespace(name)
-		if holder == "" {
+		namespace := sysctlNamespace(name)
+		if namespace == "" {
 			return fmt.Errorf("sysctl %q is not in a separate kernel namespace", name)
 		}
-		if !HasOwnNamespace(spec, holder) {
-			return fmt.Errorf("sysctl %q is not allowed in the host's %s namespace", name, holder)
+		if !HasOwnNamespace(spec, namespace) {
+			return fmt.Errorf("sysctl %q is not allowed in the host's %s namespace", name, namespace)
 		}
 	}
 	return nil
 }
 
-// HasOwnNamespace reports whether a container's namespace of a kind is other than lockrun's.
+// HasOwnNamespace reports whether a container's namespace of a kind differs from lockrun's.
 func HasOwnNamespace(spec *specs.Spec, kind specs.LinuxNamespaceType) bool {
 	return slices.ContainsFunc(spec.Linux.Namespaces, func(n specs.LinuxNamespace) bool {
 		return n.Type == kind && (n.Path == "" || !isOwnNamespace(n))
@@ -129,7 +129,7 @@ func HasOwnNamespace(spec *specs.Spec, kind specs.LinuxNamespaceType) bool {
 
 // ValidateProcess refuses a process that cannot be started as it is described.
 func ValidateProcess(process *specs.Process) error {
-	const noID = ^uint32(0) // to setresuid it means "stay as you are", which is root
+	const noID = ^uint32(0) // setresuid would leave the id unchanged, and so the process would stay root
 	user := process.User
 	switch {
 	case len(process.Args) == 0:
@@ -138,7 +138,7 @@ func ValidateProcess(process *specs.Process) error {
 		return fmt.Errorf("process.cwd must be an absolute path, not %q", process.Cwd)
 	case user.UID == noID || user.GID == noID || slices.Contains(user.AdditionalGids, noID):
 		return fmt.Errorf("%d is not a valid user or group id", noID)
-	case process.ApparmorProfile != "" && process.ApparmorProfile != "unconfined" && !appArmorEnabled():
+	case process.ApparmorProfile != "" && process.ApparmorProfile != "unconfined" && !apparmor.IsEnabled():
 		return errors.New("apparmor profile is specified in config, but AppArmor is disabled or not supported")
 	case process.SelinuxLabel != "" && !SELinuxEnabled():
 		return errors.New("selinux label is specified in config, but selinux is disabled or not supported")
@@ -151,8 +151,6 @@ func ValidateProcess(process *specs.Process) error {
 	_, err := parseRlimits(process.Rlimits)
 	return errors.Join(err, validateTuning(process))
 }
-
-func appArmorEnabled() bool { return apparmor.IsEnabled() }
 
 // SELinuxEnabled reports whether the host has SELinux.
 func SELinuxEnabled() bool {

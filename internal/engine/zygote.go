@@ -15,46 +15,46 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
 
-// Zygote is an executor that stays in a sandbox and forks each of its commands. They so share one
-// Landlock domain, and can signal and trace each other. Any goroutine may call its methods.
+// Zygote is an executor that stays in a sandbox and forks each of its commands. The commands therefore share
+// one Landlock domain, and can signal and trace each other. Any goroutine may call its methods.
 type Zygote struct {
-	// first is the zygote itself in a pid namespace, and on the host an init above it.
+	// first is the sandbox's first process. In a pid namespace that is the zygote, and on the host it is the zygote's parent.
 	first *Init
-	// top is the first's id on the host, and pid the zygote's. Once ended is set they may be others'.
+	// top and pid are the host's pids for first and for the zygote. Once ended is set, they may have been reused.
 	top, pid int
 	ended    atomic.Bool
 
 	mutex   sync.Mutex
 	process *Process
-	// supervisors are the running ones, by their ids inside.
+	// supervisors is the set of running supervisors, by their pids in the sandbox's namespace.
 	supervisors sync.Map
 }
 
 // ErrSandboxGone means that a zygote has ended, and every process with it.
 var ErrSandboxGone = errors.New("the sandbox has stopped")
 
-// zygoteCapabilities are those that a command may be given, and those that it takes to give them.
+// zygoteCapabilities are those that a command may be given, and those needed to give them.
 const zygoteCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_KILL |
 	1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SETFCAP
 
-// BecomeZygote binds the process by the rulesets and leaves it waiting. Its stdio is the null device.
-// It ends, and everything in the sandbox, when lockrun is gone. It ends too if this fails.
-func (p *Process) BecomeZygote(process *specs.Process, rulesets []*landlock.Ruleset) (n *Zygote, err error) {
-	n = &Zygote{first: &Init{process: p}, top: p.Pid, pid: p.Pid, process: p}
+// BecomeZygote enforces the rulesets on the process and leaves it waiting. Its stdio must be the null device.
+// The zygote and the whole sandbox end when lockrun is gone, or if this call fails.
+func (p *Process) BecomeZygote(process *specs.Process, rulesets []*landlock.Ruleset) (z *Zygote, err error) {
+	z = &Zygote{first: &Init{process: p}, top: p.Pid, pid: p.Pid, process: p}
 	if p.onHost {
-		if n.first, n.process, err = p.BecomeInit(0); err != nil {
+		if z.first, z.process, err = p.BecomeInit(0); err != nil {
 			p.Abort()
 			return nil, err
 		}
-		n.pid, n.process.onHost = n.first.command, true
+		z.pid, z.process.onHost = z.first.command, true
 	}
-	p, plan := n.process, n.process.plan
-	p.adoptStdio(process.User)
+	p, plan := z.process, z.process.plan
+	p.prepareStdio(process.User)
 	if p.onHost {
 		takeCredentials(plan, process, p.events)
 	} else {
 		capabilities{effective: zygoteCapabilities, permitted: zygoteCapabilities}.set(plan)
-		plan.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
+		setNoNewPrivs(plan)
 	}
 	for _, ruleset := range rulesets {
 		ruleset.Enforce(plan, p.root)
@@ -64,16 +64,16 @@ func (p *Process) BecomeZygote(process *specs.Process, rulesets []*landlock.Rule
 	plan.BlockSignals()
 	for signal := unix.SIGHUP; signal <= unix.SIGSYS; signal++ {
 		if signal != unix.SIGKILL && signal != unix.SIGSTOP {
-			// The kernel then reaps its children. A write past RLIMIT_FSIZE fails, and kills nothing.
+			// With SIGCHLD ignored, the kernel reaps children. With SIGXFSZ ignored, a write past RLIMIT_FSIZE only fails.
 			setIgnored(plan, signal, signal == unix.SIGCHLD || signal == unix.SIGXFSZ)
 		}
 	}
 	if err := p.Sync(); err != nil {
-		n.Kill()
-		n.Wait()
+		z.Kill()
+		z.Wait()
 		return nil, err
 	}
-	return n, nil
+	return z, nil
 }
 
 func setIgnored(plan *nsexec.Plan, signal unix.Signal, ignored bool) {
@@ -85,41 +85,41 @@ func setIgnored(plan *nsexec.Plan, signal unix.Signal, ignored bool) {
 }
 
 // Pid returns the id on the host of the process beneath which the whole sandbox lives, or 0 once it has ended.
-func (n *Zygote) Pid() int { return n.unlessEnded(n.top) }
+func (z *Zygote) Pid() int { return z.unlessEnded(z.top) }
 
-func (n *Zygote) unlessEnded(pid int) int {
-	if n.ended.Load() {
+func (z *Zygote) unlessEnded(pid int) int {
+	if z.ended.Load() {
 		return 0
 	}
 	return pid
 }
 
-// keepAwake continues the zygote until stop is called. Outside a pid namespace, commands can stop it.
-func (n *Zygote) keepAwake() (stop func()) {
+// keepAwake keeps sending SIGCONT to the zygote until stop is called. Outside a pid namespace, commands can stop it.
+func (z *Zygote) keepAwake() (stop func()) {
 	stopped := make(chan struct{})
 	go func() {
 		for {
 			select {
 			case <-stopped:
 				return
-			case <-time.After(sweepGrace / 10):
-				n.first.Signal(unix.SIGCONT)
+			case <-time.After(killGrace / 10):
+				z.first.Signal(unix.SIGCONT)
 			}
 		}
 	}()
 	return func() { stopped <- struct{}{} }
 }
 
-// fork returns a child, and its id inside. Nothing here may fail in the zygote, which would end it.
-func (n *Zygote) fork() (child *Process, id int, err error) {
-	n.mutex.Lock()
-	defer n.mutex.Unlock()
-	if n.ended.Load() {
+// fork returns a child and its pid in the sandbox's namespace. No step may fail here, because that would end the zygote.
+func (z *Zygote) fork() (child *Process, id int, err error) {
+	z.mutex.Lock()
+	defer z.mutex.Unlock()
+	if z.ended.Load() {
 		return nil, 0, ErrSandboxGone
 	}
-	parent, plan := n.process, n.process.plan
+	parent, plan := z.process, z.process.plan
 	if parent.onHost {
-		defer n.keepAwake()()
+		defer z.keepAwake()()
 	}
 	plan.Doing("start a process")
 	pid := plan.NewSlot()
@@ -146,68 +146,68 @@ func (n *Zygote) fork() (child *Process, id int, err error) {
 }
 
 // Lend returns the socket of an executor that has a process's user and working directory, and no
-// seccomp filter. It ends when the socket is closed. revive continues it, should a command have stopped it.
-func (n *Zygote) Lend(process *specs.Process) (socket int, revive func(), err error) {
-	child, id, err := n.fork()
+// seccomp filter. It ends when the socket is closed. revive continues it if a command has stopped it.
+func (z *Zygote) Lend(process *specs.Process) (socket int, revive func(), err error) {
+	child, id, err := z.fork()
 	if err != nil {
 		return -1, nil, err
 	}
 	defer child.Release()
-	child.assume(process)
+	child.takeOnIdentity(process)
 	child.closeOtherFiles()
 	if err := child.Sync(); err != nil {
 		return -1, nil, err
 	}
 	socket, err = child.executor.HandOver()
 	return socket, func() {
-		if pid := childWithID(n.pid, id); pid != 0 {
+		if pid := childWithID(z.pid, id); pid != 0 {
 			_ = unix.Kill(pid, unix.SIGCONT) // it may have just ended
 		}
 	}, err
 }
 
-// Strays returns the top of each tree of processes that no supervisor has: what ended commands left behind.
-func (n *Zygote) Strays() (pids []int) {
-	for _, pid := range proctree.Children(n.Pid()) {
-		if _, supervises := n.supervisors.Load(proctree.InnermostID(pid)); !supervises && pid != n.pid {
+// Orphans returns the processes that finished commands left behind, without their descendants.
+func (z *Zygote) Orphans() (pids []int) {
+	for _, pid := range proctree.Children(z.Pid()) {
+		if _, supervises := z.supervisors.Load(proctree.InnermostID(pid)); !supervises && pid != z.pid {
 			pids = append(pids, pid)
 		}
 	}
 	return pids
 }
 
-// ReviveSupervisors continues those that a command has stopped, which could not report its end.
-func (n *Zygote) ReviveSupervisors() {
-	for _, pid := range proctree.Children(n.unlessEnded(n.pid)) {
+// ReviveSupervisors continues any supervisor that a command has stopped, because it could not report the command's end.
+func (z *Zygote) ReviveSupervisors() {
+	for _, pid := range proctree.Children(z.unlessEnded(z.pid)) {
 		if !proctree.IsStopped(pid) {
 			continue
 		}
-		if _, supervises := n.supervisors.Load(proctree.InnermostID(pid)); supervises {
+		if _, supervises := z.supervisors.Load(proctree.InnermostID(pid)); supervises {
 			_ = unix.Kill(pid, unix.SIGCONT)
 		}
 	}
 }
 
-// IsEmpty reports whether the sandbox has no process but lockrun's own lasting ones.
-func (n *Zygote) IsEmpty() bool {
-	return len(proctree.Children(n.pid)) == 0 && (n.pid == n.Pid() || len(n.Strays()) == 0)
+// IsEmpty reports whether the sandbox has no processes other than the zygote and its init.
+func (z *Zygote) IsEmpty() bool {
+	return len(proctree.Children(z.pid)) == 0 && (z.pid == z.Pid() || len(z.Orphans()) == 0)
 }
 
 // Kill ends every process. It must not be called after [Zygote.Wait].
-func (n *Zygote) Kill() { n.first.Kill() }
+func (z *Zygote) Kill() { z.first.Kill() }
 
 // AwaitEnd returns once the sandbox has ended, for whatever reason.
-func (n *Zygote) AwaitEnd() {
-	for pid := n.Pid(); errors.Is(unix.Waitid(unix.P_PID, pid, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR); {
+func (z *Zygote) AwaitEnd() {
+	for pid := z.Pid(); errors.Is(unix.Waitid(unix.P_PID, pid, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR); {
 	}
 }
 
 // Wait returns once every process is gone.
-func (n *Zygote) Wait() {
-	n.AwaitEnd()
-	n.mutex.Lock()
-	defer n.mutex.Unlock()
-	n.ended.Store(true)
-	n.first.Wait()
-	n.process.Release()
+func (z *Zygote) Wait() {
+	z.AwaitEnd()
+	z.mutex.Lock()
+	defer z.mutex.Unlock()
+	z.ended.Store(true)
+	z.first.Wait()
+	z.process.Release()
 }

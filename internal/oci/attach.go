@@ -27,10 +27,11 @@ type attached struct {
 	Attachment
 	// files become the process's descriptors.
 	files []int
-	// terminal relays a pty to the caller's terminal; drained is for one relayed to plain stdio.
+	// terminal relays a pty to the caller's terminal.
 	terminal *stdio.Terminal
-	drained  chan struct{}
-	// first: it is the container's first process.
+	// drained is closed when a pty that is relayed to a file or pipe has no more output.
+	drained chan struct{}
+	// first is set for the container's first process.
 	first bool
 }
 
@@ -54,7 +55,7 @@ func (a Attachment) attach(process *specs.Process, first bool) (*attached, error
 	}
 	result := &attached{Attachment: a, first: first}
 	for fd := range 3 + max(activated, 0) + a.PreserveFDs {
-		// All of lockrun's own are close-on-exec, and none that it inherited can be.
+		// lockrun's own descriptors are all close-on-exec, and an inherited one cannot be.
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil || flags&unix.FD_CLOEXEC != 0 {
 			return nil, fmt.Errorf("unable to stat preserved-fd %d: the caller did not pass it", fd)
 		}
@@ -95,8 +96,8 @@ func (a *attached) takeMaster(master int) error {
 	return err
 }
 
-// announce tells the caller which process it is.
-func (a *attached) announce(pid int) error {
+// reportPid serves --pidfd-socket and --pid-file.
+func (a *attached) reportPid(pid int) error {
 	if a.PidfdSocket != "" {
 		pidfd, err := unix.PidfdOpen(pid, 0)
 		if err == nil {
@@ -119,13 +120,13 @@ func (a *attached) announce(pid int) error {
 	return nil
 }
 
-// wait passes signals on until the process ends, calls ended, and returns the exit status.
-func (a *attached) wait(pid int, signals *signalRelay, ended func()) int {
+// wait forwards signals until the process ends, calls afterExit, and returns the exit status.
+func (a *attached) wait(pid int, signals *signalRelay, afterExit func()) int {
 	if a.terminal != nil {
 		a.terminal.Start()
 	}
 	status := signals.forwardUntilExit(pid, a.terminal)
-	ended()
+	afterExit()
 	a.close()
 	if status.Signaled() {
 		return 128 + int(status.Signal())

@@ -26,19 +26,19 @@ const (
 	maxMounts     = 16384
 )
 
-// Process is the specification's process, with the landlock field that it may gain.
+// Process is the specification's process, with the proposed landlock field.
 type Process struct {
 	specs.Process
 	Landlock *landlockField `json:"landlock,omitempty"`
 }
 
-// config is a bundle's config.json. Its Spec's Process is the one in Process.
+// config is a bundle's config.json. Spec.Process points into Process.
 type config struct {
 	specs.Spec
 	Process *Process `json:"process,omitempty"`
 }
 
-// decode reads JSON. The specification has runtimes pass over unknown fields; the first is named in a warning.
+// decode reads JSON. The specification says to ignore unknown fields, so the first one only causes a warning.
 func decode(text []byte, into any, events event.Sink) error {
 	if err := safejson.CheckSize(text); err != nil {
 		return err
@@ -118,7 +118,7 @@ func parseConfig(text []byte, bundle string, events event.Sink) (*config, error)
 	}
 	c.Root.Path = filepath.Clean(absolute(c.Root.Path))
 	for i, mount := range c.Mounts {
-		// Bundles written for runc may give a destination by its path on the host.
+		// Bundles written for runc may give a destination as its path on the host.
 		if inside, ok := strings.CutPrefix(mount.Destination, c.Root.Path+"/"); ok {
 			c.Mounts[i].Destination = "/" + inside
 		}

@@ -1,4 +1,6 @@
 // Package oci is lockrun as an OCI runtime: containers' lifecycle and stored state, on top of the engine.
+//
+// Many of its error messages use runc's words, because engines and runc's test suite match them.
 package oci
 
 import (
@@ -23,7 +25,7 @@ const statePaused specs.ContainerState = "paused"
 type Runtime struct {
 	// Root is the directory of containers' state.
 	Root string
-	// RootIsDefault: nobody named it, so it is no mistake if it is missing.
+	// RootIsDefault is set if the user did not choose Root. It is then no error if Root is missing.
 	RootIsDefault bool
 	Driver        cgroups.Driver
 	// Profile names a Landlock profile for every container that is created.
@@ -32,7 +34,7 @@ type Runtime struct {
 	Events event.Sink
 }
 
-// record is what is known of a container before anything is made for it.
+// record describes a container. It is stored before anything else is created for the container.
 type record struct {
 	Version     int               `json:"version"`
 	OCIVersion  string            `json:"ociVersion"`
@@ -42,7 +44,7 @@ type record struct {
 	Created     time.Time         `json:"created"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Cgroup      cgroups.Location  `json:"cgroup"`
-	// SharesPids: the death of its first process does not end the others.
+	// SharesPids is set if it has no pid namespace of its own, so its processes can outlive the first one.
 	SharesPids   bool         `json:"sharesPids,omitempty"`
 	NoNewKeyring bool         `json:"noNewKeyring,omitempty"`
 	Poststop     []specs.Hook `json:"poststop,omitempty"`
@@ -90,8 +92,8 @@ func (c *Container) load(id string) error {
 	return err
 }
 
-// change locks the container and reads its state again. The caller must unlock it.
-func (c *Container) change() error {
+// lockAndReload locks the container and reads its state again. The caller must unlock it.
+func (c *Container) lockAndReload() error {
 	if err := c.dir.lock(); err != nil {
 		return err
 	}
@@ -111,11 +113,11 @@ func (c *Container) config() (*config, error) {
 	return parseConfig(text, c.record.Bundle, nil) // create has already given the warnings
 }
 
-// status is worked out from the kernel and from which files exist, so it is right after any crash.
+// status is derived from the kernel and from which files exist, so it is right after any crash.
 func (c *Container) status() specs.ContainerState {
 	pidfd, err := c.process.open()
 	if err != nil {
-		if c.process.Pid == 0 && c.dir.busy() {
+		if c.process.Pid == 0 && c.dir.isLocked() {
 			return specs.StateCreating
 		}
 		return specs.StateStopped

@@ -39,7 +39,7 @@ func (c *Container) signal(pidfd int, signal unix.Signal) error {
 
 // Pause freezes every process.
 func (c *Container) Pause() error {
-	if err := c.change(); err != nil {
+	if err := c.lockAndReload(); err != nil {
 		return err
 	}
 	defer c.dir.unlock()
@@ -51,7 +51,7 @@ func (c *Container) Pause() error {
 
 // Resume thaws a paused container.
 func (c *Container) Resume() error {
-	// No lock: its holder may be waiting for the frozen process.
+	// This takes no lock, because its holder may be waiting for the frozen process.
 	if status := c.status(); status != statePaused {
 		return fmt.Errorf("container not paused: it is %s", status)
 	}
@@ -69,7 +69,7 @@ func (c *Container) Pids() ([]int, error) {
 
 // Update changes the limits that are set in resources.
 func (c *Container) Update(resources specs.LinuxResources) error {
-	if err := c.change(); err != nil {
+	if err := c.lockAndReload(); err != nil {
 		return err
 	}
 	defer c.dir.unlock()

@@ -30,7 +30,7 @@ type CreateOptions struct {
 	Attachment
 }
 
-// creation is a container on its way to being created.
+// creation is a container that is being created.
 type creation struct {
 	*Container
 	options    CreateOptions
@@ -63,12 +63,12 @@ func (r Runtime) create(options CreateOptions) (*creation, error) {
 	if err := c.readBundle(r); err != nil {
 		return nil, err
 	}
-	dir, err := claim(r.Root, options.ID)
+	dir, err := createStateDir(r.Root, options.ID)
 	if err != nil {
 		return nil, err
 	}
 	c.Container = &Container{dir: dir, events: r.Events}
-	if err := c.describe(r); err != nil {
+	if err := c.fillRecord(r); err != nil {
 		return nil, errors.Join(err, dir.remove())
 	}
 	if err := c.setUp(); err != nil {
@@ -77,7 +77,7 @@ func (r Runtime) create(options CreateOptions) (*creation, error) {
 	return c, nil
 }
 
-// readBundle does what can fail before anything is made.
+// readBundle reads and checks the config. It creates nothing.
 func (c *creation) readBundle(r Runtime) (err error) {
 	if c.options.Bundle, err = filepath.Abs(c.options.Bundle); err != nil {
 		return err
@@ -104,7 +104,7 @@ func (c *creation) readBundle(r Runtime) (err error) {
 	return err
 }
 
-// loadFilter returns a function that loads a profile, which may be nil, once.
+// loadFilter returns a function that loads the profile on its first call. The profile may be nil.
 func loadFilter(profile *specs.LinuxSeccomp) func() (*seccomp.Filter, error) {
 	if profile == nil || profile.DefaultAction == "" && len(profile.Syscalls) == 0 {
 		return func() (*seccomp.Filter, error) { return nil, nil }
@@ -114,8 +114,8 @@ func loadFilter(profile *specs.LinuxSeccomp) func() (*seccomp.Filter, error) {
 	})
 }
 
-// describe works out what `delete` needs.
-func (c *creation) describe(r Runtime) (err error) {
+// fillRecord collects what `delete` will need.
+func (c *creation) fillRecord(r Runtime) (err error) {
 	spec := &c.config.Spec
 	if c.cgroup, err = cgroups.Locate(c.options.ID, spec, r.Driver, c.events); err != nil {
 		return err
@@ -132,7 +132,7 @@ func (c *creation) describe(r Runtime) (err error) {
 	return nil
 }
 
-// makeCgroup stores the description first, before anything that could outlive lockrun exists.
+// makeCgroup stores the config and the record first, before it creates anything that could outlive lockrun.
 func (c *creation) makeCgroup() (map[string]string, error) {
 	if err := c.dir.write(configFile, c.configText); err != nil {
 		return nil, err
@@ -157,7 +157,7 @@ func (c *creation) setUp() (err error) {
 		Rootfs: rootfs.Options{NoPivot: c.options.NoPivot, ExactBindFlags: true},
 	}
 	container.Cgroup.Make = c.makeCgroup
-	if c.cgroup.Systemd { // it makes a cgroup only around a process
+	if c.cgroup.Systemd { // systemd creates a cgroup only for an existing process
 		container.Cgroup.Attach = c.cgroup.Create
 	}
 	if c.first, err = engine.Create(container); err != nil {
@@ -167,7 +167,7 @@ func (c *creation) setUp() (err error) {
 	if err := c.dir.save(processFile, c.process); err != nil {
 		return err
 	}
-	if _, err := c.filter(); err != nil { // the process is busy with its mounts
+	if _, err := c.filter(); err != nil { // compile it while the process is busy with its mounts
 		return err
 	}
 	if err := c.first.MoveNetDevices(spec.Linux.NetDevices); err != nil {
@@ -191,7 +191,7 @@ func (c *creation) setUp() (err error) {
 			return err
 		}
 	}
-	return c.attached.announce(c.first.Pid)
+	return c.attached.reportPid(c.first.Pid)
 }
 
 func keyringName(id string) string { return "_ses." + id }
@@ -210,7 +210,7 @@ func (c *creation) runCreateHooks() error {
 	}
 	var err error
 	if os.Geteuid() != 0 && !c.record.SharesPids { // these hooks set up the network, through /proc/PID/ns
-		err = c.first.WhileInspectable(onHost)
+		err = c.first.WhileDumpable(onHost)
 	} else if err = c.first.Sync(); err == nil {
 		err = onHost()
 	}
@@ -227,7 +227,7 @@ func (c *creation) park() error {
 		return err
 	}
 	defer unix.Close(listener)
-	if err = unix.Bind(listener, &unix.SockaddrUnix{Name: c.dir.short(startSocket)}); err == nil {
+	if err = unix.Bind(listener, &unix.SockaddrUnix{Name: c.dir.socketPath(startSocket)}); err == nil {
 		err = unix.Listen(listener, 1)
 	}
 	if err != nil {

@@ -33,8 +33,8 @@ func (c *Container) stop() error {
 	return nil
 }
 
-// endOthers ends what outlives the first process where there is no pid namespace to do that.
-func (c *Container) endOthers() {
+// killRemaining kills the processes that outlive the first one in a container without a pid namespace.
+func (c *Container) killRemaining() {
 	if !c.record.SharesPids {
 		return
 	}
@@ -44,7 +44,7 @@ func (c *Container) endOthers() {
 }
 
 // Delete removes a container that has stopped or never started. With force it kills it first,
-// and whatever an interrupted call left behind goes too.
+// and also removes whatever an interrupted call left behind.
 func (r Runtime) Delete(id string, force bool) error {
 	dir, err := openStateDir(r.Root, id)
 	if err == nil {
@@ -57,7 +57,7 @@ func (r Runtime) Delete(id string, force bool) error {
 }
 
 func (c *Container) delete(id string, force bool) error {
-	// Before the lock, since its holder may be waiting for this very process.
+	// The process is killed before the lock is taken, because the lock's holder may be waiting for it.
 	if force && c.load(id) == nil {
 		_ = c.stop() // tried again below
 	}
@@ -101,7 +101,7 @@ func (c *Container) salvage(damage error) error {
 // destroy removes all that is left once the first process is gone. The state goes last, so that a
 // failure can be tried again.
 func (c *Container) destroy() error {
-	c.endOthers()
+	c.killRemaining()
 	if err := c.cgroup.Remove(); err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (c *Container) destroy() error {
 	if err := c.dir.remove(); err != nil {
 		return fmt.Errorf("unable to remove container state dir: %w", err)
 	}
-	// One that fails must not keep the others from cleaning up.
+	// Each hook runs separately, so that a failure does not keep the others from cleaning up.
 	for i := range c.record.Poststop {
 		if err := c.runHostHooks("poststop", c.record.Poststop[i:i+1], specs.StateStopped, 0); err != nil {
 			c.events.Emit(event.Failure{Err: err})

@@ -23,7 +23,7 @@ func (c *Container) Stats() (types.Event, error) {
 	return types.Event{Type: "stats", ID: c.record.ID, Data: convertStats(stats)}, nil
 }
 
-// Events reports the counters at each interval, and each kill for memory, until the container stops.
+// Events reports the counters at each interval, and each OOM kill, until the container stops.
 func (c *Container) Events(interval time.Duration, report func(types.Event) error) error {
 	if _, err := c.Stats(); err != nil {
 		return err

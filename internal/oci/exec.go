@@ -18,13 +18,13 @@ type ExecOptions struct {
 	// Process, if set, is the whole process. Otherwise it is the container's own, changed by Edit.
 	Process *Process
 	Edit    func(*specs.Process) error
-	// Subgroups names a child cgroup by controller, or with "" for all.
+	// Subgroups names a child cgroup by controller, or under "" for all of them.
 	Subgroups    map[string]string
 	IgnorePaused bool
 	Attachment
 }
 
-// Exec runs a further process in the container, under its seccomp filter and Landlock rulesets.
+// Exec runs an additional process in the container, under its seccomp filter and Landlock rulesets.
 // Unless it detaches, it waits and returns the exit status.
 func (c *Container) Exec(options ExecOptions) (int, error) {
 	signals, err := options.catchSignals(false)
@@ -71,7 +71,7 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 		if err != nil {
 			return err
 		}
-		if err := attached.announce(process.Pid); err != nil {
+		if err := attached.reportPid(process.Pid); err != nil {
 			return err
 		}
 		return process.Exec(program, guardPorts(loaded, rulesets), c.seccompAgent(config.Linux.Seccomp, specs.StateRunning, process.Pid))
@@ -87,7 +87,7 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 	return attached.wait(process.Pid, signals, func() {}), nil
 }
 
-// execProcess returns the process to run, and the rulesets that bind it: the container's and its own.
+// execProcess returns the process to run, and the rulesets that apply to it: the container's and its own.
 func (c *Container) execProcess(config *config, options ExecOptions) (*specs.Process, []*landlock.Ruleset, error) {
 	var rulesets []*landlock.Ruleset
 	if _, err := c.dir.load(rulesetsFile, &rulesets); err != nil {
@@ -97,7 +97,7 @@ func (c *Container) execProcess(config *config, options ExecOptions) (*specs.Pro
 	if options.Process == nil {
 		return first, rulesets, options.Edit(first)
 	}
-	// What it leaves out is as in the container, not unconfined.
+	// A field that is left out takes the container's value, so that the process is not left unconfined.
 	p := &options.Process.Process
 	p.Capabilities = cmp.Or(p.Capabilities, first.Capabilities)
 	p.ApparmorProfile = cmp.Or(p.ApparmorProfile, first.ApparmorProfile)
@@ -128,10 +128,10 @@ func (c *Container) join(spec *specs.Process, files []int, subgroups map[string]
 	}
 	defer unix.Close(pidfd)
 	cgroup := engine.Cgroup{Dirs: dirs}
-	if cgroups.IsNearPidsLimit(dirs[""]) { // the fast way in takes two processes for a moment
+	if cgroups.IsNearPidsLimit(dirs[""]) { // CLONE_INTO_CGROUP would briefly need room for two processes
 		cgroup.Attach = func(pid int) (map[string]string, error) { return dirs, cgroups.Enter(dirs, pid) }
 	}
-	return engine.Join(engine.Visit{
+	return engine.Join(engine.JoinOptions{
 		Pid: c.process.Pid, Pidfd: pidfd, Root: c.record.Rootfs,
 		Process: spec, Files: files, Cgroup: cgroup, Events: c.events,
 	})

@@ -9,8 +9,8 @@ import (
 // rawID is an id as the file spells it.
 type rawID = json.RawMessage
 
-// nullID names the part of a config or a process where a template left an id unfilled, or returns "".
-// Decoded, null would be 0, which is root.
+// nullID names the part of a config or a process that has null as an id, or returns "".
+// A template may leave an id unfilled, and null would decode to 0, which is root.
 func nullID(text []byte) string {
 	if !bytes.Contains(text, []byte("null")) {
 		return ""

@@ -100,8 +100,8 @@ func parsePolicy(text []byte, events event.Sink) (*landlock.Ruleset, error) {
 	return ruleset, err
 }
 
-// policyRuleset restricts each kind of access whose key is there, even as an empty list. A policy
-// with read has no write but what it lists.
+// policyRuleset restricts each kind of access whose key is present, even as an empty list. A policy
+// that restricts reading also restricts writing.
 func policyRuleset(text []byte, abi int) (*landlock.Ruleset, error) {
 	entries, err := policy.Entries(text)
 	switch {
@@ -113,7 +113,7 @@ func policyRuleset(text []byte, abi int) (*landlock.Ruleset, error) {
 		return nil, errors.New("this kernel has no Landlock")
 	}
 	r := &landlock.Ruleset{}
-	// Sockets are left to the container's mounts: they are how its volumes reach services.
+	// Unix sockets are not restricted, because containers reach services through sockets in their volumes.
 	files := landlock.AllAccess(abi) &^ landlock.Connect
 	for _, entry := range entries {
 		switch entry.Key {
@@ -196,10 +196,10 @@ func reportMissingPaths(rulesets []*landlock.Ruleset, events event.Sink) {
 	}
 }
 
-// guardPorts returns the filter, which may be nil, for a process that the rulesets bind.
+// guardPorts adds to a filter, which may be nil, the seccomp rules that port rules in the rulesets need.
 func guardPorts(filter *seccomp.Filter, rulesets []*landlock.Ruleset) *seccomp.Filter {
 	if slices.ContainsFunc(rulesets, func(r *landlock.Ruleset) bool { return r.HandledNet != 0 }) {
-		return filter.Beneath(seccomp.PastPortRules())
+		return filter.WithRules(seccomp.PortBypassRules())
 	}
 	return filter
 }

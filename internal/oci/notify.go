@@ -14,7 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 )
 
-// A container under a systemd service says that it is ready on a socket of lockrun's. It never gets
+// A container under a systemd service reports that it is ready on a socket of lockrun's. It never gets
 // systemd's own, through which it could do much more.
 const (
 	notifyVariable = "NOTIFY_SOCKET"
@@ -36,7 +36,7 @@ func (c *Container) offerNotifySocket(spec *specs.Spec) error {
 	return nil
 }
 
-// readiness is the socket on which a container says that it is ready. nil is none.
+// readiness is the socket on which a container says that it is ready. It is nil if there is no such socket.
 type readiness struct {
 	socket int
 	events event.Sink
@@ -46,7 +46,7 @@ func (c *Container) listenForReadiness() (*readiness, error) {
 	if os.Getenv(notifyVariable) == "" || !c.dir.has(notifyDir) {
 		return nil, nil
 	}
-	path := c.dir.short(notifyDir + "/" + notifyName)
+	path := c.dir.socketPath(notifyDir + "/" + notifyName)
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err == nil {
 		_ = unix.Unlink(path) // from a start that was interrupted
@@ -64,7 +64,7 @@ func (r *readiness) forward(process processID, mainPid int) {
 		return
 	}
 	watched := []unix.PollFd{{Fd: int32(r.socket), Events: unix.POLLIN}}
-	timeout := 0 // if it is gone already, only what it has said counts
+	timeout := 0 // if it is gone already, only the messages already sent count
 	if pidfd, err := process.open(); err == nil {
 		defer unix.Close(pidfd)
 		watched, timeout = append(watched, unix.PollFd{Fd: int32(pidfd), Events: unix.POLLIN}), -1

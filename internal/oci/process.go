@@ -11,10 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// ErrNotRunning is in the words by which engines know it.
-var ErrNotRunning = errors.New("container not running")
-
-// processID names one process for good: a pid alone is used again.
+// processID identifies one process. A pid alone does not, because pids are reused.
 type processID struct {
 	Pid       int    `json:"pid"`
 	StartTime string `json:"startTime"`
@@ -32,7 +29,7 @@ func (id processID) open() (int, error) {
 		return -1, ErrNotRunning
 	}
 	pidfd, err := unix.PidfdOpen(id.Pid, 0)
-	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) { // the last two: it is a thread's id now
+	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) { // the last two mean that a thread has the id now
 		return -1, ErrNotRunning
 	} else if err != nil {
 		return -1, fmt.Errorf("open process %d: %w", id.Pid, err)

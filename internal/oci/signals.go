@@ -16,8 +16,8 @@ type signalRelay struct {
 	subreaper bool
 }
 
-// catchSignals keeps signals for the process from now on, so that none can end lockrun and leave it running.
-// A process that is detached gets no relay.
+// catchSignals queues signals for the process from now on, so that none can kill lockrun and leave the process
+// running. It returns nil for a detached process.
 func (a Attachment) catchSignals(subreaper bool) (*signalRelay, error) {
 	if a.Detach {
 		return nil, nil
@@ -40,7 +40,7 @@ func (a Attachment) catchSignals(subreaper bool) (*signalRelay, error) {
 
 func (r *signalRelay) forwardUntilExit(pid int, terminal *stdio.Terminal) unix.WaitStatus {
 	_, _ = sigcatch.Catch(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU) // only a first call can fail
-	// A pidfd, since the relay outlives the process's id.
+	// The relay uses a pidfd, because it keeps running after the pid is free for reuse.
 	if pidfd, err := unix.PidfdOpen(pid, 0); err == nil {
 		go r.forward(pidfd, terminal)
 	}

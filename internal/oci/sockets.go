@@ -49,7 +49,7 @@ func sendFile(path string, message []byte, fd int) error {
 	return nil
 }
 
-// seccompAgent returns what hands a filter's listener to the profile's agent.
+// seccompAgent returns a function that sends a filter's listener to the profile's agent.
 func (c *Container) seccompAgent(profile *specs.LinuxSeccomp, status specs.ContainerState, pid int) func(fd int) error {
 	return func(fd int) error {
 		defer unix.Close(fd)

@@ -15,7 +15,7 @@ import (
 
 // Start runs the program of a created container.
 func (c *Container) Start() error {
-	if err := c.change(); err != nil {
+	if err := c.lockAndReload(); err != nil {
 		return err
 	}
 	defer c.dir.unlock()
@@ -48,7 +48,7 @@ func (c *Container) Start() error {
 	if err != nil {
 		return err
 	}
-	socket, err := dial(c.dir.short(startSocket))
+	socket, err := dial(c.dir.socketPath(startSocket))
 	if err != nil {
 		return fmt.Errorf("reach the container's process: %w", err)
 	}
@@ -63,15 +63,15 @@ func (c *Container) Start() error {
 	return nil
 }
 
-// launch takes a confined process through execve, with the hooks on either side. It unlocks the
-// container before the last, which may well call lockrun.
+// launch runs the startContainer hooks, the program and the poststart hooks. It unlocks the container
+// before the poststart hooks, because they may call lockrun.
 func (c *Container) launch(process *engine.Process, program engine.Program, config *config, filter *seccomp.Filter) error {
 	defer process.Release()
 	listen := c.seccompAgent(config.Linux.Seccomp, specs.StateCreating, c.process.Pid)
 	if err := c.runContainerHooks("startContainer", config.Hooks.StartContainer, specs.StateCreated, process, program.Env, filter, listen); err != nil {
 		return err
 	}
-	// Marked first: the program may ask for its own state at once.
+	// This comes first, because the program may ask for its own state at once.
 	if err := c.dir.markStarted(); err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (r Runtime) Run(options RunOptions) (int, error) {
 	if notifications != nil {
 		go notifications.forward(c.process, os.Getpid())
 	}
-	status := c.attached.wait(c.process.Pid, signals, func() { c.endOthers() })
+	status := c.attached.wait(c.process.Pid, signals, c.killRemaining)
 	if !options.Keep && c.dir.lock() == nil { // otherwise someone has deleted it already
 		if err := c.destroy(); err != nil {
 			c.events.Emit(event.Failure{Err: err})

@@ -17,16 +17,16 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/quickjson"
 )
 
-// A container's state is a directory of files, most written once, each by an atomic rename.
+// A container's state is a directory of files, which docs/formats.md describes.
 // A file is written before what it describes exists, so that `delete` finds everything after a crash.
 const (
 	// configFile is the bundle's config as it was at create.
 	configFile = "config.json"
-	// recordFile comes before any cgroup is made.
+	// recordFile is written before any cgroup is made.
 	recordFile = "container.json"
-	// processFile comes before the process can outlive lockrun.
+	// processFile is written before the process can outlive lockrun.
 	processFile = "process.json"
-	// rulesetsFile has the Landlock rulesets that bind every process.
+	// rulesetsFile has the Landlock rulesets that apply to every process.
 	rulesetsFile = "landlock.json"
 	// createdFile has the program that waits for `start`, which renames it to startedFile.
 	createdFile = "created.json"
@@ -40,8 +40,12 @@ const (
 // stateVersion is the version of that layout and of its files.
 const stateVersion = 1
 
-// ErrNotExist is in the words by which engines know it.
-var ErrNotExist = errors.New("container does not exist")
+// Engines match the text of these errors, so it must stay the same as runc's.
+var (
+	ErrNotExist   = errors.New("container does not exist")
+	ErrNotRunning = errors.New("container not running")
+	errExists     = errors.New("container with given ID already exists")
+)
 
 // stateDir is one container's open directory.
 type stateDir struct {
@@ -60,8 +64,8 @@ func checkID(id string) error {
 	return nil
 }
 
-// claim makes a container's directory, which only one caller can, and locks it.
-func claim(root, id string) (*stateDir, error) {
+// createStateDir creates and locks a container's directory. Of several concurrent callers, only one succeeds.
+func createStateDir(root, id string) (*stateDir, error) {
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
@@ -73,7 +77,7 @@ func claim(root, id string) (*stateDir, error) {
 		}
 	}
 	if errors.Is(err, unix.EEXIST) {
-		return nil, fmt.Errorf("container with given ID already exists: %s", id)
+		return nil, fmt.Errorf("%w: %s", errExists, id)
 	} else if err != nil {
 		return nil, fmt.Errorf("create the state directory %s: %w", path, err)
 	}
@@ -84,7 +88,7 @@ func claim(root, id string) (*stateDir, error) {
 	// A delete and another create may have come between the mkdir and the lock.
 	if err == nil && dir.has(configFile) {
 		dir.unlock()
-		err = fmt.Errorf("container with given ID already exists: %s", id)
+		err = fmt.Errorf("%w: %s", errExists, id)
 	}
 	return dir, err
 }
@@ -103,7 +107,7 @@ func openStateDir(root, id string) (*stateDir, error) {
 	return &stateDir{path, fd}, nil
 }
 
-// lock is held by whoever changes the container. Readers need none. It fails if the container went meanwhile.
+// lock must be held to change the container, but not to read it. It fails if the container was deleted meanwhile.
 func (d *stateDir) lock() error {
 	for errors.Is(unix.Flock(d.fd, unix.LOCK_EX), unix.EINTR) {
 		continue
@@ -118,8 +122,8 @@ func (d *stateDir) lock() error {
 
 func (d *stateDir) unlock() { _ = unix.Flock(d.fd, unix.LOCK_UN) }
 
-// busy reports whether another process holds the lock.
-func (d *stateDir) busy() bool {
+// isLocked reports whether another process holds the lock.
+func (d *stateDir) isLocked() bool {
 	probe, err := unix.Openat(d.fd, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
@@ -130,8 +134,8 @@ func (d *stateDir) busy() bool {
 
 func (d *stateDir) has(name string) bool { return unix.Faccessat(d.fd, name, unix.F_OK, 0) == nil }
 
-// short returns a path to a file in the directory that fits in a socket address.
-func (d *stateDir) short(name string) string {
+// socketPath returns a path to a file in the directory that fits in a socket address.
+func (d *stateDir) socketPath(name string) string {
 	return procfd.Path(d.fd) + "/" + name
 }
 
@@ -151,7 +155,7 @@ func (d *stateDir) save(name string, value any) error {
 }
 
 // markStarted makes startedFile, whose content means nothing. After `run`, which has no createdFile,
-// a link spares the filesystem an inode.
+// a hard link is cheaper than a new inode.
 func (d *stateDir) markStarted() error {
 	if unix.Renameat(d.fd, createdFile, d.fd, startedFile) == nil || unix.Linkat(d.fd, processFile, d.fd, startedFile, 0) == nil {
 		return nil
@@ -186,7 +190,7 @@ func (d *stateDir) load(name string, value any) (bool, error) {
 	return err == nil, err
 }
 
-// remove takes the record first, so that a container half removed reads as gone.
+// remove deletes the record first, so that a half-removed container counts as gone.
 func (d *stateDir) remove() error {
 	for _, name := range []string{recordFile, processFile, configFile, startedFile} {
 		_ = unix.Unlinkat(d.fd, name, 0)

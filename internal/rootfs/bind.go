@@ -23,7 +23,7 @@ func (b *Builder) bind(m mount) error {
 		func() { b.openTarget(m, nsexec.CreateFile, target) })
 	b.attach(tree, target)
 	b.setFlags(tree, m)
-	b.notePlace(m.Destination, tree)
+	b.recordMount(m.Destination, tree)
 	p.Close(tree, target)
 	return nil
 }
@@ -38,8 +38,7 @@ func (b *Builder) treeToBind(m mount) (nsexec.Slot, error) {
 // sourceTree returns a detached copy of a bind mount's source, id-mapped if the mount asks.
 func (b *Builder) sourceTree(m mount) (nsexec.Slot, error) {
 	p := b.plan
-	// A source inside the root may be an earlier mount, which only the container's mount namespace
-	// has, and which must exist before Go opens it.
+	// A source inside the root may be an earlier mount of this container, so the plan must run before Go opens it.
 	inRoot := b.Options.Scratch == nil && within(m.Source, b.Spec.Root.Path)
 	if inRoot && b.InUserNamespace {
 		if err := p.Run(); err != nil {
@@ -64,7 +63,8 @@ func (b *Builder) sourceTree(m mount) (nsexec.Slot, error) {
 	return p.Give(fd), nil
 }
 
-// clearUnnamedFlags leaves those that a user namespace has locked, and the atime setting unless one is named.
+// clearUnnamedFlags clears the flags that a mount does not name. It leaves those that a user namespace has
+// locked, and leaves the atime setting unless the mount names one.
 func (b *Builder) clearUnnamedFlags(mounted nsexec.Slot, named uintptr) {
 	clearing := func(bits uint64) nsexec.Step {
 		attr := nsexec.Value(b.plan, unix.MountAttr{Attr_clr: bits})

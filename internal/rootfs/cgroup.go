@@ -16,8 +16,8 @@ import (
 
 const hostCgroups = "/sys/fs/cgroup"
 
-// SampledMemoryOption, with a number of bytes, has the cgroup mount of a [Scratch] root state a memory
-// limit that no cgroup holds.
+// SampledMemoryOption is an option for the cgroup mount of a [Scratch] root, followed by a number of bytes.
+// It makes the mount show a memory limit that lockrun enforces by sampling.
 const SampledMemoryOption = "sampled-memory="
 
 // mountCgroups shows the container its cgroups, laid out as on the host.
@@ -38,11 +38,11 @@ func (b *Builder) mountCgroups(m mount) error {
 			return err
 		}
 		for _, dir := range standIns.Listed {
-			// No link may lead the cover elsewhere. After it, the path no longer leads to this mount.
+			// Verify the mount now, because its path no longer leads to it once it is covered.
 			destination := path.Join(m.Destination, cgroups.Hierarchy(dir))
-			if _, noted := b.placed[destination]; noted {
-				b.checkPlace(destination)
-				delete(b.placed, destination)
+			if _, recorded := b.mountIDs[destination]; recorded {
+				b.verifyMount(destination)
+				delete(b.mountIDs, destination)
 			}
 		}
 	}
@@ -55,24 +55,21 @@ func (b *Builder) mountUnifiedCgroup(m mount) {
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.mountOn(target, m.Source, "cgroup2", m.flags.set, m.data).Branch(nil, func() {
 		// cgroup2 cannot be mounted by a user namespace without its own cgroup namespace, nor on top of
-		// itself, as in a bound /sys. What is borrowed from the host stays read-only, whatever the options say.
+		// itself, as in a bound /sys. The host's is then bind-mounted read-only, whatever the options say.
 		source := hostCgroups
 		if own := b.Options.Cgroups[""]; own != "" && slices.Contains(b.Spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace}) {
 			source = own
 		}
-		tree := b.cloneTree(unix.AT_FDCWD, source, true).Result()
-		b.setAttr(tree, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, unix.AT_RECURSIVE)
-		b.attach(tree, target)
-		p.Close(tree)
+		b.attachWith(b.cloneTree(unix.AT_FDCWD, source, true).Result(), target, unix.MOUNT_ATTR_RDONLY)
 	}, unix.EPERM, unix.EBUSY)
 	p.Close(target)
 }
 
-// mountHierarchies mounts a tmpfs that holds a directory of each of some v1 hierarchies, and plain files.
+// mountHierarchies mounts a tmpfs, bind-mounts each of the v1 cgroups in dirs beneath it, and creates the files there.
 func (b *Builder) mountHierarchies(m mount, dirs []string, files map[string]string) error {
-	holder := m
-	holder.Type, holder.Source, holder.data = "tmpfs", "tmpfs", []string{"mode=755"}
-	if err := b.mountFilesystem(holder); err != nil {
+	tmpfs := m
+	tmpfs.Type, tmpfs.Source, tmpfs.data = "tmpfs", "tmpfs", []string{"mode=755"}
+	if err := b.mountFilesystem(tmpfs); err != nil {
 		return err
 	}
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
@@ -100,7 +97,7 @@ func (b *Builder) mountHierarchies(m mount, dirs []string, files map[string]stri
 	return nil
 }
 
-// linkControllers gives a hierarchy such as "cpu,cpuacct" the name of each of its controllers too.
+// linkControllers adds a symbolic link for each controller of a hierarchy such as "cpu,cpuacct".
 func (b *Builder) linkControllers(top, hierarchy string) {
 	if controllers := strings.Split(hierarchy, ","); len(controllers) > 1 {
 		for _, controller := range controllers {

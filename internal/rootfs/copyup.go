@@ -11,8 +11,8 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-// copyUp fills a new tmpfs with what the directory under it holds, and closes both descriptors.
-// Go lists the files; the executor copies them, since only it has ids that the tmpfs knows.
+// copyUp fills a new tmpfs with the content of the directory that it covers, and closes both descriptors.
+// Go lists the files; the executor copies them, because only its ids are mapped in the tmpfs's user namespace.
 func (b *Builder) copyUp(m mount, covered, mounted nsexec.Slot) error {
 	p := b.plan
 	p.Doing("copy the content of", m.Destination, "into its tmpfs")
@@ -98,8 +98,7 @@ func (b *Builder) copyContent(source *os.Root, name string, from, to nsexec.Slot
 	}
 	p := b.plan
 	// The executor opens it, or the container would get a copy of what only lockrun may read.
-	how := unix.OpenHow{Flags: unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
-	in := p.Call(unix.SYS_OPENAT2, from, name, nsexec.Value(p, how), unix.SizeofOpenHow).Result()
+	in := p.Openat2(from, name, unix.O_NONBLOCK|unix.O_NOCTTY, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_SYMLINKS).Result()
 	out := p.Call(unix.SYS_OPENAT, to, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600).Result()
 	for left := int(info.Size()); left > 0; left -= chunk {
 		size := min(left, chunk)

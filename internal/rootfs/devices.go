@@ -78,6 +78,13 @@ func (b *Builder) addDevice(device specs.LinuxDevice) {
 	p.Close(dir)
 }
 
+// openNull opens the host's null device, and checks that it is one.
+func (b *Builder) openNull() nsexec.Slot {
+	null := b.plan.Open(nullDevice, unix.O_PATH).Result()
+	b.plan.RequireDevice(null, unix.S_IFCHR, 1, 3)
+	return null
+}
+
 func idOrKeep(id *uint32) uint32 {
 	if id == nil {
 		return ^uint32(0)
@@ -85,17 +92,17 @@ func idOrKeep(id *uint32) uint32 {
 	return *id
 }
 
-// bindDevice borrows the host's node. Read-only stops chmod and chown of it, not reads and writes.
+// bindDevice bind-mounts the host's device node. A read-only mount stops chmod and chown, but not reads and writes.
 func (b *Builder) bindDevice(device specs.LinuxDevice) {
 	p := b.plan
 	tree := b.cloneTree(unix.AT_FDCWD, device.Path, false).Result()
 	p.RequireDevice(tree, deviceKinds[device.Type], int(device.Major), int(device.Minor))
-	b.setAttr(tree, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
+	b.makeReadOnly(tree)
 	b.BindFile(tree, device.Path)
 	p.Close(tree)
 }
 
-// BindFile plans a mount of a detached tree on a path in the root, never through a link in its last part.
+// BindFile mounts a detached file on a path in the root. It does not follow a link in the last component.
 func (b *Builder) BindFile(tree nsexec.Slot, inside string) {
 	target := b.plan.OpenIn(b.root, inside, nsexec.CreateFile, unix.O_NOFOLLOW).Result()
 	b.attach(tree, target)

@@ -37,7 +37,7 @@ func (b *Builder) mountFilesystem(m mount) error {
 
 	m.flags = flagSet{}
 	if m.copyUp || m.recursive != (flagSet{}) || len(m.propagation) > 0 {
-		mounted := p.OpenIn(b.root, m.Destination, nsexec.CreateNothing, 0).Result()
+		mounted := b.openExisting(m.Destination).Result()
 		if m.copyUp {
 			return b.copyUp(m, target, mounted)
 		}
@@ -48,15 +48,15 @@ func (b *Builder) mountFilesystem(m mount) error {
 	return nil
 }
 
-// inheritMode gives a tmpfs that names no mode that of the directory which it covers, if there is one.
+// inheritMode gives a tmpfs without a mode option the mode of the directory that it covers, if that exists.
 func (b *Builder) inheritMode(m *mount) error {
 	if slices.ContainsFunc(m.data, func(option string) bool { return strings.HasPrefix(option, "mode=") }) {
 		return nil
 	}
 	p, mode := b.plan, 0
-	cell := p.NewSlot()
-	b.ifPresent(m.Destination, func(covered nsexec.Slot) { p.Copy(p.Stat(covered).Mode, cell) })
-	p.FetchValue(cell, &mode)
+	slot := p.NewSlot()
+	b.ifPresent(m.Destination, func(covered nsexec.Slot) { p.Copy(p.Stat(covered).Mode, slot) })
+	p.FetchValue(slot, &mode)
 	err := p.Run()
 	if mode != 0 {
 		m.data = append(m.data, "mode="+strconv.FormatInt(int64(mode&0o7777), 8))

@@ -6,9 +6,9 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// ifPresent plans the steps of then for a path that the root may lack.
+// ifPresent runs the steps from then if a path exists in the root.
 func (b *Builder) ifPresent(inside string, then func(target nsexec.Slot)) {
-	open := b.plan.OpenIn(b.root, inside, nsexec.CreateNothing, 0)
+	open := b.openExisting(inside)
 	open.Branch(func() {
 		target := open.Result()
 		then(target)
@@ -19,10 +19,7 @@ func (b *Builder) ifPresent(inside string, then func(target nsexec.Slot)) {
 func (b *Builder) bindReadOnly(inside string) {
 	b.plan.Doing("make", inside, "read-only")
 	b.ifPresent(inside, func(target nsexec.Slot) {
-		tree := b.cloneTree(target, "", true).Result()
-		b.setAttr(tree, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, unix.AT_RECURSIVE)
-		b.attach(tree, target)
-		b.plan.Close(tree)
+		b.attachWith(b.cloneTree(target, "", true).Result(), target, unix.MOUNT_ATTR_RDONLY)
 	})
 }
 
@@ -33,9 +30,8 @@ func (b *Builder) mask(paths []string) {
 	}
 	p := b.plan
 	p.Doing("open", nullDevice, "to mask paths with")
-	null := p.Open(nullDevice, unix.O_PATH).Result()
-	p.RequireDevice(null, unix.S_IFCHR, 1, 3)
-	// The first directory's tmpfs serves the others: a bind costs less than a filesystem.
+	null := b.openNull()
+	// The first directory's tmpfs is reused for the others, because a bind mount is cheaper than a new filesystem.
 	empty := p.NewSlot()
 	masked := map[string]bool{}
 	for _, inside := range paths {
@@ -46,15 +42,12 @@ func (b *Builder) mask(paths []string) {
 		p.Doing("mask", inside)
 		b.ifPresent(inside, func(target nsexec.Slot) {
 			cover := func(source nsexec.Slot) {
-				tree := b.cloneTree(source, "", false).Result()
-				b.setAttr(tree, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
-				b.attach(tree, target)
-				p.Close(tree)
+				b.attachWith(b.cloneTree(source, "", false).Result(), target, unix.MOUNT_ATTR_RDONLY)
 			}
 			p.If(p.Stat(target).Mode, unix.S_IFMT, unix.S_IFDIR, func() {
 				p.If(empty, -1, 0, func() {
 					b.mountOn(target, "tmpfs", "tmpfs", unix.MS_RDONLY, []string{"nr_blocks=1", "nr_inodes=2"})
-					p.OpenIn(b.root, inside, nsexec.CreateNothing, 0).Into(empty)
+					b.openExisting(inside).Into(empty)
 					p.Check(p.FilesystemType(empty), -1, unix.TMPFS_MAGIC, unix.EXDEV)
 				}, func() { cover(empty) })
 			}, func() { cover(null) })

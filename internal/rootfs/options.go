@@ -100,7 +100,7 @@ type mount struct {
 	data             []string
 	copyUp           bool
 	idmap, idmapAll  bool
-	// exact: see [Options.ExactBindFlags].
+	// exact is set if [Options.ExactBindFlags] applies to this mount.
 	exact bool
 }
 

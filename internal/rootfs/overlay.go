@@ -23,10 +23,10 @@ type Overlay struct {
 	// Upper and Work are in the store. Upper gives the overlay's top its mode and owner.
 	Upper Dir
 	Work  string
-	// Raised are directories of Lower, parents first, to make in Upper beforehand. The kernel
-	// cannot copy one up whose owner the user namespace does not know.
-	Raised []Dir
-	// Refreshed: the host may change Lower, and lockrun will drop the overlay's cache to show that.
+	// CopiedUp are directories of Lower to create in Upper beforehand, parents first. The kernel
+	// cannot copy up a directory whose owner is not mapped in the user namespace.
+	CopiedUp []Dir
+	// Refreshed is set if the host may change Lower, and lockrun will drop the overlay's cache to show that.
 	Refreshed bool
 }
 
@@ -34,13 +34,13 @@ type Overlay struct {
 type Dir struct {
 	Path           string
 	Mode, UID, GID uint32
-	// Claim gives it this owner even if it exists.
-	Claim bool
-	// Writable gives it this mode even if it exists, if it has this owner and is closed to that owner.
+	// ForceOwner gives it this owner even if it exists.
+	ForceOwner bool
+	// Writable gives an existing directory this mode, if it has this owner and the owner cannot write to it.
 	Writable bool
 }
 
-// mountOverlay returns the overlay, mounted beneath the stage.
+// mountOverlay returns the overlay, mounted beneath scratchStage.
 func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Slot, error) {
 	p := b.plan
 	p.Doing("make a private layer over", o.Lower.Source)
@@ -49,13 +49,13 @@ func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Sl
 		return 0, err
 	}
 	b.makeDir(b.store, o.Upper)
-	for _, dir := range o.Raised {
+	for _, dir := range o.CopiedUp {
 		dir.Path = o.Upper.Path + dir.Path
 		b.makeDir(b.store, dir)
 	}
 	p.Close(p.OpenIn(b.store, o.Work, nsexec.CreateDirectory, 0).Result())
 
-	// The options have one page, so the layers are named from their own directory.
+	// Mount options are limited to one page, so the layers are named relative to their directory.
 	layers := "."
 	if len(o.Layers) > 0 {
 		layers = strings.Join(o.Layers, ":")
@@ -79,7 +79,7 @@ func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Sl
 	return p.Call(unix.SYS_OPENAT, b.scratch, name, unix.O_PATH|unix.O_CLOEXEC).Keep(), nil
 }
 
-// stage mounts a directory of the host beneath the stage, and returns its path: overlayfs takes
+// stage mounts a directory of the host beneath scratchStage, and returns its path. overlayfs accepts
 // only layers that are mounted in its own namespace.
 func (b *Builder) stage(source specs.Mount) (string, error) {
 	p, m := b.plan, parseMount(source)
@@ -106,7 +106,7 @@ func (b *Builder) makeDir(root nsexec.Slot, dir Dir) {
 	open := p.OpenIn(root, dir.Path, nsexec.CreateNothing, 0)
 	open.Branch(func() {
 		found := open.Result()
-		if dir.Claim {
+		if dir.ForceOwner {
 			p.If(p.Stat(found).UID, -1, int(dir.UID), nil, func() { p.Call(unix.SYS_FCHOWNAT, found, "", dir.UID, dir.GID, unix.AT_EMPTY_PATH) })
 		}
 		if dir.Writable {

@@ -6,25 +6,26 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// OverlayCache is an overlay's memory of the names in its lower layers. The kernel does not notice when
-// the host replaces or adds a file there, and goes on showing the old one, or none.
+// OverlayCache is the kernel's cache of the names in an overlay's lower layers. The kernel does not notice when
+// the host replaces or adds a file there, and keeps showing the old one, or none.
 type OverlayCache struct {
 	// context is from fspick(2).
 	context int
 	// ReadOnly is set for an overlay that has no upper layer.
 	ReadOnly bool
-	// placeholders is a descriptor of that layer, or -1. Its parents stand for directories beneath the host's lower.
+	// placeholders is a descriptor of the layer of placeholders, or -1. parents are the directories in that layer.
+	// Each takes its mode and times from the same path beneath lower, on the host.
 	placeholders int
 	parents      []string
 	lower        string
 }
 
-// Drop makes the overlay look each name up afresh, except those of files that are in use.
+// Drop makes the overlay look each name up again, except those of files that are in use.
 // Only one call may run at a time.
 func (c OverlayCache) Drop() error {
 	for _, dir := range c.parents {
 		var stat unix.Stat_t
-		if unix.Lstat(c.lower+dir, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR { // these fail for another user's
+		if unix.Lstat(c.lower+dir, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR { // these fail for another user's directory
 			_ = unix.Fchmodat(c.placeholders, dir[1:], stat.Mode&0o7777, 0)
 			_ = unix.UtimesNanoAt(c.placeholders, dir[1:], []unix.Timespec{stat.Atim, stat.Mtim}, 0)
 		}
@@ -49,7 +50,7 @@ func (b *Builder) pickOverlay(mounted string) nsexec.Step {
 	return b.plan.Call(unix.SYS_FSPICK, unix.AT_FDCWD, mounted, unix.FSPICK_CLOEXEC)
 }
 
-// sendOverlayCache completes a cache with the result of [Builder.pickOverlay] and hands it over, unless the cell holds -1.
+// sendOverlayCache completes a cache with the result of [Builder.pickOverlay] and hands it over, unless the slot holds -1.
 func (b *Builder) sendOverlayCache(context nsexec.Slot, cache OverlayCache, layer placeholderLayer) {
 	p, receive := b.plan, b.Options.Scratch.OverlayMounted
 	cache.placeholders, cache.parents = -1, layer.parents

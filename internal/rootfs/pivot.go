@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// isolateMounts stops what follows from reaching the host, except through mounts that ask for it.
+// isolateMounts keeps later mounts from propagating to the host, except through mounts that ask for it.
 func (b *Builder) isolateMounts() {
 	if !b.OwnMountNamespace {
 		return
@@ -24,7 +24,7 @@ func (b *Builder) isolateMounts() {
 	}
 }
 
-// makeParentPrivate finds the mount that holds dir by trying: only a mount point takes the change.
+// makeParentPrivate makes the mount that contains dir private. It tries each ancestor, because only a mount point accepts the call.
 func (b *Builder) makeParentPrivate(dir string) {
 	step := b.plan.Call(unix.SYS_MOUNT, 0, dir, 0, unix.MS_PRIVATE, 0)
 	if dir != "/" {
@@ -71,7 +71,7 @@ func (b *Builder) pivotRoot() {
 }
 
 // moveRoot leaves the host's mounts in the table. A whole procfs or sysfs among them would let a
-// nested user namespace mount an unmasked one, so those go first.
+// nested user namespace mount an unmasked one, so those are unmounted first.
 func (b *Builder) moveRoot() {
 	p := b.plan
 	p.Doing("unmount the host's proc and sysfs")

@@ -11,8 +11,8 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// Placeholder is an entry in a layer that lies over a directory of the host. It wins over whatever the
-// host has at that path, now or later, and the host cannot displace a mount on it.
+// Placeholder is an entry in a layer that lies over a directory of the host. It hides whatever the
+// host has at that path, now or later. Unlike a host file, the host cannot remove it and so detach a mount on it.
 type Placeholder struct {
 	// Path is relative to the directory.
 	Path  string
@@ -49,12 +49,12 @@ func (b *Builder) makePlaceholders(lower string, placeholders []Placeholder) pla
 			p.Call(unix.SYS_SYMLINKAT, placeholder.LinkTarget, unix.AT_FDCWD, name)
 		case placeholder.IsDir:
 			p.Call(unix.SYS_MKDIRAT, unix.AT_FDCWD, name, 0)
-		default: // no one can open a socket, and programs that walk a tree pass over it
+		default: // no one can open a socket, and programs that walk a tree skip it
 			p.Call(unix.SYS_MKNODAT, unix.AT_FDCWD, name, unix.S_IFSOCK, 0)
 		}
 		made[placeholder.Path] = true
 	}
-	// A merged directory has the attributes of its topmost layer. Children go first, while their parents are open.
+	// A merged directory has the attributes of its topmost layer. Children go first, while their parents are still accessible.
 	slices.Reverse(dirs)
 	for _, dir := range append(dirs, "") {
 		b.copyAttributes(lower+dir, layer+dir)
@@ -75,8 +75,8 @@ func (b *Builder) copyAttributes(from, to string) {
 	}, nil, unix.ENOENT, unix.ENOTDIR, unix.EACCES)
 }
 
-// treeWithPlaceholders is [Builder.sourceTree] for a read-only bind mount that has placeholders. Where the
-// kernel takes no overlay on that source, it returns the plain tree.
+// treeWithPlaceholders is like [Builder.sourceTree], for a read-only bind mount that has placeholders. If the
+// kernel cannot mount an overlay on that source, it returns the plain tree.
 func (b *Builder) treeWithPlaceholders(m mount, placeholders []Placeholder) (nsexec.Slot, error) {
 	p := b.plan
 	lower, err := b.stage(m.Mount)
@@ -86,7 +86,7 @@ func (b *Builder) treeWithPlaceholders(m mount, placeholders []Placeholder) (nse
 	layer := b.makePlaceholders(lower, placeholders)
 	mounted, context := scratchStage+"/"+b.newScratchDir(0o755), p.NewSlot()
 	p.Copy(-1, context)
-	// xino keeps inode numbers steady when the overlay's cache is dropped.
+	// xino keeps inode numbers stable when the overlay's cache is dropped.
 	p.Call(unix.SYS_MOUNT, "overlay", mounted, "overlay", unix.MS_RDONLY, "userxattr,xino=on,lowerdir="+layer.path+":"+lower).Branch(
 		func() { b.pickOverlay(mounted).Into(context) },
 		func() { p.Call(unix.SYS_MOUNT, lower, mounted, 0, unix.MS_BIND|unix.MS_REC, 0) },

@@ -1,6 +1,6 @@
 // Package rootfs plans a container's root filesystem: its mounts, devices and masks, and the move into it.
 //
-// The root's content is hostile. Every path in it is resolved once, by the kernel, with the root as
+// The root's content is untrusted. Every path in it is resolved once, by the kernel, with the root as
 // "/", and each later step acts on the descriptor that came back.
 package rootfs
 
@@ -11,20 +11,22 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-const stepsAtOnce = 100
+// stepsPerSend is how many steps are collected before they are sent, so that the executor works while Go plans.
+const stepsPerSend = 100
 
-// Options is what a spec cannot say about a root filesystem.
+// Options are the settings of a root filesystem that a spec has no field for.
 type Options struct {
-	// Scratch, if set, is the root in place of the spec's root path.
+	// Scratch, if set, is used as the root instead of the spec's root path.
 	Scratch *Scratch
-	// SourcesHaveNoLinks refuses a bind mount whose source has gained a link since it was chosen.
+	// SourcesHaveNoLinks refuses a symbolic link in a bind mount's source. It is for sources that had none when chosen.
 	SourcesHaveNoLinks bool
 	// NoPivot enters the root without pivot_root, which fails on an initramfs.
 	NoPivot bool
-	// ExactBindFlags makes a bind mount that names any flag lose those of its source that it does not name.
+	// ExactBindFlags makes a bind mount that names any flag drop its source's other flags.
 	ExactBindFlags bool
 	// Cgroups are the container's own directories, by controller; "" is the unified hierarchy.
 	Cgroups map[string]string
@@ -46,9 +48,9 @@ type Builder struct {
 	Spec    *specs.Spec
 	Options Options
 	Host    Host
-	// InUserNamespace: the process cannot make device nodes.
+	// InUserNamespace is set if the process cannot make device nodes.
 	InUserNamespace bool
-	// OwnMountNamespace: the mount table is not the host's.
+	// OwnMountNamespace is set if the mount table is not the host's.
 	OwnMountNamespace bool
 
 	plan *nsexec.Plan
@@ -61,11 +63,11 @@ type Builder struct {
 	storePath string
 	// readOnlyLater are mounts that stay writable until everything beneath them is in place.
 	readOnlyLater []string
-	// placed holds the ids of a sandbox's mounts, by their destinations.
-	placed map[string]nsexec.Slot
+	// mountIDs holds the id of the mount at each destination, for [Builder.verifyMount].
+	mountIDs map[string]nsexec.Slot
 }
 
-// Root returns the cell that holds the root's descriptor, once [Builder.Mount] has run.
+// Root returns the slot that holds the root's descriptor, once [Builder.Mount] has run.
 func (b *Builder) Root() nsexec.Slot { return b.root }
 
 // Mount plans the root's mounts and devices. It may send the plan on the way.
@@ -82,18 +84,17 @@ func (b *Builder) Mount(p *nsexec.Plan) error {
 	for _, spec := range b.Spec.Mounts {
 		m := parseMount(spec)
 		ownDev = ownDev && (m.Destination != "/dev" || !m.has(unix.MS_BIND))
-		b.checkPlaceAround(m.Destination)
+		b.verifyEnclosingMount(m.Destination)
 		if err := b.mount(m); err != nil {
 			return err
 		}
-		// The executor works on these while the next are planned.
-		if p.Steps() > stepsAtOnce {
+		if p.Steps() > stepsPerSend {
 			if err := p.Send(); err != nil {
 				return err
 			}
 		}
 	}
-	b.checkPlaces()
+	b.verifyMounts()
 	if ownDev {
 		b.populateDev()
 	}
@@ -103,12 +104,12 @@ func (b *Builder) Mount(p *nsexec.Plan) error {
 	return nil
 }
 
-// Enter plans the masks, makes read-only what should be, and leaves the host's tree behind.
+// Enter plans the masks, the read-only paths, and the move into the root.
 func (b *Builder) Enter() {
 	p := b.plan
 	if b.Spec.Process != nil {
 		p.Doing("create the working directory", b.Spec.Process.Cwd)
-		// If it cannot be made, the later chdir says why in better words.
+		// If it cannot be made, the later chdir gives a clearer error.
 		create := p.OpenIn(b.root, b.Spec.Process.Cwd, nsexec.CreateDirectory, 0)
 		create.Branch(func() { p.Close(create.Result()) }, nil, unix.EROFS, unix.EACCES, unix.ENOTDIR, unix.ELOOP)
 	}
@@ -118,13 +119,13 @@ func (b *Builder) Enter() {
 	b.mask(b.Spec.Linux.MaskedPaths)
 	for _, path := range b.readOnlyLater {
 		p.Doing("make", path, "read-only")
-		mounted := p.OpenIn(b.root, path, nsexec.CreateNothing, 0).Result()
-		b.setAttr(mounted, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
+		mounted := b.openExisting(path).Result()
+		b.makeReadOnly(mounted)
 		p.Close(mounted)
 	}
 	if b.Spec.Root.Readonly {
 		p.Doing("make the root filesystem read-only")
-		b.setAttr(b.root, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
+		b.makeReadOnly(b.root)
 	}
 	b.switchRoot()
 }
@@ -133,7 +134,7 @@ func (b *Builder) mount(m mount) error {
 	b.plan.Doing("mount", m.Source, "on", m.Destination)
 	switch {
 	case m.has(unix.MS_BIND) && m.has(unix.MS_REMOUNT):
-		target := b.plan.OpenIn(b.root, m.Destination, nsexec.CreateNothing, 0).Result()
+		target := b.openExisting(m.Destination).Result()
 		b.setFlags(target, m)
 		b.plan.Close(target)
 	case m.has(unix.MS_BIND):
@@ -156,19 +157,31 @@ func (b *Builder) openTarget(m mount, create nsexec.Create, into nsexec.Slot) {
 		create = nsexec.CreateNothing
 	}
 	if m.Type == "proc" || m.Type == "sysfs" {
-		// Masks and read-only paths name these by their usual place, and would miss them elsewhere.
+		// Masks and read-only paths refer to these by their usual paths, and would miss them elsewhere.
 		p.Doing("mount", m.Type, "on", m.Destination, "(it must be mounted on ordinary directory)")
 		p.OpenIn(b.root, m.Destination, create, unix.O_NOFOLLOW|unix.O_DIRECTORY).Into(into)
 	} else {
 		p.OpenIn(b.root, m.Destination, create, 0).Into(into)
 	}
-	if !within(m.Destination, "/proc") { // Validate has judged those by name
+	if !within(m.Destination, "/proc") { // Validate has checked those by name
 		p.If(p.FilesystemType(into), -1, unix.PROC_SUPER_MAGIC, func() {
 			p.Doing("mount", m.Source, "on", m.Destination, "(a link leads it inside /proc)")
 			p.Check(into, 0, 1, unix.EPERM)
 		}, nil)
 	}
 	p.Doing("mount", m.Source, "on", m.Destination)
+}
+
+// openExisting opens a path inside the root.
+func (b *Builder) openExisting(inside string) nsexec.Step {
+	return b.plan.OpenIn(b.root, inside, nsexec.CreateNothing, 0)
+}
+
+// attachWith sets attributes on every mount of a detached tree, puts it on top of target, and closes it.
+func (b *Builder) attachWith(tree, target nsexec.Slot, attributes uint64) {
+	b.setAttr(tree, unix.MountAttr{Attr_set: attributes}, unix.AT_RECURSIVE)
+	b.attach(tree, target)
+	b.plan.Close(tree)
 }
 
 // attach puts a detached tree on top of target.
@@ -191,7 +204,11 @@ func (b *Builder) setAttr(mounted nsexec.Slot, attr unix.MountAttr, flags int) {
 	}
 }
 
-// setFlags applies a mount's options to a mount that exists. Unless it is exact, other flags stay as they are.
+func (b *Builder) makeReadOnly(mounted nsexec.Slot) {
+	b.setAttr(mounted, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, 0)
+}
+
+// setFlags applies a mount's options to a mount that exists. Unless m.exact is set, other flags stay as they are.
 func (b *Builder) setFlags(mounted nsexec.Slot, m mount) {
 	if m.exact {
 		b.clearUnnamedFlags(mounted, m.flags.set)
@@ -219,9 +236,7 @@ func (b *Builder) openParent(inside string) (dir nsexec.Slot, name string) {
 
 func cleanInside(inside string) string { return path.Clean("/" + inside) }
 
-func within(inner, outer string) bool {
-	return inner == outer || len(inner) > len(outer) && inner[len(outer)] == '/' && inner[:len(outer)] == outer
-}
+func within(inner, outer string) bool { return inner == outer || fstree.IsBeneath(inner, outer) }
 
 func mountError(m mount, format string, args ...any) error {
 	return fmt.Errorf("mount %s: %w", m.Destination, fmt.Errorf(format, args...))

@@ -9,15 +9,15 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// ScratchType is the type of a mount that the [Scratch] provides. Unless it is one of its overlays or
-// stored directories, it is a new directory of its filesystem, and its source is the mode, in octal.
+// ScratchType is the type of a mount that the [Scratch] provides. Unless its destination is in Overlays or
+// Stored, it is a new directory in the scratch tmpfs, and its source is the mode in octal.
 const ScratchType = "scratch"
 
 // scratchStage is where the scratch filesystem sits until the pivot: Linux before 6.15 cannot bind
 // from a detached mount. It exists on every host, and no sandbox mounts from beneath /proc.
 const scratchStage = "/proc/fs"
 
-// Scratch is one tmpfs that holds an empty root and every scratch mount, so that they share one cap.
+// Scratch is one tmpfs that holds an empty root and every scratch mount, so that they share one size limit.
 type Scratch struct {
 	Size  int64
 	Links []Link
@@ -32,14 +32,14 @@ type Scratch struct {
 	Opened func(fd int) error
 
 	// Store, a bind mount's source and id mapping, holds the upper layers and the stored directories.
-	// Without one the tmpfs does.
+	// If it is nil, they are in the tmpfs.
 	Store *specs.Mount
-	// Instance: the store will be used again.
+	// Instance is set if the store will be used again, as in a box.
 	Instance bool
-	// Overlays and Stored are by their destinations. An overlay at / takes the empty root's place.
+	// Overlays and Stored are keyed by their destinations. An overlay at / takes the empty root's place.
 	Overlays map[string]Overlay
 	Stored   map[string]Dir
-	// Placeholders are by the destination of an overlay, or of a read-only bind mount, which then becomes one.
+	// Placeholders are keyed by the destination of an overlay or a read-only bind mount. That bind mount becomes an overlay.
 	Placeholders map[string][]Placeholder
 	// OverlayMounted is given the cache of each such bind mount, and of each overlay that is Refreshed.
 	OverlayMounted func(OverlayCache)
@@ -54,14 +54,14 @@ type Link struct{ Path, Target string }
 type File struct {
 	Path, Content string
 	Executable    bool
-	// InScratchMount: its directory is in a scratch mount, so on an overlay it needs no mount of its own.
+	// InScratchMount is set if its directory is in a scratch mount. It then needs no mount of its own on an overlay root.
 	InScratchMount bool
 }
 
 func (b *Builder) makeScratchRoot() (err error) {
 	p, scratch := b.plan, b.Options.Scratch
 	p.Doing("mount the scratch filesystem")
-	// Inodes are not counted in the size, so they get a cap of their own. The extra pages are for Files.
+	// Inodes are not counted in the size, so they get a limit of their own. The extra pages are for Files.
 	const pageSize, spareInodes = 4096, 1 << 14
 	size := scratch.Size
 	for _, file := range scratch.Files {
@@ -123,7 +123,7 @@ func (b *Builder) mountScratch(m mount) error {
 	m.Source = "private space"
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.attach(tree, target)
-	b.notePlace(m.Destination, tree)
+	b.recordMount(m.Destination, tree)
 	p.Close(tree, target)
 	return nil
 }

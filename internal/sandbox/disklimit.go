@@ -75,7 +75,7 @@ func (s *sandbox) watchAllocations(profile *seccomp.Filter) (*seccomp.Filter, fu
 		inMemory := hostpath.Within(path, "/dev/shm") || strings.HasPrefix(path, "/memfd:")
 		return inMemory || s.IsSharedWritable(path) || s.watcher.AdmitAllocation(bytes)
 	}}
-	return profile.Watched([]string{"fallocate"}), func(listener int) error { return s.allocationBrokers.Start(listener, config) }
+	return profile.WithNotifications([]string{"fallocate"}), func(listener int) error { return s.allocationBrokers.Start(listener, config) }
 }
 
 // deleteOnly refuses to write or create files in a box's stored directories. It only takes away from

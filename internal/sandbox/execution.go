@@ -145,7 +145,7 @@ func (s *sandbox) killAll(limit limits.Set) {
 	for _, e := range s.running() {
 		e.killFor(limit)
 	}
-	proctree.Kill(s.processes.Strays)
+	proctree.Kill(s.processes.Orphans)
 }
 
 // Finished is closed once the execution has ended.

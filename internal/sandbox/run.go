@@ -221,5 +221,5 @@ func (r *singleRun) abandon(init *engine.Init, streams *stdio.Streams, failure e
 type initProcesses struct{ *engine.Init }
 
 func (initProcesses) IsEmpty() bool      { return false }
-func (initProcesses) Strays() []int      { return nil }
+func (initProcesses) Orphans() []int     { return nil }
 func (initProcesses) ReviveSupervisors() {}

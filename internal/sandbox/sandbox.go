@@ -63,8 +63,8 @@ type sandbox struct {
 // processes are those of a running sandbox.
 type processes interface {
 	limits.Processes
-	// Strays lists the processes that belong to no running command.
-	Strays() []int
+	// Orphans lists the processes that belong to no running command.
+	Orphans() []int
 	// Kill ends the whole sandbox.
 	Kill()
 }

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// code is a run of BPF instructions that either returns a verdict or falls off its end.
+// code is a sequence of BPF instructions that either returns a verdict or falls off its end.
 type code []unix.SockFilter
 
 // Offsets into the kernel's seccomp_data.
@@ -40,9 +40,14 @@ func when(comparison uint16, k uint32, body ...code) code {
 	return slices.Concat(code{test, {Code: opJump, K: uint32(len(steps))}}, steps)
 }
 
+// unless runs body, which must be short, if the loaded value is not k.
+func unless(k uint32, body code) code {
+	return append(code{{Code: opEqual, K: k, Jt: uint8(len(body))}}, body...)
+}
+
 // whenBetween runs body if low < the loaded value < high.
 func whenBetween(low, high uint32, body code) code {
-	return when(unix.BPF_JGT, low, code{{Code: opAtMin, K: high, Jt: uint8(len(body))}}, body)
+	return when(unix.BPF_JGT, low, code{{Code: opAtLeast, K: high, Jt: uint8(len(body))}}, body)
 }
 
 func (c code) encode() []byte {

@@ -26,7 +26,7 @@ const (
 )
 
 // cacheEntry is one compiled program's place in the cache. The file holds a digest of the key and
-// the program, then the program, so a damaged or renamed file is never taken for it.
+// the program, then the program, so a damaged or renamed file is never used.
 type cacheEntry struct {
 	path string
 	key  [sha256.Size]byte
@@ -90,7 +90,7 @@ func (e cacheEntry) write(program []byte) {
 	e.evictOldest()
 }
 
-// evictOldest goes by when an entry was written, so that a hit costs no write.
+// evictOldest removes entries by the time they were written rather than used, so that a cache hit needs no write.
 func (e cacheEntry) evictOldest() {
 	dir, own := filepath.Split(e.path)
 	profile, _, _ := strings.Cut(own, "-")

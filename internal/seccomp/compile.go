@@ -133,7 +133,7 @@ func addRule(filter *libseccomp.ScmpFilter, rule specs.LinuxSyscall, fallback ve
 	for _, name := range rule.Names {
 		call, err := libseccomp.GetSyscallFromName(name)
 		if err != nil {
-			// The prelude serves recent calls, but reads no arguments. Any other name is no call on this machine.
+			// The prelude handles recent calls, but cannot test their arguments. Any other name does not exist on this machine.
 			if _, recent := recentCalls[name]; recent && len(rule.Args) > 0 && rule.Action != specs.ActAllow {
 				return fmt.Errorf("libseccomp %s cannot filter the arguments of %s", LibraryVersion(), name)
 			}
@@ -148,8 +148,8 @@ func addRule(filter *libseccomp.ScmpFilter, rule specs.LinuxSyscall, fallback ve
 	return nil
 }
 
-// conditions returns alternatives, each a set of conditions that must all hold. Profiles in the
-// field mean "any of these" when they test one argument twice.
+// conditions returns alternatives, each a set of conditions that must all be true. Existing
+// profiles mean "any of these" when they test one argument twice.
 func conditions(args []specs.LinuxSeccompArg) ([][]libseccomp.ScmpCondition, error) {
 	var all []libseccomp.ScmpCondition
 	repeated := false

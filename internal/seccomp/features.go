@@ -16,7 +16,7 @@ func Features() *features.Seccomp {
 		known.Archs = append(known.Archs, string(abi.name))
 	}
 	for _, name := range known.KnownFlags {
-		if kernelTakes(flagBits[specs.LinuxSeccompFlag(name)]) {
+		if kernelSupports(flagBits[specs.LinuxSeccompFlag(name)]) {
 			known.SupportedFlags = append(known.SupportedFlags, name)
 		}
 	}

@@ -23,7 +23,7 @@ var flagBits = map[specs.LinuxSeccompFlag]int{
 type Filter struct {
 	program []byte
 	flags   int
-	// optional: it is left out if it can have no listener.
+	// optional skips the filter if it cannot get a listener.
 	optional bool
 	// next is loaded after this one.
 	next *Filter
@@ -31,9 +31,9 @@ type Filter struct {
 
 // Options are the inputs, besides the profile, that shape a filter.
 type Options struct {
-	// Guard puts the sandbox's own rules, which no profile can lift, in front of the profile's.
+	// Guard puts the sandbox's own rules, which no profile can override, in front of the profile's.
 	Guard bool
-	// AllowSetID leaves setuid files out of the guard, for a sandbox that can write to nothing of the host's.
+	// AllowSetID makes the guard allow setuid files, for a sandbox that cannot write to the host's files.
 	AllowSetID bool
 	// CacheDir keeps compiled programs. With "", or a directory that cannot be written, each call compiles.
 	CacheDir string

@@ -6,11 +6,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// deviceKinds is the bit that the modes of both kinds of device have, and no other that mknod takes.
+// deviceKinds is the mode bit that character and block devices share. No other type that mknod accepts has it.
 const deviceKinds = unix.S_IFCHR & unix.S_IFBLK
 
-// guardCode holds a sandbox's promises that only seccomp can hold, whatever the profile allows.
-// It expects the call's number to be loaded, and leaves it so.
+// guardCode enforces the guarantees of a sandbox that need seccomp, whatever the profile allows.
+// It expects the call's number to be loaded, and leaves it loaded.
 func guardCode(abi abi, allowSetID bool) (program code) {
 	setID := uint32(unix.S_ISUID | unix.S_ISGID)
 	if allowSetID {
@@ -25,7 +25,7 @@ func guardCode(abi abi, allowSetID bool) (program code) {
 		{[]string{"fchmodat", "fchmodat2"}, refuseBits(2, setID)},
 		{[]string{"open"}, refuseCreatingSetID(1, setID)},
 		{[]string{"openat"}, refuseCreatingSetID(2, setID)},
-		// Nor a device. Making a whiteout, the character device 0:0, takes no capability.
+		// No device node is left either. Creating a whiteout, the character device 0:0, needs no capability.
 		{[]string{"mknod"}, refuseBits(1, setID|deviceKinds)},
 		{[]string{"mknodat"}, refuseBits(2, setID|deviceKinds)},
 		{[]string{"renameat2"}, refuseBits(4, unix.RENAME_WHITEOUT)},
@@ -38,11 +38,7 @@ func guardCode(abi abi, allowSetID bool) (program code) {
 		// The caller's session keyring is inherited, and no namespace hides it.
 		{[]string{"keyctl", "add_key", "request_key"}, refuse(unix.EPERM)},
 	} {
-		for _, name := range rule.calls {
-			if number, exists := abi.number(name); exists {
-				program = append(program, when(unix.BPF_JEQ, number, rule.check, load(offsetNumber))...)
-			}
-		}
+		program = append(program, abi.onCalls(rule.calls, rule.check, load(offsetNumber))...)
 	}
 	return program
 }
@@ -51,7 +47,7 @@ func refuseBits(arg, bits uint32) code {
 	return slices.Concat(loadArg(arg), when(unix.BPF_JSET, bits, refuse(unix.EPERM)))
 }
 
-// refuseCreatingSetID reads the mode only when the flags say that it is meant: it is garbage otherwise.
+// refuseCreatingSetID reads the mode only if the flags create a file. Otherwise that argument is garbage.
 func refuseCreatingSetID(flagsArg, setID uint32) code {
 	const creates = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
 	return slices.Concat(loadArg(flagsArg), when(unix.BPF_JSET, creates, refuseBits(flagsArg+1, setID)))

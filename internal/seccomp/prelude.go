@@ -33,7 +33,9 @@ var machineABIs = map[string][]abi{
 	},
 }
 
-// recentCalls have one number on every ABI. The libseccomp of a stable distribution knows only some.
+func nativeABI() abi { return machineABIs[runtime.GOARCH][0] }
+
+// recentCalls have the same number on every ABI. The libseccomp of a stable distribution knows only some.
 var recentCalls = map[string]uint32{
 	"cachestat": 451, "fchmodat2": 452, "map_shadow_stack": 453, "futex_wake": 454, "futex_wait": 455,
 	"futex_requeue": 456, "statmount": 457, "listmount": 458, "lsm_get_self_attr": 459,
@@ -50,13 +52,23 @@ func (a abi) number(name string) (uint32, bool) {
 	return uint32(call), err == nil && call >= 0
 }
 
-// prelude returns what runs before libseccomp's program: the guard, the profile's rules for calls that
+// onCalls runs body if the loaded value is the number of one of the calls. It skips calls that the ABI lacks.
+func (a abi) onCalls(names []string, body ...code) (program code) {
+	for _, name := range names {
+		if number, exists := a.number(name); exists {
+			program = append(program, when(unix.BPF_JEQ, number, body...)...)
+		}
+	}
+	return program
+}
+
+// prelude returns the code that runs before libseccomp's program: the guard, the profile's rules for calls that
 // libseccomp does not know, and ENOSYS for calls newer than the profile.
 func prelude(profile *specs.LinuxSeccomp, fallback verdict, options Options) code {
 	var program code
 	for i, abi := range machineABIs[runtime.GOARCH] {
 		if i > 0 && !slices.Contains(profile.Architectures, abi.name) {
-			continue // libseccomp's program kills whoever uses it
+			continue // libseccomp's program kills a process that uses this ABI
 		}
 		section := load(offsetNumber)
 		if options.Guard {

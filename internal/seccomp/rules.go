@@ -1,7 +1,6 @@
 package seccomp
 
 import (
-	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -10,13 +9,13 @@ import (
 // Rule is a rule of a filter that lockrun writes itself.
 type Rule struct {
 	Calls []string
-	// When lists tests that must all hold.
+	// When lists tests that must all be true.
 	When []ArgTest
-	// Errno refuses the call. With none, the call waits for the filter's listener.
+	// Errno refuses the call. If it is 0, the call sends a seccomp notification instead.
 	Errno unix.Errno
 }
 
-// ArgTest holds if an argument's low half, masked, is a value, or with Not, is any other.
+// ArgTest is true if an argument's low 32 bits, masked with Mask, equal Value. Not inverts it.
 type ArgTest struct {
 	Index       uint32
 	Mask, Value uint32
@@ -32,10 +31,10 @@ func IsNot(index, value uint32) ArgTest {
 }
 
 // Number returns a call's number on this machine's native ABI, if it has one.
-func Number(name string) (uint32, bool) { return machineABIs[runtime.GOARCH][0].number(name) }
+func Number(name string) (uint32, bool) { return nativeABI().number(name) }
 
-// PastPortRules refuses the ways to a TCP port that Landlock's port rules do not judge.
-func PastPortRules() []Rule {
+// PortBypassRules refuses the calls that could reach a TCP port without being checked by Landlock.
+func PortBypassRules() []Rule {
 	fastOpen := func(flagsIndex uint32) []ArgTest {
 		return []ArgTest{{Index: flagsIndex, Mask: unix.MSG_FASTOPEN, Value: unix.MSG_FASTOPEN}}
 	}
@@ -48,15 +47,15 @@ func PastPortRules() []Rule {
 		// These would connect without connect.
 		{Errno: unix.EOPNOTSUPP, Calls: []string{"sendto", "sendmmsg"}, When: fastOpen(3)},
 		{Errno: unix.EOPNOTSUPP, Calls: []string{"sendmsg"}, When: fastOpen(2)},
-		// A ring could do any of those unseen.
+		// seccomp does not see what an io_uring does.
 		{Errno: unix.ENOSYS, Calls: []string{"io_uring_setup"}},
 	}
 }
 
-// Beneath returns a filter that loads rules, with a listener if one needs it, and then f, which may be nil. The
+// WithRules returns a filter that loads rules, with a listener if a rule needs one, and then f, which may be nil. The
 // kernel takes the stricter verdict of the two. The first rule that matches decides; calls by another ABI get ENOSYS.
-func (f *Filter) Beneath(rules []Rule) *Filter {
-	native := machineABIs[runtime.GOARCH][0]
+func (f *Filter) WithRules(rules []Rule) *Filter {
+	native := nativeABI()
 	var body code
 	for _, rule := range rules {
 		verdict := answer(unix.SECCOMP_RET_USER_NOTIF)
@@ -66,18 +65,14 @@ func (f *Filter) Beneath(rules []Rule) *Filter {
 		for _, test := range rule.When {
 			compare := when(unix.BPF_JEQ, test.Value, verdict)
 			if test.Not {
-				compare[0].Jt, compare[0].Jf = compare[0].Jf, compare[0].Jt
+				compare = unless(test.Value, verdict)
 			}
 			verdict = slices.Concat(loadArg(test.Index), code{{Code: opAnd, K: test.Mask}}, compare)
 		}
 		if len(rule.When) > 0 {
 			verdict = append(verdict, load(offsetNumber)...)
 		}
-		for _, name := range rule.Calls {
-			if number, exists := native.number(name); exists {
-				body = append(body, when(unix.BPF_JEQ, number, verdict)...)
-			}
-		}
+		body = append(body, native.onCalls(rule.Calls, verdict)...)
 	}
 	program := slices.Concat(
 		load(offsetArch),
@@ -90,30 +85,25 @@ func (f *Filter) Beneath(rules []Rule) *Filter {
 	return &Filter{program: program.encode(), flags: flags, next: f}
 }
 
-// Watched returns a filter that holds some native calls for a listener, and then loads f. It protects
-// nothing, so it is left out where the process can have no listener, as when it has one already.
-func (f *Filter) Watched(calls []string) *Filter {
-	native := machineABIs[runtime.GOARCH][0]
-	var body code
-	for _, name := range calls {
-		if number, exists := native.number(name); exists {
-			body = append(body, when(unix.BPF_JEQ, number, answer(unix.SECCOMP_RET_USER_NOTIF))...)
-		}
-	}
+// WithNotifications returns a filter that sends a seccomp notification for some native calls, and then loads f.
+// It protects nothing, so it is skipped if the process cannot get a listener, for example because it has one.
+func (f *Filter) WithNotifications(calls []string) *Filter {
+	native := nativeABI()
+	body := native.onCalls(calls, answer(unix.SECCOMP_RET_USER_NOTIF))
 	program := slices.Concat(load(offsetArch), when(unix.BPF_JEQ, native.audit, load(offsetNumber), body), answer(unix.SECCOMP_RET_ALLOW))
 	return &Filter{program: program.encode(), flags: listenerFlags() | f.flags&unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, optional: true, next: f}
 }
 
 func listenerFlags() int {
 	flags := unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-	if kernelTakes(unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) { // or a signal could make a call run twice
+	if kernelSupports(unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) { // or a signal could make a call run twice
 		flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	}
 	return flags
 }
 
-// kernelTakes reports whether the kernel knows a flag: given no program, it then gets as far as EFAULT.
-func kernelTakes(flag int) bool {
+// kernelSupports reports whether the kernel knows a flag. It passes no program, so a known flag gives EFAULT.
+func kernelSupports(flag int) bool {
 	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, uintptr(flag|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER), 0)
 	return errno == unix.EFAULT
 }

@@ -8,14 +8,14 @@ import (
 
 // The instructions that libseccomp and the prelude use.
 const (
-	opLoad   = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
-	opAnd    = unix.BPF_ALU | unix.BPF_AND | unix.BPF_K
-	opReturn = unix.BPF_RET | unix.BPF_K
-	opJump   = unix.BPF_JMP | unix.BPF_JA
-	opEqual  = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
-	opAbove  = unix.BPF_JMP | unix.BPF_JGT | unix.BPF_K
-	opAtMin  = unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K
-	opAnyBit = unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K
+	opLoad    = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+	opAnd     = unix.BPF_ALU | unix.BPF_AND | unix.BPF_K
+	opReturn  = unix.BPF_RET | unix.BPF_K
+	opJump    = unix.BPF_JMP | unix.BPF_JA
+	opEqual   = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+	opAbove   = unix.BPF_JMP | unix.BPF_JGT | unix.BPF_K
+	opAtLeast = unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K
+	opAnyBit  = unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K
 )
 
 // operand is what the accumulator holds: a word of seccomp_data, masked.
@@ -38,7 +38,7 @@ type node struct {
 func shrink(program code) code {
 	s := shrinker{program: program, nodes: map[node]*node{}, followed: map[position]*node{}, understood: true}
 	starts := s.rangeStarts()
-	// A call of no architecture fails every test of it, and so meets them all.
+	// Architecture 0 fails every test of the architecture, so following it finds all of them.
 	root := s.forArch(0, starts)
 	for _, arch := range slices.Backward(slices.Clone(s.arches)) {
 		root = s.test(opEqual, arch, whole(offsetArch), s.forArch(arch, starts), root)
@@ -65,12 +65,12 @@ type position struct {
 	operand operand
 }
 
-// rangeStarts returns the first call number of each range. It takes every constant that is compared
-// for a call number, which can only add ranges that merge again.
+// rangeStarts returns the first call number of each range. It treats every constant in a comparison
+// as a call number. That can only add ranges, which are merged again later.
 func (s *shrinker) rangeStarts() []uint32 {
 	starts := []uint32{0}
 	for _, instruction := range s.program {
-		if op := instruction.Code; op == opEqual || op == opAbove || op == opAtMin {
+		if op := instruction.Code; op == opEqual || op == opAbove || op == opAtLeast {
 			starts = append(starts, instruction.K, instruction.K+1)
 		}
 	}
@@ -96,34 +96,34 @@ func (s *shrinker) search(firsts []uint32, outcomes []*node) *node {
 		return outcomes[0]
 	}
 	middle := len(outcomes) / 2
-	return s.test(opAtMin, firsts[middle], whole(offsetNumber), s.search(firsts[middle:], outcomes[middle:]), s.search(firsts[:middle], outcomes[:middle]))
+	return s.test(opAtLeast, firsts[middle], whole(offsetNumber), s.search(firsts[middle:], outcomes[middle:]), s.search(firsts[:middle], outcomes[:middle]))
 }
 
 // follow runs the program from pc for the current call, as far as that is known.
-func (s *shrinker) follow(pc int, held operand) *node {
+func (s *shrinker) follow(pc int, loaded operand) *node {
 	for ; ; pc++ {
 		instruction := s.program[pc]
 		switch op, k := instruction.Code, instruction.K; {
 		case op == opReturn:
 			return s.intern(node{op: op, k: k})
 		case op == opLoad:
-			held = whole(k)
+			loaded = whole(k)
 		case op == opAnd:
-			held.mask &= k
+			loaded.mask &= k
 		case op == opJump:
 			pc += int(k)
-		case held.offset > offsetArch && (op == opEqual || op == opAbove || op == opAtMin || op == opAnyBit):
-			here := position{pc, held}
+		case loaded.offset > offsetArch && (op == opEqual || op == opAbove || op == opAtLeast || op == opAnyBit):
+			here := position{pc, loaded}
 			if s.followed[here] == nil {
-				s.followed[here] = s.test(op, k, held, s.follow(pc+1+int(instruction.Jt), held), s.follow(pc+1+int(instruction.Jf), held))
+				s.followed[here] = s.test(op, k, loaded, s.follow(pc+1+int(instruction.Jt), loaded), s.follow(pc+1+int(instruction.Jf), loaded))
 			}
 			return s.followed[here]
-		case held == whole(offsetArch) && op == opEqual:
+		case loaded == whole(offsetArch) && op == opEqual:
 			if !slices.Contains(s.arches, k) {
 				s.arches = append(s.arches, k)
 			}
 			pc += branch(instruction, s.arch == k)
-		case held == whole(offsetNumber) && (op == opEqual || op == opAbove || op == opAtMin):
+		case loaded == whole(offsetNumber) && (op == opEqual || op == opAbove || op == opAtLeast):
 			pc += branch(instruction, s.number == k && op != opAbove || s.number > k && op != opEqual)
 		default:
 			s.understood = false
@@ -132,8 +132,8 @@ func (s *shrinker) follow(pc int, held operand) *node {
 	}
 }
 
-func branch(instruction unix.SockFilter, holds bool) int {
-	if holds {
+func branch(instruction unix.SockFilter, taken bool) int {
+	if taken {
 		return int(instruction.Jt)
 	}
 	return int(instruction.Jf)

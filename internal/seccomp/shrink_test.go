@@ -28,7 +28,7 @@ func interpret(t *testing.T, program code, call callWords) uint32 {
 			pc += branch(i, a == i.K)
 		case opAbove:
 			pc += branch(i, a > i.K)
-		case opAtMin:
+		case opAtLeast:
 			pc += branch(i, a >= i.K)
 		case opAnyBit:
 			pc += branch(i, a&i.K != 0)

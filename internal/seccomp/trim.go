@@ -12,5 +12,5 @@ static void trim_heap(void)
 */
 import "C"
 
-// trimHeap gives back the mebibyte that libseccomp has freed, which a box would otherwise keep for life.
+// trimHeap gives back the mebibyte that libseccomp has freed, which a box's keeper would otherwise keep until it exits.
 func trimHeap() { C.trim_heap() }

@@ -82,7 +82,7 @@ func tcpOnly() []seccomp.Rule {
 		// Programs that try MPTCP first fall back on this error.
 		{Errno: unix.EPROTONOSUPPORT, Calls: socket, When: []seccomp.ArgTest{notUnix, seccomp.IsNot(2, 0), seccomp.IsNot(2, unix.IPPROTO_TCP)}},
 		{Calls: []string{"connect", "listen"}},
-	}, seccomp.PastPortRules()...)
+	}, seccomp.PortBypassRules()...)
 }
 
 // MayConnect lets the broker check a connection's address, which Landlock cannot. It reports a refusal.

@@ -48,7 +48,7 @@ func (m *Mover) Filter(profile *seccomp.Filter) (*seccomp.Filter, func(listener 
 		"renameat":  func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, 0) },
 		"renameat2": func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, h.Int(4)) },
 	}
-	return profile.Watched(slices.Sorted(maps.Keys(watchers))), func(listener int) error {
+	return profile.WithNotifications(slices.Sorted(maps.Keys(watchers))), func(listener int) error {
 		return m.brokers.Start(listener, broker.Config{Watchers: watchers})
 	}
 }

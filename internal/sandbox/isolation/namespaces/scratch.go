@@ -55,7 +55,7 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 		scratch.Overlays["/"] = s.rootOverlay(scratch.Files)
 		for _, dir := range s.View.Dirs {
 			made := s.dirOwnedByUser(dir.Dest, dir.Mode)
-			made.Claim = filepath.Dir(dir.Dest) == "/home"
+			made.ForceOwner = filepath.Dir(dir.Dest) == "/home"
 			// Fedora's /root has mode 0550, which stops no root but one without capabilities.
 			made.Writable = !s.InstallsPackages() || s.User.UID != 0
 			scratch.Dirs = append(scratch.Dirs, made)
@@ -126,7 +126,7 @@ func (s *sandbox) rootOverlay(files []rootfs.File) rootfs.Overlay {
 			if unix.Lstat(s.Root.Dir+dir, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 				break
 			}
-			overlay.Raised = append(overlay.Raised, s.dirOwnedByUser(dir, stat.Mode))
+			overlay.CopiedUp = append(overlay.CopiedUp, s.dirOwnedByUser(dir, stat.Mode))
 		}
 	}
 	return overlay

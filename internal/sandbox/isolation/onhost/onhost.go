@@ -158,7 +158,7 @@ func (h *sandbox) Filter(profile *seccomp.Filter, command isolation.Command) (*s
 	if h.UsesGate() {
 		rules = slices.Concat([]seccomp.Rule{broker.NetlinkRule()}, h.network.Rules, rules)
 	}
-	return profile.Beneath(rules), func(listener int) error { return h.brokers.Start(listener, config) }
+	return profile.WithRules(rules), func(listener int) error { return h.brokers.Start(listener, config) }
 }
 
 func (h *sandbox) AfterCommand(events event.Sink) {
