@@ -191,7 +191,7 @@ func TestPortRules(t *testing.T) {
 	for i := range ports {
 		listener, err := net.Listen("tcp4", "127.0.0.1:0")
 		testbed.Must(t, err)
-		defer listener.Close()
+		t.Cleanup(func() { _ = listener.Close() })
 		ports[i] = uint16(listener.Addr().(*net.TCPAddr).Port)
 	}
 	c := mustConfine(t, &Ruleset{HandledNet: ConnectTCP, Ports: []PortRule{{Port: ports[0], Access: ConnectTCP}}}, nil)
