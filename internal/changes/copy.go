@@ -35,6 +35,7 @@ type treeCopier struct {
 
 func copyTree(source, dest, manifestPath string, omit []string) error {
 	c := treeCopier{omit: map[string]bool{}, header: manifest{Version: manifestVersion, Began: Now().UnixNano()}, budget: fstree.Budget{MaxEntries: maxEntries}}
+	c.content.PadShrunken = true
 	for _, path := range omit {
 		c.omit[path] = true
 	}

@@ -16,6 +16,10 @@ var ErrShrank = errors.New("the file shrank while it was read")
 // Copier copies and compares the content of regular files. It keeps its buffers, and remembers which shortcuts
 // the filesystem lacks, so one Copier should serve a whole tree. The zero Copier is ready for use.
 type Copier struct {
+	// PadShrunken is for a tree that others are editing. If a file shrinks while it is copied, the part that
+	// it lost then reads as zeros. Otherwise the copy fails with [ErrShrank].
+	PadShrunken bool
+
 	buffers                [2][]byte
 	noReflink, noCopyRange bool
 }
@@ -29,7 +33,7 @@ func (c *Copier) buffer(which int, size int64) []byte {
 }
 
 // Copy fills the empty file to with the content of from, which has this size. It makes a reflink if it can,
-// and otherwise keeps holes as holes. If from shrinks meanwhile, the part that it lost reads as zeros.
+// and otherwise keeps holes as holes.
 func (c *Copier) Copy(to, from int, size int64) error {
 	if size == 0 {
 		return nil
@@ -43,7 +47,7 @@ func (c *Copier) Copy(to, from int, size int64) error {
 	}
 	var end int64
 	for offset, length := range Extents(from, size) {
-		if err := c.CopyRange(to, offset, from, offset, length); errors.Is(err, ErrShrank) {
+		if err := c.CopyRange(to, offset, from, offset, length); c.PadShrunken && errors.Is(err, ErrShrank) {
 			break
 		} else if err != nil {
 			return err

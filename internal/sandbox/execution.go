@@ -96,7 +96,7 @@ func (e *Execution) startLimits(top func() int) {
 	e.top = top
 	e.cancelTimeout = s.clock.After(e.command.Timeout, func() { e.killFor(limits.Timeout) })
 	if e.command.CPUTime > 0 {
-		e.cancelBudget = s.watcher.LimitCPUTime(e.command.CPUTime, top(), func() { e.killFor(limits.CPUTime) })
+		e.cancelBudget = s.Limits.LimitCPUTime(e.command.CPUTime, top(), func() { e.killFor(limits.CPUTime) })
 	}
 	s.watcher.Wake()
 	if !e.isShell && s.Follower.HasReadOnlyOverlay() {

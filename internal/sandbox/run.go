@@ -153,10 +153,10 @@ func (r *singleRun) await(init *engine.Init, streams *stdio.Streams) (status uni
 		case <-r.mustEnd:
 			return result.StatusKilled, r.execution.stopLimits()
 		case signal := <-r.signals:
-			streams.Forward(signal.(unix.Signal), init)
+			r.watcher.WithoutThaw(func() { streams.Forward(signal.(unix.Signal), init) })
 		case report := <-reports:
 			if report.Status.Stopped() {
-				streams.CommandStopped(report.Status.StopSignal(), init)
+				r.watcher.WithoutThaw(func() { streams.CommandStopped(report.Status.StopSignal(), init) })
 				continue
 			}
 			if r.execution.stopLimits(); report.Deadline {

@@ -43,6 +43,8 @@ type Limits struct {
 	rlimitWorks bool
 	// sampledKills counts the processes that the watcher has killed for memory.
 	sampledKills atomic.Int64
+	// spentCPUTime is the CPU time limit, once it has been reached. The kernel does not report the time of killed orphans.
+	spentCPUTime atomic.Int64
 	// These are the most that the samples of a single run have shown.
 	peakCPUTime time.Duration
 	peakMemory  int64
@@ -224,5 +226,5 @@ func (l *Limits) Usage(waitedFor unix.Rusage) (cpuTime time.Duration, peakMemory
 	if peakMemory = l.group.PeakMemory(); peakMemory == 0 {
 		peakMemory = max(waitedFor.Maxrss<<10, l.peakMemory)
 	}
-	return max(cpuTime, l.peakCPUTime), peakMemory
+	return max(cpuTime, l.peakCPUTime, time.Duration(l.spentCPUTime.Load())), peakMemory
 }

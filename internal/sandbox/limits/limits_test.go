@@ -2,6 +2,7 @@ package limits
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,7 +30,7 @@ func TestEachHostGetsItsStrongestMethodAndAdmitsTheRest(t *testing.T) {
 		interval    time.Duration
 	}{
 		{name: "a cgroup needs no sampling", options: map[string]string{"memory": "1G", "pids": "9"}, group: cgroup, method: "cgroup2"},
-		{name: "CPU time in a cgroup", options: map[string]string{"cpu-time": "5"}, group: cgroup, method: "cgroup2", interval: slowInterval},
+		{name: "CPU time in a cgroup", options: map[string]string{"cpu-time": "5"}, group: cgroup, method: "cgroup2"},
 		{
 			name: "swap is not accounted", options: map[string]string{"memory": "1G"}, group: noSwapAccounting,
 			method: "sampling", weaknesses: weak("memory", event.SwapNotAccounted), interval: fastInterval,
@@ -54,7 +55,7 @@ func TestEachHostGetsItsStrongestMethodAndAdmitsTheRest(t *testing.T) {
 		},
 		{
 			name: "CPU time in a box", options: map[string]string{"cpu-time": "5"}, config: Config{IsBox: true}, group: cgroup,
-			method: "cgroup2", weaknesses: weak("cpu-time", event.CgroupShared), interval: slowInterval,
+			method: "cgroup2", weaknesses: weak("cpu-time", event.CgroupShared),
 		},
 		{name: "the default --disk on the host's disk", config: Config{StoreDir: "/store"}, group: cgroup, method: "cgroup2", interval: diskInterval},
 		{
@@ -117,30 +118,23 @@ func TestSetNamesItsOptions(t *testing.T) {
 	}
 }
 
-func TestCPUBudgetIsMeasuredOnlyWhenItMayHaveRunOut(t *testing.T) {
+func TestCPUTimeIsMeasuredOnlyWhenItMayHaveRunOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var budgets cpuBudgets
-		var used time.Duration
-		var measured, exceeded int
-		budgets.add(time.Hour, func() time.Duration { measured++; return used }, func() { exceeded++ })
-		cancel := budgets.add(1, func() time.Duration { return 2 }, func() { t.Error("a cancelled budget was enforced") })
+		var used, measured, exceeded atomic.Int64
+		watchCPUTime(time.Hour, func() time.Duration { measured.Add(1); return time.Duration(used.Load()) }, func() { exceeded.Add(1) })
+		cancel := watchCPUTime(1, func() time.Duration { return 2 }, func() { t.Error("a cancelled limit was enforced") })
 		cancel()
-		sample := func(wantMeasured, wantExceeded int) time.Duration {
+		after := func(wait time.Duration, wantMeasured, wantExceeded int64) {
 			t.Helper()
-			next := newSchedule(24 * time.Hour)
-			if budgets.enforce(&next); measured != wantMeasured || exceeded != wantExceeded {
-				t.Fatalf("measured %d times and exceeded %d; want %d and %d", measured, exceeded, wantMeasured, wantExceeded)
+			time.Sleep(wait)
+			if synctest.Wait(); measured.Load() != wantMeasured || exceeded.Load() != wantExceeded {
+				t.Fatalf("measured %d times and exceeded %d; want %d and %d", measured.Load(), exceeded.Load(), wantMeasured, wantExceeded)
 			}
-			return next.interval
 		}
-		wait := sample(1, 0)
-		if wait != timeToUse(time.Hour) {
-			t.Fatalf("the next sample is in %v", wait)
-		}
-		sample(1, 0)
-		used = time.Hour
-		time.Sleep(wait)
-		sample(2, 1)
-		sample(2, 1)
+		after(timeToUse(time.Hour)-1, 0, 0)
+		after(1, 1, 0)
+		used.Store(int64(time.Hour))
+		after(timeToUse(time.Hour), 2, 1)
+		after(time.Hour, 2, 1)
 	})
 }

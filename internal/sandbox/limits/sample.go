@@ -16,8 +16,6 @@ const (
 	diskInterval     = 50 * time.Millisecond
 	// hintInterval is for RLIMIT_NPROC, which is sampled only to tell the user that it was reached.
 	hintInterval = 100 * time.Millisecond
-	// slowInterval is for CPU time in a cgroup, which is sampled more often as it runs out.
-	slowInterval = time.Second
 	// reviveInterval is how long a command can keep its supervisor stopped.
 	reviveInterval = 500 * time.Millisecond
 )
@@ -45,8 +43,6 @@ func (w *Watcher) sampleInterval() time.Duration {
 		return diskInterval
 	case l.pidsByRlimit():
 		return hintInterval
-	case l.config.Policy.CPUTime > 0:
-		return slowInterval
 	}
 	return 0
 }
@@ -72,7 +68,6 @@ func (w *Watcher) sample() (next schedule, empty bool) {
 	if l.samplesMemory() {
 		next.room.Memory = w.enforceMemory(tree)
 	}
-	w.budgets.enforce(&next)
 	if w.disk != nil {
 		w.disk.watch()
 		w.enforceDisk()

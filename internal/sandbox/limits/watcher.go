@@ -45,7 +45,6 @@ type Watcher struct {
 	// disk is nil unless the private space is on the host's disk.
 	disk          *diskGauge
 	enforcingDisk sync.Mutex
-	budgets       cpuBudgets
 
 	// idle is nil if the watcher has not started.
 	idle                 *proctree.IdleWatch
@@ -108,6 +107,13 @@ func (w *Watcher) Pause() (resume func() error, err error) {
 		w.Wake()
 		return err
 	}, nil
+}
+
+// WithoutThaw does work that may stop the processes, and keeps the end of a walk from continuing them meanwhile.
+func (w *Watcher) WithoutThaw(work func()) {
+	w.freezer.mutex.Lock()
+	defer w.freezer.mutex.Unlock()
+	work()
 }
 
 // Stop returns once no sample is being taken. What the watcher has found can still be asked for. A nil one needs no stopping.
