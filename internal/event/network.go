@@ -26,9 +26,6 @@ func (e Refusal) Message() string {
 	return line
 }
 
-// String goes once its callers emit the Refusal itself.
-func (e Refusal) String() string { return e.Message() }
-
 // RefusedUnlisted is for a destination that no --allow-host names.
 func RefusedUnlisted(destination string) Refusal {
 	return Refusal{Destination: destination, Option: allowHostOption(destination)}
