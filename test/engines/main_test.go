@@ -23,7 +23,7 @@ func (c client) command(args ...string) *exec.Cmd {
 	return exec.Command(c[0], slices.Concat(c[1:], args)...)
 }
 
-// exits runs the client, and wants an exit status.
+// exits runs the client, and checks its exit status.
 func (c client) exits(t *testing.T, code int, args ...string) testbed.Outcome {
 	t.Helper()
 	outcome := testbed.Run(t, c.command(args...))
@@ -33,7 +33,7 @@ func (c client) exits(t *testing.T, code int, args ...string) testbed.Outcome {
 	return outcome
 }
 
-// ok wants success, and returns the output with one space between its words.
+// ok checks for success, and returns the output with one space between its words.
 func (c client) ok(t *testing.T, args ...string) string {
 	t.Helper()
 	return strings.Join(strings.Fields(c.exits(t, 0, args...).Stdout), " ")
@@ -53,7 +53,7 @@ func contains(t *testing.T, text, want string) {
 	}
 }
 
-// writable is a script that prints those of its directories that take a new file.
+// writable returns a script that prints each of these directories in which it can create a file.
 func writable(dirs string) string {
 	return "for d in " + dirs + "; do echo 2>/dev/null >$d/new && echo $d; done; true"
 }

@@ -62,7 +62,7 @@ func TestOversizedInputIsRefusedInBoundedMemory(t *testing.T) {
 
 const hostile = "MARK\x1b[2J\a\r\u009b2J\u202e\x7f\nforged"
 
-// wantEscaped checks that text tells of the hostile name, on a line of the teller's own.
+// wantEscaped checks that text mentions the hostile name, with no raw control character and no forged line.
 func wantEscaped(t *testing.T, what, text string) {
 	t.Helper()
 	raw := func(r rune) bool { return r != '\n' && r != '\t' && !unicode.IsGraphic(r) }

@@ -1,4 +1,4 @@
-// Package faults_test makes the machine fail lockrun: its system calls, its disk and its descriptors.
+// Package faults_test checks how lockrun behaves when system calls fail, the disk is full or descriptors run out.
 package faults_test
 
 import (
@@ -42,7 +42,7 @@ type site struct {
 	dir, home string
 	// name is for a container or a box. Their cgroups are named after it.
 	name string
-	// shell, if set, is a script that each call runs instead, with lockrun as $0.
+	// shell, if set, is a script to run in place of lockrun. It gets the path of lockrun as $0.
 	shell string
 }
 
@@ -55,7 +55,7 @@ func newSite(t *testing.T) *site {
 	return &site{t: t, dir: dir, home: testbed.TempDir(t), name: filepath.Base(dir)}
 }
 
-// command returns a call of lockrun, in which NAME stands for the site's.
+// command returns a command that runs lockrun. NAME in an argument is replaced by the site's name.
 func (s *site) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(testbed.Binary(s.t))
 	if s.shell != "" {
@@ -115,7 +115,7 @@ func (s *site) bundle(script string) {
 	s.t.Cleanup(func() { s.ok("delete", "--force", "NAME") })
 }
 
-// wantNoCgroup checks for any whose name has one of these words.
+// wantNoCgroup checks that no cgroup's name contains one of these words.
 func wantNoCgroup(t *testing.T, words ...string) {
 	t.Helper()
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
@@ -128,7 +128,7 @@ func wantNoCgroup(t *testing.T, words ...string) {
 	})
 }
 
-// isOrderly reports whether lockrun failed with lines of its own, and no crash.
+// isOrderly reports whether lockrun failed with its own error messages, and did not crash.
 func isOrderly(outcome testbed.Outcome) bool {
 	for line := range strings.Lines(outcome.Stderr) {
 		if !strings.HasPrefix(line, "lockrun: ") {

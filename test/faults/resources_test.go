@@ -12,14 +12,14 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// operation makes something, or runs a command that leaves nothing.
+// operation is a lockrun command that either creates something or leaves nothing behind.
 type operation struct {
 	prepare func(s *site)
-	// do makes it, list prints a line for each, and undo removes it. The last two may be empty.
+	// do creates the thing, list prints a line for each that exists, and undo removes it. The last two may be empty.
 	do, list, undo string
 	// tidy, if set, clears what a failure may leave.
 	tidy string
-	// exclusive: it cannot be made while it exists.
+	// exclusive is set if creating the thing fails while it already exists.
 	exclusive bool
 }
 
@@ -94,8 +94,8 @@ func (a attempt) left() string {
 	return strings.TrimPrefix(a.line(a.list), a.none)
 }
 
-// try runs the operation under a wrapper and then makes room again. The operation must succeed, or
-// name the cause and leave nothing.
+// try runs the operation under a wrapper, and then frees the disk again. The operation must either succeed,
+// or name the cause and leave nothing behind.
 func (a attempt) try(cause string, wrapper ...string) (succeeded bool) {
 	a.t.Helper()
 	cmd := a.command(strings.Fields(a.do)...)

@@ -11,8 +11,8 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// survey prints what confines a shell. Under no_new_privs, the bounding set does not. A device that
-// cannot be made is mounted instead.
+// survey is a script that prints how the shell is confined. It leaves out what may differ harmlessly: the bounding set
+// has no effect under no_new_privs, and a device that cannot be created is mounted instead.
 const survey = `echo ran
 	while read -r key value; do case $key in Uid:|Gid:|Groups:|Cap[IPEA]*|NoNewPrivs:|Seccomp*) echo $key $value; esac; done </proc/$$/status
 	while read -r _ _ _ _ path options _; do case $path in */lockrun-*|/dev/null|/dev/zero|/dev/full|/dev/*random|/dev/tty) ;; *) echo $path $options; esac; done </proc/$$/mountinfo

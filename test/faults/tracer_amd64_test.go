@@ -23,14 +23,14 @@ type step struct {
 	depth, number, nth int
 }
 
-// notSteps are how an executor takes its plans, replies, waits and ends; and close, which frees its
-// descriptor whatever it returns.
+// notSteps are the system calls that are never made to fail: those with which an executor reads plans, replies,
+// waits and exits, and close, which frees its descriptor whatever it returns.
 var notSteps = []int{unix.SYS_RECVMSG, unix.SYS_READ, unix.SYS_SENDTO, unix.SYS_PPOLL, unix.SYS_WAIT4, unix.SYS_EXIT_GROUP, unix.SYS_CLOSE}
 
 type tracee struct {
 	isExecutor, inCall bool
 	depth              int
-	// failed: this process, or one that it was forked from, had a step fail.
+	// failed is set if a step has failed in this process, or in one that it was forked from.
 	failed bool
 }
 
@@ -43,7 +43,7 @@ type trace struct {
 	pid      int
 	steps    []step
 	injected bool
-	// wentOn: a process ran a program after a step of its own had failed.
+	// wentOn is set if a process ran a program after one of its steps had failed.
 	wentOn bool
 
 	tracees map[int]*tracee

@@ -68,7 +68,7 @@ func TestKilledPullAndRemoval(t *testing.T) {
 	})
 }
 
-// stalled returns the name of an image whose last layer stops half-way until resume is called.
+// stalled returns the name of an image whose last layer's download pauses half-way until resume is called.
 func (r *registry) stalled() (name string, reached *atomic.Bool, resume func(), layerRequests *atomic.Int32) {
 	r.pushManyFiles()
 	digests, resumed := r.layerDigests("app"), make(chan struct{})

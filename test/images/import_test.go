@@ -10,7 +10,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// describeTree prints the same for the same tree, on the host and in a sandbox.
+// describeTree is a script whose output depends only on a tree, and not on whether it runs in a sandbox.
 const describeTree = `cd "$0" && busybox find tree | busybox sort | while read -r path; do busybox stat -c '%N %F %a %u:%g' "$path"; ` +
 	`[ ! -f "$path" ] || busybox stat -c '%s %h %Y' "$path"; done`
 

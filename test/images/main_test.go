@@ -18,7 +18,7 @@ import (
 
 var isRoot = os.Geteuid() == 0
 
-// TestMain gives root a network of only a loopback, so that no request can leave the tests.
+// TestMain gives root a network namespace with only a loopback, so that no request can leave the tests.
 func TestMain(m *testing.M) {
 	const marker = "LOCKRUN_TEST_UNSHARED"
 	if !isRoot || os.Getenv(marker) != "" {
@@ -127,7 +127,7 @@ func (u *user) succeeded(o testbed.Outcome) string {
 	return o.Stdout
 }
 
-// image runs a verb that must succeed, and returns its stdout.
+// image runs a `lockrun image` subcommand that must succeed, and returns its stdout.
 func (u *user) image(args ...string) string {
 	u.t.Helper()
 	return u.succeeded(u.run(append([]string{"image"}, args...)...))
@@ -147,7 +147,7 @@ func (u *user) sees(image, script, want string, options ...string) {
 	}
 }
 
-// refused checks that a verb fails with one line that has all these words.
+// refused checks that a `lockrun image` subcommand fails with a single line that contains all these words.
 func (u *user) refused(verb string, words ...string) {
 	u.t.Helper()
 	o := u.run(append([]string{"image"}, strings.Fields(verb)...)...)

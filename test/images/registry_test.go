@@ -77,7 +77,7 @@ func (r *registry) blobFile(digest string) string {
 	return r.storage + "/docker/registry/v2/blobs/sha256/" + hex[:2] + "/" + hex + "/data"
 }
 
-// meddler sees each request first, and returns whether it has answered it. pass is the registry.
+// meddler intercepts each request to the registry, and reports whether it has answered it. pass is the real registry.
 type meddler func(w http.ResponseWriter, request *http.Request, pass http.Handler) bool
 
 func (r *registry) handler(meddle meddler) http.Handler {

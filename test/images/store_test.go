@@ -124,7 +124,7 @@ func TestADamagedStoreRecovers(t *testing.T) {
 	}
 }
 
-// mount lasts until the test ends, in the mount namespace that TestMain made.
+// mount mounts a filesystem until the test ends, in the mount namespace that TestMain created.
 func (u *user) mount(arguments string) {
 	needRoot(u.t)
 	u.shell("mkdir -p lockrun lower upper work; mount " + arguments + " lockrun")

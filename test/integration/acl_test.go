@@ -14,7 +14,8 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// groupDenied gives a file mode 660, though its group has no rights. It names a group that every sandbox of the caller's has.
+// groupDenied is an ACL that makes a file's mode read 660, although the owning group has no rights.
+// It names a group that exists in each of the caller's sandboxes.
 func groupDenied(gid int) acl.List {
 	text := fmt.Sprintf("user::rw-,group::---,group:%d:rw-,mask::rw-,other::---", gid)
 	return acl.InTar(map[string]string{"SCHILY.acl.access": text}, acl.Access)
@@ -36,7 +37,7 @@ func (c *caller) wantACL(name, attribute string, want acl.List) {
 	}
 }
 
-// makeACLTree makes tree/secret with an ACL, in a directory with a default one that tree/plain lacks.
+// makeACLTree creates tree/secret, which has an ACL, and tree/plain, which has none. Their directory has a default ACL.
 func (c *caller) makeACLTree(list acl.List) {
 	c.write("tree/plain", "plain")
 	c.setACL(c.write("tree/secret", "secret"), acl.Access, list)

@@ -7,7 +7,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// newOnlineWithTLS serves HTTPS too, with a certificate that the project has as cert.pem.
+// newOnlineWithTLS also serves HTTPS. The server's certificate is cert.pem in the project.
 func newOnlineWithTLS(t *testing.T) *online {
 	t.Helper()
 	skipIfShort(t)

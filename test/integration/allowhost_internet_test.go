@@ -20,7 +20,7 @@ for address in 203.0.113.10/32 203.0.113.11/32 "2001:db8::10/128 nodad"; do ip a
 for file in resolv.conf hosts; do [ ! -e /etc/$file ] || mount -n --bind $file /etc/$file; done
 exec python3 -c "$0"`
 
-// online is a caller whose host has testdata/internet.py for its whole network.
+// online is a caller in a network namespace that contains only the servers of testdata/internet.py.
 type online struct {
 	*caller
 	// served is the servers' directory.
@@ -48,13 +48,13 @@ func goOnline(c *caller) *online {
 	return n
 }
 
-// unconfined runs a script on that host, where $LOCKRUN is lockrun.
+// unconfined runs a script in that namespace, without a sandbox. $LOCKRUN is the path of lockrun.
 func (n *online) unconfined(script string) outcome {
 	n.t.Helper()
 	return n.finish(n.program(append(slices.Clone(n.wrapper), "bash", "-c", script)...))
 }
 
-// events returns, sorted and each once, the rest of the servers' lines of one kind.
+// events returns the details of each event of one kind that the servers logged, sorted and without repeats.
 func (n *online) events(kind string) (found []string) {
 	n.t.Helper()
 	for line := range strings.Lines(testbed.ReadFile(n.t, n.served+"/events")) {
@@ -110,7 +110,7 @@ func lines(each ...string) string { return strings.Join(each, "\n") + "\n" }
 
 type refused struct{ Destination, Option string }
 
-// runForRefusals checks that stderr and the result each name just these, in this order.
+// runForRefusals runs lockrun, and checks that stderr and the result list exactly these refusals, in this order.
 func (c *caller) runForRefusals(args []string, want ...refused) outcome {
 	c.t.Helper()
 	o, _ := c.runForResult("exit", args...)

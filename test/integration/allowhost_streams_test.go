@@ -70,7 +70,7 @@ os._exit(0)`, allowing("site.test")...)...).exits(0)
 	n.awaitEvent("digest", strings.TrimSpace(o.Stdout))
 }
 
-// thousandClients holds every connection open until each has had its own text echoed.
+// thousandClients keeps all its connections open until the server has echoed each one's text.
 const thousandClients = `
 import asyncio, resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

@@ -12,7 +12,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// execForResult runs a verb with --result, and checks the reason and the status there.
+// execForResult runs a box subcommand with --result, and checks the reason and the status in that file.
 func (b testBox) execForResult(reason, verb string, args ...string) (outcome, result) {
 	b.t.Helper()
 	path := b.top + "/result.json"

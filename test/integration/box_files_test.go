@@ -20,7 +20,8 @@ const (
 	withoutMounts = "landlock"
 )
 
-// forKindsOfBox runs a test with the options for each of these kinds, by default all, that the host can have.
+// forKindsOfBox runs a subtest for each of these kinds of box, or for all if none is given.
+// It skips the kinds that the host cannot provide.
 func forKindsOfBox(t *testing.T, test func(c *caller, kind string, options []string), kinds ...string) {
 	t.Parallel()
 	if len(kinds) == 0 {
@@ -44,7 +45,7 @@ func forKindsOfBox(t *testing.T, test func(c *caller, kind string, options []str
 	}
 }
 
-// feed runs a verb on the box with this input.
+// feed runs a box subcommand with this input on stdin.
 func (b testBox) feed(input, verb string, args ...string) outcome {
 	b.t.Helper()
 	cmd := b.lockrun(slices.Concat([]string{"box", verb, b.name}, args)...)
@@ -52,7 +53,7 @@ func (b testBox) feed(input, verb string, args ...string) outcome {
 	return b.finish(cmd)
 }
 
-// beginWrite returns a write that is under way, and waits for more input.
+// beginWrite starts a `box write`, and returns while it is waiting for more input.
 func (b testBox) beginWrite(path string) (*testbed.Process, io.Closer) {
 	b.t.Helper()
 	cmd := b.lockrun("box", "write", b.name, path)
@@ -64,10 +65,10 @@ func (b testBox) beginWrite(path string) (*testbed.Process, io.Closer) {
 	return writer, input
 }
 
-// at returns the argument by which cp names a path in the box.
+// at returns NAME:PATH, which is how `box cp` names a path in the box.
 func (b testBox) at(path string) string { return b.name + ":" + path }
 
-// hasOtherUsers reports whether the box has more ids than one.
+// hasOtherUsers reports whether the box has more than one user id.
 func (b testBox) hasOtherUsers() bool { return b.exec("true", "-u", "1234:50").Code == 0 }
 
 const variedTree = `mkdir -p tree/empty tree/bin; cd tree; printf '\377\0' > 'a b'; echo 'echo ran' > bin/tool; chmod 750 bin/tool

@@ -12,7 +12,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// ownBoxes gives the caller a data directory that no other test uses, and returns that of its boxes.
+// ownBoxes gives the caller a data directory that no other test uses, and returns the directory of its boxes.
 func (c *caller) ownBoxes() string {
 	c.setenv("LOCKRUN_HOME", c.top+"/store")
 	return c.top + "/store/data/boxes"

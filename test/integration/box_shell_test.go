@@ -76,7 +76,7 @@ var persistentShells = map[string]persistentShell{
 	}},
 }
 
-// randomScript returns a script for the persistent shell, and its equal for a plain one.
+// randomScript returns a script for the persistent shell, and the equivalent script for a plain shell.
 func (s persistentShell) randomScript(random *rand.Rand) (script, plain string) {
 	for range 1 + random.IntN(3) {
 		line := s.lines[random.IntN(len(s.lines))]
@@ -93,7 +93,7 @@ func (s persistentShell) randomScript(random *rand.Rand) (script, plain string) 
 	return script, plain
 }
 
-// endOfScript marks a script's end, and its status, in a plain shell's output. It leaves $? alone, and no trap or trace shows.
+// endOfScript prints a marker and the script's status in a plain shell. It preserves $?, and does not show in a trap or a trace.
 const endOfScript = "\n" + `{ /bin/sh -c 'printf "\0%s\0" $1 >&7; printf "\0" >&8; exit $1' sh $? && ended=; } 7>&1 8>&2 >/dev/null 2>&1` + "\n"
 
 // Each shell names the place of an error in its own way, and eval adds a level to a trace.

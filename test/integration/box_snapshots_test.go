@@ -160,7 +160,7 @@ func TestBoxChangesToAnImageAreCommitted(t *testing.T) {
 	})
 }
 
-// TestKilledSnapshotAndRollback wants the files, and each snapshot, to be one whole version after every kill.
+// After every kill, the box's files and each snapshot must be one complete version.
 func TestKilledSnapshotAndRollback(t *testing.T) {
 	skipIfShort(t)
 	const files = 40

@@ -12,7 +12,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// beginSuspended starts a verb whose script has this sleep in it, and stops the caller as Ctrl-Z would.
+// beginSuspended starts a box subcommand whose script contains this sleep, and then stops lockrun as Ctrl-Z would.
 func (b testBox) beginSuspended(sleep, verb string, args ...string) (caller *testbed.Process, sleeper string) {
 	b.t.Helper()
 	cmd := b.program(slices.Concat([]string{"env", "--default-signal", testbed.Binary(b.t), "box", verb, b.name}, args)...)

@@ -35,7 +35,7 @@ func TestBoxFilesCopyAReadOnlyTreeAgain(t *testing.T) {
 	})
 }
 
-// makeDeepTree returns the path, from name, of a file at the bottom that has a second name at the top.
+// makeDeepTree creates a deep tree, and returns the path of a file at the bottom. The file has a hard link at the top.
 func (c *caller) makeDeepTree(name string, levels, nameLength int) string {
 	level := strings.Repeat("d", nameLength)
 	fd, err := unix.Open(c.mkdir(name), unix.O_PATH|unix.O_CLOEXEC, 0)

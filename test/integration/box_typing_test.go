@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// readers take a line of 10,000 bytes on a terminal, and print 10000 only if it came whole.
+// readers each read a line of 10,000 bytes from a terminal, and print 10000 only if all of it arrived.
 func readers() map[string]string {
 	long := strings.Repeat("x", 10_000)
 	all := map[string]string{"wc -c": long, "python3 -q": "len('" + long + "')"}

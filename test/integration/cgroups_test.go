@@ -58,8 +58,8 @@ func makeCgroup(t *testing.T, dir string) string {
 	return dir
 }
 
-// childCgroup makes a cgroup with a controller, beneath the test's own. On v2 the test process must
-// step aside for that, so no other test may be running.
+// childCgroup creates a cgroup with a controller, beneath the test's own. On cgroup v2 the test process must
+// first move to a leaf cgroup, so no other test may be running.
 func childCgroup(t *testing.T, controller string) string {
 	t.Helper()
 	own := ownCgroup(controller)

@@ -42,7 +42,7 @@ func eachKindOfSandbox(t *testing.T, test func(c *caller, start func(options ...
 	}
 }
 
-// do returns once a script has run.
+// do runs a script in the shell, and waits for it to finish.
 func (s *liveShell) do(script string) {
 	s.t.Helper()
 	s.asked++
@@ -51,13 +51,13 @@ func (s *liveShell) do(script string) {
 	s.process.Await(fmt.Sprintf("step %d.\n", s.asked))
 }
 
-// until returns once a condition holds in the sandbox.
+// until waits until a shell condition is true in the sandbox.
 func (s *liveShell) until(condition string) {
 	s.t.Helper()
 	s.do("until { " + condition + "; } >/dev/null 2>&1; do sleep 0.01; done")
 }
 
-// end returns how the sandbox ended, and the lapses in its result.
+// end closes the shell's input. It returns the outcome, and the result's reports of paths that were briefly exposed.
 func (s *liveShell) end() (o outcome, lapses []string) {
 	s.t.Helper()
 	_ = s.input.Close()
@@ -284,7 +284,7 @@ func TestCoversOutlastUnusualEdits(t *testing.T) {
 	const hidden, protected = "! cat ", "! test -w "
 	for name, test := range map[string]struct {
 		before, options string
-		// steps alternate: a script for the host, and a condition that must come to hold inside.
+		// steps alternate between a script to run on the host and a condition that must then become true inside.
 		steps []string
 	}{
 		"protected link":     {"touch a; ln -s a f", "-w . -r f", []string{"true", "! rm f", "sed -i 1d f", protected + "f"}},

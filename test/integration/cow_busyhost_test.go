@@ -119,8 +119,8 @@ var (
 	}
 )
 
-// The host and a sandbox take turns at random edits. A mark that the host then has may go only if it is
-// where it was at the start, the sandbox could see it, and the sandbox removed it.
+// The host and a sandbox take turns at random edits. The apply may remove a mark from the host only if the
+// mark has not moved since the start, the sandbox could see it, and the sandbox removed it.
 func TestCowLosesNothingOfABusyHost(t *testing.T) {
 	skipInGuest(t)
 	seeds := 6

@@ -38,7 +38,7 @@ var (
 		"rm -rf TO", "rm -rf TO; mkdir TO", "rm -rf TO; echo TEXT > TO", "mv -T FROM TO", "mv -T FROM TO", "ln -sfT b TO", "true >> TO", "touch TO",
 		"truncate -s TEXT TO", "chmod 7TEXT5 TO", "sed -i s/TEXT/x/ TO", "rename FROM TO", "rename FROM TO", "rename FROM TO.new",
 	}, growingEdits...)
-	// These come late, since the first write to a file in an overlay parts it from its other names.
+	// These come late, since the first write to a file in an overlay breaks its hard links.
 	lateEdits = []string{"ln -T FROM TO.twin", "ln -T FROM TO.twin", "mkfifo TO"}
 )
 
@@ -68,7 +68,7 @@ func requestedKills(otherwise int) int {
 	return otherwise
 }
 
-// killAfter runs lockrun, and kills it once this many names have come or gone in these directories.
+// killAfter runs lockrun, and kills it once this many entries have been created or removed in these directories.
 func (c cowCaller) killAfter(events int, dirs []string, args ...string) {
 	c.t.Helper()
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)

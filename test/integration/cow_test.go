@@ -12,7 +12,7 @@ import (
 
 const cowProject = `mkdir -p d/sub empty; echo a > a; echo b > b; echo x > d/x; echo y > d/sub/y; ln -s a link`
 
-// surveyTree prints all that matters of the working directory.
+// surveyTree is a script that describes the working directory, so that two trees can be compared.
 const surveyTree = `{ find . -mindepth 1 -printf '%p %y %m %l' \( -type d -printf '\n' -o -printf ' %n\n' \); find . -type f -exec cksum {} +; } | LC_ALL=C sort`
 
 // cowCaller has a data directory of its own, and options that pick one way to provide --cow.
@@ -142,7 +142,8 @@ func TestCowAsAnotherUserInside(t *testing.T) {
 	c.outside(`find . ! -uid "$(id -u)" -o ! -gid "$(id -g)"; cat a d/n`).prints("A\nn\n")
 }
 
-// conflict makes the host edit a while a sandbox edits a and b, and returns the id of the kept changes.
+// conflict causes a conflict: the host edits the file "a" while a sandbox edits "a" and "b".
+// It returns the id of the changes that lockrun kept.
 func (c cowCaller) conflict() string {
 	c.t.Helper()
 	cmd := c.lockrun(c.command(`echo inside | tee a > b; echo ready; read -r _`, "--apply=success")...)

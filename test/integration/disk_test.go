@@ -10,7 +10,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// manyNames makes a walk slow. Each counts for 512 bytes, so they take 10 MiB of the limit.
+// manyNames creates enough entries to make a walk slow. Each counts as 512 bytes, so they take 10 MiB of the limit.
 const manyNames = `python3 -c 'import os
 os.mkdir("many"); open("many/first", "w")
 for i in range(20480): os.link("many/first", f"many/{i}")'`

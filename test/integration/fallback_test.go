@@ -30,7 +30,8 @@ func (c *caller) check() (r report, status, fix map[string]string) {
 	return r, status, fix
 }
 
-// wantFallback checks a host that gives no namespaces: the run says so, is still confined, and check names the fix.
+// wantFallback is for a host without namespaces. It checks that a run reports the fallback and is still confined,
+// and that `lockrun check` names the fix.
 func (c *caller) wantFallback(fixWord string) {
 	c.t.Helper()
 	secret := c.write(c.home+"/secret", "text")

@@ -71,7 +71,7 @@ func TestGitIgnoreHoldsBesideASharedConfig(t *testing.T) {
 func TestGitFromAnotherPrefixGetsTheSettings(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
-	// Homebrew's and conda's are built so.
+	// Homebrew and conda build git in this way.
 	c.writeProgram(c.home+"/brew/bin/git", "#!/bin/sh\nGIT_CONFIG_SYSTEM=${GIT_CONFIG_SYSTEM:-${0%/*}/../etc/gitconfig} exec /usr/bin/git \"$@\"\n")
 	c.write(c.home+"/brew/etc/gitconfig", "[core]\neol = crlf\n")
 	c.write(c.home+"/.gitconfig", gitIdentity)

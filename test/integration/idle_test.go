@@ -25,7 +25,7 @@ func countersOf(pid int, file, key string) (total int) {
 	return total
 }
 
-// awaitQuiet waits for a half second in which a counter rises by no more than most.
+// awaitQuiet waits for half a second in which a counter rises by no more than the given amount.
 func awaitQuiet(t *testing.T, pid int, file, key string, most int) {
 	t.Helper()
 	testbed.WaitFor(t, fmt.Sprintf("%s to rise by at most %d", key, most), func() bool {

@@ -7,7 +7,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// importImage gives the caller a store of their own, in which "app" is busybox with these layers over it.
+// importImage gives the caller a new image store, with an image "app" that is busybox plus these layers.
 func (c *caller) importImage(config string, layers ...[]byte) {
 	c.t.Helper()
 	c.setenv("LOCKRUN_HOME", c.top+"/store")

@@ -7,7 +7,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// eachWayToRun gives test a prefix that runs a command, as $RUN: in a single run and a box, in each mode that the host has.
+// eachWayToRun calls test with the command prefix for a single run and for a box, in each mode that the host has.
 func eachWayToRun(t *testing.T, test func(c *caller, run string)) {
 	t.Parallel()
 	modes := []string{isolation()}

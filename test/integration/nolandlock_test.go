@@ -7,7 +7,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// withoutLandlock runs a command to which the kernel answers as one built without Landlock does.
+// withoutLandlock is a program that runs a command as if the kernel had been built without Landlock.
 const withoutLandlock = `
 #include <errno.h>
 #include <linux/filter.h>

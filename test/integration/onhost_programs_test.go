@@ -50,7 +50,8 @@ func TestOnHostRunsLeakSanitizer(t *testing.T) {
 	c.inside("./leak a b c", onHost()...).fails("byte(s) leaked").saysNothing()
 }
 
-// traceParent attaches to its parent, asks to stop that at its exit, and attaches to the parent's parent, which is lockrun's.
+// traceParent attaches to its parent, and asks for it to be stopped at its exit.
+// It also attaches to its grandparent, which is one of lockrun's processes.
 const traceParent = `
 import ctypes, os
 libc, parent, above = ctypes.CDLL(None), os.getpid(), os.getppid()

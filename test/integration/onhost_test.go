@@ -163,7 +163,7 @@ func TestOnHostLeavesOtherTerminalsAlone(t *testing.T) {
 	c.inside("echo > "+name, onHost()...).fails("Permission denied")
 }
 
-// Each link of the chain lives for a moment only, in a session of its own.
+// The program keeps forking and exiting, so each process lives only for a moment, in a session of its own.
 func TestOnHostEndsAProcessThatKeepsMoving(t *testing.T) {
 	c := newCaller(t)
 	runner := testbed.CompileC(t, `
@@ -176,11 +176,11 @@ int main(void) {
 		if (fork() > 0) _exit(0);
 	puts("survived");
 }`)
-	// The pipe to cat closes only once every link is gone.
+	// The pipe to cat closes only once every process is gone.
 	c.outside(`$LOCKRUN --isolation landlock -r ` + runner + ` -- sh -c '` + runner + `; sleep 0.5' | cat`).prints("ready\n")
 }
 
-// Each of these tries to keep the init from its last job.
+// Each trick tries to keep the init from killing the sandbox's processes.
 func TestOnHostEndsEverythingAtTheDeadline(t *testing.T) {
 	c := newCaller(t)
 	program := testbed.CompileC(t, `

@@ -13,7 +13,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// snapshot describes a tree closely enough to show an entry that was made and removed again.
+// snapshot describes a tree in enough detail to reveal an entry that was created and then removed.
 func snapshot(t *testing.T, root string) (entries []string) {
 	t.Helper()
 	testbed.Must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {

@@ -12,7 +12,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// wantOutOfReach checks that a system call on something of the test's works outside, and in no sandbox.
+// wantOutOfReach checks that a system call on one of the test's own objects succeeds outside, and fails in each kind of sandbox.
 func (c *caller) wantOutOfReach(number int, args string) {
 	c.t.Helper()
 	call := fmt.Sprintf("import ctypes; out = ctypes.create_string_buffer(4096); print(ctypes.CDLL(None).syscall(%d, %s) >= 0)", number, args)

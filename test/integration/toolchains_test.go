@@ -86,7 +86,7 @@ exec `+manager+`/versions/$(cat "$dir/.python-version" || cat `+manager+`/versio
 	c.inside("cat " + beside).fails("No such file")
 }
 
-// useOwnAccount gives the caller the real PATH and HOME, if they have a program.
+// useOwnAccount gives the caller the real PATH and HOME of whoever runs the tests, if a program is installed there.
 func (c *caller) useOwnAccount(program string) {
 	c.t.Helper()
 	if _, err := exec.LookPath(program); err != nil {

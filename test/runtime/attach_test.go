@@ -24,7 +24,7 @@ func listen(t *testing.T, path string) *net.UnixListener {
 	return listener
 }
 
-// receive takes one connection's message and descriptor.
+// receive accepts one connection, and returns the message and the descriptor that it carries.
 func receive(t *testing.T, listener *net.UnixListener) ([]byte, *os.File) {
 	t.Helper()
 	conn, err := listener.AcceptUnix()

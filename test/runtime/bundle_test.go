@@ -24,7 +24,7 @@ type bundle struct {
 	specs.Spec
 	t                      *testing.T
 	id, dir, rootfs, state string
-	// globals come before the verb, and env is added to lockrun's environment.
+	// globals are lockrun's options before the subcommand, and env is added to its environment.
 	globals, env []string
 	// rewrite, if set, changes the text of config.json.
 	rewrite func(string) string
@@ -35,8 +35,8 @@ var (
 	bundles       int
 )
 
-// newBundle returns the bundle of `lockrun spec`, without a terminal, that runs a shell script.
-// Its cgroupsPath is empty, which keeps its cgroups with the tests' own.
+// newBundle returns the bundle that `lockrun spec` writes, changed to run a shell script without a terminal.
+// Its cgroupsPath is empty, so its cgroups are created next to or beneath the tests' own.
 func newBundle(t *testing.T, script string) *bundle {
 	t.Helper()
 	if !canRunContainers() {
@@ -62,7 +62,7 @@ func newBundle(t *testing.T, script string) *bundle {
 	return b
 }
 
-// makeRootfs links to one copy of busybox, with few applets: a whole root for each test is slow in a guest.
+// makeRootfs links to one shared copy of busybox and adds only a few applets, because a full root for each test is slow in a guest.
 func (b *bundle) makeRootfs() {
 	shared := testbed.SharedDir(b.t) + "/busybox"
 	if _, err := os.Stat(shared); err != nil {
@@ -146,7 +146,7 @@ func (b *bundle) resources() *specs.LinuxResources {
 	return b.Linux.Resources
 }
 
-// command writes config.json, and returns a call of lockrun in the bundle's directory.
+// command writes config.json, and returns a command that runs lockrun in the bundle's directory.
 func (b *bundle) command(args ...string) *exec.Cmd {
 	if b.Version != "" {
 		text := toJSON(b.t, b.Spec)
@@ -178,7 +178,7 @@ func (b *bundle) exec(script string, flags ...string) outcome {
 	return b.lockrun(slices.Concat([]string{"exec"}, flags, []string{b.id, "sh", "-c", script})...)
 }
 
-// detached is for a call whose container keeps its output open. That goes to [bundle.output].
+// detached runs a subcommand that leaves the container running with its output open. Read that with [bundle.output].
 func (b *bundle) detached(args ...string) outcome {
 	b.t.Helper()
 	file, err := os.Create(b.dir + "/output")
@@ -198,7 +198,7 @@ func (b *bundle) create(flags ...string) outcome {
 	return b.detached(slices.Concat([]string{"create"}, flags, []string{b.id})...)
 }
 
-// up runs the container in the background, until its script has said "ready".
+// up starts the container in the background, and waits until its script has printed "ready".
 func (b *bundle) up() *bundle {
 	b.t.Helper()
 	b.detached("run", "--detach", b.id).ok()

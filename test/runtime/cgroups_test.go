@@ -46,7 +46,7 @@ func (b *bundle) cgroupDirs() map[string]string {
 	return dirs
 }
 
-// hasLimits reads the limits from whichever version of cgroups the machine has.
+// hasLimits checks the container's limits, in whichever version of cgroups the machine has.
 func (b *bundle) hasLimits(memory, pids, quota int) {
 	b.t.Helper()
 	dirs := b.cgroupDirs()

@@ -13,7 +13,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// killEach kills a call at seeded moments. before and after run around each kill.
+// killEach kills lockrun at seeded moments. It calls before and after around each kill.
 func (b *bundle) killEach(args []string, before, after func()) {
 	before()
 	began := time.Now()
@@ -62,7 +62,7 @@ func TestKilledExec(t *testing.T) {
 	b.exec("echo works").prints("works")
 }
 
-// race starts a call several times at once, and counts those that succeed.
+// race runs the same lockrun command several times at once, and returns how many succeeded.
 func (b *bundle) race(args ...string) (won int) {
 	output, err := os.Create(b.dir + "/output")
 	testbed.Must(b.t, err)
@@ -96,7 +96,7 @@ func TestRacingCalls(t *testing.T) {
 	}
 }
 
-// writeVersion1State writes, by hand, the state of a running container whose first process is pid.
+// writeVersion1State writes the state file, in format 1, of a running container whose first process is pid.
 func (b *bundle) writeVersion1State(pid int, startTime, boot string) {
 	for name, content := range map[string]string{
 		"config.json": toJSON(b.t, b.Spec),

@@ -15,7 +15,7 @@ const writeData = "read = ['/']\nwrite = ['/data']"
 
 var landlockABI = -1
 
-// landlockBundle has /data, /etc and /tmp, which only Landlock keeps it from writing.
+// landlockBundle returns a bundle in which /data, /etc and /tmp are writable unless Landlock forbids it.
 func landlockBundle(t *testing.T, script string) *bundle {
 	if landlockABI < 0 {
 		landlockABI, _ = strconv.Atoi(listFeatures(t).Annotations["run.lockrun.landlock.abi"])

@@ -122,7 +122,7 @@ func TestSessionKeyring(t *testing.T) {
 	}
 }
 
-// alive is false for a zombie too.
+// alive reports whether a process exists and is not a zombie.
 func alive(pid int) bool {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	return err == nil && !strings.Contains(string(stat), ") Z ")

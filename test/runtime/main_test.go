@@ -15,7 +15,7 @@ import (
 
 var (
 	isRoot = os.Geteuid() == 0
-	// inGuest: the machine is disposable, and has systemd and cgroup v2.
+	// inGuest is set in a test VM, which is disposable and has systemd and cgroup v2.
 	inGuest = os.Getenv("LOCKRUN_TEST_SCENARIO") != ""
 )
 
@@ -63,7 +63,7 @@ var canRunContainers = sync.OnceValue(func() bool {
 	return isRoot || inGuest || exec.Command("unshare", "--map-root-user", "--mount", "true").Run() == nil
 })
 
-// rounds is how often a loop repeats: less often with -short.
+// rounds returns how many times a loop should repeat, which is fewer with -short.
 func rounds(full int) int {
 	if testing.Short() {
 		return full / 8

@@ -10,7 +10,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// writable is a script that prints those of its directories that take a new file.
+// writable returns a script that prints each of these directories in which it can create a file.
 func writable(dirs string) string {
 	return "for d in " + dirs + "; do touch $d/new 2>/dev/null && echo $d; done; true"
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-// outcome is how a command ended, with checks that end the test.
+// outcome is how a command ended. Its methods are checks that end the test if they fail.
 type outcome struct {
 	testbed.Outcome
 	t *testing.T
@@ -35,7 +35,7 @@ func (o outcome) ok() outcome {
 	return o.exits(0)
 }
 
-// prints wants success and this output, whatever the white space between its words.
+// prints checks for success and this output, ignoring differences in white space.
 func (o outcome) prints(want string) outcome {
 	o.t.Helper()
 	if !reflect.DeepEqual(strings.Fields(o.ok().Stdout), strings.Fields(want)) {
@@ -44,19 +44,19 @@ func (o outcome) prints(want string) outcome {
 	return o
 }
 
-// shows wants success, and each text somewhere in the output.
+// shows checks for success, and that the output contains each text.
 func (o outcome) shows(texts ...string) outcome {
 	o.t.Helper()
 	return o.ok().contains(o.Stdout, texts)
 }
 
-// says wants each text on stderr.
+// says checks that stderr contains each text.
 func (o outcome) says(texts ...string) outcome {
 	o.t.Helper()
 	return o.contains(o.Stderr, texts)
 }
 
-// fails wants an exit status above zero, and each text on stderr.
+// fails checks for an exit status above zero, and that stderr contains each text.
 func (o outcome) fails(texts ...string) outcome {
 	o.t.Helper()
 	if o.Code <= 0 || strings.Contains(o.Stderr, "goroutine ") {
@@ -89,7 +89,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-// isEmpty also accepts a directory that does not exist.
+// isEmpty checks that a directory is empty or does not exist.
 func isEmpty(t *testing.T, dir string) {
 	t.Helper()
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {

@@ -1,6 +1,6 @@
 package runtime_test
 
-// One test for each published fault of another runtime from which lockrun takes a rule.
+// This file has a test for each published vulnerability of another runtime from which lockrun takes a rule.
 
 import (
 	"fmt"
