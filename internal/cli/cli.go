@@ -3,6 +3,7 @@
 //
 // To add an option, add its row to the table. Then read it from the [Call] in cmd/lockrun or, if it is
 // an option of the sandbox, bind it to a field in package policy. A test fails if either half is missing.
+// The Python client in clients/python must follow, for a sandbox's options and a box's verbs.
 //
 // The table consists of literals, so the linker lays it out and no code runs for it at start-up.
 package cli

@@ -6,6 +6,7 @@ import (
 	"syscall"
 )
 
+// The hints for limits are in limits.go.
 // A hint follows a failure that the sandbox may have caused, and names the option that would cure it.
 
 // NotShared is a path that the command names, and that the sandbox does not show.

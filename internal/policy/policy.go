@@ -1,5 +1,5 @@
 // Package policy reads what a user asks of a sandbox, from flags or from a TOML file, into one value.
-// It checks the form of each option, but not whether a path exists.
+// It checks the form of each option, but not whether a path exists. Start reading at [Policy], and then at options.go.
 package policy
 
 import (

@@ -1,4 +1,5 @@
 // Package hint works out why a command failed, when the sandbox was the likely cause, and so which option would cure it.
+// Start reading at [Command.ForLimit] and [Command.ForStatus]. Package event words the hints.
 package hint
 
 import (
