@@ -22,7 +22,6 @@ import (
 )
 
 func main() {
-	growStack(0)
 	if err := cmp.Or(redirectMessages(), checkDescriptors()); err != nil {
 		os.Exit(statusOf(err))
 	}

@@ -7,7 +7,8 @@ package main
 // The linker puts the code and the read-only data between these.
 extern const char __executable_start[], __init_array_start[];
 
-// The first start after a boot then reads the binary into large pages, which every later start maps with fewer faults.
+// With this advice, the first start after a boot reads the binary into large pages, which later starts map with
+// fewer faults. That saves 5% of a direct run (see docs/performance.md).
 __attribute__((constructor)) static void read_in_large_pages(void)
 {
 	uintptr_t start = (uintptr_t)__executable_start, end = (uintptr_t)__init_array_start & ~(uintptr_t)0xffff;

@@ -1,7 +1,8 @@
 // Package quickjson reads plain JSON into structs without the work that encoding/json does on first
-// meeting a type, which for an OCI config takes longer than making the container's namespaces.
+// meeting a type. That saves 5% of an OCI run, and goccy/go-json and json-iterator are slower still
+// (see docs/performance.md).
 //
-// It decides nothing. It takes only documents that encoding/json reads to the same value without an
+// It never changes a result. It accepts only documents that encoding/json reads to the same value without an
 // error or an unknown field, and leaves every other to that package.
 package quickjson
 
