@@ -55,7 +55,7 @@ func dispatch(args []string) int {
 	case word == asowner.Flag && len(rest) == 2:
 		return statusOf(asowner.Serve(rest[0], rest[1]))
 	}
-	return directMain(args)
+	return singleRunMain(args)
 }
 
 // groupMain is `lockrun GROUP VERB ...`. It finds the verb, and passes it to run with its arguments.

@@ -51,7 +51,7 @@ func onContainer(handler func(*runtimeCall, *oci.Container) error) func(*runtime
 // isRuntimeCall reports whether the first argument is a verb or a global option of the OCI runtime.
 func isRuntimeCall(args []string) bool {
 	word, _, _ := strings.Cut(args[0], "=")
-	if word == "-v" { // With a value it is Docker's -v PATH:DEST, for which the direct run has advice.
+	if word == "-v" { // With a value it is Docker's -v PATH:DEST, for which the single run has advice.
 		return word == args[0] && (len(args) == 1 || isRuntimeCall(args[1:]))
 	}
 	if name, isOption := strings.CutPrefix(word, "--"); isOption {

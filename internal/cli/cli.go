@@ -49,7 +49,7 @@ const (
 	mixedWithOperands optionsEnd = iota
 	atFirstOperand
 	atSecondOperand
-	// atDashes is for the direct run, where not even an option's value can be "--".
+	// atDashes is for the single run, where not even an option's value can be "--".
 	atDashes
 )
 

@@ -77,7 +77,7 @@ func align(rows []string) string {
 	return strings.TrimSuffix(text.String(), "\n")
 }
 
-// twoColumns lists the options so that the direct run's help fits a terminal of 24 lines and 80 columns.
+// twoColumns lists the options so that the single run's help fits a terminal of 24 lines and 80 columns.
 func twoColumns(options []Option) string {
 	const screenWidth, leftWidth = 80, 44
 	height := (len(options) + 1) / 2

@@ -1,6 +1,6 @@
 package cli
 
-// Run is the direct run: one command in a fresh sandbox.
+// Run is the single run: one command in a fresh sandbox.
 var Run = Command{
 	Operands: "-- CMD [ARG...]", Summary: "run one command in a fresh sandbox",
 	Shared: sandboxOptions, optionsEnd: atDashes, likeDocker: true,
@@ -20,7 +20,7 @@ and has a private HOME and /tmp, an almost empty environment and no network.`,
 More: lockrun box|image|changes|check --help. As an OCI runtime: lockrun help`,
 }
 
-// sandboxOptions are those of both a direct run and a box. Package policy binds them to its fields.
+// sandboxOptions are those of both a single run and a box. Package policy binds them to its fields.
 var sandboxOptions = []Option{
 	{"-r, --read PATH[:DEST]", "share read-only; inside a --write path, it protects that part"},
 	{"-w, --write PATH[:DEST]", "share read-write"},
@@ -89,7 +89,7 @@ LOCKRUN_HOME moves the boxes, and LOCKRUN_MAX_BOXES limits their number.`,
 				{"--on-idle stop|remove", "what --idle-timeout does; remove also deletes the files"},
 				{"--ttl TIME", "remove the box that long after it was made"},
 				boxJSON,
-				// These are parsed only so that the error can say that they are for a direct run.
+				// These are parsed only so that the error can say that they are for a single run.
 				{"--apply WHEN", ""}, {"--entrypoint PROG", ""},
 			},
 			notes: `--timeout, --cpu-time and --max-output apply to each command in the box.

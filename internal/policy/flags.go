@@ -10,7 +10,7 @@ import (
 	"github.com/lockrun/lockrun/internal/cli"
 )
 
-// Parse reads a direct run's "[OPTIONS] -- CMD [ARG...]", as [ParseFlags] does, and returns the command too.
+// Parse reads a single run's "[OPTIONS] -- CMD [ARG...]", as [ParseFlags] does, and returns the command too.
 func Parse(args []string) (Policy, []string, error) {
 	p, call, err := ParseFlags(&cli.Run, args, Default())
 	_, command := cli.CutAtDashes(args)

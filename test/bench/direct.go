@@ -50,7 +50,7 @@ func plainEnvironment(dir string) []string {
 	return []string{"HOME=" + filepath.Join(dir, "home"), "PATH=/usr/local/bin:/usr/bin:/bin"}
 }
 
-// prepareDirect runs as user, or as the caller if that is nil.
+// prepareSingle runs as user, or as the caller if that is nil.
 func prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
 	own, err := plainRun(dir)
 	if err != nil {

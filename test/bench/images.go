@@ -27,7 +27,7 @@ func prepareImages(b *bench, dir string) ([]command, error) {
 		c.args = []string{"--image", name, "--", "/bin/true"}
 		return c
 	}
-	commands := []command{inImage("large", largeImageFiles), plain.as("a plain direct run", 1.5), inImage("small", 0).as("an image of one file", sameTarget)}
+	commands := []command{inImage("large", largeImageFiles), plain.as("a plain single run", 1.5), inImage("small", 0).as("an image of one file", sameTarget)}
 	flushDisk(dir)
 	return commands, err
 }

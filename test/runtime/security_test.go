@@ -250,7 +250,7 @@ func TestCallsNewerThanTheProfileGetENOSYS(t *testing.T) {
 	b.run().prints("EPERM EPERM ENOSYS")
 }
 
-// A read-only mount does not stop connect, so a direct run must not see the host's sockets at all.
+// A read-only mount does not stop connect, so a single run must not see the host's sockets at all.
 func TestHostSocketsAreNotShared(t *testing.T) {
 	b, dir := newBundle(t, "").withProbe(), testbed.TempDir(t)
 	listen(t, dir+"/socket")

@@ -1,6 +1,6 @@
 // Package sigcatch delivers signals on a channel. os/signal does too, but starts two threads for it
 // and makes a round trip to one of them for each signal. Avoiding that saves 9% of an OCI run and
-// 4% of a direct run (see docs/performance.md).
+// 4% of a single run (see docs/performance.md).
 package sigcatch
 
 /*

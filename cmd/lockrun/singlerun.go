@@ -11,8 +11,8 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/result"
 )
 
-// directMain is `lockrun [OPTIONS] -- CMD`.
-func directMain(args []string) int {
+// singleRunMain is `lockrun [OPTIONS] -- CMD`.
+func singleRunMain(args []string) int {
 	p, command, err := policy.Parse(args)
 	if errors.Is(err, cli.ErrHelp) {
 		return help(&cli.Run)

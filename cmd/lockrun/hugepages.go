@@ -8,7 +8,7 @@ package main
 extern const char __executable_start[], __init_array_start[];
 
 // With this advice, the first start after a boot reads the binary into large pages, which later starts map with
-// fewer faults. That saves 5% of a direct run (see docs/performance.md).
+// fewer faults. That saves 5% of a single run (see docs/performance.md).
 __attribute__((constructor)) static void read_in_large_pages(void)
 {
 	uintptr_t start = (uintptr_t)__executable_start, end = (uintptr_t)__init_array_start & ~(uintptr_t)0xffff;
