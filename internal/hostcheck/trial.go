@@ -61,6 +61,9 @@ func try(options ...string) (t trial) {
 
 // RunTrial runs the sandbox that the arguments describe, and reports to the `lockrun check` that started it.
 func RunTrial(args []string) error {
+	if _, err := unix.FcntlInt(reportFD, unix.F_GETPIPE_SZ, 0); err != nil {
+		return fmt.Errorf("%s is for lockrun's own use", TrialFlag)
+	}
 	unix.CloseOnExec(reportFD)
 	p, command, err := policy.Parse(args)
 	if err != nil {
