@@ -13,6 +13,37 @@ func (w *Watcher) enforceDisk() {
 	}
 }
 
+// checkEstimate walks the files some time after each activity, even if the sandbox has gone to sleep since.
+// The estimate is too low if others freed space just as the sandbox wrote.
+func (w *Watcher) checkEstimate() {
+	for {
+		select {
+		case <-w.stopped:
+			return
+		case <-w.wasActive:
+		}
+		for wait := w.disk.untilRoutineWalk(); wait > 0; wait = w.disk.untilRoutineWalk() {
+			if !w.sleep(wait) {
+				return
+			}
+		}
+		select {
+		case <-w.wasActive: // this walk covers that too
+		default:
+		}
+		w.disk.measureIf(func() bool { return true })
+		w.enforceDisk()
+	}
+}
+
+// noteActivity has checkEstimate walk the files once more.
+func (w *Watcher) noteActivity() {
+	select {
+	case w.wasActive <- struct{}{}:
+	default:
+	}
+}
+
 // IsOverDisk reports whether the sandbox is past --disk. It enforces the limit first, so that a
 // command that starts next is not killed for what came before it.
 func (w *Watcher) IsOverDisk() bool { return w.RoomOnDisk(0) < 0 }

@@ -224,12 +224,20 @@ func (d *diskGauge) watch() {
 		}
 		switch {
 		case d.used+d.growth() <= threshold:
-			return time.Since(d.walk.ended) > time.Second && d.walk.isDue(100) // in case the estimate is short
+			return false
 		case d.used <= d.limit && (!d.falseAlarm || d.wrote > (d.limit-d.used)/2):
 			return true
 		}
 		return d.walk.isDue(10) // others are likely the writers, and must not keep the sandbox frozen
 	})
+}
+
+// untilRoutineWalk returns how long it is until the estimate should be checked, although it is within the limit.
+// Such walks are at least a second apart, and take at most a hundredth of the time.
+func (d *diskGauge) untilRoutineWalk() time.Duration {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return time.Until(d.walk.ended.Add(max(time.Second, 100*d.walk.cost)))
 }
 
 // hasten makes sure that the next sample comes in time for the disk, even if the sandbox goes to sleep.

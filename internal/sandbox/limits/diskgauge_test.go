@@ -2,7 +2,9 @@ package limits
 
 import (
 	"os"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/lockrun/lockrun/internal/sys/asowner"
@@ -39,7 +41,7 @@ func TestSlowWalkFreezesASandboxThatMayBePastItsLimit(t *testing.T) {
 		t.Fatal("the sandbox was never frozen")
 		return 0, nil
 	}
-	d.watch()
+	d.measure()
 	await(t, thawed, "the thaw")
 	if !d.hasGrownPastLimit() || d.hasGrownPastLimit() {
 		t.Errorf("want it reported once; used: %d", d.used)
@@ -111,4 +113,22 @@ func TestWritesOfACommandThatEndsDuringAWalkAreNotForgotten(t *testing.T) {
 	if room := d.roomFor(0); room != -1<<20 {
 		t.Errorf("the room is %d", room)
 	}
+}
+
+// The gauge has no directory here, so its estimate never rises.
+func TestSleepingSandboxIsWalkedOnceAfterItsLastActivity(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var size, walks, exceeded atomic.Int64
+		w := &Watcher{stopped: make(chan struct{}), wasActive: make(chan struct{}, 1), target: Target{Exceeded: func(Set) { exceeded.Add(1) }}}
+		w.disk = newDiskGauge("", 4<<20, func() (int64, error) { walks.Add(1); return size.Load(), nil }, func() int { return 0 }, nil)
+		w.disk.measure()
+		go w.checkEstimate()
+		defer close(w.stopped)
+		size.Store(8 << 20)
+		w.noteActivity()
+		time.Sleep(time.Hour)
+		if walks.Load() != 2 || exceeded.Load() != 1 {
+			t.Errorf("%d walks and %d kills; want 2 and 1", walks.Load(), exceeded.Load())
+		}
+	})
 }

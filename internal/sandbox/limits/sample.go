@@ -72,6 +72,9 @@ func (w *Watcher) sample() (next schedule, empty bool) {
 		w.disk.watch()
 		w.enforceDisk()
 		w.disk.hasten(&next)
+		if !empty {
+			w.noteActivity()
+		}
 	}
 	if !empty && !isSingleRun {
 		w.reviveSoon()

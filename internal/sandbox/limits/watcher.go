@@ -45,10 +45,12 @@ type Watcher struct {
 	// disk is nil unless the private space is on the host's disk.
 	disk          *diskGauge
 	enforcingDisk sync.Mutex
+	wasActive     chan struct{}
 
 	// idle is nil if the watcher has not started.
-	idle                 *proctree.IdleWatch
-	woken, stopped, done chan struct{}
+	idle           *proctree.IdleWatch
+	woken, stopped chan struct{}
+	workers        sync.WaitGroup
 	// waking keeps a sample that found the sandbox empty from undoing a wake-up that came meanwhile.
 	waking sync.Mutex
 	paused atomic.Bool
@@ -63,17 +65,18 @@ type Watcher struct {
 
 // Watch returns the watcher of a sandbox that has been set up. It takes no sample before [Watcher.Wake].
 func (l *Limits) Watch(target Target) *Watcher {
-	w := &Watcher{limits: l, target: target, woken: make(chan struct{}, 1), stopped: make(chan struct{}), done: make(chan struct{})}
+	w := &Watcher{limits: l, target: target, woken: make(chan struct{}, 1), stopped: make(chan struct{}), wasActive: make(chan struct{}, 1)}
 	w.freezer.group, w.freezer.top = l.group, target.Pid
 	if !l.config.IsBox { // nothing would thaw its cgroup if lockrun were killed
 		w.freezer.group = &cgroups.Group{}
 	}
 	if l.samplesDisk() {
 		w.disk = newDiskGauge(l.config.StoreDir, l.config.Policy.Disk, target.StoreSize, target.Pid, w.freezer.hold)
+		w.workers.Go(w.checkEstimate)
 	}
 	if w.sampleInterval() > 0 {
 		w.idle = proctree.NewIdleWatch()
-		go w.run()
+		w.workers.Go(w.run)
 	}
 	return w
 }
@@ -123,12 +126,11 @@ func (w *Watcher) Stop() {
 	}
 	close(w.stopped)
 	w.idle.Interrupt()
-	<-w.done
+	w.workers.Wait()
 	w.idle.Close()
 }
 
 func (w *Watcher) run() {
-	defer close(w.done)
 	firstSampleDelay := fastInterval / 2
 	if w.limits.config.IsBox {
 		firstSampleDelay = fastInterval // most of its commands are over by then, and cost no sample
@@ -143,10 +145,8 @@ func (w *Watcher) run() {
 		w.waking.Lock()
 		w.idle.ClearInterrupt()
 		w.waking.Unlock()
-		select {
-		case <-w.stopped:
+		if !w.sleep(firstSampleDelay) {
 			return
-		case <-time.After(firstSampleDelay):
 		}
 		for !w.paused.Load() {
 			next, empty := w.sample()
@@ -162,10 +162,15 @@ func (w *Watcher) awaitSample(next schedule) bool {
 	if !next.evenIfIdle {
 		return w.idle.Await(next.interval, next.room)
 	}
+	return w.sleep(next.interval)
+}
+
+// sleep returns false if the watcher is stopped first.
+func (w *Watcher) sleep(duration time.Duration) bool {
 	select {
 	case <-w.stopped:
 		return false
-	case <-time.After(next.interval):
+	case <-time.After(duration):
 		return true
 	}
 }
