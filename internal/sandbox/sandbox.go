@@ -119,7 +119,11 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 			s.User.StayRoot(idmap.Source)
 			err = try(namespaces.New)
 		}
-		if _, inSetup := errors.AsType[isolation.SetupError](err); inSetup {
+		// The kernel cannot mount a file that the host has replaced since it was opened.
+		for retries := 2; retries > 0 && isSetupError(err) && errors.Is(err, syscall.ENOENT); retries-- {
+			err = try(namespaces.New)
+		}
+		if isSetupError(err) {
 			s.noNamespaces = namespaces.Probe(s.User, s.Policy.Net)
 		}
 		switch {
@@ -137,6 +141,11 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 		return s.lacksNamespaces(err.Error() + ", and ")
 	}
 	return err
+}
+
+func isSetupError(err error) bool {
+	_, is := errors.AsType[isolation.SetupError](err)
+	return is
 }
 
 func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error) {

@@ -2,11 +2,13 @@ package integration
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lockrun/lockrun/test/testbed"
 )
@@ -169,4 +171,21 @@ func TestDeviceInASharedDirectoryCannotBeOpened(t *testing.T) {
 	c.probeOutside("null-device", "device").prints("ok\n")
 	c.inside("cat device", "-w", ".").fails("Permission denied")
 	c.inside("cat /device", "-w", "/dev/null:/device").exits(0)
+}
+
+// ldconfig does this to /etc/ld.so.cache whenever a package is installed.
+func TestHostReplacesASharedFileDuringTheSetUp(t *testing.T) {
+	skipIfShort(t)
+	c := newCaller(t)
+	shared := c.write("../setting", "text\n")
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 100 {
+		draft, delay := c.write("../setting.new", "text\n"), time.Duration(random.Int64N(int64(12*time.Millisecond)))
+		replaced := make(chan error)
+		time.AfterFunc(delay, func() { replaced <- os.Rename(draft, shared) })
+		c.run("-r", shared+":/setting", "--", "true").exits(0)
+		if err := <-replaced; err != nil {
+			t.Fatal(err)
+		}
+	}
 }
