@@ -11,6 +11,7 @@ import (
 // The order is exact if each write is a line, if each turn is a line, or if all lines take the same number
 // of writes. Otherwise it is a guess, but no line is split, and each stream keeps its own order.
 func interleave(writes []byte, data [2][]byte, pass func(stream int, data []byte)) {
+	writes = withUnreportedTurn(writes, data)
 	turns := slices.Compact(slices.Clone(writes))
 	var total, done [2]tally
 	for i := range data {
@@ -33,6 +34,20 @@ func interleave(writes []byte, data [2][]byte, pass func(stream int, data []byte
 	for i, rest := range data { // the signal for this write has not come yet
 		pass(i, rest)
 	}
+}
+
+// withUnreportedTurn adds the write that began a new line, if the streams alternate line by line and one has
+// an unfinished line left over. Its writer was preempted between the data and the signal.
+func withUnreportedTurn(writes []byte, data [2][]byte) []byte {
+	turns := slices.Compact(slices.Clone(writes))
+	if len(turns) < 4 {
+		return writes
+	}
+	next := 1 - turns[len(turns)-1]
+	if countLines(data[next]) == bytes.Count(turns, []byte{next})+1 && !bytes.HasSuffix(data[next], []byte("\n")) {
+		return append(slices.Clip(writes), next)
+	}
+	return writes
 }
 
 // tally counts the lines, writes and turns of one stream, in all or so far.

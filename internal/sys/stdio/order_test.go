@@ -75,6 +75,7 @@ func TestInterleaveMatchesLinesToWrites(t *testing.T) {
 		{"two writes a line", "00001100", "a b d ", "c ", "a b c d "},
 		{"two lines a write", "01010", "a b d e g h ", "c f ", "a b c d e f g h "},
 		{"a write that is not reported yet", "0", "a ", "b ", "a b "},
+		{"the start of a line that is not reported yet", "00110011", "a c e", "b d ", "a b c d e"},
 		{"a long first write", "010", "a b c e ", "d ", "a b c d e "},
 	} {
 		writes, got := []byte(test.writes), ""
