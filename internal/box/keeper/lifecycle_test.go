@@ -128,7 +128,7 @@ func TestFreezeWaitsForAStartingCommandButNotForEver(t *testing.T) {
 		go func() { _ = b.setPaused(true) }()
 		time.Sleep(maxWait - 1)
 		b.expect(protocol.StatePaused)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		b.expect(protocol.StatePaused, "freeze")
 	})
 }
@@ -154,7 +154,7 @@ func TestIdleTimeoutCountsFromTheLastUse(t *testing.T) {
 		done()
 		time.Sleep(time.Minute - 1)
 		b.expect(protocol.StateRunning)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		b.expect(protocol.StateStopped, "stop", "exit")
 	})
 }
