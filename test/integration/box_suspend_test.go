@@ -71,17 +71,19 @@ func TestBoxTerminalCtrlZAndFg(t *testing.T) {
 			b, sleep := newCaller(t).newBox(), uniqueSleep()
 			term := b.atPrompt()
 			modes := term.Modes()
-			term.Type("$LOCKRUN box exec " + b.name + " " + option + " -- sh -c 'setsid " + sleep + ` & echo $((6 * 7))ready; read line; echo "got $line"'` + "\n")
+			script := "setsid " + sleep + ` & echo $((6 * 7))ready; read line; echo "got $line"`
+			term.Type("$LOCKRUN box exec " + b.name + " " + option + " -- sh -c '" + script + "'\n")
 			term.Expect("42ready")
 			awaitRunning(t, sleep, 1)
-			sleeper := processesRunning(sleep)[0]
+			shell, sleeper := processesRunning("sh -c " + script)[0], processesRunning(sleep)[0]
 			for range 2 {
 				term.Type(ctrlZ)
 				term.Expect("Stopped")
 				term.Expect("outer> ")
 				testbed.WaitFor(t, "the command to stop", func() bool { return stateOf(sleeper) == "T" })
 				term.Type("fg\n")
-				testbed.WaitFor(t, "the command to go on", func() bool { return stateOf(sleeper) != "T" })
+				// The two continue in either order, and the kernel drops a Ctrl-Z for a process that is still stopped.
+				testbed.WaitFor(t, "the command to go on", func() bool { return stateOf(shell) != "T" && stateOf(sleeper) != "T" })
 			}
 			term.Type("more\n")
 			term.Expect("got more")
