@@ -112,6 +112,25 @@ func (HostAbstractSocketsOpen) Message() string {
 	return "--net host leaves the host's abstract Unix sockets open: Landlock closes them from Linux 6.12"
 }
 
+// UnknownSyscalls are names that a --seccomp profile means to deny, and that stay allowed.
+type UnknownSyscalls struct{ Names []string }
+
+func (e UnknownSyscalls) Message() string {
+	const shown = 5
+	names := fmt.Sprintf("%q", e.Names[:min(len(e.Names), shown)])
+	if len(e.Names) > shown {
+		names += fmt.Sprintf(" and %d more", len(e.Names)-shown)
+	}
+	return "the --seccomp profile names system calls that lockrun does not know, and so cannot deny: " + names
+}
+
+// UnknownProfileKey is a key that a --seccomp profile's format lacks. It is no weakness, since it may be a comment.
+type UnknownProfileKey struct{ Cause error }
+
+func (e UnknownProfileKey) Message() string {
+	return fmt.Sprintf("a key in the --seccomp profile has no effect (%v)", e.Cause)
+}
+
 // CowIsACopy is a --cow share under --isolation landlock.
 type CowIsACopy struct{ Source, Copy string }
 

@@ -36,8 +36,9 @@ type sandbox struct {
 	isolation.Setup
 	// pinnedPaths are a box's [PinnedInputs.Paths].
 	pinnedPaths map[string]string
-	// awaitProfile returns the seccomp filter, which is loaded in the background.
+	// awaitProfile returns the seccomp filter, which is loaded in the background. profileTypos is set by then.
 	awaitProfile func() (*seccomp.Filter, error)
+	profileTypos seccomp.Typos
 	isolation    isolation.Isolation
 	// noNamespaces is why lockrun fell back to --isolation landlock, if it did.
 	noNamespaces error
@@ -170,6 +171,7 @@ func (s *sandbox) admit(processes processes) error {
 		s.weaknesses = append(s.weaknesses, event.NoNamespaces{Cause: s.noNamespaces})
 	}
 	s.weaknesses = slices.Concat(s.weaknesses, s.isolation.Weaknesses(), s.Limits.Weaknesses())
+	s.noteProfileTypos()
 	if noInotify, err := s.Follower.Start(s.View, s.isFollowed, s.noteLapse); err != nil {
 		return err
 	} else if noInotify != nil {

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
@@ -13,7 +14,7 @@ import (
 func (s *sandbox) loadProfile() (*seccomp.Filter, error) {
 	profile, err := seccomp.DefaultProfile()
 	if s.Policy.Seccomp != "" {
-		if profile, err = seccomp.ReadProfile(s.Policy.Seccomp); err != nil {
+		if profile, s.profileTypos, err = seccomp.ReadProfile(s.Policy.Seccomp); err != nil {
 			return nil, fmt.Errorf("--seccomp %w", err)
 		}
 	}
@@ -28,6 +29,16 @@ func (s *sandbox) loadProfile() (*seccomp.Filter, error) {
 		return filter, err
 	}
 	return s.profileForUser(filter, s.User.UID, s.User.GID), nil
+}
+
+// noteProfileTypos reports the parts of a --seccomp profile that have no effect. The profile must have been awaited.
+func (s *sandbox) noteProfileTypos() {
+	if cause := s.profileTypos.Key; cause != nil {
+		s.Events.Emit(event.UnknownProfileKey{Cause: cause})
+	}
+	if calls := s.profileTypos.Calls; len(calls) > 0 {
+		s.weaknesses = append(s.weaknesses, event.UnknownSyscalls{Names: calls})
+	}
 }
 
 // profileForUser ignores chown for a root that cannot give files away. Programs such as tar and cp -a see uid 0, call

@@ -24,18 +24,18 @@ func DefaultProfile() (*specs.LinuxSeccomp, error) {
 }
 
 // ReadProfile reads a profile in Docker's format, for a process without capabilities.
-func ReadProfile(path string) (*specs.LinuxSeccomp, error) {
+func ReadProfile(path string) (*specs.LinuxSeccomp, Typos, error) {
 	text, err := textfile.Read(path, maxProfileSize)
 	if err != nil {
-		return nil, err
+		return nil, Typos{}, err
 	}
 	var parsed moby.Seccomp
 	if err := safejson.Decode(text, &parsed); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, Typos{}, fmt.Errorf("%s: %w", path, err)
 	}
 	for _, rule := range parsed.Syscalls {
 		if rule == nil {
-			return nil, fmt.Errorf("%s: a rule in syscalls is null", path)
+			return nil, Typos{}, fmt.Errorf("%s: a rule in syscalls is null", path)
 		}
 	}
 	profile, err := moby.LoadProfile(string(text), withoutCapabilities())
@@ -47,7 +47,7 @@ func ReadProfile(path string) (*specs.LinuxSeccomp, error) {
 		err = errors.New("listenerPath works only in OCI containers")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, Typos{}, fmt.Errorf("%s: %w", path, err)
 	}
-	return profile, nil
+	return profile, Typos{Calls: unknownDeniedCalls(profile), Key: checkKeys(text)}, nil
 }

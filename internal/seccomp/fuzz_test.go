@@ -16,7 +16,7 @@ func FuzzProfile(f *testing.F) {
 		if err := os.WriteFile(path, text, 0o644); err != nil {
 			t.Fatal(err)
 		}
-		profile, err := ReadProfile(path)
+		profile, _, err := ReadProfile(path)
 		if err != nil {
 			return
 		}

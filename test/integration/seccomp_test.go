@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,24 @@ func TestProfileActions(t *testing.T) {
 	}
 	withAction(fmt.Sprintf(`"action": "SCMP_ACT_ERRNO", "errnoRet": %d`, unix.EDOM)).prints("EDOM\n")
 	withAction(`"action": "SCMP_ACT_KILL_PROCESS"`).exits(128 + int(unix.SIGSYS)).says("--seccomp")
+}
+
+func TestProfileTyposAreReported(t *testing.T) {
+	c := newCaller(t)
+	getpgid := strconv.Itoa(unix.SYS_GETPGID)
+	withRule := func(rule string) []string {
+		return []string{"--seccomp", c.write("profile.json", `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"action": "SCMP_ACT_ERRNO", `+rule+`}]}`)}
+	}
+	for _, name := range []string{`"getpgdi"`, `"getpgid "`, `"GETPGID"`} {
+		profile := withRule(`"names": [` + name + `]`)
+		c.probeInside(profile, "syscall", getpgid).prints("ok\n").hasInStderr("degraded: ").hasInStderr(name)
+		c.inside("echo ran", append(profile, "--strict")...).isRefused("--strict")
+	}
+	c.probeInside(withRule(`"nmaes": ["getpgid"]`), "syscall", getpgid).prints("ok\n").says(`"nmaes"`)
+
+	// These are no typos: another machine's call, one newer than libseccomp, and Podman's key.
+	sound := c.probeInside(withRule(`"names": ["getpgid", "s390_runtime_instr", "listns"], "errno": "EPERM"`), "syscall", getpgid).prints("EPERM\n")
+	sound.check(!strings.Contains(sound.Stderr, "--seccomp"), "no report of the profile")
 }
 
 func (c *caller) cacheEntries() []string {
