@@ -2,11 +2,14 @@ package event
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
+
+	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
-// A weakness is a protection that is enforced by a weaker method than usual. Each one is a line of a
-// result's "degraded", and --strict refuses to run with any.
+// A weakness is a protection that is enforced by a weaker method than usual, or only in part. Each one is a line
+// of a result's "degraded", and --strict refuses to run with any.
 
 // Degraded reports weaknesses together.
 type Degraded struct{ Weaknesses []Event }
@@ -116,12 +119,7 @@ func (HostAbstractSocketsOpen) Message() string {
 type UnknownSyscalls struct{ Names []string }
 
 func (e UnknownSyscalls) Message() string {
-	const shown = 5
-	names := fmt.Sprintf("%q", e.Names[:min(len(e.Names), shown)])
-	if len(e.Names) > shown {
-		names += fmt.Sprintf(" and %d more", len(e.Names)-shown)
-	}
-	return "the --seccomp profile names system calls that lockrun does not know, and so cannot deny: " + names
+	return "the --seccomp profile names system calls that lockrun does not know, and so cannot deny: " + display.List(e.Names, 5, strconv.Quote)
 }
 
 // UnknownProfileKey is a key that a --seccomp profile's format lacks. It is no weakness, since it may be a comment.

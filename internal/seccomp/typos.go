@@ -22,8 +22,11 @@ func allows(action specs.LinuxSeccompAction) bool {
 }
 
 func unknownDeniedCalls(profile *specs.LinuxSeccomp) (unknown []string) {
+	if !allows(profile.DefaultAction) {
+		return nil
+	}
 	for _, rule := range profile.Syscalls {
-		if !allows(profile.DefaultAction) || allows(rule.Action) {
+		if allows(rule.Action) {
 			continue
 		}
 		for _, name := range rule.Names {

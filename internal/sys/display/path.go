@@ -24,14 +24,16 @@ func AbbreviatePath(path string) string {
 }
 
 // ListPaths names the first few paths for a message, and counts the rest.
-func ListPaths(paths []string) string {
-	const named = 10
+func ListPaths(paths []string) string { return List(paths, 10, AbbreviatePath) }
+
+// List quotes up to limit items for a message, and counts the rest.
+func List(items []string, limit int, quote func(string) string) string {
 	var names []string
-	for _, path := range paths[:min(named, len(paths))] {
-		names = append(names, AbbreviatePath(path))
+	for _, item := range items[:min(limit, len(items))] {
+		names = append(names, quote(item))
 	}
-	if len(paths) > named {
-		names = append(names, fmt.Sprintf("and %d more", len(paths)-named))
+	if len(items) > limit {
+		names = append(names, fmt.Sprintf("and %d more", len(items)-limit))
 	}
 	return strings.Join(names, ", ")
 }
