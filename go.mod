@@ -26,6 +26,8 @@ require github.com/rogpeppe/go-internal v1.16.0
 
 require golang.org/x/text v0.37.0
 
+require github.com/bmatcuk/doublestar/v4 v4.10.7
+
 require (
 	github.com/docker/cli v29.7.2+incompatible // indirect
 	github.com/docker/docker-credential-helpers v0.9.3 // indirect

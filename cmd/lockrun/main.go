@@ -42,6 +42,9 @@ func dispatch(args []string) int {
 		return imageMain(rest)
 	case word == "changes":
 		return changesMain(rest)
+	case word == "options":
+		fmt.Print(cli.OptionsHelp())
+		return 0
 	case isRuntimeCall(args):
 		return runtimeMain(args)
 

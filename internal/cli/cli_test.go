@@ -32,15 +32,22 @@ func TestEveryOptionIsParsedAndDocumented(t *testing.T) {
 				}
 			}
 			// An option can be hidden only if another command documents it, except for --criu.
-			if option.Help != "" && !strings.Contains(command.Help(), option.Usage) || name != "criu" && !documented(name) {
+			if option.Help != "" && !strings.Contains(fullHelp(command), option.Usage) || name != "criu" && !documented(name) {
 				t.Errorf("%s: --%s is not documented", command.Name, name)
 			}
 		}
 	}
 }
 
+func fullHelp(command *Command) string {
+	if command == &Run {
+		return OptionsHelp()
+	}
+	return command.Help()
+}
+
 func documented(name string) bool {
-	return slices.ContainsFunc(All(), func(c *Command) bool { return strings.Contains(c.Help(), "--"+name+" ") })
+	return slices.ContainsFunc(All(), func(c *Command) bool { return strings.Contains(fullHelp(c), "--"+name+" ") })
 }
 
 func TestEveryVerbIsFoundAndListed(t *testing.T) {

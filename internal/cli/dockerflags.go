@@ -38,9 +38,7 @@ func dockerAdvice(name string) string {
 		return "share a device with -w /dev/NAME"
 	case "security-opt":
 		return "give a seccomp profile with --seccomp FILE"
-	case "env-file":
-		return "give each variable with -e, or as env in a --policy file"
-	case "tmpfs", "shm-size", "storage-opt":
+	case "shm-size", "storage-opt":
 		return "/tmp and /dev/shm are private already, and --disk sets their size"
 	case "pids-limit", "ulimit", "memory-swap", "memory-reservation", "c", "cpu-shares", "cpu-quota", "cpu-period", "cpuset-cpus":
 		return "the limits are -m, --pids, --cpus, --cpu-time and --disk"

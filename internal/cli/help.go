@@ -23,7 +23,7 @@ func (c *Command) Help() string {
 	var parts []string
 	switch options := c.ShownOptions(); {
 	case c == &Run:
-		parts = []string{c.intro, twoColumns(options), c.notes}
+		parts = []string{c.intro, twoColumns(options[:commonOptions]) + "\n" + usageList(options[commonOptions:]), c.notes}
 	case c == &Runtime:
 		parts = []string{c.intro, "COMMANDS:\n" + c.verbList(), "GLOBAL OPTIONS:\n" + optionList(options)}
 	case c.Verbs != nil:
@@ -32,6 +32,11 @@ func (c *Command) Help() string {
 		parts = []string{"usage: " + c.Synopsis() + "\n" + c.Sentence(), optionList(options), c.notes}
 	}
 	return strings.TrimSpace(strings.Join(parts, "\n\n")) + "\n"
+}
+
+// OptionsHelp returns the text for `lockrun options`, which describes those that the one-screen help only names.
+func OptionsHelp() string {
+	return "usage: " + Run.Synopsis() + "\n\n" + optionList(Run.ShownOptions()) + "\n"
 }
 
 // verbList gives each verb a line or, if they have topics, each topic.
@@ -77,9 +82,26 @@ func align(rows []string) string {
 	return strings.TrimSuffix(text.String(), "\n")
 }
 
+const screenWidth = 80
+
+// usageList returns the options without their help, on as few lines as they fit.
+func usageList(options []Option) string {
+	lines := []string{""}
+	for _, option := range options {
+		_, name, value := option.Split()
+		value, _, _ = strings.Cut(value, "[")
+		usage := strings.TrimSuffix("  --"+name+" "+value, " ")
+		if len(lines[len(lines)-1])+len(usage) > screenWidth {
+			lines = append(lines, "")
+		}
+		lines[len(lines)-1] += usage
+	}
+	return strings.Join(lines, "\n")
+}
+
 // twoColumns lists the options so that the single run's help fits a terminal of 24 lines and 80 columns.
 func twoColumns(options []Option) string {
-	const screenWidth, leftWidth = 80, 44
+	const leftWidth = 44
 	height := (len(options) + 1) / 2
 	lines := make([]string, height)
 	for i, option := range options[:height] {

@@ -5,49 +5,67 @@ var Run = Command{
 	Operands: "-- CMD [ARG...]", Summary: "run one command in a fresh sandbox",
 	Shared: sandboxOptions, optionsEnd: atDashes, likeDocker: true,
 	Options: []Option{
-		{"--apply never|success|always", "when to write the --cow changes to the host"},
+		{"--apply never|success|always|ask|keep", "when to write the --cow changes to the host; keep stores them for lockrun changes"},
 		{"--entrypoint PROG", "for --image; it replaces the image's entrypoint"},
 		// These are parsed only so that the error can say that they are for boxes.
 		{"--idle-timeout TIME", ""}, {"--on-idle ACTION", ""}, {"--ttl TIME", ""},
 	},
 	intro: `Run untrusted code in a sandbox: lockrun [OPTIONS] -- CMD [ARG...]
   lockrun -- python3 script.py
-  lockrun -w . -m 512M --pids 64 -t 30 -- make test
-  lockrun --image python:3.12-slim --cow . --allow-host example.org -- ./fix.sh
+  lockrun --preset project -m 2G -t 10m -- npm test
 By default CMD can read the system, your toolchains and the working directory,
 and has a private HOME and /tmp, an almost empty environment and no network.`,
 	notes: `Status: CMD's; 128+signal; 124 time; 125 lockrun; 126 cannot run; 127 not found
-More: lockrun box|image|changes|check --help. As an OCI runtime: lockrun help`,
+More: lockrun options|box|image|changes|preset|home|check. OCI: lockrun help`,
 }
 
 // sandboxOptions are those of both a single run and a box. Package policy binds them to its fields.
 var sandboxOptions = []Option{
+	{"--preset NAME", "such as project; a named policy file, which lockrun preset ls lists"},
 	{"-r, --read PATH[:DEST]", "share read-only; inside a --write path, it protects that part"},
 	{"-w, --write PATH[:DEST]", "share read-write"},
 	{"--cow DIR[:DEST]", "copy-on-write; the command's changes do not reach the host unless they are applied"},
-	{"--hide PATH", "make unreadable; for part of a shared path"},
+	{"--hide PATTERN", "make unreadable; a path in a share, or a glob such as '**/.env'"},
 	{"--image REF", "OCI image as /"},
-	{"--rootfs DIR", "directory as /"},
-	{"-C, --workdir DIR", "start there"},
-	{"-u, --user USER[:GROUP]", "run as that user"},
 	{"-e, --env NAME[=VALUE]", "set a variable; without a value, pass the caller's on"},
-	{"--net none|host", "network; none has a private loopback"},
-	{"--allow-host HOST[:PORT]", "allow TCP; the command can connect to that destination"},
+	{"--allow-host HOST[:PORT]", "allow TCP; the command can connect to that destination, and '*' is every public host"},
 	{"-p, --publish [HOSTPORT:]PORT", "make a port reachable from the host's loopback"},
 	{"-m, --memory SIZE", "such as 512M; limits all processes together"},
 	{"--pids N", "process limit; threads count too"},
-	{"--cpus N", "such as 0.5; limits the share of processor time"},
-	{"--disk SIZE", "private space; limits what is written outside the shared paths"},
 	{"-t, --timeout TIME", "wall time; the run ends with status 124 after that long"},
-	{"--cpu-time TIME", "CPU time; the limit is for all processors together"},
-	{"--max-output SIZE", "per stream; only the head and the tail are kept"},
-	{"--isolation auto|namespaces|landlock", "how to confine the command; landlock needs no namespaces"},
-	{"--seccomp FILE", "seccomp rules; a profile in Docker's format"},
-	{"--policy FILE", "TOML options; flags override the file"},
-	{"--result FILE", "JSON result; written there when the command ends"},
+	{"-C, --workdir DIR", "start there"},
+	{"--policy FILE", "TOML options; flags override the files, and a later file an earlier one"},
+	{"--why", "name refusals; each access that the sandbox refused, with the option that would allow it"},
 	{"--explain", "print policy; nothing is run"},
-	{"--strict", "never degrade; refuse to run rather than enforce a protection by a weaker method"},
+
+	// The one-screen help only names those from here on.
+	{"--read-try PATH[:DEST]", "share read-only, if it exists"},
+	{"--write-try PATH[:DEST]", "share read-write, if it exists"},
+	{"--repo DIR", "share the git repository around DIR read-write, except for what the host's git would run"},
+	{"--protect PATTERN", "keep what matches read-only, and report any new match"},
+	{"--expose PATTERN", "make an exception to --hide and --protect"},
+	{"--tmpfs DIR", "put an empty private directory there"},
+	{"--home project|DIR", "keep HOME between runs, one for each project or in DIR"},
+	{"--rootfs DIR", "use a directory as /"},
+	{"-u, --user USER[:GROUP]", "run as that user"},
+	{"--env-file FILE", "set the variables in a file of NAME=VALUE lines"},
+	{"--net none|host", "the network; none has a private loopback"},
+	{"--deny-host HOST[:PORT]", "refuse that destination, whatever else allows it"},
+	{"--allow-http RULE", "allow only such requests to a host; RULE is 'METHOD[,METHOD] HOST[:PORT]/PATH'"},
+	{"--secret NAME@HOST[:PORT]", "give the command a placeholder for $NAME, and put the value in its requests to HOST"},
+	{"--net-log FILE", "write a line of JSON there for each connection and request"},
+	{"--cpus N", "limit the share of processor time, such as to 0.5"},
+	{"--disk SIZE", "limit the private space, which is what is written outside the shared paths"},
+	{"--cpu-time TIME", "limit the time on all processors together"},
+	{"--max-output SIZE", "keep only the head and the tail of each stream"},
+	{"--isolation auto|namespaces|landlock", "how to confine the command; landlock needs no namespaces"},
+	{"--seccomp FILE", "use this seccomp profile, in Docker's format"},
+	{"--result FILE", "write the result there as JSON when the command ends"},
+	{"--strict", "refuse to run rather than enforce a protection by a weaker method"},
 }
+
+// commonOptions is how many of sandboxOptions the one-screen help describes.
+const commonOptions = 16
 
 // Options that several commands have.
 var (

@@ -101,3 +101,5 @@ func TestTOMLRefusesWhatWouldBeMisread(t *testing.T) {
 		}
 	}
 }
+
+func (p *Policy) readText(text []byte) error { return (&loader{policy: p}).loadText(text, "") }

@@ -26,7 +26,7 @@ func Parse(args []string) (Policy, []string, error) {
 	return p, command, err
 }
 
-// ParseFlags parses a command's arguments, and applies any --policy file and then the policy's flags to p.
+// ParseFlags parses a command's arguments, and applies any presets and policy files, and then the policy's flags to p.
 // Even with an error, the policy has the --result path, so that the failure can be written there.
 func ParseFlags(command *cli.Command, args []string, p Policy) (Policy, *cli.Call, error) {
 	call, err := command.Parse(args)
@@ -39,45 +39,61 @@ func ParseFlags(command *cli.Command, args []string, p Policy) (Policy, *cli.Cal
 	if len(call.Flags) == 0 {
 		return p, call, nil
 	}
-	var file Policy
-	if paths := call.Values("policy"); paths != nil {
-		err = p.readPolicyFlag(paths)
-		file, p.Read, p.Write, p.Cow = p, nil, nil, nil
-	}
+	err = p.loadFilesOf(call)
 	known := options()
-	for _, flag := range call.Flags {
-		if option := find(known, flag.Name); option != nil {
-			if setErr := option.set(&p, flag.Value); setErr != nil && err == nil {
-				err = fmt.Errorf("--%s %q: %w", flag.Name, flag.Value, setErr)
+	p.addLayer(func() {
+		for _, flag := range call.Flags {
+			if option := find(known, flag.Name); option != nil {
+				if setErr := p.setFrom("", option, flag.Value); setErr != nil && err == nil {
+					err = fmt.Errorf("--%s %q: %w", flag.Name, flag.Value, setErr)
+				}
 			}
 		}
-	}
-	p.addSharesOf(file)
+	})
 	return p, call, cmp.Or(err, p.check())
 }
 
-// readPolicyFlag reads the one file that --policy may name.
-func (p *Policy) readPolicyFlag(paths []string) error {
-	if len(paths) > 1 {
-		return errors.New("--policy: only one policy file can be given")
+// loadFilesOf reads a call's presets and policy files, in the order in which it names them.
+func (p *Policy) loadFilesOf(call *cli.Call) error {
+	files := loader{policy: p}
+	for _, flag := range call.Flags {
+		switch flag.Name {
+		case "preset":
+			if err := files.loadPreset(flag.Value); err != nil {
+				return err
+			}
+		case "policy":
+			path, err := parsePath(flag.Value)
+			if err != nil {
+				return fmt.Errorf("--policy %q: %w", flag.Value, err)
+			}
+			if err := files.loadFile(path); err != nil {
+				return err
+			}
+			p.Files = append(p.Files, path)
+		}
 	}
-	path, err := parsePath(paths[0])
-	if err != nil {
-		return fmt.Errorf("--policy %q: %w", paths[0], err)
-	}
-	return p.readFile(path)
+	return nil
 }
 
-// addSharesOf puts a file's shares before those of the flags. If both share the same path, the flag wins.
-func (p *Policy) addSharesOf(file Policy) {
-	flagged := slices.Concat(p.Read, p.Write, p.Cow)
-	kept := func(shares []Share) []Share {
-		return slices.DeleteFunc(shares, func(share Share) bool {
-			return slices.ContainsFunc(flagged, func(other Share) bool { return other.target() == share.target() })
-		})
+// addLayer calls apply, which sets the options of one file or of the flags. If that shares a path that
+// an earlier layer shares too, the later share wins.
+func (p *Policy) addLayer(apply func()) {
+	lists := []*[]Share{&p.Read, &p.Write, &p.ReadTry, &p.WriteTry, &p.Cow}
+	earlier := make([][]Share, len(lists))
+	for i, list := range lists {
+		earlier[i], *list = *list, nil
 	}
-	p.Read, p.Write = append(kept(file.Read), p.Read...), append(kept(file.Write), p.Write...)
-	p.Cow = append(kept(file.Cow), p.Cow...)
+	apply()
+	targets := map[string]bool{}
+	for _, list := range lists {
+		for _, share := range *list {
+			targets[share.target()] = true
+		}
+	}
+	for i, list := range lists {
+		*list = append(slices.DeleteFunc(earlier[i], func(share Share) bool { return targets[share.target()] }), *list...)
+	}
 }
 
 // check refuses options that contradict each other.
@@ -91,12 +107,8 @@ func (p Policy) check() error {
 		return errors.New("--apply needs a --cow directory")
 	case p.OnIdle != "" && p.IdleTimeout == 0:
 		return errors.New("--on-idle needs --idle-timeout")
-	case p.Net == NetHost && len(p.AllowHosts) > 0:
-		return errors.New("--net host reaches every host, so --allow-host would restrict nothing; give one")
-	case p.Net == NetHost && len(p.Publish) > 0:
-		return errors.New("with --net host the command's ports are the host's already; leave out --publish")
 	}
-	return nil
+	return p.checkNetwork()
 }
 
 // findResult picks --result out of arguments that do not parse.

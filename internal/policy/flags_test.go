@@ -35,14 +35,14 @@ func TestParseEveryFlag(t *testing.T) {
 
 func TestParseErrorsKeepTheResultPath(t *testing.T) {
 	for args, want := range map[string]string{
-		"--result /r":                             "no command",
-		"--result /r ls":                          `"ls"`,
-		"--bogus --result /r -- ls":               "--bogus",
-		"--bogus --result=/r -- ls":               "--bogus",
-		"-m lots --result /r -- ls":               `--memory "lots"`,
-		"--strict=maybe --result /r -- ls":        "true or false",
-		"--policy /no/such --result /r -- ls":     "/no/such",
-		"--policy a --policy b --result /r -- ls": "only one",
+		"--result /r":                         "no command",
+		"--result /r ls":                      `"ls"`,
+		"--bogus --result /r -- ls":           "--bogus",
+		"--bogus --result=/r -- ls":           "--bogus",
+		"-m lots --result /r -- ls":           `--memory "lots"`,
+		"--strict=maybe --result /r -- ls":    "true or false",
+		"--policy /no/such --result /r -- ls": "/no/such",
+		"--preset nosuch --result /r -- ls":   "nosuch",
 	} {
 		if p, _, err := Parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) || p.Result != "/r" {
 			t.Errorf("%s: result %q and error %v; want /r and %q", args, p.Result, err, want)
@@ -66,13 +66,13 @@ func TestFlagsOverrideTheFile(t *testing.T) {
 	want := Default()
 	want.Read, want.Write = []Share{{Source: "/a"}}, []Share{{Source: "/b"}, {Source: "/d", Dest: "/x"}}
 	want.Env, want.Memory, want.Pids = []string{"A=1", "A=2"}, 2<<30, 5
-	if err != nil || !reflect.DeepEqual(got, want) {
+	if want.Files = []string{path}; err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)
 	}
 }
 
 func TestTheKeysAreTheFlagsOfTheTable(t *testing.T) {
-	keys := []string{"policy"}
+	keys := []string{"policy", "preset"}
 	for _, option := range options() {
 		keys = append(keys, option.name)
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -71,20 +72,24 @@ func list(name string, field func(*Policy) *[]string, parse func(string) (string
 	}
 }
 
-func shares(name string, field func(*Policy) *[]Share) option {
+func parsedList[T fmt.Stringer](name string, field func(*Policy) *[]T, parse func(string) (T, error)) option {
 	return option{name, listKind,
 		func(p *Policy, text string) error {
-			share, err := parseShare(text)
-			*field(p) = append(*field(p), share)
+			value, err := parse(text)
+			*field(p) = append(*field(p), value)
 			return err
 		},
 		func(p *Policy) (values []string) {
-			for _, share := range *field(p) {
-				values = append(values, share.String())
+			for _, value := range *field(p) {
+				values = append(values, value.String())
 			}
 			return values
 		},
 	}
+}
+
+func shares(name string, field func(*Policy) *[]Share) option {
+	return parsedList(name, field, parseShare)
 }
 
 // options returns the bindings, in the order in which [Policy.TOML] writes them.
@@ -92,15 +97,23 @@ func options() []option {
 	return []option{
 		shares("read", func(p *Policy) *[]Share { return &p.Read }),
 		shares("write", func(p *Policy) *[]Share { return &p.Write }),
+		shares("read-try", func(p *Policy) *[]Share { return &p.ReadTry }),
+		shares("write-try", func(p *Policy) *[]Share { return &p.WriteTry }),
+		text("repo", func(p *Policy) *string { return &p.Repo }, parsePath),
 		shares("cow", func(p *Policy) *[]Share { return &p.Cow }),
-		text("apply", func(p *Policy) *string { return &p.Apply }, oneOf(ApplyNever, ApplySuccess, ApplyAlways)),
+		text("apply", func(p *Policy) *string { return &p.Apply }, oneOf(ApplyNever, ApplySuccess, ApplyAlways, ApplyAsk, ApplyKeep)),
 		text("image", func(p *Policy) *string { return &p.Image }, parseText),
 		text("entrypoint", func(p *Policy) *string { return &p.Entrypoint }, parseText),
-		list("hide", func(p *Policy) *[]string { return &p.Hide }, parsePath),
+		list("hide", func(p *Policy) *[]string { return &p.Hide }, parsePattern),
+		list("protect", func(p *Policy) *[]string { return &p.Protect }, parsePattern),
+		list("expose", func(p *Policy) *[]string { return &p.Expose }, parsePattern),
+		parsedList("tmpfs", func(p *Policy) *[]Tmpfs { return &p.Tmpfs }, parseTmpfs),
+		text("home", func(p *Policy) *string { return &p.Home }, parseHome),
 		text("rootfs", func(p *Policy) *string { return &p.Rootfs }, parsePath),
-		text("workdir", func(p *Policy) *string { return &p.Workdir }, expandHome),
+		text("workdir", func(p *Policy) *string { return &p.Workdir }, expandBase),
 		text("user", func(p *Policy) *string { return &p.User }, parseText),
 		list("env", func(p *Policy) *[]string { return &p.Env }, parseVariable),
+		list("env-file", func(p *Policy) *[]string { return &p.EnvFiles }, parsePath),
 		size("memory", func(p *Policy) *int64 { return &p.Memory }),
 		single("pids", numberKind, func(p *Policy) *int64 { return &p.Pids }, parsePids,
 			func(count int64) string { return strconv.FormatInt(count, 10) }),
@@ -112,6 +125,10 @@ func options() []option {
 		size("max-output", func(p *Policy) *int64 { return &p.MaxOutput }),
 		text("net", func(p *Policy) *string { return &p.Net }, oneOf(NetNone, NetHost)),
 		list("allow-host", func(p *Policy) *[]string { return &p.AllowHosts }, parseAllowedHost),
+		list("deny-host", func(p *Policy) *[]string { return &p.DenyHosts }, parseDeniedHost),
+		list("allow-http", func(p *Policy) *[]string { return &p.AllowHTTP }, parseHTTPRule),
+		list("secret", func(p *Policy) *[]string { return &p.Secrets }, parseSecret),
+		text("net-log", func(p *Policy) *string { return &p.NetLog }, parsePath),
 		list("publish", func(p *Policy) *[]string { return &p.Publish }, parsePublished),
 		duration("idle-timeout", func(p *Policy) *time.Duration { return &p.IdleTimeout }),
 		text("on-idle", func(p *Policy) *string { return &p.OnIdle }, oneOf(IdleStop, IdleRemove)),
@@ -119,6 +136,7 @@ func options() []option {
 		text("seccomp", func(p *Policy) *string { return &p.Seccomp }, parsePath),
 		text("isolation", func(p *Policy) *string { return &p.Isolation }, oneOf(IsolationAuto, IsolationNamespaces, IsolationLandlock)),
 		toggle("strict", func(p *Policy) *bool { return &p.Strict }),
+		toggle("why", func(p *Policy) *bool { return &p.Why }),
 		text("result", func(p *Policy) *string { return &p.Result }, parsePath),
 		toggle("explain", func(p *Policy) *bool { return &p.Explain }),
 	}

@@ -33,7 +33,12 @@ const (
 	ApplyNever   = "never"
 	ApplySuccess = "success"
 	ApplyAlways  = "always"
+	ApplyAsk     = "ask"
+	ApplyKeep    = "keep"
 )
+
+// HomeOfProject is the value of [Policy.Home] that keeps one HOME for each project.
+const HomeOfProject = "project"
 
 // The values of [Policy.OnIdle].
 const (
@@ -44,16 +49,24 @@ const (
 // Policy is the options of one run, or of a box. A limit of zero is no limit.
 type Policy struct {
 	Read, Write []Share
-	Cow         []Share
-	Apply       string
-	Hide        []string
-	Image       string
-	Entrypoint  string
-	Rootfs      string
-	Workdir     string
-	User        string
-	// Env holds NAME=VALUE, or NAME to pass the caller's through.
-	Env []string
+	// ReadTry and WriteTry are shared only if they exist.
+	ReadTry, WriteTry []Share
+	Cow               []Share
+	Apply             string
+	// Repo is a directory of the repository that is to be shared, with git made safe.
+	Repo string
+	// Hide and Protect hold paths and patterns. Expose holds the exceptions to both.
+	Hide, Protect, Expose []string
+	Tmpfs                 []Tmpfs
+	// Home is [HomeOfProject], a directory, or "" for a HOME that is not kept.
+	Home       string
+	Image      string
+	Entrypoint string
+	Rootfs     string
+	Workdir    string
+	User       string
+	// Env holds NAME=VALUE, or NAME to pass the caller's through. It wins over EnvFiles.
+	Env, EnvFiles []string
 
 	Memory    int64
 	Pids      int64
@@ -68,15 +81,29 @@ type Policy struct {
 	// OnIdle is what IdleTimeout does: [IdleStop], as when it is empty, or [IdleRemove].
 	OnIdle string
 
-	Net        string
-	AllowHosts []string
-	Publish    []string
-	Seccomp    string
-	Isolation  string
-	Strict     bool
-	Result     string
-	Explain    bool
+	Net                   string
+	AllowHosts, DenyHosts []string
+	AllowHTTP             []string
+	// Secrets holds NAME@HOST[:PORT], and never a value.
+	Secrets []string
+	NetLog  string
+	Publish []string
+
+	Seccomp   string
+	Isolation string
+	Strict    bool
+	Why       bool
+	Result    string
+	Explain   bool
+
+	// Files are the policy files and the user's presets that the options were read from.
+	Files []string
+	// presetOf names the preset that gave each value.
+	presetOf map[setting]string
 }
+
+// setting is one value of an option, as a policy file spells it.
+type setting struct{ option, value string }
 
 // OwnRoot reports whether the sandbox has a root filesystem other than the host's system.
 func (p Policy) OwnRoot() bool { return p.Image != "" || p.Rootfs != "" }

@@ -4,16 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/docker/go-units"
-
-	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
 const (
@@ -116,71 +111,4 @@ func parseVariable(text string) (string, error) {
 		return "", errors.New("want NAME or NAME=VALUE")
 	}
 	return parseText(text)
-}
-
-func parseAllowedHost(text string) (string, error) {
-	_, err := rule.ParseRule(text)
-	return text, err
-}
-
-func parsePublished(text string) (string, error) {
-	_, err := rule.ParsePublication(text)
-	return text, err
-}
-
-// expandHome expands a leading ~, because no shell does that for a policy file.
-func expandHome(text string) (string, error) {
-	if _, err := parseText(text); err != nil || text != "~" && !strings.HasPrefix(text, "~/") {
-		return text, err
-	}
-	home, err := os.UserHomeDir()
-	return home + text[1:], err
-}
-
-func parsePath(text string) (string, error) {
-	path, err := expandHome(text)
-	if err != nil {
-		return "", err
-	}
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path), nil
-	}
-	// $PWD may go through a symlink, and ".." from there is not the directory that the kernel would find.
-	cwd, err := syscall.Getwd()
-	if err != nil {
-		return "", fmt.Errorf("the working directory is gone: %w", err)
-	}
-	return filepath.Join(cwd, path), nil
-}
-
-// parseShare reads PATH[:DEST]. DEST is absolute, so any other colon is part of a name.
-func parseShare(text string) (Share, error) {
-	var share Share
-	if i := strings.LastIndex(text, ":/"); i >= 0 {
-		if _, err := parseText(text); err != nil {
-			return share, err
-		}
-		text, share.Dest = text[:i], filepath.Clean(text[i+1:])
-		if strings.HasSuffix(share.Dest, ":ro") || strings.HasSuffix(share.Dest, ":rw") {
-			return share, errors.New("want PATH[:DEST]; the choice of --read or --write sets the mode")
-		}
-	}
-	var err error
-	share.Source, err = parsePath(text)
-	return share, err
-}
-
-func (s Share) String() string {
-	if s.Dest != "" {
-		return s.Source + ":" + s.Dest
-	}
-	return s.Source
-}
-
-// target returns where the share appears in the sandbox.
-func (s Share) target() string {
-	if s.Dest != "" {
-		return s.Dest
-	}
-	return s.Source
 }

@@ -28,10 +28,19 @@ class CommandOptions(TypedDict, total=False):
 class Policy(CommandOptions, total=False):
     """The flags that single runs and boxes have in common."""
 
+    preset: str | Sequence[str] | None
     read: Shares | None
     write: Shares | None
+    read_try: Shares | None
+    write_try: Shares | None
+    repo: Path | None
     cow: Shares | None
     hide: Path | Sequence[Path] | None
+    protect: Path | Sequence[Path] | None
+    expose: Path | Sequence[Path] | None
+    tmpfs: Path | Sequence[Path] | None
+    home: Path | None
+    env_file: Path | Sequence[Path] | None
     image: str | None
     rootfs: Path | None
     memory: Size | None
@@ -40,17 +49,22 @@ class Policy(CommandOptions, total=False):
     disk: Size | None
     net: Literal["none", "host"] | None
     allow_host: str | Sequence[str] | None
+    deny_host: str | Sequence[str] | None
+    allow_http: str | Sequence[str] | None
+    secret: str | Sequence[str] | None
+    net_log: Path | None
     publish: str | int | Sequence[str | int] | None
     seccomp: Path | None
     isolation: Literal["auto", "namespaces", "landlock"] | None
     strict: bool | None
-    policy: Path | None
+    why: bool | None
+    policy: Path | Sequence[Path] | None
 
 
 class RunOptions(Policy, total=False):
     """The flags of a single run."""
 
-    apply: Literal["never", "success", "always"] | None
+    apply: Literal["never", "success", "always", "ask", "keep"] | None
     entrypoint: str | None
 
 
