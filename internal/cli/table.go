@@ -78,6 +78,9 @@ var (
 	result    = Option{"--result FILE", "write the result there as JSON"}
 	patch     = Option{"--patch", "print a unified diff"}
 	overwrite = Option{"-f, --force", "overwrite what has changed on the host"}
+	only      = Option{"--only PATH", "write only the changes at or beneath PATH, and keep the rest"}
+	except    = Option{"--except PATH", "keep the changes at or beneath PATH, and write the rest"}
+	unfolded  = Option{"-a, --all", "list every path; a terminal otherwise gets one line for a directory such as node_modules"}
 	platform  = Option{"--platform linux/ARCH", "take the image for that platform, not for this host's"}
 	onlyIDs   = Option{"-q, --quiet", "print only IDs"}
 )
@@ -134,6 +137,12 @@ A box starts in a private /workspace, and sees only the paths that you share.`},
 			}},
 		{Name: "box sh", Operands: "NAME [SCRIPT]", Summary: "run a script, by default stdin, in the box's persistent shell",
 			likeDocker: true, Options: []Option{timeout, cpuTime, maxOutput, result, boxJSON}},
+		{Name: "box shell", Operands: "NAME", Summary: "start an interactive shell on a terminal: bash if the box has it, or else sh",
+			likeDocker: true, Options: []Option{
+				{"-e, --env NAME[=VALUE]", "set a variable; without a value, pass the caller's on"},
+				{"-C, --workdir DIR", "start there"},
+				user, timeout, result, boxJSON,
+			}},
 
 		{topic: "Jobs", Name: "box jobs", Operands: "NAME", Summary: "list the background commands", Options: []Option{boxJSON}},
 		{Name: "box logs", Operands: "NAME JOB", Summary: "print a job's output", Options: []Option{
@@ -156,12 +165,12 @@ A box starts in a private /workspace, and sees only the paths that you share.`},
 		{topic: "Network", Name: "box port", Operands: "NAME [[ADDRESS:]HOSTPORT:]PORT", Summary: "print a host address that reaches a port", Options: []Option{boxJSON}},
 		{Name: "box allow", Operands: "NAME [HOST...]", Summary: "replace the --allow-host list; with no host, cut off the network", Options: []Option{boxJSON}},
 
-		{topic: "Changes", Name: "box diff", Operands: "NAME [DIR]", Summary: "list the files that changed", Options: []Option{patch, boxJSON}},
+		{topic: "Changes", Name: "box diff", Operands: "NAME [DIR]", Summary: "list the files that changed", Options: []Option{patch, unfolded, boxJSON}},
 		{Name: "box snapshot", Operands: "NAME [TAG]", Summary: "save the files, or with no tag list the snapshots",
 			Options: []Option{{"--delete", "remove the snapshot instead"}, boxJSON}},
 		{Name: "box rollback", Operands: "NAME [TAG]", Summary: "return the files to a snapshot, or to how they began", Options: []Option{boxJSON}},
 		{Name: "box fork", Operands: "NAME NEW-NAME", Summary: "make a box with the same policy and a copy of the files", Options: []Option{boxJSON}},
-		{Name: "box apply", Operands: "NAME", Summary: "write the --cow changes to the host", Options: []Option{overwrite, boxJSON}},
+		{Name: "box apply", Operands: "NAME", Summary: "write the --cow changes to the host", Options: []Option{only, except, overwrite, unfolded, boxJSON}},
 		{Name: "box commit", Operands: "NAME REF", Summary: "store the root filesystem as an image", Options: []Option{boxJSON}},
 	},
 }
@@ -190,16 +199,16 @@ var Image = Command{
 
 // Changes is `lockrun changes`.
 var Changes = Command{
-	Name: "changes", Operands: "VERB", Summary: "manage the --cow changes that were kept because applying them failed",
-	intro: `Changes to a --cow directory are kept if a conflict, an error or a kill stops
-them from being applied. To manage them: lockrun changes VERB [OPTIONS]`,
+	Name: "changes", Operands: "VERB", Summary: "manage the --cow changes that were kept",
+	intro: `Changes to a --cow directory are kept by --apply keep or ask, or if a conflict,
+an error or a kill stops an apply. Manage them: lockrun changes VERB [OPTIONS]`,
 	notes: `SET is an id from ls, and can be left out when there is only one.
 A verb's options: lockrun changes VERB --help.`,
 	Verbs: []Command{
 		{Name: "changes ls", Summary: "list the sets of changes", Options: []Option{asJSON}},
 		{Name: "changes show", Operands: "[SET]", Summary: "list a set's changes and conflicts",
-			Options: []Option{{"--patch", "print a unified diff from the host's files as they are now"}, asJSON}},
-		{Name: "changes apply", Operands: "[SET]", Summary: "write what is left of a set to the host", Options: []Option{overwrite, asJSON}},
+			Options: []Option{{"--patch", "print a unified diff from the host's files as they are now"}, unfolded, asJSON}},
+		{Name: "changes apply", Operands: "[SET]", Summary: "write what is left of a set to the host", Options: []Option{only, except, overwrite, unfolded, asJSON}},
 		{Name: "changes discard", Operands: "[SET]", Summary: "forget a set", Options: []Option{asJSON}},
 	},
 }
@@ -240,7 +249,8 @@ To run one command in a sandbox, see lockrun --help.`,
 		{Name: "create", Operands: "NEW-ID", Summary: "create a container, ready to start", Shared: createOptions, likeDocker: true},
 		{Name: "start", Operands: "ID", Summary: "run the program of a created container"},
 		{Name: "run", Operands: "NEW-ID", Summary: "create and start a container", Shared: createOptions, likeDocker: true,
-			hint: "lockrun run starts an OCI bundle, and lockrun --image IMAGE -- CMD runs an image",
+			hint:  "lockrun run starts an OCI bundle; lockrun -- CMD runs a command, and lockrun --image IMAGE -- CMD runs an image",
+			notes: "This starts an OCI bundle. To run a command in a sandbox, use lockrun -- CMD (see lockrun --help).",
 			Options: []Option{
 				{"-d, --detach", "return once the container has started"},
 				{"--keep", "do not delete the container when it ends"},

@@ -60,14 +60,14 @@ func parsePath(text string) (string, error) {
 	return filepath.Join(cwd, path), err
 }
 
-// parsePattern reads a path or a glob. It returns an absolute one, for which [glob.IsPattern] can tell which it is.
+// parsePattern reads a path or a glob, and makes it absolute. A wildcard in the working directory's own name stays literal.
 func parsePattern(text string) (string, error) {
 	path, err := parsePath(text)
 	if err != nil || !glob.IsPattern(path) {
 		return path, err
 	}
 	base, rest, _ := cutBase(text)
-	if !glob.HasWildcard(rest) { // only the working directory has one
+	if !glob.HasWildcard(rest) {
 		return "", syscall.ENOENT
 	}
 	if base == "" && !filepath.IsAbs(rest) {
@@ -77,7 +77,7 @@ func parsePattern(text string) (string, error) {
 	if strings.HasSuffix(rest, "/") { // it matches only directories
 		pattern += "/"
 	}
-	return pattern, glob.Check(pattern)
+	return pattern, nil
 }
 
 func parseHome(text string) (string, error) {

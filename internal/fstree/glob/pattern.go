@@ -5,11 +5,8 @@
 package glob
 
 import (
-	"errors"
 	"os"
 	"strings"
-
-	"github.com/bmatcuk/doublestar/v4"
 )
 
 const special = `*?[]{}\`
@@ -37,12 +34,4 @@ func Escape(path string) string {
 		pattern.WriteByte(c)
 	}
 	return pattern.String()
-}
-
-// Check fails if a pattern is malformed.
-func Check(pattern string) error {
-	if !doublestar.ValidatePattern(pattern) {
-		return errors.New("a bad pattern: it has a [ or { that is empty or not closed, or ends with a backslash")
-	}
-	return nil
 }
