@@ -43,7 +43,14 @@ func (c *boxCall) failWithResult(err error) error {
 	return c.withResult(func() (result.Result, error) { return result.Result{}, err })
 }
 
+func startShell(c *boxCall) error {
+	return c.withResult(func() (result.Result, error) { return c.box.Shell(c.options) })
+}
+
 func execInBox(c *boxCall) error {
+	if c.options.Terminal && !c.Bool("detach") {
+		c.options.Env = c.box.WithTerminalVariables(c.Operands, c.options.Env)
+	}
 	if !c.Bool("detach") {
 		return c.withResult(func() (result.Result, error) { return c.box.Exec(c.Operands, c.options) })
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/sandbox/prompt"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
@@ -13,25 +14,36 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 // CallerVariable reads the environment of whoever asked for the sandbox.
 func (s *Setup) CallerVariable(name string) string { return engine.LookupEnv(s.CallerEnv, name) }
 
-// IsPassedOn reports whether every command gets the caller's value of a variable.
-func IsPassedOn(name string) bool {
-	return strings.HasPrefix(name, "LC_") || slices.Contains([]string{"LANG", "LANGUAGE", "TZ", "TERM"}, name)
+// IsPassedOn reports whether a command can get the caller's value of a variable without --env.
+func IsPassedOn(name string) bool { return isAlwaysPassedOn(name) || namesProgram(name) }
+
+func isAlwaysPassedOn(name string) bool {
+	return strings.HasPrefix(name, "LC_") || name == "LANG" || name == "LANGUAGE" || name == "TZ" || DescribesTerminal(name)
+}
+
+// DescribesTerminal reports whether a variable says what the caller's terminal can show, or whether colours are wanted.
+func DescribesTerminal(name string) bool {
+	return slices.Contains([]string{"TERM", "COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE"}, name)
 }
 
 // Environment returns the command's, in which a later value wins. own are the variables that the
 // isolation sets, and settings those that lead to its copies of the caller's settings.
 func (s *Setup) Environment(own, settings []string) []string {
-	env := []string{"PATH=" + defaultPath, "HOME=" + s.View.Home}
+	env := append([]string{"PATH=" + defaultPath, "HOME=" + s.View.Home}, s.User.Variables()...)
 	for _, variable := range s.CallerEnv {
-		if name, _, _ := strings.Cut(variable, "="); name == "PATH" && s.Root == nil || IsPassedOn(name) {
+		if name, _, _ := strings.Cut(variable, "="); name == "PATH" && s.Root == nil || isAlwaysPassedOn(name) {
 			env = append(env, variable)
 		}
 	}
+	var ofImage []string
 	if s.Root != nil {
 		for _, variable := range s.Root.Config.Env {
 			if strings.Index(variable, "=") > 0 {
-				env = append(env, variable)
+				ofImage = append(ofImage, variable)
 			}
+		}
+		if s.Policy.User != "" { // the image's values would name its own user
+			ofImage = append(ofImage, s.User.Variables()...)
 		}
 	}
 	asked := slices.DeleteFunc(ResolveVariables(s.Policy.Env, s.CallerEnv), func(variable string) bool {
@@ -39,7 +51,11 @@ func (s *Setup) Environment(own, settings []string) []string {
 		name, value, _ := strings.Cut(variable, "=")
 		return view.IsCAVariable(name) && value == s.CallerVariable(name) && engine.LookupEnv(settings, name) != "" && !s.View.Shows(value)
 	})
-	return slices.Concat(env, own, s.View.ToolchainEnv, settings, asked)
+	if shell := view.PromptingShell(s.Args, s.Policy.Env); shell != "" {
+		own = slices.Concat(own, prompt.Variables(shell, prompt.Label))
+	}
+	rest := slices.Concat(ofImage, own, s.View.ToolchainEnv, settings, asked)
+	return slices.Concat(env, s.editorAndPager(engine.LookupEnv(slices.Concat(env, rest), "PATH")), rest)
 }
 
 // ResolveVariables gives each bare name among the values of --env the value that it has in env, or drops it.
