@@ -76,11 +76,12 @@ var (
 	cpuTime   = Option{"--cpu-time TIME", "kill it after that much time on all processors together"}
 	maxOutput = Option{"--max-output SIZE", "keep that much of each stream, or of a job's log"}
 	result    = Option{"--result FILE", "write the result there as JSON"}
+	why       = Option{"--why", "name each access that the sandbox refuses it, with the option that would allow it"}
 	patch     = Option{"--patch", "print a unified diff"}
 	overwrite = Option{"-f, --force", "overwrite what has changed on the host"}
 	only      = Option{"--only PATH", "write only the changes at or beneath PATH, and keep the rest"}
 	except    = Option{"--except PATH", "keep the changes at or beneath PATH, and write the rest"}
-	unfolded  = Option{"-a, --all", "list every path; a terminal otherwise gets one line for a directory such as node_modules"}
+	unfolded  = Option{"-a, --all", "list every path, and fold no directory such as node_modules into one line"}
 	platform  = Option{"--platform linux/ARCH", "take the image for that platform, not for this host's"}
 	onlyIDs   = Option{"-q, --quiet", "print only IDs"}
 )
@@ -133,15 +134,15 @@ A box starts in a private /workspace, and sees only the paths that you share.`},
 				{"-i, --interactive", "pass stdin on"},
 				{"--tty", "give it a terminal"},
 				{"-d, --detach", "run it as a job, and print the job's id"},
-				user, timeout, cpuTime, maxOutput, result, boxJSON,
+				user, timeout, cpuTime, maxOutput, why, result, boxJSON,
 			}},
 		{Name: "box sh", Operands: "NAME [SCRIPT]", Summary: "run a script, by default stdin, in the box's persistent shell",
-			likeDocker: true, Options: []Option{timeout, cpuTime, maxOutput, result, boxJSON}},
+			likeDocker: true, Options: []Option{timeout, cpuTime, maxOutput, why, result, boxJSON}},
 		{Name: "box shell", Operands: "NAME", Summary: "start an interactive shell on a terminal: bash if the box has it, or else sh",
 			likeDocker: true, Options: []Option{
 				{"-e, --env NAME[=VALUE]", "set a variable; without a value, pass the caller's on"},
 				{"-C, --workdir DIR", "start there"},
-				user, timeout, result, boxJSON,
+				user, timeout, why, result, boxJSON,
 			}},
 
 		{topic: "Jobs", Name: "box jobs", Operands: "NAME", Summary: "list the background commands", Options: []Option{boxJSON}},

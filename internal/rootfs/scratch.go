@@ -56,6 +56,8 @@ type File struct {
 	Executable    bool
 	// InScratchMount is set if its directory is in a scratch mount. It then needs no mount of its own on an overlay root.
 	InScratchMount bool
+	// Replaces are paths without links. The file is mounted on each of them that exists and is no directory.
+	Replaces []string
 }
 
 func (b *Builder) makeScratchRoot() (err error) {
@@ -147,6 +149,9 @@ func (b *Builder) populateScratch() {
 		if !layered || file.InScratchMount {
 			dir, name := b.openParent(file.Path)
 			b.createFile(dir, name, file)
+			for _, path := range file.Replaces {
+				b.replaceFile(path, dir, name)
+			}
 			p.Close(dir)
 			continue
 		}
@@ -161,6 +166,18 @@ func (b *Builder) populateScratch() {
 		p.Close(b.store)
 	}
 	p.Close(b.scratch)
+}
+
+// replaceFile mounts dir's file name on a path, unless a box has removed that or put something else there.
+func (b *Builder) replaceFile(path string, dir nsexec.Slot, name string) {
+	p := b.plan
+	p.Doing("replace", path)
+	open := b.openExisting(path)
+	open.Branch(func() {
+		target, tree := open.Result(), b.cloneTree(dir, name, false).Result()
+		p.Call(unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH).Tolerate(unix.EINVAL, unix.ENOTDIR)
+		p.Close(tree, target)
+	}, nil, unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP)
 }
 
 func (b *Builder) createFile(dir nsexec.Slot, name string, file File) {

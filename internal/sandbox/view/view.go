@@ -147,6 +147,7 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 	b.addNetworkFiles()
 	b.addGitSettings()
 	b.addCACertificates()
+	b.addPrompt()
 	b.addSettingsMount()
 	b.sortAndPrune()
 	if err := b.restrict(); err != nil {

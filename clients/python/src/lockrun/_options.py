@@ -23,6 +23,7 @@ class CommandOptions(TypedDict, total=False):
     timeout: Duration | None
     cpu_time: Duration | None
     max_output: Size | None
+    why: bool | None
 
 
 class Policy(CommandOptions, total=False):
@@ -57,7 +58,6 @@ class Policy(CommandOptions, total=False):
     seccomp: Path | None
     isolation: Literal["auto", "namespaces", "landlock"] | None
     strict: bool | None
-    why: bool | None
     policy: Path | Sequence[Path] | None
 
 
