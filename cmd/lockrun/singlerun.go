@@ -38,6 +38,7 @@ func singleRunMain(args []string) int {
 		outcome = result.Failure(err)
 	} else {
 		outcome = sandbox.Run(p, command, events)
+		result.ReportDenials(outcome.Denied, outcome.MayHaveBeenDenied(), false, events)
 	}
 	if resultFile != nil {
 		if err := resultFile.Write(outcome); err != nil {

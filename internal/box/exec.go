@@ -18,7 +18,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
-// Options are those of one command. Of the policy, only Env, Workdir, User, Timeout, CPUTime, MaxOutput and Result count.
+// Options are those of one command. Of the policy, only Env, Workdir, User, Timeout, CPUTime, MaxOutput, Why and Result count.
 type Options struct {
 	policy.Policy
 	// Input passes the caller's stdin on.
@@ -31,7 +31,7 @@ type Options struct {
 func (o Options) request(args []string, streams *stdio.Streams) (request protocol.Command, err error) {
 	request = protocol.Command{
 		Args: args, Env: isolation.ResolveVariables(o.Env, os.Environ()), Workdir: o.Workdir, User: o.User,
-		Timeout: o.Timeout, CPUTime: o.CPUTime, MaxOutput: o.MaxOutput, Input: o.Input, Terminal: o.Terminal, WantsResult: o.Result != "",
+		Timeout: o.Timeout, CPUTime: o.CPUTime, MaxOutput: o.MaxOutput, Input: o.Input, Terminal: o.Terminal, Why: o.Why, WantsResult: o.Result != "",
 	}
 	if len(args) > 0 { // the shell is already running, so a script cannot be given descriptors
 		request.Named, err = streams.PassNamed(slices.Concat(args, o.Env))
@@ -78,7 +78,19 @@ func (b *Box) run(verb protocol.Verb, args []string, script string, o Options) (
 		err = json.Unmarshal([]byte(ended.Get(protocol.FieldResult)), &outcome)
 	}
 	outcome.SetTruncated(truncated)
+	o.reportDenials(ended)
 	return outcome, errors.Join(err, c.streams.Err())
+}
+
+// reportDenials is the caller's job and not the keeper's, so that its lines come after all of the command's output.
+func (o Options) reportDenials(ended protocol.Message) {
+	var denied []event.Denial
+	if ended.Has(protocol.FieldDenied) {
+		_ = json.Unmarshal([]byte(ended.Get(protocol.FieldDenied)), &denied) // the keeper wrote it
+	} else if o.Why {
+		o.Events.Emit(event.KeeperLacksWhy{})
+	}
+	result.ReportDenials(denied, ended.Has(protocol.FieldMayHaveBeenDenied), true, o.Events)
 }
 
 // remoteCommand is the caller's side of a command or script that the keeper runs.

@@ -39,6 +39,9 @@ func (b *Box) Detach(args []string, o Options) (id string, failure result.Result
 	}
 	conn.Close()
 	failure.ExitCode = int(reply.Number(protocol.FieldStatus))
+	if !reply.Has(protocol.FieldJob) {
+		o.reportDenials(reply)
+	}
 	return reply.Get(protocol.FieldJob), failure, nil
 }
 

@@ -33,7 +33,9 @@ type Command struct {
 	Named map[int]int
 	// IsShell is set for a shell that will be given scripts through [Running.Script].
 	IsShell bool
-	Events  event.Sink
+	// Why asks for what --why does, even if the box was made without it.
+	Why    bool
+	Events event.Sink
 }
 
 // Running is a command that has started in a box.
@@ -200,6 +202,17 @@ func (r *Running) Wait() result.Result {
 	return r.Finish(status)
 }
 
+// RetireIfOutdated ends a box's shell if it cannot run the next script: what a process may write past --disk, and
+// whether --why can observe it, are fixed at its start. What the shell left running is spared.
+func (r *Running) RetireIfOutdated(next Command) (retired bool) {
+	s := r.sandbox
+	if s.watcher.IsOverDisk() == r.canOnlyDelete && (next.Why || s.Policy.Why) == (r.observer != nil) {
+		return false
+	}
+	r.supervisor.KillSparing(proctree.Beneath(r.supervisor.Pid()).Pids)
+	return true
+}
+
 // Script begins the execution of one script that a running shell is about to be given. Killing it kills the
 // shell and what that starts from now on, and spares what earlier scripts left running.
 func (r *Running) Script(c Command) (*Execution, error) {
@@ -213,5 +226,9 @@ func (r *Running) Script(c Command) (*Execution, error) {
 	e.obstacles, e.canOnlyDelete, e.result.Enforced = r.obstacles, r.canOnlyDelete, r.sandbox.enforced()
 	e.cpuTime = limits.CPUTimeFromNow(supervisor)
 	e.spared = slices.DeleteFunc(slices.Clone(earlier), func(pid int) bool { return pid == shell })
-	return e, e.beginInBox(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
+	err := e.beginInBox(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
+	if e.observer = r.observer; e.observer != nil && err == nil {
+		e.startObserving()
+	}
+	return e, err
 }

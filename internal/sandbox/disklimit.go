@@ -67,11 +67,11 @@ func (s *sandbox) limitWrites(process *specs.Process, isFull bool) []*landlock.R
 
 // watchAllocations stands in for RLIMIT_FSIZE in a box with namespaces and a --write path, where one
 // fallocate could otherwise take any amount between two samples.
-func (s *sandbox) watchAllocations(profile *seccomp.Filter) (*seccomp.Filter, func(listener int) error) {
+func (s *sandbox) watchAllocations(profile *seccomp.Filter, observer *broker.Observer) (*seccomp.Filter, func(listener int) error) {
 	if !s.IsBox || len(s.Policy.Write) == 0 || !s.Limits.DiskAsked() {
 		return profile, nil
 	}
-	config := broker.Config{HasRoom: func(path string, bytes int64) bool {
+	config := broker.Config{Observer: observer, HasRoom: func(path string, bytes int64) bool {
 		inMemory := hostpath.Within(path, "/dev/shm") || strings.HasPrefix(path, "/memfd:")
 		return inMemory || s.IsSharedWritable(path) || s.watcher.AdmitAllocation(bytes)
 	}}
@@ -95,14 +95,4 @@ func (s *sandbox) deleteOnly() *landlock.Ruleset {
 		ruleset.Paths = append(ruleset.Paths, landlock.PathRule{Path: path, Access: handled, Optional: true})
 	}
 	return ruleset
-}
-
-// RetireIfOutdated ends a box's shell if the box has passed --disk, or come back under it, since the
-// shell started: what a process may write is fixed at its start. What the shell left running is spared.
-func (r *Running) RetireIfOutdated() (retired bool) {
-	if r.sandbox.watcher.IsOverDisk() == r.canOnlyDelete {
-		return false
-	}
-	r.supervisor.KillSparing(proctree.Beneath(r.supervisor.Pid()).Pids)
-	return true
 }

@@ -33,16 +33,17 @@ func (e *Execution) findLimitsReached(status unix.WaitStatus, killedFor limits.S
 func (e *Execution) conclude(status unix.WaitStatus, reached limits.Set) {
 	e.result.SetEnding(status, reached)
 	e.sandbox.isolation.AfterCommand(e.events)
+	e.collectDenials()
 	if e.result.ExitCode == 0 {
 		return
 	}
-	why := e.command.ForLimit(reached)
-	if why == nil {
-		why = e.command.ForStatus(status, e.explainObstacle)
+	cause := e.command.ForLimit(reached)
+	if cause == nil && len(e.result.Denied) == 0 { // what was observed is better than a guess
+		cause = e.command.ForStatus(status, e.explainObstacle)
 	}
-	if why != nil {
-		e.result.Explanation = why.Message()
-		e.events.Emit(why)
+	if cause != nil {
+		e.result.Explanation = cause.Message()
+		e.events.Emit(cause)
 	}
 }
 
@@ -59,13 +60,15 @@ func (e *Execution) complete(failure error) result.Result {
 	e.result.AddWeaknesses(slices.Concat(e.sandbox.weaknesses, e.weaknesses, lapses)...)
 	e.result.WallMillis, e.result.Refused = result.Millis(time.Since(e.started)), e.refused()
 	if err := errors.Join(fatalLapse, failure); err != nil {
-		exitCode, why := result.ExitSetup, event.Event(event.Failure{Err: err})
+		exitCode, cause := result.ExitSetup, event.Event(event.Failure{Err: err})
 		if program, ok := errors.AsType[*engine.ProgramError](err); ok {
-			exitCode, why = e.command.ForProgram(program)
+			exitCode, cause = e.command.ForProgram(program)
+			e.observeProgram(program)
 		}
-		e.result.SetFailure(exitCode, err, why)
-		e.events.Emit(why)
+		e.result.SetFailure(exitCode, err, cause)
+		e.events.Emit(cause)
 	}
+	e.collectDenials()
 	return e.result
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/limits"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/sandbox/why"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )
@@ -34,6 +35,8 @@ type Execution struct {
 	mark          limits.Mark
 	obstacles     *broker.Obstacles
 	result        result.Result
+	// observer is nil without --why. A script has its shell's.
+	observer *why.Observer
 	// weaknesses are those that it has beyond the sandbox's.
 	weaknesses []event.Event
 	// top returns the process beneath which its processes are. The trees of spared are there too, but are not its own.
@@ -56,11 +59,15 @@ type Execution struct {
 }
 
 func (s *sandbox) newExecution(c Command) *Execution {
-	return &Execution{
+	e := &Execution{
 		sandbox: s, command: hint.Command{Sandbox: &s.Setup, Args: c.Args, Timeout: c.Timeout, CPUTime: c.CPUTime},
 		events: c.Events, isShell: c.IsShell, started: time.Now(), obstacles: &broker.Obstacles{}, result: result.New(),
 		cancelTimeout: func() {}, cancelBudget: func() {}, finished: make(chan struct{}),
 	}
+	if c.Why || s.Policy.Why {
+		e.observer = &why.Observer{}
+	}
+	return e
 }
 
 // register has the execution told of refusals and lapses from now on. kill is called at most once, to end its processes.
@@ -117,14 +124,25 @@ func (e *Execution) stopLimits() limits.Set {
 // exec loads the seccomp filter in a process that has been confined, and runs the program.
 func (e *Execution) exec(process *engine.Process, program engine.Program, profile *seccomp.Filter) error {
 	s := e.sandbox
-	filter, listen := s.isolation.Filter(profile, isolation.Command{TopPid: s.processes.Pid(), Obstacles: e.obstacles, AdmitAllocation: s.watcher.AdmitAllocation})
-	if listen == nil { // a process can have only one listener
-		filter, listen = s.watchAllocations(profile)
+	command := isolation.Command{TopPid: s.processes.Pid(), Obstacles: e.obstacles, AdmitAllocation: s.watcher.AdmitAllocation}
+	if e.observer != nil {
+		command.Observer = &broker.Observer{See: e.observer.See}
 	}
+	filter, listen := s.isolation.Filter(profile, command)
+	if listen == nil { // a process can have only one listener
+		filter, listen = s.watchAllocations(profile, command.Observer)
+	}
+	if e.observer != nil {
+		return e.execObserved(process, program, filter, listen, command.Observer)
+	}
+	return e.execFiltered(process, program, filter, listen)
+}
+
+func (e *Execution) execFiltered(process *engine.Process, program engine.Program, filter *seccomp.Filter, listen func(int) error) error {
 	if err := process.Exec(program, filter, listen); err != nil {
 		return err
 	}
-	e.result.Enforced = s.enforced()
+	e.result.Enforced = e.sandbox.enforced()
 	return nil
 }
 

@@ -26,8 +26,8 @@ func FuzzProfile(f *testing.F) {
 		}
 		shrunk := shrink(program)
 		for _, arch := range []uint32{unix.AUDIT_ARCH_X86_64, unix.AUDIT_ARCH_I386, unix.AUDIT_ARCH_AARCH64} {
-			call := callWords{number, arch, offsetArgs / 4: argument, offsetArgs/4 + 2: argument}
-			if want, got := interpret(t, program, call), interpret(t, shrunk, call); got != want {
+			call := callData{number, arch, offsetArgs / 4: argument, offsetArgs/4 + 2: argument}
+			if want, got := program.evaluate(call), shrunk.evaluate(call); got != want {
 				t.Fatalf("call %x: verdict %#x, want %#x", call, got, want)
 			}
 		}

@@ -56,7 +56,19 @@ func PortBypassRules() []Rule {
 // kernel takes the stricter verdict of the two. The first rule that matches decides; calls by another ABI get ENOSYS.
 func (f *Filter) WithRules(rules []Rule) *Filter {
 	native := nativeABI()
-	var body code
+	program := slices.Concat(
+		load(offsetArch),
+		when(unix.BPF_JEQ, native.audit, load(offsetNumber), when(unix.BPF_JGE, native.end, refuse(unix.ENOSYS)), ruleCode(rules), answer(unix.SECCOMP_RET_ALLOW)),
+		refuse(unix.ENOSYS))
+	flags := unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW // whether to mitigate is the profile's choice
+	if slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Errno == 0 }) {
+		flags = listenerFlags()
+	}
+	return &Filter{program: program.encode(), flags: flags, next: f}
+}
+
+// ruleCode expects the number of a native call to be loaded, and leaves it loaded if no rule matches.
+func ruleCode(rules []Rule) (body code) {
 	for _, rule := range rules {
 		verdict := answer(unix.SECCOMP_RET_USER_NOTIF)
 		if rule.Errno != 0 {
@@ -72,17 +84,9 @@ func (f *Filter) WithRules(rules []Rule) *Filter {
 		if len(rule.When) > 0 {
 			verdict = append(verdict, load(offsetNumber)...)
 		}
-		body = append(body, native.onCalls(rule.Calls, verdict)...)
+		body = append(body, nativeABI().onCalls(rule.Calls, verdict)...)
 	}
-	program := slices.Concat(
-		load(offsetArch),
-		when(unix.BPF_JEQ, native.audit, load(offsetNumber), when(unix.BPF_JGE, native.end, refuse(unix.ENOSYS)), body, answer(unix.SECCOMP_RET_ALLOW)),
-		refuse(unix.ENOSYS))
-	flags := unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW // whether to mitigate is the profile's choice
-	if slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Errno == 0 }) {
-		flags = listenerFlags()
-	}
-	return &Filter{program: program.encode(), flags: flags, next: f}
+	return body
 }
 
 // WithNotifications returns a filter that sends a seccomp notification for some native calls, and then loads f.

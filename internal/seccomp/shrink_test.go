@@ -9,35 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// callWords is a seccomp_data.
-type callWords [16]uint32
-
-func interpret(t *testing.T, program code, call callWords) uint32 {
-	var a uint32
-	for pc := 0; ; pc++ {
-		switch i := program[pc]; i.Code {
-		case opReturn:
-			return i.K
-		case opLoad:
-			a = call[i.K/4]
-		case opAnd:
-			a &= i.K
-		case opJump:
-			pc += int(i.K)
-		case opEqual:
-			pc += branch(i, a == i.K)
-		case opAbove:
-			pc += branch(i, a > i.K)
-		case opAtLeast:
-			pc += branch(i, a >= i.K)
-		case opAnyBit:
-			pc += branch(i, a&i.K != 0)
-		default:
-			t.Fatalf("unknown instruction %#x", i.Code)
-		}
-	}
-}
-
 func checkShrunk(t *testing.T, random *rand.Rand, profile *specs.LinuxSeccomp) (before, after int) {
 	t.Helper()
 	original, err := translate(profile, Options{Guard: true})
@@ -52,12 +23,12 @@ func checkShrunk(t *testing.T, random *rand.Rand, profile *specs.LinuxSeccomp) (
 	for _, arch := range []uint32{unix.AUDIT_ARCH_X86_64, unix.AUDIT_ARCH_I386, unix.AUDIT_ARCH_AARCH64, unix.AUDIT_ARCH_ARM, 7} {
 		for _, number := range numbers {
 			for range 8 {
-				call := callWords{number, arch}
+				call := callData{number, arch}
 				for i := offsetArgs / 4; i < len(call); i += 2 {
 					call[i] = [...]uint32{random.Uint32N(48), random.Uint32N(4), random.Uint32(), original[random.IntN(len(original))].K}[random.IntN(4)]
 					call[i+1] = random.Uint32N(8) / 7
 				}
-				if want, got := interpret(t, original, call), interpret(t, shrunk, call); got != want {
+				if want, got := original.evaluate(call), shrunk.evaluate(call); got != want {
 					t.Fatalf("call %x: verdict %#x, want %#x", call, got, want)
 				}
 			}

@@ -96,7 +96,11 @@ func (k *keeper) reportEnd(caller *protocol.Conn, request protocol.Command, outc
 }
 
 func outcomeFields(request protocol.Command, outcome result.Result) protocol.Fields {
-	f := protocol.Fields{}.WithNumber(protocol.FieldStatus, int64(outcome.ExitCode))
+	f := protocol.Fields{}.WithNumber(protocol.FieldStatus, int64(outcome.ExitCode)).WithFlag(protocol.FieldMayHaveBeenDenied, outcome.MayHaveBeenDenied())
+	if outcome.Denied != nil {
+		text, _ := json.Marshal(outcome.Denied) // it has only strings
+		f = f.With(protocol.FieldDenied, string(text))
+	}
 	if request.WantsResult {
 		text, _ := json.Marshal(outcome) // it has no value that JSON cannot hold
 		f = f.With(protocol.FieldResult, string(text))

@@ -91,14 +91,14 @@ func (k *keeper) beginScript(command sandbox.Command) (p *shellProcess, executio
 		return nil, nil, err
 	}
 	done()
-	if p = k.shell.process; p != nil && (p.hasEnded() || !p.IsAlive() || p.RetireIfOutdated()) {
+	if p = k.shell.process; p != nil && (p.hasEnded() || !p.IsAlive() || p.RetireIfOutdated(command)) {
 		<-p.ended
 		p.stopDiscarding()
 		p.release()
 		k.shell.process = nil
 	}
 	if k.shell.process == nil {
-		if k.shell.process, err = k.startShell(); err != nil {
+		if k.shell.process, err = k.startShell(command.Why); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -35,8 +35,8 @@ type shellReport struct {
 	state  string
 }
 
-func (k *keeper) startShell() (*shellProcess, error) {
-	running, err := k.launch(sandbox.Command{Args: []string{"/bin/sh", "-c", shellLauncher}, IsShell: true}, pipeOptions{input: true, outputs: 3})
+func (k *keeper) startShell(why bool) (*shellProcess, error) {
+	running, err := k.launch(sandbox.Command{Args: []string{"/bin/sh", "-c", shellLauncher}, IsShell: true, Why: why}, pipeOptions{input: true, outputs: 3})
 	if _, ok := errors.AsType[commandError](err); ok {
 		return nil, fmt.Errorf("start the box's shell: %w", err)
 	} else if err != nil {

@@ -15,6 +15,8 @@ type Command struct {
 	Timeout, CPUTime time.Duration
 	MaxOutput        int64
 	Input, Terminal  bool
+	// Why asks for [FieldDenied], as a box that was made with --why always does.
+	Why bool
 	// Named maps the number of each further descriptor that the command is to have to a pipe.
 	Named map[int]int
 	// MergeOutputs sends stderr through stdout's pipe, which keeps the two in order.
@@ -35,6 +37,15 @@ const (
 	fieldMerge      Field = "merge"
 	fieldOrder      Field = "order"
 	fieldStops      Field = "stops"
+	fieldWhy        Field = "why"
+)
+
+// The fields of [VerbEnded] that concern --why. A keeper of a release without --why sends neither.
+const (
+	// FieldDenied has the result's "denied", as JSON.
+	FieldDenied Field = "denied"
+	// FieldMayHaveBeenDenied is set for a failure that --why might explain.
+	FieldMayHaveBeenDenied Field = "may-have-been-denied"
 )
 
 // Encode returns the request's fields, and the descriptors to pass with them.
@@ -48,7 +59,7 @@ func (c Command) Encode() (f Fields, fds []int) {
 	for number, fd := range c.Named {
 		f, fds = f.WithNumber(fieldDescriptor, int64(number)), append(fds, fd)
 	}
-	return f.WithFlag(fieldMerge, c.MergeOutputs).WithFlag(fieldOrder, c.WantsOrder).WithFlag(fieldStops, c.WantsStops), fds
+	return f.WithFlag(fieldMerge, c.MergeOutputs).WithFlag(fieldOrder, c.WantsOrder).WithFlag(fieldStops, c.WantsStops).WithFlag(fieldWhy, c.Why), fds
 }
 
 // Command is the reverse of [Command.Encode].
@@ -63,6 +74,6 @@ func (m Message) Command() Command {
 		Args: m.All(fieldArg), Script: m.Get(fieldScript), Env: m.All(fieldEnv), Workdir: m.Get(fieldWorkdir), User: m.Get(FieldUser),
 		Timeout: time.Duration(m.Number(fieldTimeout)), CPUTime: time.Duration(m.Number(fieldCPUTime)), MaxOutput: m.Number(FieldMaxOutput),
 		Input: m.Has(FieldInput), Terminal: m.Has(fieldTerminal), Named: named, MergeOutputs: m.Has(fieldMerge),
-		WantsResult: m.Has(FieldResult), WantsOrder: m.Has(fieldOrder), WantsStops: m.Has(fieldStops),
+		WantsResult: m.Has(FieldResult), WantsOrder: m.Has(fieldOrder), WantsStops: m.Has(fieldStops), Why: m.Has(fieldWhy),
 	}
 }

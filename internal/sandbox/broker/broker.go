@@ -36,6 +36,8 @@ type Config struct {
 	Network Network
 	// Watchers, if set, replace all the above. Each sees the system call of its name before the kernel carries it out.
 	Watchers map[string]func(Notification)
+	// Observer is set if the filter comes from [seccomp.Filter.Observed].
+	Observer *Observer
 }
 
 // Broker answers the notifications of one seccomp filter.
@@ -119,6 +121,13 @@ func (b *Broker) serve() {
 	}
 }
 
+func (b *Broker) decide(c *call) (int, error) {
+	if b.Observer != nil {
+		return b.decideObserved(c)
+	}
+	return b.handlers[c.number](b, c)
+}
+
 func (b *Broker) answer(c *call) {
 	response := struct {
 		id    uint64
@@ -126,7 +135,7 @@ func (b *Broker) answer(c *call) {
 		errno int32
 		flags uint32
 	}{id: c.id}
-	value, err := b.handlers[c.number](b, c)
+	value, err := b.decide(c)
 	switch errno, isErrno := errors.AsType[unix.Errno](err); {
 	case err == nil:
 		response.value = int64(value)

@@ -11,8 +11,15 @@ import (
 
 func (c *call) procPath(name string) string { return "/proc/" + strconv.Itoa(int(c.tid)) + "/" + name }
 
-// read fills buffer from the caller's memory. It uses /proc because Docker's profile refuses process_vm_readv.
+// read fills buffer from the caller's memory. It falls back on /proc, since Docker's profile refuses process_vm_readv.
 func (c *call) read(address uint64, buffer []byte) error {
+	if len(buffer) > 0 {
+		local := []unix.Iovec{{Base: &buffer[0], Len: uint64(len(buffer))}}
+		remote := []unix.RemoteIovec{{Base: uintptr(address), Len: len(buffer)}}
+		if count, _ := unix.ProcessVMReadv(int(c.tid), local, remote, 0); count == len(buffer) {
+			return nil
+		}
+	}
 	memory, err := unix.Open(c.procPath("mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return unix.EPERM

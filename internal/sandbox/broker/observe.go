@@ -1,10 +1,40 @@
 package broker
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/seccomp"
 )
 
-// Notification is a system call that waits while one of [Config.Watchers] examines it. Its arguments in memory
+// Observer sees calls for --why, and has no say in the answers.
+type Observer struct {
+	// Verdicts are those of the filter that the command would have had without an observer.
+	Verdicts *seccomp.Verdicts
+	// See is called while the caller waits. The verdict is final: a refusal by the broker is in it too.
+	See func(Notification, seccomp.Verdict)
+}
+
+// decideObserved answers as the original filter and its broker would have.
+func (b *Broker) decideObserved(c *call) (value int, err error) {
+	n := Notification{b, c}
+	verdict := b.Observer.Verdicts.Of(n.Call())
+	switch {
+	case verdict.Skips:
+		err = verdict.Errno
+	case verdict.Notifies:
+		value, err = b.handlers[c.number](b, c)
+		verdict.Errno, _ = errors.AsType[unix.Errno](err)
+		verdict.Skips = !errors.Is(err, errContinue)
+	default:
+		err = errContinue
+	}
+	b.Observer.See(n, verdict)
+	return value, err
+}
+
+// Notification is a system call that waits while one of [Config.Watchers] or an [Observer] examines it. Its arguments in memory
 // may change before the kernel carries it out.
 type Notification struct {
 	broker *Broker
@@ -30,6 +60,16 @@ func (n Notification) Proc(name string) string { return n.call.procPath(name) }
 
 // Int returns an argument.
 func (n Notification) Int(index int) int { return n.call.int(index) }
+
+// Call returns the call's number and arguments.
+func (n Notification) Call() seccomp.Call {
+	return seccomp.Call{Number: n.call.number, Args: n.call.args}
+}
+
+// Read fills buffer from where an argument points.
+func (n Notification) Read(index int, buffer []byte) error {
+	return n.call.read(n.call.args[index], buffer)
+}
 
 // Path returns the string that an argument points to.
 func (n Notification) Path(index int) (string, error) { return n.call.path(index) }

@@ -21,13 +21,14 @@ func handleConnect(b *Broker, c *call) (int, error) {
 	if err := c.read(c.args[1], address); err != nil {
 		return 0, err
 	}
-	if to, isIP := parseSockaddr(address); isIP && (b.Network == nil || !b.Network.MayConnect(to)) {
+	if to, isIP := ParseSockaddr(address); isIP && (b.Network == nil || !b.Network.MayConnect(to)) {
 		return 0, unix.EACCES
 	}
 	return 0, errContinue
 }
 
-func parseSockaddr(address []byte) (to netip.AddrPort, isIP bool) {
+// ParseSockaddr reads the address of an IP socket.
+func ParseSockaddr(address []byte) (to netip.AddrPort, isIP bool) {
 	if len(address) < unix.SizeofSockaddrInet4 {
 		return to, false
 	}

@@ -39,7 +39,7 @@ func (m *Mover) Add(overlay int) error {
 }
 
 // Filter returns the filter to load for a profile, and the function that serves its seccomp listener.
-func (m *Mover) Filter(profile *seccomp.Filter) (*seccomp.Filter, func(listener int) error) {
+func (m *Mover) Filter(profile *seccomp.Filter, observer *broker.Observer) (*seccomp.Filter, func(listener int) error) {
 	if len(m.mounts) == 0 {
 		return profile, nil
 	}
@@ -49,7 +49,7 @@ func (m *Mover) Filter(profile *seccomp.Filter) (*seccomp.Filter, func(listener 
 		"renameat2": func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, h.Int(4)) },
 	}
 	return profile.WithNotifications(slices.Sorted(maps.Keys(watchers))), func(listener int) error {
-		return m.brokers.Start(listener, broker.Config{Watchers: watchers})
+		return m.brokers.Start(listener, broker.Config{Watchers: watchers, Observer: observer})
 	}
 }
 

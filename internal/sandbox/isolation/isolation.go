@@ -12,6 +12,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/limits"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
+	"github.com/lockrun/lockrun/internal/sandbox/why/lookups"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
@@ -51,6 +52,8 @@ type Isolation interface {
 	ScratchUsage() limits.ScratchUsage
 	// Gate returns the gate, or nil if the sandbox has no network namespace that one serves.
 	Gate() *gate.Gate
+	// Lookups returns where the names are found that no name server answered, or nil if they cannot be seen.
+	Lookups() *lookups.Listener
 	// ForgetRefusals lets each refused destination be reported once more.
 	ForgetRefusals()
 	// AwaitFileWork returns once lockrun has finished changing files for a sandbox that is frozen.
@@ -70,4 +73,6 @@ type Command struct {
 	Obstacles *broker.Obstacles
 	// AdmitAllocation reports whether a file in the private space may grow by some bytes at once.
 	AdmitAllocation func(bytes int64) bool
+	// Observer is nil without --why.
+	Observer *broker.Observer
 }

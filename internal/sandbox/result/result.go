@@ -47,8 +47,12 @@ type Result struct {
 
 	Changes []changes.Change `json:"changes"`
 	// Applied is set if the changes were written to the host.
-	Applied bool           `json:"applied"`
+	Applied bool `json:"applied"`
+	// Kept is the id under which `lockrun changes` has the changes, if they were stored and not applied.
+	Kept    string         `json:"kept,omitempty"`
 	Refused []gate.Refusal `json:"refused"`
+	// Denied is nil without --why. The likeliest cause of a failure comes first.
+	Denied []event.Denial `json:"denied,omitzero"`
 
 	// Err and Weaknesses are Error and Degraded before they were worded.
 	Err        error         `json:"-"`

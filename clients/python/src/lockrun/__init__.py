@@ -15,7 +15,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._options import BoxOptions, CommandOptions, RunOptions
-from ._result import Change, Result
+from ._result import Change, Denial, Result
 
 __all__ = [
     "Box",
@@ -26,6 +26,7 @@ __all__ = [
     "CommandError",
     "CommandOptions",
     "ConflictError",
+    "Denial",
     "LockrunError",
     "NoSuchBoxError",
     "NoSuchFileError",

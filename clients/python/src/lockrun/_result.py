@@ -20,12 +20,29 @@ class Change:
     path: str
     dir: str
     type: str
+    runs_on_host: bool = False
+    """Whether the host's git, editor, shell or agent would run that file by itself."""
 
     @classmethod
     def parse(cls, report: Report) -> Change:
         exact = report.get("path_bytes")
         path = os.fsdecode(base64.b64decode(exact)) if exact else report["path"]
-        return cls(report["kind"], path, report.get("dir", ""), report["type"])
+        return cls(report["kind"], path, report.get("dir", ""), report["type"], report.get("runs_on_host", False))
+
+
+@dataclass(frozen=True)
+class Denial:
+    """An access that the sandbox refused. `option` would allow it, and is quoted for a shell; it is empty if none would."""
+
+    kind: Literal["read", "write", "execute", "network", "syscall"]
+    target: str
+    option: str
+    reason: str = ""
+    warning: str = ""
+
+    @classmethod
+    def parse(cls, report: Report) -> Denial:
+        return cls(report["kind"], report["target"], report["option"], report.get("reason", ""), report.get("warning", ""))
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,10 @@ class Result:
     enforced: Report
     report: Report = field(repr=False)
     _order: bytes = field(default=b"", repr=False, compare=False)
+    denied: list[Denial] = field(default_factory=list)
+    """What `why=True` found, the likeliest cause of a failure first."""
+    kept: str | None = None
+    """The id under which `lockrun changes` has the changes, if they were stored and not applied."""
 
     @classmethod
     def parse(cls, report: Report, stdout: bytes, stderr: bytes, messages: list[str], order: bytes = b"") -> Result:
@@ -74,6 +95,8 @@ class Result:
             enforced=report["enforced"],
             report=report,
             _order=order,
+            kept=report.get("kept"),
+            denied=[Denial.parse(denial) for denial in report.get("denied", [])],
         )
 
     @property

@@ -27,6 +27,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/livehost"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sandbox/why/lookups"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
@@ -41,6 +42,7 @@ type sandbox struct {
 	scratchPath string
 	scratchFile int
 	mover       dirmove.Mover
+	lookups     lookups.Listener
 }
 
 // New returns the isolation for one attempt to start a sandbox.
@@ -96,6 +98,9 @@ func (s *sandbox) Launch(streams *stdio.Streams) (*engine.Process, *specs.Proces
 	}
 	if s.gate != nil {
 		s.gate.AddSetupSteps(process.Plan())
+	}
+	if s.Policy.Net == policy.NetNone && (s.Policy.Why || s.IsBox) { // any command in a box can ask for --why
+		s.lookups.AddSetupSteps(process.Plan())
 	}
 	process.EnterRoot()
 	s.addOverlaysToMover(process.Plan())
@@ -200,8 +205,8 @@ func (s *sandbox) CheckUserSwitch() error { return nil }
 
 func (s *sandbox) HasOwnTerminals() bool { return true }
 
-func (s *sandbox) Filter(profile *seccomp.Filter, _ isolation.Command) (*seccomp.Filter, func(int) error) {
-	return s.mover.Filter(profile)
+func (s *sandbox) Filter(profile *seccomp.Filter, command isolation.Command) (*seccomp.Filter, func(int) error) {
+	return s.mover.Filter(profile, command.Observer)
 }
 
 func (s *sandbox) AfterCommand(events event.Sink) {
@@ -232,6 +237,8 @@ func (s *sandbox) ScratchUsage() limits.ScratchUsage {
 
 func (s *sandbox) Gate() *gate.Gate { return s.gate }
 
+func (s *sandbox) Lookups() *lookups.Listener { return &s.lookups }
+
 func (s *sandbox) ForgetRefusals() {
 	if s.gate != nil {
 		s.gate.Forget()
@@ -252,6 +259,7 @@ func (s *sandbox) Release() error {
 		s.gate.Close()
 	}
 	s.AfterExit()
+	s.lookups.Close()
 	if s.scratchPath != "" {
 		unix.Close(s.scratchFile)
 	}

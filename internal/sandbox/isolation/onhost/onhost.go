@@ -22,6 +22,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/sandbox/why/lookups"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
@@ -141,7 +142,7 @@ func (h *sandbox) HasOwnTerminals() bool { return false }
 
 func (h *sandbox) Filter(profile *seccomp.Filter, command isolation.Command) (*seccomp.Filter, func(int) error) {
 	config := broker.Config{
-		InitPid: command.TopPid, Network: h.network, Sessions: &h.sessions, Obstacles: command.Obstacles,
+		InitPid: command.TopPid, Network: h.network, Sessions: &h.sessions, Obstacles: command.Obstacles, Observer: command.Observer,
 		HasRoom: func(path string, bytes int64) bool {
 			return !hostpath.Within(path, h.Store.Dir) || command.AdmitAllocation(bytes)
 		},
@@ -182,6 +183,8 @@ func (h *sandbox) StorePath() string { return h.Store.Dir }
 func (h *sandbox) ScratchUsage() limits.ScratchUsage { return limits.ScratchUsage{} }
 
 func (h *sandbox) Gate() *gate.Gate { return nil }
+
+func (h *sandbox) Lookups() *lookups.Listener { return nil }
 
 func (h *sandbox) ForgetRefusals() {
 	if h.UsesGate() {

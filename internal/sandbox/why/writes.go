@@ -1,0 +1,103 @@
+package why
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/view"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+)
+
+// runtimeDirs hold servers' sockets and locks. A server wants a directory there, and nothing that is in the host's.
+var runtimeDirs = []string{"/run", "/var/run", "/var/lock"}
+
+func (s *sandbox) judgeWrite(p place, a access, c caller) *finding {
+	if !s.refusesWrite(p, a) {
+		return nil
+	}
+	found := newFinding(a, p.path)
+	// needed is what must be writable: the file, or the directory that it is made in or removed from.
+	needed := p.path
+	switch isOnHost := existsOnHost(s.toHost(p.path)); {
+	case a == createDir && isOnHost:
+		needed = deepestNamed(p.path, c.commandLine())
+		found.target = needed
+	case a.changesDir() || !isOnHost:
+		needed = filepath.Dir(p.path)
+	}
+	share := s.shareAt(p.path)
+	switch {
+	case hostpath.WithinAny(realPath(s.toHost(needed)), s.ownDirs...):
+		found.reason = event.ReasonLockrunsOwn
+	case share != nil && share.Kind == view.Read && !s.isAskedReadOnly(*share):
+		s.explainProtected(found, *share)
+	case share != nil && share.Kind == view.Cow:
+		found.reason = event.ReasonCowOriginal
+	case (share == nil || share.Kind == view.Cwd) && s.cureForGit(found, c):
+	case share != nil && share.Kind == view.Cwd:
+		s.cureByWriting(found, share.Dest)
+	case share != nil && share.Kind == view.Read:
+		if !hostpath.Within(needed, share.Dest) {
+			needed = share.Dest
+		}
+		if s.cureByWriting(found, needed); found.cure != nil {
+			found.cure[0].isExact = true
+			if needed == share.Dest {
+				found.reason = event.ReasonReadShare
+			}
+		}
+	case share == nil && a.creates() && s.cureByTmpfs(found, a, needed):
+	default:
+		s.cureByWriting(found, needed)
+	}
+	return found
+}
+
+func (s *sandbox) refusesWrite(p place, a access) bool {
+	switch dir := filepath.Dir(p.path); {
+	case p.exists() && a >= create:
+		return false // it fails anywhere
+	case p.exists() || a.creates() && p.hasParent():
+		return !s.isWritable(p.path)
+	case a.creates():
+		return s.isLeftOut(p) && (existsOnHost(dir) || hostpath.WithinAny(dir, runtimeDirs...))
+	}
+	return s.isLeftOut(p) && existsOnHost(p.path)
+}
+
+// isAskedReadOnly tells a share that -r names from a path that is read-only for the host's protection.
+func (s *sandbox) isAskedReadOnly(m view.Mount) bool {
+	return !m.Protected && slices.ContainsFunc(slices.Concat(s.Policy.Read, s.Policy.ReadTry), func(share policy.Share) bool {
+		return realPath(share.Source) == m.Source
+	})
+}
+
+func (s *sandbox) explainProtected(found *finding, cover view.Mount) {
+	if slices.Contains(strings.Split(cover.Source, "/"), ".git") || s.repositoryAround(s.Policy.Repo).holds(cover.Source) {
+		found.reason = event.ReasonGitProtected
+	} else {
+		found.reason, found.cure = event.ReasonProtected, cure{{flag: event.OptionExpose, path: cover.Source}}
+	}
+}
+
+// cureByTmpfs is for a new file in dir, where the host's directory is of no use or cannot be had.
+func (s *sandbox) cureByTmpfs(found *finding, a access, dir string) bool {
+	isRuntime := hostpath.WithinAny(found.target, runtimeDirs...)
+	if s.onHost || !isRuntime && dir != "/" && unix.Access(dir, unix.W_OK) == nil {
+		return false
+	}
+	if a == createDir {
+		dir = found.target
+	}
+	showsSomething := slices.ContainsFunc(s.View.Mounts, func(m view.Mount) bool { return hostpath.Within(m.Dest, dir) })
+	if showsSomething || strings.Contains(dir, ":") {
+		return false
+	}
+	found.cure = cure{{flag: "--tmpfs", path: dir}}
+	return true
+}
