@@ -179,7 +179,7 @@ func (s *sandbox) switchUser(spec *specs.Process, name string) error {
 	}
 	spec.User = specs.User{UID: user.UID, GID: user.GID, AdditionalGids: user.KnownGroups()}
 	if user.UID != s.User.UID {
-		spec.Env = slices.Concat(spec.Env, []string{"HOME=" + user.Home})
+		spec.Env = slices.Concat(spec.Env, []string{"HOME=" + user.Home}, user.Variables())
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
-	"github.com/lockrun/lockrun/internal/sandbox/why"
 	"github.com/lockrun/lockrun/internal/seccomp"
 )
 
@@ -14,7 +13,7 @@ import (
 
 // execObserved is execFiltered under --why. A process can have only one listener, so the observer shares any that it has.
 func (e *Execution) execObserved(process *engine.Process, program engine.Program, filter *seccomp.Filter, listen func(int) error, observer *broker.Observer) (err error) {
-	if filter, observer.Verdicts, err = filter.Observed(why.Rules()); err != nil {
+	if filter, err = e.observer.Filter(filter, observer); err != nil {
 		return fmt.Errorf("--why: %w", err)
 	}
 	if listen == nil {

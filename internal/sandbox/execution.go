@@ -126,7 +126,7 @@ func (e *Execution) exec(process *engine.Process, program engine.Program, profil
 	s := e.sandbox
 	command := isolation.Command{TopPid: s.processes.Pid(), Obstacles: e.obstacles, AdmitAllocation: s.watcher.AdmitAllocation}
 	if e.observer != nil {
-		command.Observer = &broker.Observer{See: e.observer.See}
+		command.Observer = &broker.Observer{} // execObserved completes it
 	}
 	filter, listen := s.isolation.Filter(profile, command)
 	if listen == nil { // a process can have only one listener

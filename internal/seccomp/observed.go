@@ -38,7 +38,7 @@ func (f *Filter) Observed(rules []Rule) (*Filter, *Verdicts, error) {
 	if max(len(notifying), len(last.program)/unix.SizeofSockFilter) > maxInstructions {
 		return nil, nil, errors.New("the seccomp profile is too large to observe")
 	}
-	observed.program = notifying.encode()
+	observed.program, verdicts.notifying = notifying.encode(), notifying
 	observed.flags |= last.flags & unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW // whether to mitigate is the profile's choice
 	return observed, verdicts, nil
 }
@@ -89,8 +89,17 @@ func (c code) withoutRefusals() code {
 	return changed
 }
 
-// Verdicts has the programs of a filter that is being observed, the profile's last.
-type Verdicts struct{ programs []code }
+// Verdicts has the programs of a filter that is being observed.
+type Verdicts struct {
+	// programs are the original ones, the profile's last. notifying is the one that has the listener now.
+	programs  []code
+	notifying code
+}
+
+// Notifies reports whether a call sends a notification, now that the filter is observed.
+func (v *Verdicts) Notifies(call Call) bool {
+	return v.notifying.evaluate(call.data()) == unix.SECCOMP_RET_USER_NOTIF
+}
 
 // Verdict is what a filter does with a call. The zero value allows it.
 type Verdict struct {

@@ -121,14 +121,6 @@ func watchedCalls() []watchedCall {
 	}
 }
 
-// Rules returns the rules that make the watched calls send a notification.
-func Rules() (rules []seccomp.Rule) {
-	for _, call := range watchedCalls() {
-		rules = append(rules, seccomp.Rule{Calls: []string{call.name}, When: call.when})
-	}
-	return rules
-}
-
 func watchedCallsByNumber() map[uint32]watchedCall {
 	byNumber := map[uint32]watchedCall{}
 	for _, call := range watchedCalls() {

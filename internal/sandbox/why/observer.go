@@ -3,7 +3,7 @@
 //
 // A seccomp notification comes before the kernel carries a call out, so its outcome is not seen but predicted, from
 // the view and the command's own files. That is advice and never enforcement, so a race does no harm.
-// Start reading at [Observer.See].
+// Start reading at [Observer.see].
 package why
 
 import (
@@ -13,12 +13,25 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
+	"github.com/lockrun/lockrun/internal/sandbox/why/restart"
 	"github.com/lockrun/lockrun/internal/seccomp"
 )
 
 // Observer watches the processes that share one seccomp filter. Its zero value ignores them until it is started.
 type Observer struct {
-	current atomic.Pointer[observation]
+	current   atomic.Pointer[observation]
+	restarter *restart.Restarter
+}
+
+// Filter returns the filter that the command is to load in place of its own, and sets up the broker's side of it.
+func (o *Observer) Filter(own *seccomp.Filter, inBroker *broker.Observer) (*seccomp.Filter, error) {
+	rules := restart.Rules()
+	for _, call := range watchedCalls() {
+		rules = append(rules, seccomp.Rule{Calls: []string{call.name}, When: call.when})
+	}
+	observed, verdicts, err := own.Observed(rules)
+	inBroker.Verdicts, inBroker.See, o.restarter = verdicts, o.see, restart.New(verdicts)
+	return observed, err
 }
 
 // observation is what one execution was refused.
@@ -41,8 +54,9 @@ func (o *Observer) Start(setup *isolation.Setup, confinement isolation.Isolation
 	}
 }
 
-// See judges a call that waits. verdict is the seccomp filter's and the broker's.
-func (o *Observer) See(n broker.Notification, verdict seccomp.Verdict) {
+// see judges a call that waits. verdict is the seccomp filter's and the broker's.
+func (o *Observer) see(n broker.Notification, verdict seccomp.Verdict) {
+	o.restarter.See(n)
 	current := o.current.Load()
 	if current == nil {
 		return
