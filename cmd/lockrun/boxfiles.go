@@ -72,12 +72,7 @@ func (c *boxCall) printChanges(list []changes.Change) error {
 	if c.json {
 		return printJSON(list)
 	}
-	var lines strings.Builder
-	for _, change := range list {
-		lines.WriteString(change.String() + "\n")
-	}
-	_, err := os.Stdout.WriteString(lines.String())
-	return err
+	return printChanges(list, listing{all: c.Bool("all")})
 }
 
 func diffBox(c *boxCall) error {
@@ -96,7 +91,7 @@ func diffBox(c *boxCall) error {
 }
 
 func applyBox(c *boxCall) error {
-	applied, err := c.box.Apply(c.Bool("force"), events)
+	applied, err := c.box.Apply(changes.Selection{Only: c.Values("only"), Except: c.Values("except")}, c.Bool("force"), events)
 	if err != nil {
 		return err
 	}

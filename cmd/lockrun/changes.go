@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/cli"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
@@ -84,23 +84,25 @@ func showKeptChanges(call *cli.Call, id string) error {
 	if call.Bool("json") {
 		return printJSON(details)
 	}
-	out := bufio.NewWriter(os.Stdout)
-	printKeptChanges(out, details.Changes)
+	var notes []string
 	for _, path := range details.Conflicts {
-		fmt.Fprintln(out, "conflict:", display.QuotePath(path))
+		notes = append(notes, "conflict: "+display.QuotePath(path))
 	}
 	if details.Error != "" {
-		fmt.Fprintln(out, "cannot be applied:", display.Printable(details.Error))
+		notes = append(notes, "cannot be applied: "+display.Printable(details.Error))
 	}
-	return out.Flush()
+	return printChanges(details.Changes, listing{all: call.Bool("all"), byDir: true, isReport: true, notes: notes})
 }
 
 func applyKeptChanges(call *cli.Call, id string) error {
 	notices := changes.LeftInPlace(id)
-	list, err := changes.ApplyKept(id, call.Bool("force"))
+	list, left, err := changes.ApplyKeptPart(id, changes.Selection{Only: call.Values("only"), Except: call.Values("except")}, call.Bool("force"))
 	if err == nil {
 		for _, notice := range notices {
 			events.Emit(notice)
+		}
+		if left > 0 {
+			defer events.Emit(event.ChangesRemain{Count: left, Command: "lockrun changes apply " + id})
 		}
 	}
 	if call.Bool("json") && list != nil {
@@ -109,7 +111,8 @@ func applyKeptChanges(call *cli.Call, id string) error {
 			Applied   bool             `json:"applied"`
 			Changes   []changes.Change `json:"changes"`
 			Conflicts []string         `json:"conflicts"`
-		}{id, err == nil, list, []string{}}
+			Remaining int              `json:"remaining,omitempty"`
+		}{id, err == nil, list, []string{}, left}
 		if kept, found := errors.AsType[*changes.KeptError](err); found {
 			report.Conflicts = append(report.Conflicts, kept.Conflicts...)
 		}
@@ -118,16 +121,5 @@ func applyKeptChanges(call *cli.Call, id string) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(os.Stdout)
-	printKeptChanges(out, list)
-	return out.Flush()
-}
-
-func printKeptChanges(out *bufio.Writer, list []changes.Change) {
-	for i, change := range list {
-		if i == 0 || change.Dir != list[i-1].Dir {
-			fmt.Fprintf(out, "in %s:\n", display.QuotePath(change.Dir))
-		}
-		fmt.Fprintln(out, change)
-	}
+	return printChanges(list, listing{all: call.Bool("all"), byDir: true})
 }

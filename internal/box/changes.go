@@ -70,6 +70,9 @@ func (b *Box) Diff(dir string) ([]changes.Change, error) {
 				}
 				for _, change := range listed {
 					isMountPoint := change.Type == "directory" && change.Kind != changes.Deleted && slices.Contains(l.Made, change.Path)
+					if change.Top = l.Inside; len(dir) > len(l.Inside) {
+						change.Top = dir
+					}
 					if change.Path, change.Dir = path.Join(l.Inside, change.Path), l.Host; !isMountPoint && hostpath.Within(change.Path, dir) {
 						found = append(found, change)
 					}
@@ -82,16 +85,12 @@ func (b *Box) Diff(dir string) ([]changes.Change, error) {
 	return found, err
 }
 
-// Apply writes the changes in the box's --cow shares to the host, and returns them. With force it
+// Apply writes the selected changes in the box's --cow shares to the host, and returns them. With force it
 // overwrites conflicts. It ends the box's processes, since the directory beneath an overlay must not change.
-func (b *Box) Apply(force bool, events event.Sink) (applied []changes.Change, err error) {
+func (b *Box) Apply(selection changes.Selection, force bool, events event.Sink) (applied []changes.Change, err error) {
 	applied = []changes.Change{}
 	if _, p, err := b.dir.Read(); err != nil || len(p.Cow) == 0 {
 		return nil, errors.Join(err, fmt.Errorf("box %s has no --cow directory to apply changes to", b.Name))
-	}
-	write := changes.Apply
-	if force {
-		write = changes.Overwrite
 	}
 	err = b.withLayers(func(layers []layer, _ *image.Image) error {
 		var trees []changes.Tree
@@ -101,14 +100,22 @@ func (b *Box) Apply(force bool, events event.Sink) (applied []changes.Change, er
 				trees = append(trees, l.tree)
 			}
 		}
+		if !selection.IsAll() { // a mistyped path must not end the box's processes
+			if err := b.whileFrozen(func() error { return changes.CheckSelection(trees, selection) }); err != nil {
+				return err
+			}
+		}
 		return b.whileStopped("apply", func() error {
-			written, err := write(trees)
+			written, left, err := changes.ApplyPart(trees, selection, force)
 			if kept, ok := errors.AsType[*changes.KeptError](err); ok && len(kept.Conflicts) > 0 {
 				return &protocol.Error{Code: protocol.Conflict, Text: err.Error()}
 			} else if err != nil {
 				return err
 			}
-			applied = append(applied, written...)
+			if applied = append(applied, written...); left > 0 {
+				events.Emit(event.ChangesRemain{Count: left, Command: "lockrun box apply " + b.Name})
+				return nil
+			}
 			return b.forgetChanges()
 		})
 	})

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/lockrun/lockrun/internal/fstree"
@@ -17,6 +16,8 @@ import (
 // KeptError says that some or all of the changes were not applied, and that they are kept under ID.
 type KeptError struct {
 	ID string
+	// Selection has the options with which the apply chose a part, each followed by a space.
+	Selection string
 	// Conflicts are the absolute paths that the host changed too.
 	Conflicts []string
 	// Err, if set, is a cause that --force does not override.
@@ -33,11 +34,11 @@ func (e *KeptError) Error() string {
 		outcome = "part may have been applied"
 	}
 	if e.Err != nil {
-		return fmt.Sprintf("apply the changes: %v; %s, and they are kept: finish with `lockrun changes apply %s`", e.Err, outcome, e.ID)
+		return fmt.Sprintf("apply the changes: %v; %s, and they are kept: finish with `lockrun changes apply %s%s`", e.Err, outcome, e.Selection, e.ID)
 	}
 	return fmt.Sprintf("conflict: %s changed on the host meanwhile; %s, and the changes are kept: "+
-		"see `lockrun changes show --patch %[3]s`, then `lockrun changes apply --force %[3]s` or `lockrun changes discard %[3]s`",
-		display.ListPaths(e.Conflicts), outcome, e.ID)
+		"see `lockrun changes show --patch %[3]s`, then `lockrun changes apply --force %[4]s%[3]s` or `lockrun changes discard %[3]s`",
+		display.ListPaths(e.Conflicts), outcome, e.ID, e.Selection)
 }
 
 // Apply writes each tree's changes to its one lower directory. It returns the changes, even with an error.
@@ -54,9 +55,9 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 	}
 	defer store.Close()
 	// A box that applies again finishes its earlier apply if that began to write, and otherwise replaces it.
-	origin, list := originOf(trees), []Change{}
+	list := []Change{}
 	var replaced []*keptSet
-	for _, earlier := range setsFrom(store, origin) {
+	for _, earlier := range setsFrom(store, originOf(trees)) {
 		if !earlier.started() {
 			replaced = append(replaced, earlier)
 			continue
@@ -66,49 +67,91 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 			return list, err
 		}
 	}
-	p := plan{Version: planVersion, Created: time.Now().UTC()}
-	var changed []Tree
-	found := make([]scanResult, len(trees))
-	for i, tree := range trees {
-		planned, err := planTree(tree)
-		if err != nil {
-			return list, err
-		}
-		found[i] = planned.scanResult
-		if len(planned.Steps) > 0 {
-			p.Trees, changed = append(p.Trees, planned), append(changed, tree)
-		}
-	}
-	list = append(list, p.changes()...)
-	if err := p.checkOverlap(); err != nil {
+	p, err := planTrees(trees)
+	if err != nil {
 		return list, err
 	}
-	var s *keptSet
-	if len(changed) > 0 {
-		if s, err = keep(store, p, changed, origin); err != nil {
-			return list, fmt.Errorf("nothing was applied: store the changes in %s (set LOCKRUN_HOME to move it): %w", store.Name(), textfile.Plain(err))
+	return append(list, p.changes()...), applyPlan(store, p, trees, replaced, force)
+}
+
+// Keep stores the trees' changes for `lockrun changes`, and writes nothing to the host. It returns their id, or "" if there are none.
+func Keep(trees []Tree) (id string, err error) {
+	store, err := lockStore(true)
+	if err != nil {
+		return "", err
+	}
+	defer store.Close()
+	p, err := planTrees(trees)
+	if err != nil {
+		return "", err
+	}
+	s, err := keepPlan(store, p, trees)
+	if s == nil {
+		return "", err
+	}
+	return s.id, nil
+}
+
+// planTrees returns a plan that has an entry for each tree, even one without changes.
+func planTrees(trees []Tree) (plan, error) {
+	p := plan{Version: planVersion, Created: time.Now().UTC()}
+	for _, tree := range trees {
+		planned, err := planTree(tree)
+		if err != nil {
+			return p, err
 		}
+		p.Trees = append(p.Trees, planned)
+	}
+	return p, nil
+}
+
+// keepPlan stores a plan that has an entry for each tree. It returns no set if the plan has no step.
+func keepPlan(store *os.File, p plan, trees []Tree) (*keptSet, error) {
+	if err := p.checkOverlap(); err != nil {
+		return nil, err
+	}
+	stored := plan{Version: p.Version, Created: p.Created}
+	var changed []Tree
+	for i, planned := range p.Trees {
+		if stored.add(planned); len(planned.Steps) > 0 {
+			changed = append(changed, trees[i])
+		}
+	}
+	if len(changed) == 0 {
+		return nil, nil
+	}
+	s, err := keep(store, stored, changed, originOf(trees))
+	if err != nil {
+		return nil, fmt.Errorf("nothing was applied: store the changes in %s (set LOCKRUN_HOME to move it): %w", store.Name(), textfile.Plain(err))
+	}
+	return s, nil
+}
+
+// applyPlan stores such a plan in the place of some earlier sets, and applies it.
+func applyPlan(store *os.File, p plan, trees []Tree, replaced []*keptSet, force bool) error {
+	s, err := keepPlan(store, p, trees)
+	if err != nil {
+		return err
 	}
 	for _, earlier := range replaced {
 		_ = earlier.remove() // at worst it stays listed
 	}
 	if s != nil {
 		if err := s.apply(force); err != nil {
-			return list, err
+			return err
 		}
 	}
 	for i, tree := range trees {
-		found[i].reportLeftInPlace(tree.name(), tree.Events)
+		p.Trees[i].reportLeftInPlace(tree.name(), tree.Events)
 	}
-	return list, nil
+	return nil
 }
 
 // checkOverlap refuses changes to one place through two trees. Only a box of an earlier release has such trees.
 func (p plan) checkOverlap() error {
-	within := func(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
 	for i, outer := range p.Trees {
 		for j, inner := range p.Trees {
-			if i == j || !within(string(inner.Dir), string(outer.Dir)) {
+			if i == j || !isWithin(string(inner.Dir), string(outer.Dir)) {
 				continue
 			}
 			innerChanged := map[string]bool{} // false for a directory that is only above a change
@@ -118,7 +161,7 @@ func (p plan) checkOverlap() error {
 			for _, st := range outer.Steps {
 				path := fstree.Join(string(outer.Dir), st.path())
 				changed, inBoth := innerChanged[path]
-				if changed || !st.isUnchangedDir() && (inBoth || within(string(inner.Dir), path)) {
+				if changed || !st.isUnchangedDir() && (inBoth || isWithin(string(inner.Dir), path)) {
 					return fmt.Errorf("nothing was applied: %s was changed through two --cow shares; undo the change in one of them", display.AbbreviatePath(path))
 				}
 			}
@@ -145,17 +188,25 @@ func planTree(tree Tree) (treePlan, error) {
 	return planned, planned.fillACLIDs()
 }
 
-// apply checks every tree before it writes to any, and removes the set once the host holds all of it.
+// apply removes the set once the host holds all of it.
 func (s *keptSet) apply(force bool) error {
+	if err := s.write(force); err != nil {
+		return err
+	}
+	return s.remove()
+}
+
+// write checks every tree before it writes to any. Its error is a [*KeptError].
+func (s *keptSet) write(force bool) error {
 	err := s.withHostTrees(func(hosts []*hostTree) error {
 		conflicts, err := checkAll(hosts)
 		if err != nil {
 			return err
 		}
 		if len(conflicts) > 0 && !force {
-			return &KeptError{ID: s.id, Conflicts: conflicts, Partly: s.started()}
+			return &KeptError{Conflicts: conflicts}
 		}
-		if err := os.WriteFile(s.file(startedName), nil, 0o600); err != nil {
+		if err := s.markStarted(); err != nil {
 			return textfile.Plain(err)
 		}
 		for _, h := range hosts {
@@ -165,14 +216,18 @@ func (s *keptSet) apply(force bool) error {
 		}
 		return nil
 	})
-	if _, kept := errors.AsType[*KeptError](err); kept {
-		return err
-	} else if blocked, found := errors.AsType[*blockedError](err); found {
-		return &KeptError{ID: s.id, Conflicts: []string{blocked.stepPath}, Err: err, Partly: s.started()}
-	} else if err != nil {
-		return &KeptError{ID: s.id, Err: err, Partly: s.started()}
+	if err == nil {
+		return nil
 	}
-	return s.remove()
+	kept, isKept := errors.AsType[*KeptError](err)
+	if !isKept {
+		kept = &KeptError{Err: err}
+	}
+	if blocked, found := errors.AsType[*blockedError](err); found {
+		kept.Conflicts = []string{blocked.stepPath}
+	}
+	kept.ID, kept.Selection, kept.Partly = s.id, s.selection, s.started()
+	return kept
 }
 
 func (s *keptSet) withHostTrees(work func([]*hostTree) error) error {

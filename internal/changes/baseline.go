@@ -35,6 +35,9 @@ type Baseline struct {
 	Unlisted map[string]bool `json:"unlisted,omitempty"`
 	// Digests has a hash of each file, if the filesystem is in memory.
 	Digests map[string][]byte `json:"digests,omitempty"`
+	// Applied has what [ApplyPart] has written or touched since, and Displaced the files that it removed and the sandbox renamed.
+	Applied   map[string]appliedPath `json:"applied,omitempty"`
+	Displaced []fstree.Entry         `json:"displaced,omitempty"`
 }
 
 // TakeBaseline records the state of a host's directory. Call it after [Now], and before a sandbox first sees the directory.

@@ -5,6 +5,9 @@
 // print the steps. [Apply] stores them with the new content (keep.go), checks them against the host (check.go) and
 // only then writes (write.go), so an apply that fails or is killed can be finished later (kept.go).
 //
+// A [Selection] splits the steps into a part and the rest (split.go). The rest stays in the kept set (keptpart.go) or in
+// a box's tree (treepart.go). For a person, [Fold] shortens the list, and marks.go finds the files that the host would run.
+//
 // Every file is reached through package fstree, so no link is followed on either side.
 package changes
 

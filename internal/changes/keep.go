@@ -61,6 +61,10 @@ func (s *keptSet) storeContentAndPlan(trees []Tree) error {
 		}
 		stored += len(files)
 	}
+	return s.storePlan()
+}
+
+func (s *keptSet) storePlan() error {
 	text, err := json.Marshal(s.plan)
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 // ErrNotKept says that no changes are kept under an id.
 var ErrNotKept = errors.New("there are no kept changes")
 
-// Kept describes the changes of an apply that did not finish.
+// Kept describes the changes that were stored and not yet applied.
 type Kept struct {
 	ID      string    `json:"id"`
 	Created time.Time `json:"created"`
@@ -39,7 +39,7 @@ type Details struct {
 }
 
 func (s *keptSet) summary() Kept {
-	kept := Kept{ID: s.id, Created: s.Created, State: "kept", Dirs: []string{}, Count: len(s.changes())}
+	kept := Kept{ID: s.id, Created: s.Created, State: "kept", Dirs: []string{}, Count: s.count()}
 	if s.started() {
 		kept.State = "started"
 	}
@@ -106,7 +106,7 @@ func ReportUnfinished(dir string, events event.Sink) {
 			continue
 		}
 		if s, err := loadSet(entry.Name()); err == nil && slices.Contains(s.summary().Dirs, dir) {
-			events.Emit(event.UnfinishedApply{Dir: dir, ID: s.id})
+			events.Emit(event.UnfinishedApply{Dir: dir, ID: s.id, Selection: s.unfinishedSelection()})
 			return
 		}
 	}
@@ -144,12 +144,18 @@ func ShowKept(id string) (details Details, err error) {
 
 // PatchKept writes, as [Patch] does, the difference from the host as it is now to kept changes.
 // It takes no lock, since a pager may block it for long.
-func PatchKept(out io.Writer, id string) error {
+func PatchKept(out io.Writer, id string) error { return PatchKeptPaths(out, id, nil) }
+
+// PatchKeptPaths is [PatchKept] for the paths that wanted accepts, or for all if that is nil.
+func PatchKeptPaths(out io.Writer, id string, wanted func(dir, path string) bool) error {
 	s, err := loadSet(id)
 	if err != nil {
 		return err
 	}
 	for _, tree := range s.Trees {
+		if wanted != nil {
+			tree.Steps = slices.DeleteFunc(tree.Steps, func(st step) bool { return !wanted(string(tree.Dir), st.path()) })
+		}
 		if len(s.Trees) > 1 {
 			fmt.Fprintf(out, "# in %s\n", gitQuote(string(tree.Dir)))
 		}

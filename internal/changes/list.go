@@ -28,6 +28,10 @@ type Change struct {
 	Dir  string `json:"dir"`
 	// Type is file, directory, symlink, fifo or special. For a deleted path it is what the path was.
 	Type string `json:"type"`
+	// RunsOnHost marks a file that the host's git, editor, shell or agent would run, or take commands from, by itself.
+	RunsOnHost bool `json:"runs_on_host,omitempty"`
+	// Top is the directory that is being listed, if Path is absolute. [Fold] folds only what is beneath it.
+	Top string `json:"-"`
 }
 
 // Letter returns A, M or D.
@@ -71,7 +75,7 @@ func List(tree Tree) ([]Change, error) {
 		return nil, err
 	}
 	found.reportLeftInPlace(tree.name(), tree.Events)
-	return changesOf(tree.name(), found.Steps), nil
+	return markChanges(changesOf(tree.name(), found.Steps), found.Steps, tree.isShare()), nil
 }
 
 func changesOf(dir string, steps []step) []Change {

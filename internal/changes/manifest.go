@@ -66,16 +66,20 @@ func readManifest(file io.Reader) (*manifest, error) {
 		if err = decoder.Decode(&line); err == nil {
 			err = checkPath(line.Path)
 		}
-		parent, name := fstree.Split(string(line.Path))
-		if m.dirs[parent] == nil {
-			m.dirs[parent] = map[string]fstree.Entry{}
-		}
-		m.dirs[parent][name] = line.Entry
+		m.set(string(line.Path), line.Entry)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the copy's manifest: %w", err)
 	}
 	return m, nil
+}
+
+func (m *manifest) set(path string, e fstree.Entry) {
+	parent, name := fstree.Split(path)
+	if m.dirs[parent] == nil {
+		m.dirs[parent] = map[string]fstree.Entry{}
+	}
+	m.dirs[parent][name] = e
 }
 
 func (m *manifest) names(dir string) []string {
@@ -94,7 +98,7 @@ func (m *manifest) entry(dir, name string) fstree.Entry {
 
 // provesUntouched reports whether a file of the copy is certain to be as it was copied.
 func (m *manifest) provesUntouched(now, copied fstree.Entry) bool {
-	return seemsUntouched(now, copied) && now.Inode == copied.Inode && now.Ctime == copied.Ctime && !changedAfter(copied, m.Settled)
+	return m != nil && seemsUntouched(now, copied) && now.Inode == copied.Inode && now.Ctime == copied.Ctime && !changedAfter(copied, m.Settled)
 }
 
 // seemsUntouched compares only what survives when the copy is itself copied, as a box's is by a rollback.

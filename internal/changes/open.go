@@ -73,15 +73,19 @@ type request[In any] struct {
 	In          In
 }
 
+func sinceOf(tree Tree) int64 {
+	if tree.Since.IsZero() {
+		return never
+	}
+	return tree.Since.UnixNano()
+}
+
 func sendRequest[In, Out any](tree Tree, in In, extra []*os.File, to func(request[In], ...*os.File) (Out, error)) (out Out, err error) {
 	files, err := tree.openFiles()
 	for _, file := range files {
 		defer file.Close()
 	}
-	r := request[In]{Lowers: len(tree.Lowers), HasManifest: tree.Manifest != "", Since: never, In: in}
-	if !tree.Since.IsZero() {
-		r.Since = tree.Since.UnixNano()
-	}
+	r := request[In]{Lowers: len(tree.Lowers), HasManifest: tree.Manifest != "", Since: sinceOf(tree), In: in}
 	for _, ignored := range tree.Ignore {
 		r.Ignore = append(r.Ignore, safejson.Name(strings.TrimPrefix(path.Clean("/"+ignored), "/")))
 	}

@@ -50,6 +50,8 @@ func EscapeForTerminal(out io.Writer) io.Writer {
 		fd = int(file.Fd())
 	case stdio.File:
 		fd = int(file)
+	case *stdio.Dialogue:
+		return escaper{out}
 	}
 	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); err != nil {
 		return out

@@ -36,9 +36,23 @@ type treePlan struct {
 func (p plan) changes() []Change {
 	list := []Change{}
 	for _, tree := range p.Trees {
-		list = append(list, changesOf(string(tree.Dir), tree.Steps)...)
+		list = append(list, markChanges(changesOf(string(tree.Dir), tree.Steps), tree.Steps, true)...)
 	}
 	return list
+}
+
+func (p plan) count() (changes int) {
+	for _, tree := range p.Trees {
+		changes += len(changesOf("", tree.Steps))
+	}
+	return changes
+}
+
+// add leaves out a tree that has no step.
+func (p *plan) add(tree treePlan) {
+	if len(tree.Steps) > 0 {
+		p.Trees = append(p.Trees, tree)
+	}
 }
 
 func readPlan(file io.Reader) (p plan, err error) {

@@ -64,13 +64,14 @@ func (t *openTree) scan() (scanResult, error) {
 		leftOut: sparedPaths{}, stays: sparedPaths{}, newSpecials: map[specialKey]bool{},
 	}
 	if t.manifest != nil {
+		t.manifest.includeApplied(t.baseline)
 		for _, path := range t.manifest.LeftOut {
 			s.leftOut.add(string(path))
 		}
 	}
 	top, _, err := t.lowers.Lstat("")
 	if err == nil {
-		err = s.scanDir(dirPair{upper: t.upper, lowers: t.lowers, hostChangedNames: changedAfter(top, t.since), hostMayHaveReplaced: t.baseline.wasReplaced("", top)})
+		err = s.scanDir(dirPair{upper: t.upper, lowers: t.lowers, hostChangedNames: s.hostChanged("", top), hostMayHaveReplaced: t.baseline.wasReplaced("", top)})
 	}
 	if err != nil {
 		return scanResult{}, err
@@ -84,6 +85,10 @@ func (t *openTree) scan() (scanResult, error) {
 		}
 	}
 	return scanResult{Steps: s.steps, Spared: slices.Concat(s.leftOut.sorted(), t.ignored.sorted()), Stays: s.stays.sorted()}, nil
+}
+
+func (s *scanner) hostChanged(path string, now fstree.Entry) bool {
+	return s.baseline.hostChanged(path, now, s.since)
 }
 
 func (s *scanner) scanDir(dir dirPair) error {
@@ -115,6 +120,12 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 		return nil
 	}
 	copied := s.manifest.entry(dir.path, name)
+	if applied := s.baseline.applied(path).Sandbox; applied != nil {
+		copied = *applied
+		if now, err := dir.upper.Lstat(name); err == nil && !copied.Exists() && (!now.Exists() || now.IsWhiteout()) {
+			return nil // the deletion was applied, so what the host has there now is its own
+		}
+	}
 	st, err := s.readBothSides(dir, name, path, copied)
 	if err != nil || !st.Old.Exists() && !st.New.Exists() {
 		return fstree.ErrorAt(path, err)
@@ -142,7 +153,7 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 }
 
 // readBothSides begins the step for a path. If there is plainly nothing to do, the step has neither side.
-// copied is the path's entry in the manifest.
+// copied is the path's entry in the manifest, or what the sandbox had there when the path was applied.
 func (s *scanner) readBothSides(dir dirPair, name, path string, copied fstree.Entry) (st step, err error) {
 	st.Path = safejson.Name(path)
 	if st.New, err = dir.upper.Lstat(name); err != nil || s.manifest.provesUntouched(st.New, copied) {
@@ -160,7 +171,7 @@ func (s *scanner) readBothSides(dir dirPair, name, path string, copied fstree.En
 	if st.Old.IsRegular() {
 		st.Digest = s.baseline.digest(path)
 	}
-	st.Conflict = st.Old.Exists() && (dir.hostMayHaveReplaced || changedAfter(st.Old, s.since) || digestDiffers(st.Digest, dir.lowers[st.Layer], name))
+	st.Conflict = st.Old.Exists() && (dir.hostMayHaveReplaced || s.hostChanged(path, st.Old) || digestDiffers(st.Digest, dir.lowers[st.Layer], name))
 	if seemsUntouched(st.New, copied) && (!st.Old.Exists() || st.Conflict) {
 		return step{}, nil // the host has changed its file, so there is no original to compare with
 	}
@@ -227,11 +238,11 @@ func (s *scanner) sameContent(upper, lower *fstree.Dir, name string, size int64)
 // addDir scans a path that is a directory on either side, and adds its step if that is needed.
 // preexisting says that the sandbox did not make the directory.
 func (s *scanner) addDir(parent dirPair, name string, st step, preexisting bool) (err error) {
-	changed := st.Old.IsDir() && changedAfter(st.Old, s.since)
+	changed := st.Old.IsDir() && s.hostChanged(st.path(), st.Old)
 	dir := dirPair{path: st.path(), opaque: parent.opaque || !st.New.IsDir(), hostChangedNames: changed}
-	// A rename updates a directory's ctime but not its mtime. A later change of its entries hides that, and then only the baseline tells.
+	// A change of a directory's entries hides an earlier rename, and then only the baseline's inodes tell.
 	dir.hostMayHaveReplaced = parent.hostMayHaveReplaced || st.Old.IsMountPoint ||
-		changed && (st.Old.Ctime != st.Old.Mtime || parent.hostChangedNames && s.baseline.wasReplaced(dir.path, st.Old))
+		changed && (s.baseline.mayHaveMoved(dir.path, st.Old) || parent.hostChangedNames && s.baseline.wasReplaced(dir.path, st.Old))
 	if st.New.IsDir() {
 		if dir.upper, err = parent.upper.Enter(name); err != nil {
 			return fstree.ErrorAt(dir.path, err)
@@ -262,11 +273,19 @@ func (s *scanner) addDir(parent dirPair, name string, st step, preexisting bool)
 	switch {
 	case !hasStepsBeneath && (st.isUnchangedDir() || !st.Old.IsDir() && (preexisting || s.ignored.hasAtOrBeneath(dir.path))):
 		s.steps = s.steps[:index]
-	case st.isUnchangedDir(), hasStepsBeneath && !st.New.IsDir():
+	case st.isUnchangedDir(), !st.New.IsDir() && st.Old.IsDir() && (hasStepsBeneath || s.baseline.applied(dir.path).Host.IsDir()):
 		s.steps[index].Conflict = false // each entry is checked on its own
 	}
 	return nil
 }
+
+// sizeAndTime is what a file still has after a rename.
+type sizeAndTime struct {
+	size  int64
+	mtime fstree.Time
+}
+
+func sizeAndTimeOf(e fstree.Entry) sizeAndTime { return sizeAndTime{e.Size, e.Mtime} }
 
 // resolvePossibleRenames clears the conflict of each file that is a hard link, or that has the size and
 // time of a host's file which the sandbox deleted or replaced.
@@ -274,19 +293,20 @@ func (s *scanner) resolvePossibleRenames() {
 	if len(s.possibleRenames) == 0 {
 		return
 	}
-	type key struct {
-		size  int64
-		mtime fstree.Time
+	displaced := map[sizeAndTime]bool{}
+	if s.baseline != nil {
+		for _, old := range s.baseline.Displaced {
+			displaced[sizeAndTimeOf(old)] = true
+		}
 	}
-	displaced := map[key]bool{}
 	for _, st := range s.steps {
 		if st.Old.IsRegular() {
-			displaced[key{st.Old.Size, st.Old.Mtime}] = true
+			displaced[sizeAndTimeOf(st.Old)] = true
 		}
 	}
 	for _, index := range s.possibleRenames {
 		st := &s.steps[index]
-		st.Conflict = st.New.Links == 1 && !displaced[key{st.New.Size, st.New.Mtime}]
+		st.Conflict = st.New.Links == 1 && !displaced[sizeAndTimeOf(st.New)]
 	}
 }
 

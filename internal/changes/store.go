@@ -31,6 +31,8 @@ const (
 type keptSet struct {
 	id, path string
 	plan
+	// selection is set if the plan is only a part of the stored one. It has the options that chose the part.
+	selection string
 }
 
 // Prepare makes the place where [Apply] keeps changes, so that a run can be refused before it has any to lose.
@@ -108,6 +110,20 @@ func (s *keptSet) openContent(st step) (int, error) {
 func (s *keptSet) started() bool {
 	_, err := os.Lstat(s.file(startedName))
 	return err == nil
+}
+
+// markStarted records the selection that is being applied, unless another apply is unfinished.
+func (s *keptSet) markStarted() error {
+	if s.selection != "" && s.started() {
+		return nil
+	}
+	return os.WriteFile(s.file(startedName), []byte(s.selection), 0o600)
+}
+
+// unfinishedSelection returns what markStarted recorded.
+func (s *keptSet) unfinishedSelection() string {
+	text, _ := os.ReadFile(s.file(startedName))
+	return string(text)
 }
 
 func (s *keptSet) remove() error {

@@ -1,14 +1,16 @@
 package sandbox
 
 import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/review"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
 )
-
-// maxListed is how many changes go to stderr. The result has all.
-const maxListed = 1000
 
 // prepareChanges comes before the sandbox first sees its --cow shares.
 func (r *singleRun) prepareChanges() (err error) {
@@ -19,7 +21,7 @@ func (r *singleRun) prepareChanges() (err error) {
 		changes.ReportUnfinished(dir, r.Events)
 	}
 	r.cowSince = changes.Now()
-	if r.Policy.Apply == policy.ApplySuccess || r.Policy.Apply == policy.ApplyAlways {
+	if r.Policy.Apply != "" && r.Policy.Apply != policy.ApplyNever {
 		if err = changes.Prepare(); err == nil {
 			r.cowBaselines, err = store.TakeBaselines(r.Policy.Cow)
 		}
@@ -27,7 +29,7 @@ func (r *singleRun) prepareChanges() (err error) {
 	return err
 }
 
-// finishChanges lists what the command changed in its --cow shares, and applies that if the policy says so.
+// finishChanges lists what the command changed in its --cow shares, and applies or keeps that if the policy says so.
 func (r *singleRun) finishChanges() error {
 	if len(r.Policy.Cow) == 0 {
 		return nil
@@ -52,9 +54,14 @@ func (r *singleRun) finishChanges() error {
 	}
 	outcome := event.CowNotAskedToApply
 	switch {
+	case r.Policy.Apply == policy.ApplyAsk, r.Policy.Apply == policy.ApplyKeep:
+		return r.keepChanges(trees, leftInPlace)
 	case r.Policy.Apply == policy.ApplyAlways, r.Policy.Apply == policy.ApplySuccess && res.ExitCode == 0:
 		if len(res.Changes) > 0 {
 			if _, err := changes.Apply(trees); err != nil {
+				if kept, found := errors.AsType[*changes.KeptError](err); found {
+					res.Kept = kept.ID
+				}
 				return err
 			}
 			res.Applied, outcome = true, event.CowApplied
@@ -65,19 +72,44 @@ func (r *singleRun) finishChanges() error {
 	case r.Policy.Apply == policy.ApplySuccess:
 		outcome = event.CowNotAppliedAfterFailure
 	}
-	listChanges(res.Changes, outcome, r.Events)
+	review.List(res.Changes, outcome, "--result", r.Events)
 	return nil
 }
 
-func listChanges(list []changes.Change, outcome event.CowOutcome, events event.Sink) {
-	for i, change := range list {
-		if i == maxListed {
-			events.Emit(event.CowChangesOmitted{Count: len(list) - i})
-			return
-		}
-		if i == 0 || change.Dir != list[i-1].Dir {
-			events.Emit(event.CowChangesFollow{Dir: change.Dir, Outcome: outcome})
-		}
-		events.Emit(event.CowChangeListed{Change: change})
+// keepChanges stores the changes and, under --apply ask, does with them what the user says. They are stored
+// before the question, so that whatever ends lockrun meanwhile loses nothing.
+func (r *singleRun) keepChanges(trees []changes.Tree, leftInPlace []event.Event) (err error) {
+	res := &r.execution.result
+	if len(res.Changes) == 0 {
+		return nil
 	}
+	if res.Kept, err = changes.Keep(trees); res.Kept == "" {
+		return err
+	}
+	question := review.Question{ID: res.Kept, Changes: res.Changes, Signals: r.signals, Events: r.Events}
+	answer := review.Keep
+	switch {
+	case r.Policy.Apply == policy.ApplyKeep:
+		question.Skip("")
+	case res.Signal != nil && (*res.Signal == int(unix.SIGTERM) || *res.Signal == int(unix.SIGHUP)): // whoever sent it wants lockrun to end
+		question.Skip("the command was terminated")
+	default:
+		answer = question.Ask()
+	}
+	switch answer {
+	case review.Keep:
+		return nil
+	case review.Apply:
+		_, err = changes.ApplyKept(res.Kept, false)
+	case review.Discard:
+		err, leftInPlace = changes.Discard(res.Kept), nil
+	}
+	if err != nil {
+		return err
+	}
+	res.Kept, res.Applied = "", answer == review.Apply
+	for _, e := range append(leftInPlace, event.ChangesAnswered{Applied: res.Applied}) {
+		r.Events.Emit(e)
+	}
+	return nil
 }
