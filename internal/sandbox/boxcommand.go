@@ -224,10 +224,10 @@ func (r *Running) Script(c Command) (*Execution, error) {
 	e := r.sandbox.newBoxExecution(c)
 	r.obstacles.Reset()
 	e.obstacles, e.canOnlyDelete, e.result.Enforced = r.obstacles, r.canOnlyDelete, r.sandbox.enforced()
-	e.cpuTime = limits.CPUTimeFromNow(supervisor)
+	e.observer, e.cpuTime = r.observer, limits.CPUTimeFromNow(supervisor)
 	e.spared = slices.DeleteFunc(slices.Clone(earlier), func(pid int) bool { return pid == shell })
 	err := e.beginInBox(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
-	if e.observer = r.observer; e.observer != nil && err == nil {
+	if e.observer != nil && err == nil {
 		e.startObserving()
 	}
 	return e, err

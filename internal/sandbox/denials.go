@@ -40,6 +40,6 @@ func (e *Execution) observeProgram(failure *engine.ProgramError) {
 // collectDenials ends the observation, once the exit status is known. Later calls do nothing.
 func (e *Execution) collectDenials() {
 	if e.observer != nil && !e.isShell && e.result.Denied == nil {
-		e.result.Denied = append([]event.Denial{}, e.observer.Finish(e.result.ExitCode != 0, e.refused())...)
+		e.result.Denied = append([]event.Denial{}, e.observer.Finish(e.result.ExitCode != 0)...)
 	}
 }

@@ -198,6 +198,9 @@ func (e *Execution) addRefusal(refusal gate.Refusal) (isNew bool) {
 	defer e.mutex.Unlock()
 	if isNew = len(e.refusals) < maxRefusals && !slices.Contains(e.refusals, refusal); isNew {
 		e.refusals = append(e.refusals, refusal)
+		if e.observer != nil {
+			e.observer.SeeRefusal(refusal)
+		}
 	}
 	return isNew
 }

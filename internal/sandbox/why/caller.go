@@ -53,6 +53,11 @@ func (l commandLine) names(path string) bool {
 	return slices.Contains(l[min(1, len(l)):], path) || slices.Contains(l.absolutePaths(), path)
 }
 
+// removes reports whether the command is rm, for this path.
+func (l commandLine) removes(path string) bool {
+	return len(l) > 0 && filepath.Base(l[0]) == "rm" && l.names(path)
+}
+
 func (l commandLine) absolutePaths() (paths []string) {
 	isDelimiter := func(r rune) bool { return strings.ContainsRune(" \t\n\"'`<>|&;,=()", r) }
 	for _, arg := range l[min(1, len(l)):] {

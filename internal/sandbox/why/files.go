@@ -101,6 +101,7 @@ func (o *observation) seePath(c caller, spelt string, use fileAccess) {
 		if line := c.commandLine(); line.names(spelt) || line.names(p.path) {
 			found.likelihood, found.isNamed = likely, true
 		}
+		s.lookups.Poll() // so that the findings are in the order of time
 		o.findings.add(found)
 		return
 	}
@@ -132,6 +133,8 @@ func (s *sandbox) judge(p place, a access, c caller) (found *finding) {
 		found = s.judgeSocket(p)
 	case s.isUnreadable(p):
 		found = s.judgeRead(p, a, c)
+	case !p.exists() && filepath.Base(p.path) == ".git":
+		found = s.judgeSearchForRepository(filepath.Dir(p.path), c)
 	}
 	if found != nil {
 		found.likelihood = min(found.likelihood, s.mostLikelihood(found.target, a))
@@ -200,6 +203,9 @@ func (s *sandbox) judgeRead(p place, a access, c caller) *finding {
 	}
 	if s.cureForGit(found, c) {
 		return found
+	}
+	if line := c.commandLine(); a.isProbe() && line.removes(p.path) { // it gives up once it finds nothing there
+		return s.judgeWrite(p, remove, c)
 	}
 	if a == execute || a == probe && s.isOnPath(p.path) { // a shell looks before it runs
 		return s.findingOfProgram(p.path)

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lockrun/lockrun/internal/event"
 )
@@ -43,6 +44,8 @@ type findings struct {
 	byKey  map[findingKey]*finding
 	counts [likely + 1]int
 	time   int
+
+	isLookupOptional atomic.Bool
 }
 
 // add ignores nil.

@@ -65,9 +65,7 @@ func (s *sandbox) cureForGit(found *finding, c caller) bool {
 		return false
 	}
 	onlyReads := slices.Contains(readingSubcommands, subcommand)
-	if isGit && found.kind == event.DeniedWrite && onlyReads { // it would have liked to refresh the index
-		found.likelihood = routine
-	} else if isGit {
+	if isGit {
 		found.likelihood = likely
 	}
 	share := s.shareAt(workdir)
@@ -82,6 +80,30 @@ func (s *sandbox) cureForGit(found *finding, c caller) bool {
 		found.cure = cure{{flag: "--repo", path: repo.top}}
 	}
 	return true
+}
+
+// judgeSearchForRepository is for a directory inside that has no .git. Git gives up at the edge of the share, and so
+// never asks for the .git that is above it.
+func (s *sandbox) judgeSearchForRepository(dir string, c caller) *finding {
+	repo := s.repositoryAround(dir)
+	if _, isGit := c.commandLine().gitSubcommand(); !isGit || s.onHost || repo.top == "" || !s.View.Shows(dir) || s.shareAt(repo.top) != nil {
+		return nil
+	}
+	found := newFinding(probe, repo.top+"/.git")
+	if !s.cureForGit(found, c) {
+		return nil
+	}
+	found.likelihood = possible // git looks for a repository even if it needs none
+	return found
+}
+
+// onlyRefreshesIndex reports whether a write is git's attempt to update its index in passing.
+func onlyRefreshesIndex(path string, c caller) bool {
+	if filepath.Base(path) != "index.lock" {
+		return false
+	}
+	subcommand, _ := c.commandLine().gitSubcommand()
+	return slices.Contains(readingSubcommands, subcommand)
 }
 
 // shareRepository shares the parts of a repository that are not yet shared as a flag would.

@@ -27,6 +27,7 @@ var routinePaths = []string{
 	"/etc/selinux", "/etc/terminfo", "/etc/timezone", "/etc/gcrypt", "/etc/gnutls", "/etc/gss", "/etc/perl", "/etc/debian_version", "/etc/lsb-release",
 	"/run/nscd", "/var/run/nscd", "/run/systemd", "/var/lib/sss", "/var/run/utmp", "/run/utmp", "/dev/log",
 	"/sys/fs/cgroup", "/sys/fs/selinux", "/sys/kernel/mm", "/sys/devices/system/node",
+	".gitconfig", ".config/git", // the sandbox has a copy of what is safe in these
 	".npm/_logs", ".npm/_update-notifier-last-checked", ".config/go/telemetry", ".terminfo", ".bash_history", ".python_history", ".node_repl_history",
 }
 
@@ -35,7 +36,7 @@ var optionalPaths = []string{
 	"/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", "/etc/bash.bash_logout", "/etc/zsh", "/etc/fish", "/etc/gitconfig", "/etc/npmrc", "/etc/pip.conf", "/etc/wgetrc",
 	"/etc/vim", "/etc/machine-id", "/etc/krb5.conf", "/etc/maven", "/etc/login.defs", "/etc/postgresql-common", "/etc/apt/apt.conf.d", "/var/cache/fontconfig", "/sys",
 	".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".inputrc", ".vimrc",
-	".gitconfig", ".config/git", ".npmrc", ".npm", ".yarnrc", ".yarnrc.yml", ".node_modules", ".curlrc", ".wgetrc", ".psqlrc", ".gemrc",
+	".npmrc", ".npm", ".yarnrc", ".yarnrc.yml", ".node_modules", ".curlrc", ".wgetrc", ".psqlrc", ".gemrc",
 	".cache", ".config/go", "go/pkg", ".config/pip", ".pip", ".config/uv", ".local/lib", ".cargo/config.toml", ".config/fontconfig",
 }
 
@@ -62,8 +63,21 @@ func (s *sandbox) mostLikelihood(path string, a access) likelihood {
 		return likely
 	case a.writes() && strings.Contains(path, "/__pycache__"), slices.ContainsFunc(routinePaths, isIn):
 		return routine
+	case a == read && hostpath.Within(s.View.Workdir, path): // bundlers list every directory above their own
+		return lastResort
 	case slices.ContainsFunc(optionalPaths, isIn), s.Root != nil && hostpath.Within(path, "/etc"):
 		return lastResort
+	}
+	return likely
+}
+
+// networkLikelihood is that of a program's use of the network. npm looks for a newer npm whenever it runs a script.
+func (l commandLine) networkLikelihood() likelihood {
+	if len(l) > 0 {
+		title := strings.Fields(l[0]) // it replaces its command line with one string
+		if len(title) > 1 && title[0] == "npm" && slices.Contains([]string{"run", "run-script", "test", "t", "start", "exec"}, title[1]) {
+			return lastResort
+		}
 	}
 	return likely
 }

@@ -68,7 +68,8 @@ func (o *observation) seeAddress(c caller, to netip.AddrPort) {
 	}
 	switch protocol := c.protocolOf(c.Int(0)); {
 	case to.Port() == lookups.Port && to.Addr().IsLoopback():
-		s.lookups.Poll() // so that the socket never fills up
+		s.lookups.Poll()
+		o.findings.expectLookup(c.commandLine().networkLikelihood())
 	case strings.HasPrefix(protocol, "UDP") && !to.Addr().IsLoopback():
 		// Programs connect such a socket only to learn their own address, too.
 		o.findings.add(s.findingOfHostNetwork("UDP "+to.String(), event.ReasonNotTCP, possible))
@@ -90,8 +91,19 @@ func (o *observation) seeAddress(c caller, to netip.AddrPort) {
 // SeeLookup records a name that the command could not look up.
 func (f *findings) SeeLookup(name string) {
 	if name != "localhost" {
-		f.add(findingOfRefusal(event.RefusedUnlisted(name)))
+		f.addRefusal(event.RefusedUnlisted(name))
 	}
+}
+
+// expectLookup gives a likelihood to the names that are looked up from now on. Nothing else tells who asked for one.
+func (f *findings) expectLookup(level likelihood) { f.isLookupOptional.Store(level < likely) }
+
+func (f *findings) addRefusal(refusal event.Refusal) {
+	found := findingOfRefusal(refusal)
+	if rule.IsName(refusal.Destination) && f.isLookupOptional.Load() {
+		found.likelihood = lastResort
+	}
+	f.add(found)
 }
 
 func findingOfRefusal(refusal event.Refusal) *finding {

@@ -71,6 +71,13 @@ func (o *Observer) see(n broker.Notification, verdict seccomp.Verdict) {
 	}
 }
 
+// SeeRefusal records a destination that the gate has refused.
+func (o *Observer) SeeRefusal(refusal event.Refusal) {
+	if current := o.current.Load(); current != nil {
+		current.findings.addRefusal(refusal)
+	}
+}
+
 // SeeProgram judges the program of a command that could not be started.
 func (o *Observer) SeeProgram(name string) {
 	current := o.current.Load()
@@ -80,15 +87,11 @@ func (o *Observer) SeeProgram(name string) {
 }
 
 // Finish ends the observation, and returns what was denied, the likeliest cause of a failure first.
-// refused are the destinations that the gate has reported.
-func (o *Observer) Finish(failed bool, refused []event.Refusal) []event.Denial {
+func (o *Observer) Finish(failed bool) []event.Denial {
 	ended := o.current.Swap(nil)
 	if ended == nil {
 		return nil
 	}
 	ended.sandbox.lookups.Unsubscribe(&ended.findings)
-	for i := range refused {
-		ended.findings.add(findingOfRefusal(refused[len(refused)-1-i]))
-	}
 	return ended.sandbox.report(ended.findings.worthTelling(failed))
 }

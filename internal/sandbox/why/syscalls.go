@@ -24,7 +24,7 @@ func (o *observation) seeRefusedCall(n broker.Notification, verdict seccomp.Verd
 	case verdict.ByProfile:
 		found.cure = literally(event.OptionSeccomp)
 	case found.target == "socket":
-		found = s.judgeRefusedSocket(n.Int(0), verdict)
+		found = s.judgeRefusedSocket(caller{n}, verdict)
 	case verdict.Notifies && !slices.Contains([]string{"shmget", "semget", "msgget", "mq_open", "ptrace", "listen"}, found.target):
 		return // the broker passes on the errors of the calls that it makes itself, and the paths are judged apart
 	default:
@@ -41,14 +41,14 @@ func (o *observation) seeRefusedCall(n broker.Notification, verdict seccomp.Verd
 }
 
 // judgeRefusedSocket is for a sandbox without namespaces, which refuses a socket before its destination is known.
-func (s *sandbox) judgeRefusedSocket(family int, verdict seccomp.Verdict) *finding {
-	switch {
+func (s *sandbox) judgeRefusedSocket(c caller, verdict seccomp.Verdict) *finding {
+	switch family := c.Int(0); {
 	case verdict.Errno != unix.EACCES: // the program falls back on plain TCP
 	case family == unix.AF_INET || family == unix.AF_INET6:
 		if s.UsesGate() {
 			return s.findingOfHostNetwork("the network by other means than TCP", event.ReasonNeedsNamespaces, possible)
 		}
-		return s.findingOfHostNetwork("the network", "", seen)
+		return s.findingOfHostNetwork("the network", "", min(seen, c.commandLine().networkLikelihood()))
 	case family == unix.AF_NETLINK && s.Policy.Net != policy.NetHost:
 		return s.findingOfHostNetwork("the list of network interfaces", "", lastResort)
 	case family == unix.AF_UNIX && verdict.Notifies:

@@ -17,7 +17,7 @@ import (
 var runtimeDirs = []string{"/run", "/var/run", "/var/lock"}
 
 func (s *sandbox) judgeWrite(p place, a access, c caller) *finding {
-	if !s.refusesWrite(p, a) {
+	if !s.refusesWrite(p, a) || onlyRefreshesIndex(p.path, c) {
 		return nil
 	}
 	found := newFinding(a, p.path)
@@ -42,6 +42,9 @@ func (s *sandbox) judgeWrite(p place, a access, c caller) *finding {
 	case share != nil && share.Kind == view.Cwd:
 		s.cureByWriting(found, share.Dest)
 	case share != nil && share.Kind == view.Read:
+		if before, _, isInside := strings.Cut(needed, "/node_modules/."); isInside { // tools keep several caches there
+			needed = before + "/node_modules"
+		}
 		if !hostpath.Within(needed, share.Dest) {
 			needed = share.Dest
 		}
