@@ -18,13 +18,6 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// imageMain is `lockrun image`.
-func imageMain(args []string) int {
-	return groupMain(&cli.Image, args, func(verb *cli.Command, args []string) int {
-		return parseAndRun(verb, args, imageHandlers()[verb.Word()])
-	})
-}
-
 func imageHandlers() map[string]func(*cli.Call) error {
 	return map[string]func(*cli.Call) error{
 		"pull": pullImage, "import": importImage, "export": exportImage, "ls": listImages, "rm": removeImages, "prune": pruneImages,

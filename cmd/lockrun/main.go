@@ -39,9 +39,13 @@ func dispatch(args []string) int {
 	case word == "box":
 		return boxMain(rest)
 	case word == "image":
-		return imageMain(rest)
+		return plainGroupMain(&cli.Image, rest, imageHandlers())
 	case word == "changes":
 		return changesMain(rest)
+	case word == "preset":
+		return plainGroupMain(&cli.Preset, rest, presetHandlers())
+	case word == "home":
+		return plainGroupMain(&cli.Home, rest, homeHandlers())
 	case word == "options":
 		fmt.Print(cli.OptionsHelp())
 		return 0
@@ -74,6 +78,11 @@ func groupMain(group *cli.Command, args []string, run func(verb *cli.Command, ar
 		return statusOf(fmt.Errorf("%s: unknown verb %q; see lockrun %[1]s --help", group.Name, args[0]))
 	}
 	return run(verb, args[1:])
+}
+
+// plainGroupMain is groupMain for a group whose verbs need no more than their parsed arguments.
+func plainGroupMain(group *cli.Command, args []string, handlers map[string]func(*cli.Call) error) int {
+	return groupMain(group, args, func(verb *cli.Command, args []string) int { return parseAndRun(verb, args, handlers[verb.Word()]) })
 }
 
 // parseAndRun calls run if the arguments are right for the command, and returns lockrun's exit status.

@@ -27,6 +27,8 @@ func TestEveryVerbHasAHandler(t *testing.T) {
 	wantHandlers(t, &cli.Box, boxHandlers())
 	wantHandlers(t, &cli.Image, imageHandlers())
 	wantHandlers(t, &cli.Changes, changesHandlers())
+	wantHandlers(t, &cli.Preset, presetHandlers())
+	wantHandlers(t, &cli.Home, homeHandlers())
 	wantHandlers(t, &cli.Runtime, runtimeHandlers())
 }
 
@@ -35,6 +37,7 @@ func TestHandlersReadExactlyTheOptionsOfTheTable(t *testing.T) {
 	reading := regexp.MustCompile(`(?:\.(?:Bool|Has|Value|Values|ValueOr)\(|(?:Convert|optional)\([\w.]+, )"([^"]+)"`)
 	for pattern, group := range map[string]*cli.Command{
 		"box*.go": &cli.Box, "image.go": &cli.Image, "changes.go": &cli.Changes, "check.go": &cli.Check, "runtime*.go": &cli.Runtime,
+		"preset.go": &cli.Preset, "home.go": &cli.Home,
 	} {
 		var read []string
 		files, _ := filepath.Glob(pattern)

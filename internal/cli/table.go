@@ -214,6 +214,33 @@ A verb's options: lockrun changes VERB --help.`,
 	},
 }
 
+// Preset is `lockrun preset`.
+var Preset = Command{
+	Name: "preset", Operands: "VERB", Summary: "print the policy files that --preset can name",
+	intro: "Print the policy files that --preset can name: lockrun preset VERB [OPTIONS]",
+	notes: "Your own go in ~/.config/lockrun/presets/NAME.toml, or under XDG_CONFIG_HOME.",
+	Verbs: []Command{
+		{Name: "preset ls", Alias: "list", Summary: "list your presets and the built-in ones", Options: []Option{asJSON}},
+		{Name: "preset show", Operands: "PRESET", Summary: "print a preset's file", Options: []Option{asJSON}},
+	},
+}
+
+// Home is `lockrun home`.
+var Home = Command{
+	Name: "home", Operands: "VERB", Summary: "manage the homes that --home project keeps",
+	intro: "Manage the homes that --home project keeps: lockrun home VERB [OPTIONS]",
+	notes: "PROJECT is a project's directory, or an id from ls.",
+	Verbs: []Command{
+		{Name: "home ls", Alias: "list", Summary: "list the homes and their sizes", Options: []Option{asJSON}},
+		{Name: "home rm", Alias: "remove", Operands: "[PROJECT...]", Summary: "remove homes, by default this project's", Options: []Option{asJSON}},
+		{Name: "home prune", Summary: "remove the homes of projects that are gone",
+			Options: []Option{{"-a, --all", "remove every home that is not in use"}, asJSON}},
+	},
+}
+
+// Options is `lockrun options`.
+var Options = Command{Name: "options", Summary: "describe every option of a sandbox"}
+
 // Options that several of the OCI runtime's commands have.
 var (
 	consoleSocket = Option{"--console-socket PATH", "send the pty's master to this Unix socket"}

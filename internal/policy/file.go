@@ -138,6 +138,16 @@ func (p Policy) TOML() (string, error) {
 	return file.String(), nil
 }
 
+// Cite names an option for a message, with the preset that gave it.
+func (p Policy) Cite(option string) string {
+	for _, value := range find(options(), option).get(&p) {
+		if preset := p.presetOf[setting{option, value}]; preset != "" {
+			return "--" + option + " (from --preset " + preset + ")"
+		}
+	}
+	return "--" + option
+}
+
 // Quote writes a TOML basic string, whose escapes are a subset of Go's.
 func Quote(text string) string {
 	var quoted strings.Builder

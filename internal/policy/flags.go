@@ -105,6 +105,8 @@ func (p Policy) check() error {
 		return errors.New("--entrypoint needs --image")
 	case p.Apply != "" && p.Apply != ApplyNever && len(p.Cow) == 0:
 		return errors.New("--apply needs a --cow directory")
+	case p.Repo != "" && p.hasPatternsOfAnotherRepo():
+		return fmt.Errorf("--repo %s is not the repository around the working directory, which a preset's patterns are for; run lockrun there", p.Repo)
 	case p.OnIdle != "" && p.IdleTimeout == 0:
 		return errors.New("--on-idle needs --idle-timeout")
 	}

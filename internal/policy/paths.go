@@ -80,6 +80,16 @@ func parsePattern(text string) (string, error) {
 	return pattern, nil
 }
 
+// hasPatternsOfAnotherRepo reports whether --repo has replaced a preset's, whose {project} would then protect the wrong tree.
+func (p Policy) hasPatternsOfAnotherRepo() bool {
+	for given := range p.presetOf {
+		if given.option == "repo" && given.value != p.Repo && project.Top(given.value) != project.Top(project.Resolve(p.Repo)) {
+			return true
+		}
+	}
+	return false
+}
+
 func parseHome(text string) (string, error) {
 	if text == HomeOfProject {
 		return text, nil

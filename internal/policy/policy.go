@@ -108,6 +108,9 @@ type setting struct{ option, value string }
 // OwnRoot reports whether the sandbox has a root filesystem other than the host's system.
 func (p Policy) OwnRoot() bool { return p.Image != "" || p.Rootfs != "" }
 
+// WritesToHost reports whether the sandbox can write to the host's own files.
+func (p Policy) WritesToHost() bool { return len(p.Write) > 0 || p.Home != "" }
+
 // Default returns the policy of a run with no options.
 func Default() Policy {
 	return Policy{Pids: DefaultPids(), Disk: DefaultDisk, Net: NetNone, Isolation: IsolationAuto}

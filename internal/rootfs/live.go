@@ -33,6 +33,11 @@ func Protect(p *nsexec.Plan, target nsexec.Slot) {
 // Pin plans to bind-mount the directory or link that target holds onto itself, so that the sandbox cannot rename or remove it.
 func Pin(p *nsexec.Plan, target nsexec.Slot) { (&Builder{plan: p}).bindOver(target, target, 0) }
 
+// BindLink plans to mount the symbolic link at a path of the sandbox on the file that target holds.
+func BindLink(p *nsexec.Plan, link string, target nsexec.Slot) {
+	(&Builder{plan: p}).bindOver(p.Openat2(unix.AT_FDCWD, link, unix.O_PATH|unix.O_NOFOLLOW, unix.RESOLVE_NO_SYMLINKS).Result(), target, 0)
+}
+
 func (b *Builder) bindOver(source, target nsexec.Slot, attributes uint64) {
 	b.attachWith(b.cloneTree(source, "", true).Result(), target, attributes)
 }

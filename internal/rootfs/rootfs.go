@@ -142,6 +142,8 @@ func (b *Builder) mount(m mount) error {
 		return b.bind(m)
 	case m.Type == ScratchType && b.Options.Scratch != nil:
 		return b.mountScratch(m)
+	case m.Type == LinkType && b.Options.Scratch != nil:
+		b.mountLink(m)
 	case m.Type == "cgroup" || m.Type == "cgroup2":
 		return b.mountCgroups(m)
 	default:

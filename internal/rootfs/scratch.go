@@ -13,6 +13,9 @@ import (
 // Stored, it is a new directory in the scratch tmpfs, and its source is the mode in octal.
 const ScratchType = "scratch"
 
+// LinkType is the type of a mount that puts a symbolic link on a file. Its source is the link's path in the root.
+const LinkType = "link"
+
 // scratchStage is where the scratch filesystem sits until the pivot: Linux before 6.15 cannot bind
 // from a detached mount. It exists on every host, and no sandbox mounts from beneath /proc.
 const scratchStage = "/proc/fs"
@@ -36,6 +39,8 @@ type Scratch struct {
 	Store *specs.Mount
 	// Instance is set if the store will be used again, as in a box.
 	Instance bool
+	// HasKeptDirs is set if mounts are made in a directory that an earlier sandbox has written, other than the store.
+	HasKeptDirs bool
 	// Overlays and Stored are keyed by their destinations. An overlay at / takes the empty root's place.
 	Overlays map[string]Overlay
 	Stored   map[string]Dir
@@ -125,9 +130,18 @@ func (b *Builder) mountScratch(m mount) error {
 	m.Source = "private space"
 	b.openTarget(m, nsexec.CreateDirectory, target)
 	b.attach(tree, target)
+	b.setFlags(tree, m)
 	b.recordMount(m.Destination, tree)
 	p.Close(tree, target)
 	return nil
+}
+
+func (b *Builder) mountLink(m mount) {
+	p := b.plan
+	link := p.OpenIn(b.root, m.Source, nsexec.CreateNothing, unix.O_NOFOLLOW).Result()
+	target := p.OpenIn(b.root, m.Destination, nsexec.CreateNothing, unix.O_NOFOLLOW).Result()
+	b.bindOver(link, target, 0)
+	p.Close(link, target)
 }
 
 func (b *Builder) populateScratch() {

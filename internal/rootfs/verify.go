@@ -21,7 +21,7 @@ func (b *Builder) mayHaveHostileLinks() bool {
 		return false
 	}
 	_, layered := scratch.Overlays["/"]
-	return layered || scratch.Instance
+	return layered || scratch.Instance || scratch.HasKeptDirs
 }
 
 // recordMount records the tree that is now mounted at a destination.
@@ -31,6 +31,9 @@ func (b *Builder) recordMount(destination string, tree nsexec.Slot) {
 	}
 	if b.mountIDs == nil {
 		b.mountIDs = map[string]nsexec.Slot{}
+	}
+	if _, isMountedAgain := b.mountIDs[destination]; isMountedAgain { // what was mounted beneath is now out of sight
+		maps.DeleteFunc(b.mountIDs, func(other string, _ nsexec.Slot) bool { return within(other, destination) })
 	}
 	b.mountIDs[destination] = b.plan.Keep(b.plan.MountID(tree))
 }

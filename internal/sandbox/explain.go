@@ -1,8 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/policy"
@@ -36,6 +39,7 @@ func Explain(p policy.Policy, command []string) (string, error) {
 			}
 		}
 	}
+	explainProject(&given, s)
 	for _, m := range s.View.Mounts {
 		if m.Kind == view.Cwd {
 			p.Read = append([]policy.Share{{Source: m.Source}}, p.Read...)
@@ -50,4 +54,23 @@ func Explain(p policy.Policy, command []string) (string, error) {
 		fmt.Fprintf(&given, "#   %-21s %s\n", "environment", policy.Quote(variable))
 	}
 	return fmt.Sprintf("# lockrun policy, version %d\n%s\n# Given by default:\n%s", policy.FormatVersion, text, &given), nil
+}
+
+// explainProject lists what --repo and the patterns come to in this tree.
+func explainProject(out io.Writer, s *sandbox) {
+	if repo := s.project.repo; repo != nil {
+		for _, dir := range slices.Compact([]string{repo.Top, cmp.Or(repo.CommonDir, repo.Top)}) {
+			fmt.Fprintf(out, "#   %-21s %s\n", "shared by repo", policy.Quote(dir))
+		}
+	}
+	for _, m := range s.View.Mounts {
+		switch {
+		case m.ForGit:
+			fmt.Fprintf(out, "#   %-21s %s\n", "protected by repo", policy.Quote(m.Dest))
+		case m.ByPattern && m.Kind == view.Hidden:
+			fmt.Fprintf(out, "#   %-21s %s\n", "matched by hide", policy.Quote(m.Dest))
+		case m.ByPattern:
+			fmt.Fprintf(out, "#   %-21s %s\n", "matched by protect", policy.Quote(m.Dest))
+		}
+	}
 }

@@ -52,6 +52,9 @@ func (s *sandbox) noteLapse(lapse cover.Lapse) {
 	if lapse.Err == nil && len(running) == 0 && s.processes.IsEmpty() {
 		return
 	}
+	if guard := s.project.guard; guard != nil {
+		guard.NoteLapse(lapse.Source)
+	}
 	report := event.CoverLapsed{
 		Path: lapse.Named, Hidden: lapse.Kind == view.Hidden, IsLink: lapse.Kind == view.Hidden && lapse.LinkTarget != "",
 		Removed: lapse.Removed, Unrestored: lapse.Err != nil,

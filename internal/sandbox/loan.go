@@ -41,7 +41,14 @@ func (i *Instance) LendExecutor(user, path string) (loan Loan, err error) {
 		spec.Cwd, path = "/", absolute
 		loan.Socket, loan.Revive, err = i.zygote.Lend(spec)
 	}
-	loan.Path, loan.Room, loan.Begin = s.isolation.Locate(path), room, s.watcher.BeginUnnamedWrite
+	loan.Path, loan.Room = s.isolation.Locate(path), room
+	loan.Begin = func() (end func()) {
+		endWrite, endOperation := s.watcher.BeginUnnamedWrite(), s.beginFileOperation()
+		return func() {
+			endWrite()
+			endOperation()
+		}
+	}
 	if s.IsSharedWritable(filepath.Clean(absolute)) {
 		loan.Room = math.MaxInt64
 	}

@@ -39,6 +39,7 @@ func Run(p policy.Policy, args []string, events event.Sink) result.Result {
 	r.execution = r.newExecution(Command{Timeout: p.Timeout, CPUTime: p.CPUTime, Events: events})
 	r.execution.register(func() { close(r.mustEnd) })
 	err := r.run()
+	r.closeProject()
 	r.Root.Close()
 	return r.execution.complete(err)
 }
@@ -82,9 +83,16 @@ func (r *singleRun) attempt() error {
 	}
 	status, killedFor := r.await(init, streams)
 	r.reap(init)
+	// The repository is checked before anything can block, and the reports follow the command's output.
+	var notices []event.Event
+	findings, unsafe := r.leaveProject(e, func() bool { return true }, func(notice event.Event) { notices = append(notices, notice) })
 	reached := e.findLimitsReached(status, killedFor)
 	r.report(r.Limits.Release())
-	if err := streams.CloseUnlessInterrupted(r.signals); err != nil {
+	err = streams.CloseUnlessInterrupted(r.signals)
+	for _, notice := range notices {
+		r.Events.Emit(notice)
+	}
+	if e.reportFindings(findings, unsafe); err != nil {
 		return err
 	}
 	e.result.SetTruncated(streams.ReportTruncation())
@@ -93,7 +101,7 @@ func (r *singleRun) attempt() error {
 	if err := streams.Err(); err != nil {
 		return err
 	}
-	return r.finishChanges()
+	return r.applyGuarded(r.finishChanges)
 }
 
 // start takes the command as far as execve. Even with an error it may return an init, which must then be ended.
@@ -122,6 +130,7 @@ func (r *singleRun) start(streams *stdio.Streams) (*engine.Init, error) {
 		return init, err
 	}
 	process.Pass(named)
+	r.execution.enterProject()
 	if streams.Terminal != nil {
 		streams.Terminal.Start()
 	}

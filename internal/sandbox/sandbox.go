@@ -29,6 +29,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/background"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/deadline"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // sandbox is what a single run and a box have in common. Its set-up is resolve, isolate and admit, in that order.
@@ -36,6 +37,12 @@ type sandbox struct {
 	isolation.Setup
 	// pinnedPaths are a box's [PinnedInputs.Paths].
 	pinnedPaths map[string]string
+	// fileVariables come from --env-file. isRestored is set if a box has them from when it was made.
+	fileVariables []safejson.Name
+	isRestored    bool
+	project       projectState
+	// willStart is false while a policy is only being resolved or explained.
+	willStart bool
 	// awaitProfile returns the seccomp filter, which is loaded in the background. profileTypos is set by then.
 	awaitProfile func() (*seccomp.Filter, error)
 	profileTypos seccomp.Typos
@@ -87,6 +94,9 @@ func (s *sandbox) resolve() (err error) {
 	if s.Policy.Image != "" && s.Policy.Isolation == policy.IsolationLandlock { // refused before the image is pulled
 		return isolation.NeedsNamespaces("--image")
 	}
+	if err := s.resolveInputs(); err != nil {
+		return err
+	}
 	if s.Root, err = sysroot.Open(s.Policy, s.Events); err != nil {
 		return err
 	}
@@ -107,6 +117,7 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 	}
 	s.NetworkEvents = s.noteNetworkEvent
 	// These take a while, and the namespaces can be made meanwhile.
+	s.willStart = true
 	built := background.Start(func() (*view.View, error) { return s.buildView(s.CallerVariable) })
 	s.AwaitView = func() (err error) {
 		s.View, err = built()
@@ -161,6 +172,10 @@ func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error)
 	if cache := datadir.Cache(); cache != "" && !s.Policy.Explain {
 		caller.Protect, caller.Conceal = []string{cache}, []string{datadir.Data()}
 	}
+	caller.PresetDir = policy.PresetDir()
+	if err := s.describeProject(&caller); err != nil {
+		return nil, err
+	}
 	return view.Build(s.Policy, caller, s.User.Home)
 }
 
@@ -172,7 +187,10 @@ func (s *sandbox) admit(processes processes) error {
 	}
 	s.weaknesses = slices.Concat(s.weaknesses, s.isolation.Weaknesses(), s.Limits.Weaknesses())
 	s.noteProfileTypos()
-	if noInotify, err := s.Follower.Start(s.View, s.isFollowed, s.noteLapse); err != nil {
+	if i := slices.IndexFunc(s.Policy.Tmpfs, func(t policy.Tmpfs) bool { return t.Size > 0 }); i >= 0 && s.Limits.MemoryLacksCgroup() {
+		return fmt.Errorf("--tmpfs %s: without a cgroup, --memory cannot count a tmpfs that has a size of its own; leave that out, and --disk limits it", s.Policy.Tmpfs[i])
+	}
+	if noInotify, err := s.Follower.Start(s.View, s.isFollowed, s.noteLapse, s.undoRedirects); err != nil {
 		return err
 	} else if noInotify != nil {
 		s.weaknesses = append(s.weaknesses, event.CoversAreSampled{Cause: noInotify})
@@ -189,6 +207,7 @@ func (s *sandbox) admit(processes processes) error {
 	if s.View.UnsharedCwd != "" && s.View.CwdHoldsHome {
 		s.Events.Emit(event.CwdNotShared{Dir: s.View.UnsharedCwd})
 	}
+	s.admitProject()
 	s.watcher = s.Limits.Watch(limits.Target{Processes: processes, Scratch: s.isolation.ScratchUsage, StoreSize: s.storeSize, Exceeded: s.killAll})
 	return nil
 }

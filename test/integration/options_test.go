@@ -81,11 +81,12 @@ func TestEnvironment(t *testing.T) {
 	c.setenv("TOKEN", "secret")
 	c.setenv("LC_TIME", "C")
 	c.setenv("PYENV_VERSION", "3.12")
+	name := strings.TrimSpace(c.outside("id -un").Stdout)
 	for _, test := range []struct{ options, want []string }{
-		{nil, []string{"HOME=" + c.home, "LANG=C.UTF-8", "LC_TIME=C", "PATH=" + systemPath, "PYENV_VERSION=3.12", "TERM=dumb"}},
+		{nil, []string{"HOME=" + c.home, "LANG=C.UTF-8", "LC_TIME=C", "LOGNAME=" + name, "PATH=" + systemPath, "PYENV_VERSION=3.12", "TERM=dumb", "USER=" + name}},
 		{
 			[]string{"-e", "TOKEN", "-e", "UNSET", "-e", "A=1", "--env", "A=b=c, d", "-e", "LANG=", "-e", "PATH=/bin", "-e", "HOME=/tmp"},
-			[]string{"A=b=c, d", "HOME=/tmp", "LANG=", "LC_TIME=C", "PATH=/bin", "PYENV_VERSION=3.12", "TERM=dumb", "TOKEN=secret"},
+			[]string{"A=b=c, d", "HOME=/tmp", "LANG=", "LC_TIME=C", "LOGNAME=" + name, "PATH=/bin", "PYENV_VERSION=3.12", "TERM=dumb", "TOKEN=secret", "USER=" + name},
 		},
 	} {
 		o := c.run(append(test.options, "--", "env")...)

@@ -109,7 +109,11 @@ func (d *directory) collect(path string, entries []Entry) []Entry {
 	return entries
 }
 
-const bufferSize = 32 << 10
+const (
+	bufferSize = 32 << 10
+	// maxPathLength leaves room for a few more names before the kernel's limit.
+	maxPathLength = unix.PathMax - 4*unix.NAME_MAX
+)
 
 type walk struct {
 	wanted func(name string, entryType uint8) bool
@@ -130,7 +134,11 @@ func (w *walk) visit(d *directory, parent int, name string, pathLength, depth in
 		defer unix.Close(fd)
 		err = unix.Fstat(fd, &stat)
 	}
-	if err == nil && pathLength+1+unix.NAME_MAX >= unix.PathMax { // nothing could be done about a match
+	switch { // in these, nothing could be done about a match
+	case err != nil:
+	case stat.Mode&unix.S_IXUSR == 0:
+		err = unix.EACCES
+	case pathLength > maxPathLength:
 		err = unix.ENAMETOOLONG
 	}
 	if err == nil && versionOf(&stat) != d.version {

@@ -2,6 +2,7 @@ package glob
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"path"
 	"slices"
@@ -121,6 +122,20 @@ func (s *Set) add(text string) {
 
 // Bases lists the directories that must be searched.
 func (s *Set) Bases() []Base { return s.bases }
+
+// NamesAtAnyDepth returns the last part of each pattern that ends in **/NAME, with its slash if it has one.
+func (s *Set) NamesAtAnyDepth() (names []string) {
+	for _, p := range slices.Concat(append(slices.Collect(maps.Values(s.byName)), s.others)...) {
+		if name := p.name; strings.HasSuffix(p.text, "/**/"+name) {
+			if p.onlyDirs {
+				name += "/"
+			}
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
 
 func (p pattern) matchesName(name string) bool {
 	return strings.HasPrefix(name, p.prefix) && strings.HasSuffix(name, p.suffix) && doublestar.MatchUnvalidated(p.name, name)

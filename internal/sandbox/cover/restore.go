@@ -44,6 +44,14 @@ func (p *coveredPath) hasPlaceholder() bool {
 	return p.share.isOverlay && len(p.Layered()) == len(p.Shares)
 }
 
+// standInAt returns the link to mount at a path of the share, or "".
+func (p *coveredPath) standInAt(relative string) string {
+	if relative != p.PathIn(p.Top()) {
+		return ""
+	}
+	return p.StandIn
+}
+
 func (p *coveredPath) resolve() (found resolution) {
 	named := p.Named
 	if hostpath.Within(named, p.share.Source) {
@@ -68,7 +76,7 @@ func (w *Watcher) keepCovered(path *coveredPath, found resolution) (unknown erro
 	var lapsed bool
 	var failure error
 	ensure := func(relative string, kind view.Kind, coverLinks, isLapse bool) (absent bool) {
-		restored, err := w.cover(path.share, relative, kind, coverLinks)
+		restored, err := w.cover(path.share, relative, kind, coverLinks, path.standInAt(relative))
 		if lapsed = lapsed || restored && isLapse; restored && isLapse {
 			failure = cmp.Or(failure, err)
 		} else if !restored && !isAbsent(err) {
@@ -107,7 +115,7 @@ func (w *Watcher) keepCovered(path *coveredPath, found resolution) (unknown erro
 
 // cover mounts a cover on a path, in each of the share's mounts that lacks one. If tried is false,
 // the error comes from opening the path, and not from mounting.
-func (w *Watcher) cover(s *share, relative string, kind view.Kind, coverLinks bool) (tried bool, err error) {
+func (w *Watcher) cover(s *share, relative string, kind view.Kind, coverLinks bool, standIn string) (tried bool, err error) {
 	for i, mountedDir := range s.mountedDirs {
 		fd, openErr := mountedDir.open(relative)
 		if openErr != nil {
@@ -120,6 +128,8 @@ func (w *Watcher) cover(s *share, relative string, kind view.Kind, coverLinks bo
 			add := rootfs.Protect
 			if kind == view.Hidden {
 				add = rootfs.Hide
+			} else if standIn != "" && found.Mode&unix.S_IFMT == unix.S_IFREG {
+				add = func(plan *nsexec.Plan, target nsexec.Slot) { rootfs.BindLink(plan, standIn, target) }
 			}
 			tried, err = true, cmp.Or(err, w.mountOver(fd, s.Dest+"/"+relative, add))
 		}
@@ -150,7 +160,7 @@ func (w *Watcher) pin(s *share, real string, links []string) error {
 			continue
 		}
 		pinned, err := statFile(fd)
-		if err == nil && !pinned.isMountPoint() && !pinned.isReadOnly() {
+		if err == nil && !pinned.isMountPoint() && !pinned.isReadOnly() && !s.wasPinned(entry, pinned) {
 			if err = w.mountOver(fd, s.Dest+"/"+entry, rootfs.Pin); err == nil && !pinned.isLink() {
 				s.mountedDirs = append(s.mountedDirs, mountedDir{fd: fd, prefix: entry + "/"})
 				continue
@@ -186,7 +196,7 @@ func (w *Watcher) hideRenamed(path *coveredPath) {
 	}
 	if now != "" {
 		w.Refresh(true)
-		_, _ = w.cover(path.share, now, view.Hidden, false) // only the path that the user named is guaranteed
+		_, _ = w.cover(path.share, now, view.Hidden, false, "") // only the path that the user named is guaranteed
 	}
 	if fd, err := (mountedDir{fd: path.share.hostFD}).open(coveredName); err == nil {
 		unix.Close(path.originalFD)

@@ -24,6 +24,8 @@ type share struct {
 	hostPath string
 	// isOverlay is true if the sandbox sees the share through one of lockrun's overlays.
 	isOverlay bool
+	// pinnedDirs has the directories that were pinned at the start, by their paths then. Each is kept open, so that no new one gets its number.
+	pinnedDirs map[string]int
 }
 
 // mountedDir is a directory of a share, as seen through one mount. When the watcher pins a directory, processes
@@ -35,7 +37,7 @@ type mountedDir struct {
 }
 
 func planShare(plan *nsexec.Plan, top view.Mount) *share {
-	s := &share{Mount: top, hostPath: top.Source}
+	s := &share{Mount: top, hostPath: top.Source, pinnedDirs: map[string]int{}}
 	s.hostFD, _ = unix.Open(top.Source, unix.O_PATH|unix.O_CLOEXEC, 0) // if it is gone, so is its mount
 	plan.Doing("open", top.Dest)
 	inside := plan.Open(top.Dest, unix.O_PATH).Result()
@@ -48,6 +50,24 @@ func planShare(plan *nsexec.Plan, top view.Mount) *share {
 	})
 	plan.Close(inside)
 	return s
+}
+
+func (s *share) notePins(c view.Cover) {
+	for _, m := range c.Shares {
+		if _, known := s.pinnedDirs[m.Source]; m.IsPin && !known {
+			s.pinnedDirs[m.Source], _ = unix.Open(m.Source, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		}
+	}
+}
+
+// wasPinned reports whether the directory at a path of the share has had a pin from the start. Those pins are out of sight.
+func (s *share) wasPinned(relative string, dir fileStatus) bool {
+	fd, known := s.pinnedDirs[s.Source+"/"+relative]
+	if !known {
+		return false
+	}
+	first, err := statFile(fd)
+	return err == nil && first.isSameFile(dir)
 }
 
 // followHostChanges updates hostPath, and forgets the directories that the host has removed.
@@ -75,6 +95,9 @@ func (s *share) relative(hostPath string) string {
 func (s *share) close() {
 	for _, p := range s.mountedDirs {
 		unix.Close(p.fd)
+	}
+	for _, fd := range s.pinnedDirs {
+		unix.Close(fd)
 	}
 	unix.Close(s.hostFD)
 }

@@ -46,6 +46,8 @@ type Watcher struct {
 	Namespace engine.MountNamespace
 	// Refresh drops the cached names of the sandbox's read-only overlays, or of all its overlays.
 	Refresh func(all bool)
+	// NamesChanged is called at each check.
+	NamesChanged func()
 
 	mutex sync.Mutex
 	paths []*coveredPath
@@ -63,16 +65,43 @@ type Watcher struct {
 }
 
 // NewWatcher adds steps that hand the watcher its descriptors, to the plan of a process that has entered its root.
-func NewWatcher(plan *nsexec.Plan, covers []view.Cover) *Watcher {
+// laterShares are those in which [Watcher.Add] can put more covers.
+func NewWatcher(plan *nsexec.Plan, covers []view.Cover, laterShares []view.Mount) *Watcher {
 	w := &Watcher{shares: map[string]*share{}, stopped: make(chan struct{})}
-	for _, c := range covers {
-		top := c.Top()
+	shareOf := func(top view.Mount) *share {
 		if w.shares[top.Dest] == nil {
 			w.shares[top.Dest] = planShare(plan, top)
 		}
-		w.paths = append(w.paths, newCoveredPath(c, w.shares[top.Dest]))
+		return w.shares[top.Dest]
+	}
+	for _, c := range covers {
+		w.paths = append(w.paths, newCoveredPath(c, shareOf(c.Top())))
+		shareOf(c.Top()).notePins(c)
+	}
+	for _, top := range laterShares {
+		shareOf(top)
 	}
 	return w
+}
+
+// Add mounts more covers in a sandbox that is running. That they were missing so far is no lapse.
+func (w *Watcher) Add(covers []view.Cover) {
+	w.mutex.Lock()
+	if report := w.report; report != nil {
+		w.report = func(lapse Lapse) {
+			if lapse.Err != nil {
+				report(lapse)
+			}
+		}
+		for _, c := range covers {
+			path := newCoveredPath(c, w.shares[c.Top().Dest])
+			w.paths = append(w.paths, path)
+			_ = w.keepCovered(path, path.first) // the check below deals with a directory that cannot be searched
+		}
+		w.report = report
+	}
+	w.mutex.Unlock()
+	w.Check()
 }
 
 // Start mounts any cover that is missing, and from then on calls report for each lapse.
@@ -165,6 +194,7 @@ func (w *Watcher) check(namesChanged bool) (unwatched error) {
 	if namesChanged {
 		w.Refresh(false)
 	}
+	w.NamesChanged()
 	for _, share := range w.shares {
 		share.followHostChanges()
 	}

@@ -27,6 +27,8 @@ const RefreshInterval = 250 * time.Millisecond
 // Mounts describes those of a sandbox with namespaces.
 type Mounts struct {
 	Covers []view.Cover
+	// PatternShares are those in which [Follower.AddCovers] can put more.
+	PatternShares []view.Mount
 	// BusyDirs are the host's directories between the top of a refreshed overlay and a mount inside it.
 	// The mount keeps them in use, so no refresh shows one that the host has put in their place.
 	BusyDirs []string
@@ -68,8 +70,8 @@ func (f *Follower) AddSetupSteps(plan *nsexec.Plan, mounts Mounts, readsFiles bo
 			return nil
 		})
 	}
-	if len(mounts.Covers) > 0 {
-		f.covers = cover.NewWatcher(plan, mounts.Covers)
+	if len(mounts.Covers)+len(mounts.PatternShares) > 0 {
+		f.covers = cover.NewWatcher(plan, mounts.Covers, mounts.PatternShares)
 	}
 	if mounts.Spec != nil || f.covers != nil {
 		engine.FetchMountNamespace(plan, func(namespace engine.MountNamespace) { f.namespace = namespace })
@@ -77,15 +79,24 @@ func (f *Follower) AddSetupSteps(plan *nsexec.Plan, mounts Mounts, readsFiles bo
 }
 
 // Start begins to follow the host, once the mounts are made. [Follower.ReplacedPaths] will cover the shares that
-// isFollowed picks. noInotify is why the covers have to be sampled, if they do.
-func (f *Follower) Start(v *view.View, isFollowed func(view.Mount) bool, lapsed func(cover.Lapse)) (noInotify, err error) {
+// isFollowed picks. namesChanged is called when a name beside a cover may have changed.
+// noInotify is why the covers have to be sampled, if they do.
+func (f *Follower) Start(v *view.View, isFollowed func(view.Mount) bool, lapsed func(cover.Lapse), namesChanged func()) (noInotify, err error) {
 	f.view = v
 	f.noteSharedInodes(isFollowed)
 	if f.covers == nil {
 		return nil, nil
 	}
 	f.covers.Namespace, f.covers.Refresh = f.namespace, func(all bool) { _ = f.refresh(all) }
+	f.covers.NamesChanged = namesChanged
 	return f.covers.Start(lapsed)
+}
+
+// AddCovers returns once they are mounted, or reported as lapses that cannot be restored.
+func (f *Follower) AddCovers(covers []view.Cover) {
+	if len(covers) > 0 {
+		f.covers.Add(covers)
+	}
 }
 
 // CheckCovers reports any lapse that has not been noticed yet.

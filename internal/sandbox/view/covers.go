@@ -22,6 +22,8 @@ type Cover struct {
 	LinkTarget string
 	// Shares are the mounts that would show the path, the innermost first.
 	Shares []Mount
+	// IsLate is set for a cover that a box gets while it runs, which can have no placeholder.
+	IsLate bool
 }
 
 // Top returns the outermost share, whose own mount the host cannot displace.
@@ -35,7 +37,7 @@ func (c Cover) Layered() (shares []Mount) {
 	// An overlay is too great a change to a read-only share for what lockrun hides of its own accord.
 	asked := c.Kind == Hidden && !c.Protected && c.Mode&unix.S_IFMT != unix.S_IFSOCK
 	for _, share := range c.Shares {
-		if share.Kind == Write {
+		if share.Kind == Write || c.IsLate {
 			break
 		}
 		if asked || share.Kind == Cow {
@@ -47,13 +49,10 @@ func (c Cover) Layered() (shares []Mount) {
 
 // Covers lists the covers of a view that was built from this policy.
 func (v *View) Covers(p policy.Policy) (covers []Cover) {
-	if len(p.Hide) == 0 && !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind >= Cow }) {
+	if len(p.Hide)+len(v.namedCovers) == 0 && !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind >= Cow }) {
 		return nil
 	}
-	byDest := make(map[string]Mount, len(v.Mounts))
-	for _, m := range v.Mounts {
-		byDest[m.Dest] = m
-	}
+	byDest := v.mountsByDest()
 	for _, m := range v.Mounts {
 		if m.Kind < Cow {
 			continue
@@ -77,10 +76,13 @@ func (v *View) Covers(p policy.Policy) (covers []Cover) {
 			}
 		}
 	}
-	for _, path := range p.Hide {
+	for _, path := range v.patterns.literalHides {
 		for _, named := range v.hostPathsOf(path) {
 			addLinks(Hidden, named)
 		}
+	}
+	for _, named := range v.namedCovers {
+		addLinks(named.kind, named.path)
 	}
 	for _, share := range p.Read {
 		if share.Dest == "" && len(p.Write) > 0 {
@@ -93,6 +95,38 @@ func (v *View) Covers(p policy.Policy) (covers []Cover) {
 		}
 	}
 	return covers
+}
+
+func (v *View) mountsByDest() map[string]Mount {
+	byDest := make(map[string]Mount, len(v.Mounts))
+	for _, m := range v.Mounts {
+		byDest[m.Dest] = m
+	}
+	return byDest
+}
+
+// PinsByShare lists the pins in each writable share, by its destination.
+func (v *View) PinsByShare() (pins map[string][]Mount) {
+	for _, m := range v.Mounts {
+		if !m.IsPin {
+			continue
+		}
+		share := &m
+		for share.IsPin {
+			share = v.Covering(filepath.Dir(share.Dest))
+		}
+		if pins == nil {
+			pins = map[string][]Mount{}
+		}
+		pins[share.Dest] = append(pins[share.Dest], m)
+	}
+	return pins
+}
+
+// IsInShare reports whether the directory of a path inside is one of the host's.
+func (v *View) IsInShare(inside string) bool {
+	outer := v.Covering(filepath.Dir(inside))
+	return outer != nil && outer.showsHost()
 }
 
 // IsInWritableShare reports whether the --write share around a mount would show the same path without it.
@@ -118,7 +152,7 @@ func sharesAround(m Mount, byDest map[string]Mount) (shares []Mount) {
 
 // hostPathsOf returns what a path given to --hide can mean: it may be the host's name or the sandbox's.
 func (v *View) hostPathsOf(path string) []string {
-	if share := v.Covering(path); share != nil && share.Source != "" && share.Source != share.Dest {
+	if share := v.Covering(path); share != nil && share.Kind != Private && share.Source != share.Dest {
 		return []string{path, hostpath.Rebase(path, share.Dest, share.Source)}
 	}
 	return []string{path}

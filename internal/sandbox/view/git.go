@@ -40,18 +40,31 @@ func (b *builder) addGitSettings() {
 	if b.caller.Root != nil && !slices.ContainsFunc(b.Mounts, Mount.isWritable) {
 		return // nothing that is committed there reaches the host
 	}
-	r, getenv := gitReader{builder: b}, b.caller.Getenv
+	r := gitReader{builder: b}
 	if dir := b.dirOnPath("git"); dir != "" && !hostpath.WithinAny(dir, "/usr/bin", "/bin") { // Homebrew's and conda's look in their prefix
 		b.SystemGitConfig = filepath.Dir(dir) + "/etc/gitconfig"
 	}
-	system := "/etc/gitconfig"
+	var found []gitSetting
+	if dir := b.configHome() + "/git"; b.Exists(dir) {
+		found = slices.Concat(r.copyOf("excludesfile", dir+"/ignore", ""), r.copyOf("attributesfile", dir+"/attributes", ""))
+	}
+	for _, path := range b.gitConfigFiles() {
+		found = append(found, r.read(path)...)
+	}
+	if r.signs {
+		found = append(found, r.addSigner())
+	}
+	b.settings.git = found
+}
+
+// gitConfigFiles lists the caller's system and global config files, in git's order.
+func (b *builder) gitConfigFiles() []string {
+	getenv, system := b.caller.Getenv, "/etc/gitconfig"
 	if b.SystemGitConfig != "" && b.Exists(b.SystemGitConfig) && !b.inShare(b.SystemGitConfig) {
 		system = b.SystemGitConfig
 	}
 	configs := []string{cmp.Or(getenv("GIT_CONFIG_SYSTEM"), system), b.hostHome + "/.gitconfig"}
-	var found []gitSetting
 	if dir := b.configHome() + "/git"; b.Exists(dir) {
-		found = slices.Concat(r.copyOf("excludesfile", dir+"/ignore", ""), r.copyOf("attributesfile", dir+"/attributes", ""))
 		configs = slices.Insert(configs, 1, dir+"/config")
 	}
 	if global := getenv("GIT_CONFIG_GLOBAL"); global != "" {
@@ -60,13 +73,7 @@ func (b *builder) addGitSettings() {
 	if (gitconfig.Entry{Value: getenv("GIT_CONFIG_NOSYSTEM")}).IsTrue() {
 		configs = configs[1:]
 	}
-	for _, path := range configs {
-		found = append(found, r.read(path)...)
-	}
-	if r.signs {
-		found = append(found, r.addSigner())
-	}
-	b.settings.git = found
+	return slices.DeleteFunc(configs, func(path string) bool { return !filepath.IsAbs(path) })
 }
 
 func (b *builder) configHome() string {

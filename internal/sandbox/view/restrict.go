@@ -32,12 +32,21 @@ func (b *builder) restrict() error {
 			return fmt.Errorf("hide %s from the sandbox: %w", dir, err)
 		}
 	}
-	for _, path := range b.policy.Hide {
+	for _, path := range b.patterns.literalHides {
 		if inRoot := b.maskInRoot(path); inRoot && !b.Exists(path) && b.Covering(path) == nil {
 			continue
 		}
 		if err := b.hide(path, b.caller.Pinned); err != nil {
 			return fmt.Errorf("--hide %s: %w", path, err)
+		}
+	}
+	if err := b.coverMatches(); err != nil {
+		return err
+	}
+	b.protectPolicyFiles()
+	if b.caller.Repo != nil {
+		if err := b.protectGit(); err != nil {
+			return err
 		}
 	}
 	if b.caller.HideSockets {
@@ -74,7 +83,7 @@ func (b *builder) makeParentsUnmovable(dest string) {
 		if outer := b.Covering(dir); outer != nil && outer.Kind == Write && outer.Dest != dir {
 			pinned := *outer
 			pinned.Source, pinned.Dest = hostpath.Rebase(dir, outer.Dest, outer.Source), dir
-			if b.Exists(pinned.Source) {
+			if pinned.IsPin = true; b.Exists(pinned.Source) {
 				b.Mounts = append(b.Mounts, pinned)
 			}
 		}
@@ -89,6 +98,7 @@ func (b *builder) protect(dir string) error {
 	if os.MkdirAll(dir, 0o700) != nil {
 		return nil //nolint:nilerr // see above
 	}
+	b.ClearCache()
 	real, _, err := b.Resolve(dir)
 	if err != nil {
 		return err
@@ -165,14 +175,19 @@ func (b *builder) hide(path string, pinned map[string]string) error {
 		}
 		found = true
 		b.mountWhereverShown(Hidden, real, func(Mount) bool { return true })
-		b.Mounts = slices.DeleteFunc(b.Mounts, func(m Mount) bool {
-			return m.Kind <= Cwd && m.showsHost() && hostpath.Within(m.Source, real)
-		})
+		b.dropDefaultsIn(real)
 	}
 	if found {
 		return nil
 	}
 	return missing
+}
+
+// dropDefaultsIn takes away what is shared unasked at or beneath a hidden path.
+func (b *builder) dropDefaultsIn(real string) {
+	b.Mounts = slices.DeleteFunc(b.Mounts, func(m Mount) bool {
+		return m.Kind <= Cwd && m.showsHost() && hostpath.Within(m.Source, real)
+	})
 }
 
 // hideSocketsInCwd looks at the top of the directory only: a walk would cost time in proportion to the tree.

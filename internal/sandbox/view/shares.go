@@ -18,7 +18,7 @@ import (
 const maxShares = 4096
 
 func (b *builder) addShares() error {
-	if count := len(b.policy.Read) + len(b.policy.Write) + len(b.policy.Cow) + len(b.policy.Hide); count > maxShares {
+	if count := len(b.policy.Read) + len(b.policy.Write) + len(b.policy.Cow) + len(b.policy.Hide) + len(b.policy.Protect) + len(b.policy.Tmpfs); count > maxShares {
 		return fmt.Errorf("the policy names %d paths; the limit is %d", count, maxShares)
 	}
 	for _, share := range b.policy.Write {
@@ -76,17 +76,7 @@ func Pin(pinned map[string]string, path, real string) error {
 }
 
 // tooBroad reports whether a directory holds too much to be shared without being asked for.
-func (b *builder) tooBroad(dir string) bool {
-	switch {
-	case dir == "/" || b.hostHome != "" && hostpath.Within(b.hostHome, dir):
-		return true
-	case hostpath.Within(dir, "/dev/shm") || hostpath.Within(dir, "/run/media"):
-		return dir == "/dev/shm" || dir == "/run/media"
-	case hostpath.WithinAny(dir, "/var", "/home"):
-		return strings.Count(dir, "/") <= 2
-	}
-	return dir == "/tmp" || dir == "/root" || hostpath.WithinAny(dir, "/etc", "/boot", "/dev", "/proc", "/run", "/sys")
-}
+func (b *builder) tooBroad(dir string) bool { return hostpath.IsTooBroad(dir, b.hostHome) }
 
 func (b *builder) addCwd() {
 	cwd := b.caller.Cwd
@@ -124,7 +114,9 @@ func (b *builder) addCwd() {
 func (b *builder) chooseWorkdir() error {
 	asked := b.policy.Workdir
 	if asked == "" {
-		if b.caller.Box {
+		if b.caller.Repo != nil && b.Covering(b.Workdir) != nil && b.Covering(b.Workdir).showsHost() {
+			return nil // the command works in the repository, even in a box or on an image
+		} else if b.caller.Box {
 			b.Workdir = Workspace
 		} else if root := b.caller.Root; root != nil && root.Workdir() != "" {
 			b.Workdir = filepath.Join("/", root.Workdir())

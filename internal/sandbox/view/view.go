@@ -33,7 +33,7 @@ const (
 // Mount is one path in the view.
 type Mount struct {
 	Kind Kind
-	// Source is the host's path, without links; "" for private space.
+	// Source is the host's path, without links. Private space has one only if it is kept there, as with --home.
 	Source string
 	Dest   string
 	// Mode, UID and GID are the source's, except for system paths.
@@ -42,7 +42,18 @@ type Mount struct {
 	Name string
 	// Protected is set if it is read-only or hidden because it is lockrun's own, not because the policy says so.
 	Protected bool
+	// ByPattern and ForGit are set for a cover that a pattern, or --repo, has asked for.
+	ByPattern, ForGit bool
+	// StandIn is the path inside of a link that is mounted instead of the source, and leads to a private copy.
+	StandIn string
+	// IsPin is set for a directory of a writable share that is a mount only so that it cannot be renamed.
+	IsPin bool
+	// Tmpfs is set for the private space of --tmpfs.
+	Tmpfs *policy.Tmpfs
 }
+
+// IsKept reports whether it is private space in a directory of the host's.
+func (m Mount) IsKept() bool { return m.Kind == Private && m.Source != "" }
 
 // IsDir reports whether the source is a directory.
 func (m Mount) IsDir() bool { return m.Mode&unix.S_IFMT == unix.S_IFDIR }
@@ -84,7 +95,19 @@ type View struct {
 	// CwdHoldsHome is set if that directory is the caller's HOME, or above it.
 	CwdHoldsHome bool
 
-	settings settings
+	// PatternShares are those of a box in which a pattern can come to match more.
+	PatternShares []Mount
+
+	settings       settings
+	patterns       patterns
+	coveredMatches map[Match]bool
+	// namedCovers are the paths that were covered for a pattern or for git, with their links.
+	namedCovers []namedCover
+}
+
+type namedCover struct {
+	kind Kind
+	path string
 }
 
 // Caller is what the view takes from whoever runs lockrun.
@@ -99,6 +122,12 @@ type Caller struct {
 	Protect []string
 	// Conceal lists those that no share shows.
 	Conceal []string
+	// PresetDir is where the caller's own presets are, or "".
+	PresetDir string
+	// KeptHome is the real path of the directory for --home, or "".
+	KeptHome string
+	// Repo is set for --repo.
+	Repo *Repo
 	// Root is the sandbox's own root filesystem, or nil for the host's system.
 	Root Root
 	// Box is set for a box, which has a workspace in place of the caller's working directory.
@@ -139,6 +168,12 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 	b.chooseHome(home)
 	b.addPrivate()
 	b.addCwd()
+	if err := b.compilePatterns(); err != nil {
+		return nil, err
+	}
+	if err := b.addKeptHome(); err != nil {
+		return nil, err
+	}
 	b.hidden = b.hiddenPaths()
 	if caller.Root == nil {
 		b.addSystem()
@@ -148,15 +183,25 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 	b.addGitSettings()
 	b.addCACertificates()
 	b.addPrompt()
-	b.addSettingsMount()
 	b.sortAndPrune()
+	if err := b.addTmpfsDirs(); err != nil {
+		return nil, err
+	}
 	if err := b.restrict(); err != nil {
 		return nil, err
 	}
+	if caller.Repo != nil {
+		b.ignoreHiddenFiles()
+	}
+	b.addSettingsMount()
+	b.sortAndPrune()
 	b.Links = slices.DeleteFunc(b.Links, func(link rootfs.Link) bool {
 		cover := b.Covering(link.Path)
 		return cover != nil && (cover.Kind != Private || cover.Dest == link.Path)
 	})
+	if err := b.clearKeptHome(); err != nil {
+		return nil, err
+	}
 	return &b.View, b.chooseWorkdir()
 }
 
@@ -182,7 +227,7 @@ func (v *View) Shows(real string) bool {
 func (v *View) Governs(real string) bool {
 	return hostpath.WithinAny(real, "/proc", "/dev", "/etc/passwd", "/etc/group", "/etc/hosts") ||
 		slices.ContainsFunc(v.Mounts, func(m Mount) bool {
-			return hostpath.Within(m.Dest, real) || m.Source != "" && (hostpath.Within(real, m.Source) || hostpath.Within(real, m.Dest))
+			return hostpath.Within(m.Dest, real) || m.Kind != Private && (hostpath.Within(real, m.Source) || hostpath.Within(real, m.Dest))
 		})
 }
 
@@ -235,7 +280,7 @@ func (b *builder) sortAndPrune() {
 	all := slices.CompactFunc(b.Mounts, func(x, y Mount) bool { return x.Dest == y.Dest })
 	b.Mounts = make([]Mount, 0, len(all))
 	for _, m := range all {
-		if m.Kind <= Cwd {
+		if m.Kind <= Cwd && m.Tmpfs == nil && !m.IsKept() {
 			// A default mount is dropped if an enclosing share shows the same place. The exceptions are
 			// private space and the working directory inside a system or toolchain directory.
 			if outer := b.Covering(m.Dest); outer != nil && outer.showsHost() && (outer.Kind >= Cwd || m.Kind < Private) {

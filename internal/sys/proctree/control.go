@@ -59,7 +59,9 @@ func Stop(root int) (resume func(), stopped bool) {
 		}
 	}
 	// A process that waits in the kernel, for example for its vfork child, will stop before it runs again.
-	isStill := func(pid int) bool { return hasState(pid, "Tt") || signalled[pid] && hasState(pid, "DZ") }
+	isStill := func(pid int) bool {
+		return hasState(pid, "T") || hasState(pid, "t") && !IsTracedBySelf(pid) || signalled[pid] && hasState(pid, "DZ")
+	}
 	for start, quiet := time.Now(), 0; time.Since(start) < giveUpAfter; time.Sleep(time.Millisecond) {
 		quiet++
 		for _, pid := range Beneath(root).Pids {

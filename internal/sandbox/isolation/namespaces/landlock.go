@@ -30,7 +30,7 @@ func (s *sandbox) Rulesets() []*landlock.Ruleset {
 			// A rule reaches the mounts beneath it, as HOME's does the working directory. The
 			// command's own sockets need no right.
 			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write &^ landlock.Connect})
-		case m.Kind == view.Write:
+		case m.Kind == view.Write && !m.IsPin:
 			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Write})
 		case m.Kind == view.Read && m.Mode&unix.S_IFMT == unix.S_IFSOCK:
 			rules = append(rules, landlock.PathRule{Path: m.Dest, Access: landlock.Connect})

@@ -27,6 +27,15 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 			scratch.Covers[c.Dest] = true
 		}
 	}
+	for _, m := range s.View.Mounts {
+		if m.IsPin || m.Tmpfs != nil && s.View.IsInShare(m.Dest) {
+			if scratch.Covers == nil {
+				scratch.Covers = map[string]bool{}
+			}
+			scratch.Covers[m.Dest] = true
+		}
+	}
+	scratch.HasKeptDirs = s.Policy.Home != ""
 	if s.Root == nil && s.Store.Dir == "" && len(s.Policy.Cow) == 0 {
 		return scratch
 	}

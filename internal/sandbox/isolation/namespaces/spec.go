@@ -1,6 +1,7 @@
 package namespaces
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -64,8 +65,17 @@ func (s *sandbox) addMounts(mounts []specs.Mount, bare map[string]bool) []specs.
 		mounts = slices.Insert(mounts, 0, specs.Mount{Destination: "/dev", Type: rootfs.ScratchType, Source: "755"})
 	}
 	mounts = append(mounts, s.cgroupMounts()...)
+	// A directory cannot be renamed if it is a mount point anywhere in the namespace. So a share's pins go on a
+	// first mount of it, which a second then covers. In sight, they would keep files from being renamed across them.
+	pins := s.View.PinsByShare()
 	for _, m := range s.View.Mounts {
-		if !bare[m.Dest] {
+		if bare[m.Dest] || m.IsPin {
+			continue
+		}
+		if mounts = append(mounts, s.mount(m)); len(pins[m.Dest]) > 0 {
+			for _, pin := range pins[m.Dest] {
+				mounts = append(mounts, s.mount(pin))
+			}
 			mounts = append(mounts, s.mount(m))
 		}
 	}
@@ -90,7 +100,11 @@ func (s *sandbox) mayWriteProc() bool { return s.User.CallerUID != 0 || s.Policy
 
 func (s *sandbox) mount(m view.Mount) specs.Mount {
 	switch {
-	case m.Kind == view.Private, m.Kind == view.Cow:
+	case m.StandIn != "":
+		return specs.Mount{Destination: m.Dest, Type: rootfs.LinkType, Source: m.StandIn}
+	case m.Tmpfs != nil:
+		return s.tmpfsMount(m)
+	case m.Kind == view.Private && !m.IsKept(), m.Kind == view.Cow:
 		return specs.Mount{Destination: m.Dest, Type: rootfs.ScratchType, Source: strconv.FormatUint(uint64(m.Mode&0o7777), 8)}
 	case m.Kind == view.Hidden && m.IsDir():
 		return specs.Mount{Destination: m.Dest, Type: "tmpfs", Source: "hidden", Options: []string{"ro", "nosuid", "nodev", rootfs.HiddenDirMode}}
@@ -99,7 +113,7 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 		return specs.Mount{Destination: m.Dest, Source: "/dev/null", Options: []string{"bind", "ro", "nodev"}}
 	}
 	mount := specs.Mount{Destination: m.Dest, Source: m.Source, Options: []string{"rbind", "rnosuid"}}
-	if m.Kind != view.Write || m.IsDevice() { // a device can be written to on a read-only mount, but not chmodded
+	if m.Kind != view.Write && !m.IsKept() || m.IsDevice() { // a device can be written to on a read-only mount, but not chmodded
 		mount.Options = append(mount.Options, "rro")
 	}
 	if !m.IsDevice() {
@@ -108,6 +122,21 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 	if uid, gid, mapped := s.ownerToMap(m); mapped {
 		mount.Options = append(mount.Options, "ridmap", "rprivate") // this one is copied from the host's own table
 		mount.UIDMappings, mount.GIDMappings = identity.MappingFor(uid, s.User.UIDs.ToHost(s.User.UID)), identity.MappingFor(gid, s.User.GIDs.ToHost(s.User.GID))
+	}
+	return mount
+}
+
+// tmpfsMount puts a --tmpfs in the scratch filesystem, where --disk limits it, unless it has a size of its own.
+func (s *sandbox) tmpfsMount(m view.Mount) specs.Mount {
+	mode := strconv.FormatUint(uint64(m.Tmpfs.Mode), 8)
+	mount := specs.Mount{Destination: m.Dest, Type: rootfs.ScratchType, Source: mode}
+	if size := m.Tmpfs.Size; size > 0 {
+		const pageSize = 4096 // empty files take memory too
+		mount.Type, mount.Source = "tmpfs", "tmpfs"
+		mount.Options = []string{"nosuid", "nodev", "mode=" + mode, fmt.Sprintf("size=%d,nr_inodes=%d,uid=%d,gid=%d", size, size/pageSize+1024, s.User.UID, s.User.GID)}
+	}
+	if m.Tmpfs.NoExec {
+		mount.Options = append(mount.Options, "noexec")
 	}
 	return mount
 }

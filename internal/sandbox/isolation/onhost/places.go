@@ -21,6 +21,9 @@ func (h *sandbox) makePlaces() (_ *specs.Process, err error) {
 		return nil, err
 	}
 	home, temp, sharedMemory := h.Store.Dir+"/"+store.PrivateLayer("home"), h.Store.Dir+"/"+store.PrivateLayer("tmp"), h.Store.Dir+"/"+store.SharedMemoryDir
+	if kept := h.View.Covering(h.View.Home); kept.IsKept() {
+		home = kept.Source
+	}
 	if err := errors.Join(os.MkdirAll(home, 0o700), os.MkdirAll(temp, 0o700), os.MkdirAll(sharedMemory, 0o700)); err != nil {
 		return nil, err
 	}

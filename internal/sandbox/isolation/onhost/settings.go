@@ -67,7 +67,7 @@ func (h *sandbox) homeIncludesGitConfig() bool {
 
 // writeConfigFiles gives the sandbox the caller's settings. home is its private HOME.
 func (h *sandbox) writeConfigFiles(home *os.Root) (err error) {
-	if _, missing := home.Lstat(".gitconfig"); missing != nil && h.View.HasGitConfig() {
+	if _, missing := home.Lstat(".gitconfig"); missing != nil && h.View.HasGitConfig() && h.Policy.Home == "" {
 		err = home.WriteFile(".gitconfig", []byte(homeGitConfig), 0o600)
 	}
 	if h.IsBox {

@@ -18,14 +18,16 @@ func (e Entry) IsTrue() bool {
 	return !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(e.Value))
 }
 
-// String returns the entry as lines of a config file.
-func (e Entry) String() string {
-	header := e.Section
-	if e.Subsection != "" {
-		header += " " + quote(e.Subsection)
+// Header returns the line that starts the entry's section.
+func (e Entry) Header() string {
+	if e.Subsection == "" {
+		return "[" + e.Section + "]\n"
 	}
-	return "[" + header + "]\n\t" + e.Key + " = " + quote(e.Value) + "\n"
+	return "[" + e.Section + " " + quote(e.Subsection) + "]\n"
 }
+
+// String returns the entry as lines of a config file.
+func (e Entry) String() string { return e.Header() + "\t" + e.Key + " = " + quote(e.Value) + "\n" }
 
 func quote(text string) string {
 	return `"` + strings.ReplaceAll(strings.ReplaceAll(strings.ReplaceAll(text, `\`, `\\`), `"`, `\"`), "\n", `\n`) + `"`
@@ -33,26 +35,56 @@ func quote(text string) string {
 
 // Parse returns a file's entries, up to its first error, and whether it had none.
 func Parse(text string) (entries []Entry, valid bool) {
+	file := ParseFile(text)
+	for _, setting := range file.Settings {
+		entries = append(entries, setting.Entry)
+	}
+	return entries, file.IsValid()
+}
+
+// File is a config file with the place of each entry, so that it can be edited.
+type File struct {
+	// Text has no byte order mark, and its lines end in a line feed alone.
+	Text string
+	// Settings are those before the offset ValidUpTo.
+	Settings  []Setting
+	ValidUpTo int
+}
+
+// Setting is an entry, and the offsets of its key and of the end of its value.
+type Setting struct {
+	Entry
+	Start, End int
+}
+
+// IsValid reports whether the whole file was understood.
+func (f File) IsValid() bool { return f.ValidUpTo == len(f.Text) }
+
+// ParseFile reads a file up to its first error.
+func ParseFile(text string) File {
+	file := File{Text: strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")}
 	var entry Entry
-	for text = strings.ReplaceAll(text, "\r\n", "\n"); ; {
-		text = strings.TrimLeft(text, " \t\r\n")
-		ok := true
-		switch {
-		case text == "":
-			return entries, true
-		case text[0] == '#' || text[0] == ';':
-			_, text, _ = strings.Cut(text, "\n")
-		case text[0] == '[':
-			entry.Section, entry.Subsection, text, ok = cutHeader(text[1:])
+	for rest, ok := file.Text, true; ok; {
+		rest = strings.TrimLeft(rest, " \t\r\n")
+		start, isSetting := len(file.Text)-len(rest), false
+		switch file.ValidUpTo = start; {
+		case rest == "":
+			return file
+		case rest[0] == '#' || rest[0] == ';':
+			_, rest, _ = strings.Cut(rest, "\n")
+		case rest[0] == '[':
+			entry.Section, entry.Subsection, rest, ok = cutHeader(rest[1:])
 		default:
-			if entry.Key, entry.Value, text, ok = cutSetting(text); ok {
-				entries = append(entries, entry)
-			}
+			entry.Key, entry.Value, rest, ok = cutSetting(rest)
+			isSetting = true
 		}
-		if !ok {
-			return entries, false
+		end := len(file.Text) - len(rest)
+		// Git ends a name at a null byte, so that [core "pager\0"] would set core.pager.
+		if ok = ok && !strings.Contains(file.Text[start:end], "\x00"); ok && isSetting {
+			file.Settings = append(file.Settings, Setting{entry, start, end})
 		}
 	}
+	return file
 }
 
 func cutName(text string) (name, rest string) {
@@ -64,12 +96,15 @@ func cutName(text string) (name, rest string) {
 
 func cutHeader(text string) (section, subsection, rest string, ok bool) {
 	section, text = cutName(text)
+	section, subsection, hasDot := strings.Cut(section, ".") // the older way to write a subsection
 	if rest, ok = strings.CutPrefix(text, "]"); ok {
-		section, subsection, _ = strings.Cut(section, ".") // the older way to write a subsection
 		return section, subsection, rest, true
 	}
 	text, ok = strings.CutPrefix(text, `"`)
 	var name []byte
+	if hasDot {
+		name = []byte(subsection + ".")
+	}
 	for i := 0; ok && i < len(text) && text[i] != '\n'; i++ {
 		if text[i] == '"' {
 			rest, ok = strings.CutPrefix(text[i+1:], "]")
@@ -85,7 +120,7 @@ func cutHeader(text string) (section, subsection, rest string, ok bool) {
 
 func cutSetting(text string) (key, value, rest string, ok bool) {
 	switch key, text = cutName(text); {
-	case key == "":
+	case key == "" || strings.Contains(key, "."):
 		return "", "", "", false
 	case text == "" || text[0] == '\n':
 		return key, "true", text, true

@@ -29,6 +29,19 @@ func WithinAny(inner string, outers ...string) bool {
 // Rebase moves a path from beneath one directory to beneath another.
 func Rebase(path, from, to string) string { return filepath.Join(to, strings.TrimPrefix(path, from)) }
 
+// IsTooBroad reports whether a real directory holds too much to be shared without being asked for. home is the caller's, or "".
+func IsTooBroad(dir, home string) bool {
+	switch {
+	case dir == "/" || home != "" && Within(home, dir):
+		return true
+	case Within(dir, "/dev/shm") || Within(dir, "/run/media"):
+		return dir == "/dev/shm" || dir == "/run/media"
+	case WithinAny(dir, "/var", "/home"):
+		return strings.Count(dir, "/") <= 2
+	}
+	return dir == "/tmp" || dir == "/root" || WithinAny(dir, "/etc", "/boot", "/dev", "/proc", "/run", "/sys")
+}
+
 func statRegularFile(path string) (mode uint32, isRegular bool) {
 	var stat unix.Stat_t
 	err := unix.Stat(path, &stat)

@@ -1,0 +1,164 @@
+// Package gitindex sets the skip-worktree flag in git's index, in the format of gitformat-index(5).
+// It does so itself because git, run on the host, would heed the config of a repository that nobody has vouched for.
+package gitindex
+
+import (
+	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash"
+)
+
+const (
+	headerSize = 12
+	// statSize is that of the times, ids, mode and size that start an entry.
+	statSize = 40
+	// extendedFlag is among an entry's flags if a second set follows, which has skipWorktreeFlag.
+	extendedFlag, skipWorktreeFlag = 0x4000, 0x4000
+	stageMask                      = 0x3000
+)
+
+var errDamaged = errors.New("it is damaged")
+
+// Index is a parsed index file.
+type Index struct {
+	newHash    func() hash.Hash
+	version    uint32
+	entries    []entry
+	extensions []byte
+}
+
+type entry struct {
+	// head is the stat data and the object's id.
+	head            []byte
+	flags, extended uint16
+	// storedName is as the file has it: in version 4, relative to the name before. It has no padding.
+	storedName []byte
+	// path is set only for an entry that was asked for.
+	path string
+}
+
+// Parse reads an index, and finds the entries whose paths isWanted chooses.
+func Parse(data []byte, usesSHA256 bool, isWanted func(path []byte) bool) (*Index, error) {
+	index := &Index{newHash: sha1.New}
+	if usesSHA256 {
+		index.newHash = sha256.New
+	}
+	hashSize := index.newHash().Size()
+	if len(data) < headerSize+hashSize || string(data[:4]) != "DIRC" {
+		return nil, errDamaged
+	}
+	if index.version = binary.BigEndian.Uint32(data[4:]); index.version < 2 || index.version > 4 {
+		return nil, fmt.Errorf("it has the unknown version %d", index.version)
+	}
+	rest, path := data[headerSize:len(data)-hashSize], []byte(nil)
+	for range binary.BigEndian.Uint32(data[8:]) {
+		var e entry
+		if rest, path = index.cutEntry(&e, rest, path, statSize+hashSize); rest == nil {
+			return nil, errDamaged
+		}
+		if e.flags&stageMask == 0 && isWanted(path) {
+			e.path = string(path)
+		}
+		index.entries = append(index.entries, e)
+	}
+	return index, index.readExtensions(rest)
+}
+
+// cutEntry reads one entry, and returns what follows and its path. It returns nil if the data is damaged.
+func (x *Index) cutEntry(e *entry, data, lastPath []byte, headSize int) (rest, path []byte) {
+	if len(data) < headSize+4 {
+		return nil, nil
+	}
+	e.head, e.flags = data[:headSize], binary.BigEndian.Uint16(data[headSize:])
+	start := headSize + 2
+	if e.flags&extendedFlag != 0 {
+		e.extended, start = binary.BigEndian.Uint16(data[start:]), start+2
+	}
+	textStart, removed := start, len(lastPath)
+	if x.version == 4 { // a count of the bytes to take off the last path comes first
+		for removed = -1; textStart == start || data[textStart-1]&0x80 != 0; textStart++ {
+			if textStart == len(data) || removed > len(lastPath) {
+				return nil, nil
+			}
+			removed = (removed+1)<<7 | int(data[textStart]&0x7f)
+		}
+	}
+	length := bytes.IndexByte(data[textStart:], 0)
+	end := textStart + length + 1
+	if length < 0 || removed > len(lastPath) || x.padded(end) > len(data) {
+		return nil, nil
+	}
+	e.storedName = data[start:end]
+	return data[x.padded(end):], append(lastPath[:len(lastPath)-removed], data[textStart:end-1]...)
+}
+
+func (x *Index) padded(size int) int {
+	if x.version == 4 {
+		return size
+	}
+	return (size + 7) &^ 7
+}
+
+func (x *Index) readExtensions(data []byte) error {
+	for len(data) > 0 {
+		if len(data) < 8 || int64(binary.BigEndian.Uint32(data[4:])) > int64(len(data)-8) {
+			return errDamaged
+		}
+		size := 8 + int(binary.BigEndian.Uint32(data[4:]))
+		switch string(data[:4]) {
+		case "link":
+			return errors.New("it is split (core.splitIndex)")
+		case "EOIE", "IEOT": // these optional ones hold offsets, which an edit moves
+		default:
+			x.extensions = append(x.extensions, data[:size]...)
+		}
+		data = data[size:]
+	}
+	return nil
+}
+
+// Paths returns those of the entries that were asked for, and whether git skips each.
+func (x *Index) Paths() map[string]bool {
+	paths := map[string]bool{}
+	for _, e := range x.entries {
+		if e.path != "" {
+			paths[e.path] = e.extended&skipWorktreeFlag != 0
+		}
+	}
+	return paths
+}
+
+// Encode returns the file, in which git skips the entries that were asked for or, if skip is false, does not.
+func (x *Index) Encode(skip bool) []byte {
+	data, version := make([]byte, headerSize), x.version
+	if version == 3 {
+		version = 2
+	}
+	for _, e := range x.entries {
+		if e.path != "" && skip {
+			e.extended |= skipWorktreeFlag
+		} else if e.path != "" {
+			e.extended &^= skipWorktreeFlag
+		}
+		start := len(data)
+		if data = append(data, e.head...); e.extended == 0 {
+			data = binary.BigEndian.AppendUint16(data, e.flags&^extendedFlag)
+		} else {
+			data = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(data, e.flags|extendedFlag), e.extended)
+			version = max(version, 3)
+		}
+		data = append(data, e.storedName...)
+		data = append(data, make([]byte, start+x.padded(len(data)-start)-len(data))...)
+	}
+	copy(data, "DIRC")
+	binary.BigEndian.PutUint32(data[4:], version)
+	binary.BigEndian.PutUint32(data[8:], uint32(len(x.entries)))
+	data = append(data, x.extensions...)
+	checksum := x.newHash()
+	checksum.Write(data)
+	return checksum.Sum(data)
+}

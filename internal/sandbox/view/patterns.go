@@ -1,0 +1,195 @@
+package view
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/fstree/glob"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+)
+
+// patterns finds what --hide and --protect match in the shared trees.
+type patterns struct {
+	// literalHides are the values of --hide that are plain paths.
+	literalHides          []string
+	hide, protect, expose *glob.Set
+	scanner               *glob.Scanner
+	searches              []search
+	// keptHome is left out, since the tools that work there save their settings in it.
+	keptHome string
+}
+
+// search is a tree to scan, and the name that the patterns have for its top.
+type search struct {
+	glob.Base
+	named string
+}
+
+// Match is a path of the host's that a pattern matches.
+type Match struct {
+	// Kind is Hidden or Read.
+	Kind Kind
+	// Path may be a link, and Real is where it leads, or "".
+	Path, Real string
+	// Unlisted is set for a directory that stands in for whatever matches in it.
+	Unlisted error
+}
+
+// compilePatterns sorts the values of --hide, --protect and --expose into paths and patterns, once the shares are known.
+func (b *builder) compilePatterns() (err error) {
+	p := &b.patterns
+	compile := func(option string, values []string) *glob.Set {
+		var texts []string
+		for _, value := range values {
+			if b.isPattern(value) {
+				texts = append(texts, value)
+			} else if option == "hide" {
+				p.literalHides = append(p.literalHides, value)
+			} else {
+				texts = append(texts, glob.Escape(value))
+			}
+		}
+		set, bad := glob.Compile(texts...)
+		if bad != nil && err == nil {
+			err = fmt.Errorf("--%s %w", option, bad)
+		}
+		return set
+	}
+	p.hide, p.protect, p.expose = compile("hide", b.policy.Hide), compile("protect", b.policy.Protect), compile("expose", b.policy.Expose)
+	if err != nil {
+		return err
+	}
+	p.literalHides = slices.DeleteFunc(p.literalHides, func(path string) bool { return p.expose.Covers(path, isDir(path)) })
+	p.keptHome = b.caller.KeptHome
+	wantsLinks, isGits := len(b.policy.Protect) > 0, func(string, uint8) bool { return false }
+	if b.caller.Repo != nil {
+		isGits = b.caller.Repo.IsOfInterest
+	}
+	p.scanner = &glob.Scanner{Wanted: func(name string, entryType uint8) bool {
+		return wantsLinks && entryType == unix.DT_LNK || isGits(name, entryType) || p.hide.MayMatchName(name) || p.protect.MayMatchName(name)
+	}}
+	return nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// isPattern decides once for a box, which could otherwise make a file of the pattern's name, or remove that of a path.
+func (b *builder) isPattern(value string) bool {
+	if !glob.HasWildcard(value) {
+		return false
+	}
+	names, key := b.hostPathsOf(value), "pattern "+value
+	if _, wasPattern := b.caller.Pinned[key]; wasPattern {
+		return true
+	}
+	isPath := func(name string) bool { return b.caller.Pinned[name] != "" || !glob.IsPattern(name) }
+	if slices.ContainsFunc(names, isPath) || b.caller.Root != nil && b.caller.Root.Resolve(value) != "" && !strings.Contains(value, "**") {
+		return false
+	}
+	_ = Pin(b.caller.Pinned, key, "")
+	return true
+}
+
+// hides reports whether a --hide pattern takes away a real path.
+func (p *patterns) hides(real string) bool {
+	return p.hide.Covers(real, false) && !p.expose.Covers(real, false)
+}
+
+// planSearches finds the parts of the view in which a pattern can match. It can name them as the host does, or as the sandbox does.
+func (b *builder) planSearches() error {
+	p := &b.patterns
+	for _, base := range slices.Concat(p.hide.Bases(), p.protect.Bases()) {
+		real, isSearched := b.ResolveMissing(base.Dir), false
+		for _, m := range b.Mounts {
+			if !m.showsHost() {
+				continue
+			}
+			for _, name := range [][2]string{{real, m.Source}, {base.Dir, m.Dest}} {
+				if s, found := b.searchIn(m, base, name[0], name[1]); found {
+					if isSearched = true; !slices.Contains(p.searches, s) {
+						p.searches = append(p.searches, s)
+					}
+					if b.caller.Box && !slices.Contains(b.PatternShares, m) && isDir(m.Source) {
+						b.PatternShares = append(b.PatternShares, m)
+					}
+				}
+			}
+		}
+		if !isSearched && b.caller.Root != nil && slices.Contains(p.hide.Bases(), base) && b.caller.Root.Resolve(base.Dir) != "" {
+			return fmt.Errorf("--hide: a pattern matches only in shared paths, and %s is the root filesystem's; name each path there", base.Dir)
+		}
+	}
+	return nil
+}
+
+// searchIn returns the part of a mount that is beneath a pattern's base. baseDir and mountDir name the two in the same way.
+func (b *builder) searchIn(m Mount, base glob.Base, baseDir, mountDir string) (search, bool) {
+	if hostpath.Within(baseDir, mountDir) {
+		return search{glob.Base{Dir: b.ResolveMissing(hostpath.Rebase(baseDir, mountDir, m.Source)), Depth: base.Depth}, base.Dir}, true
+	} else if !hostpath.Within(mountDir, baseDir) {
+		return search{}, false
+	}
+	if base.Depth != glob.AnyDepth {
+		base.Depth = max(base.Depth-strings.Count(mountDir[len(strings.TrimSuffix(baseDir, "/")):], "/"), 0)
+	}
+	return search{glob.Base{Dir: m.Source, Depth: base.Depth}, hostpath.Rebase(mountDir, baseDir, base.Dir)}, true
+}
+
+// HasPatterns reports whether [View.Matches] can find anything.
+func (v *View) HasPatterns() bool { return len(v.patterns.searches) > 0 }
+
+// Rescan makes the next [View.Matches] look at the host again. Neither is safe for concurrent use.
+func (v *View) Rescan() { v.patterns.scanner.Expire() }
+
+// Matches lists what the patterns match, sorted by path.
+func (v *View) Matches() (matches []Match) {
+	p := &v.patterns
+	for _, s := range p.searches {
+		top := glob.Entry{Path: s.Dir, Type: unix.DT_LNK} // a share may match as a whole
+		entries := []glob.Entry{top}
+		if s.Depth > 0 {
+			entries = append(entries, p.scanner.Scan(s.Base)...)
+		}
+		for _, entry := range entries {
+			if match, found := p.match(entry, hostpath.Rebase(entry.Path, s.Dir, s.named)); found && (entry != top || match.Real != "") {
+				matches = append(matches, match)
+			}
+		}
+	}
+	slices.SortFunc(matches, func(a, b Match) int { return strings.Compare(a.Path, b.Path) })
+	return slices.Compact(matches)
+}
+
+func (p *patterns) match(entry glob.Entry, named string) (match Match, found bool) {
+	match = Match{Path: entry.Path, Real: entry.Path}
+	leadsToDir := entry.IsDir() || entry.Type == unix.DT_LNK // until it is worth a look
+	// Covers, not Matches: a link in a protected directory leads to what must be protected too.
+	isHidden, isProtected := p.hide.Covers(named, leadsToDir), p.protect.Covers(named, leadsToDir)
+	if entry.Type == unix.DT_LNK && (isHidden || isProtected) {
+		match.Real, _ = hostpath.Trace(entry.Path)
+		leadsToDir = isDir(entry.Path)
+		isHidden, isProtected = p.hide.Covers(named, leadsToDir), p.protect.Covers(named, leadsToDir)
+		if isHidden && !p.hide.Matches(named, leadsToDir) && match.Real != entry.Path {
+			return match, false
+		}
+	}
+	switch {
+	case isHidden:
+		match.Kind = Hidden
+	case isProtected:
+		match.Kind = Read
+	case entry.Unlisted != nil: // an earlier command may have taken the right to list it, and the next can give that back
+		match.Kind, match.Unlisted = Hidden, entry.Unlisted
+	default:
+		return match, false
+	}
+	isExposed := p.expose.Covers(named, leadsToDir) || p.expose.Covers(entry.Path, leadsToDir)
+	return match, !isExposed && (p.keptHome == "" || !hostpath.Within(entry.Path, p.keptHome))
+}
