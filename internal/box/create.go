@@ -51,7 +51,7 @@ func Create(name string, p policy.Policy, events event.Sink) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	return build(name, boxdir.Record{PinnedInputs: pinned, PassedByName: true}, p, p.Seccomp, events, makeFiles)
+	return build(name, boxdir.Record{PinnedInputs: pinned, PassedByName: true}, p, p.Seccomp, os.Environ(), events, makeFiles)
 }
 
 // Fork makes and starts a box with this one's policy and a copy of its files.
@@ -63,6 +63,10 @@ func (b *Box) Fork(name string, events event.Sink) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
+	secrets, err := b.currentSecrets()
+	if err != nil {
+		return nil, err
+	}
 	if r.Image != "" {
 		opened, err := image.Open(r.Image, events)
 		if err != nil {
@@ -71,7 +75,7 @@ func (b *Box) Fork(name string, events event.Sink) (*Box, error) {
 		defer opened.Close()
 	}
 	r.Cgroups, p.Publish = nil, nil // the first box has the host's ports
-	return build(name, r, p, b.dir.Entry(boxdir.SeccompFile), events, func(files string) error {
+	return build(name, r, p, b.dir.Entry(boxdir.SeccompFile), secrets, events, func(files string) error {
 		return b.locked(func() error {
 			return b.whileFrozen(func() error { return snapshot.Copy(b.filesDir(), files) })
 		})
@@ -79,8 +83,8 @@ func (b *Box) Fork(name string, events event.Sink) (*Box, error) {
 }
 
 // build makes a box's directory and starts the box. The directory gets its name only once it is complete.
-// profile is the path of any --seccomp file, and fill makes the directory of the box's files.
-func build(name string, r boxdir.Record, p policy.Policy, profile string, events event.Sink, fill func(files string) error) (*Box, error) {
+// profile is the path of any --seccomp file, environ has the secrets, and fill makes the directory of the box's files.
+func build(name string, r boxdir.Record, p policy.Policy, profile string, environ []string, events event.Sink, fill func(files string) error) (*Box, error) {
 	boxes, err := datadir.Make("boxes")
 	if err != nil {
 		return nil, err
@@ -104,7 +108,7 @@ func build(name string, r boxdir.Record, p policy.Policy, profile string, events
 	if err != nil {
 		return nil, errors.Join(err, asowner.Remove(b.dir.Path))
 	}
-	if err := b.start(events); err != nil {
+	if err := b.startWith(environ, events); err != nil {
 		return nil, errors.Join(err, b.remove())
 	}
 	return b, nil

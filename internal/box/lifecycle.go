@@ -32,8 +32,11 @@ func (b *Box) Start(events event.Sink) error {
 	})
 }
 
-// start replaces any keeper with a new one, and waits until its sandbox is up.
-func (b *Box) start(events event.Sink) error {
+// start starts the box with the caller's values of its secrets.
+func (b *Box) start(events event.Sink) error { return b.startWith(os.Environ(), events) }
+
+// startWith replaces any keeper with a new one, and waits until its sandbox is up. It takes the secrets from environ.
+func (b *Box) startWith(environ []string, events event.Sink) error {
 	lock, err := b.quitKeeper("start")
 	if err != nil {
 		return err
@@ -42,6 +45,10 @@ func (b *Box) start(events event.Sink) error {
 	r, err := b.dir.ReadRecord()
 	if err != nil {
 		return err
+	}
+	secrets, err := readSecrets(r, environ)
+	if err != nil {
+		return fmt.Errorf("start box %s: %w", b.Name, err)
 	}
 	if r.Image != "" {
 		opened, err := image.Open(r.Image, events)
@@ -53,7 +60,7 @@ func (b *Box) start(events event.Sink) error {
 			return err
 		}
 	}
-	conn, err := keeper.Spawn(b.dir, lock)
+	conn, err := keeper.Spawn(b.dir, lock, secrets)
 	if err != nil {
 		return fmt.Errorf("start the keeper of box %s: %w", b.Name, textfile.Plain(err))
 	}
@@ -144,13 +151,17 @@ func (b *Box) whileStopped(verb string, work func() error) error {
 	if status.State == protocol.StateStopped {
 		return work()
 	}
+	secrets, err := b.currentSecrets()
+	if err != nil {
+		return err
+	}
 	lock, err := b.quitKeeper(verb)
 	if err != nil {
 		return err
 	}
 	lock.Close()
 	err = work()
-	if startErr := b.start(nil); startErr != nil {
+	if startErr := b.startWith(secrets, nil); startErr != nil {
 		return errors.Join(err, startErr)
 	}
 	for port, address := range status.Ports {

@@ -13,6 +13,7 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/network/rule"
+	"github.com/lockrun/lockrun/internal/network/secret"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
@@ -35,14 +36,17 @@ type Instance struct {
 	resume func() error
 }
 
-// StartInstance sets the sandbox up, with its store in dir.
-func StartInstance(p policy.Policy, dir string, pinned PinnedInputs, events event.Sink) (*Instance, error) {
+// StartInstance sets the sandbox up, with its store in dir. secrets has NAME=VALUE for each of the policy's.
+func StartInstance(p policy.Policy, dir string, pinned PinnedInputs, secrets []string, events event.Sink) (*Instance, error) {
 	s := &sandbox{}
 	s.Policy, s.IsBox, s.Store.Dir, s.Events = p, true, dir, events
 	s.Args = []string{"sh"} // a spec needs a command; each execution brings its own
 	pinned.restore(s)
 	i := &Instance{Clock: &s.clock, sandbox: s}
-	err := s.resolve()
+	err := s.ReadSecrets(secrets, pinned.Placeholders)
+	if err == nil {
+		err = s.resolve()
+	}
 	if err == nil {
 		err = s.Store.SaveBaselines(p.Cow)
 	}
@@ -121,6 +125,9 @@ func (i *Instance) Cgroups() []string {
 
 // Workdir returns where its commands start.
 func (i *Instance) Workdir() string { return i.defaults.Cwd }
+
+// Secrets returns those that it was started with.
+func (i *Instance) Secrets() secret.Set { return i.sandbox.Secrets }
 
 // Gate returns the way in and out of its network.
 func (i *Instance) Gate() (*gate.Gate, error) {

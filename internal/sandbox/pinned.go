@@ -23,6 +23,8 @@ type PinnedInputs struct {
 	Environment []safejson.Name `json:"environment"`
 	// Paths maps each shared path to what it resolved to. Its key "workdir" has the working directory, if that is private.
 	Paths map[string]string `json:"paths"`
+	// Placeholders has one for each secret. They never change, since the box's files may hold them.
+	Placeholders map[string]string `json:"placeholders,omitempty"`
 }
 
 // ResolvePolicy returns a box's policy and its pinned inputs, which together leave nothing to the caller. The value of
@@ -33,7 +35,10 @@ func ResolvePolicy(p policy.Policy, events event.Sink) (_ policy.Policy, pinned 
 	s := &sandbox{pinnedPaths: pinned.Paths}
 	s.Policy, s.IsBox, s.CallerEnv, s.Events = p, true, os.Environ(), events
 	used := map[string]bool{"PATH": true}
-	if err = s.resolve(); err == nil {
+	if err = s.ReadSecrets(s.CallerEnv, nil); err == nil {
+		err = s.resolve()
+	}
+	if err == nil {
 		s.View, err = s.buildView(func(name string) string {
 			used[name] = true
 			return s.CallerVariable(name)
@@ -45,7 +50,8 @@ func ResolvePolicy(p policy.Policy, events event.Sink) (_ policy.Policy, pinned 
 	if err != nil {
 		return p, pinned, s.Root.Close, err
 	}
-	for _, variable := range s.CallerEnv {
+	pinned.Placeholders, p.Env = s.Secrets.Placeholders(), s.Secrets.Mask(p.Env)
+	for _, variable := range s.Secrets.Mask(s.CallerEnv) {
 		name, value, _ := strings.Cut(variable, "=")
 		isAsked := slices.Contains(p.Env, name)
 		if !used[name] && !isolation.IsPassedOn(name) && !isAsked {

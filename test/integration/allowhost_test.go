@@ -119,7 +119,7 @@ for label in [b"\x1b[2J$(id)\n\xff"] + [b"name%d" % i for i in range(300)]:
 
 func TestBadNetworkOptions(t *testing.T) {
 	c := newCaller(t)
-	for _, value := range []string{"https://example.org", "example.org:0", "a b", "*", "10.0.0.0/33", "0.0.0.0"} {
+	for _, value := range []string{"https://example.org", "example.org:0", "a b", "**", "10.0.0.0/33", "0.0.0.0"} {
 		c.inside("echo ran", "--allow-host", value).isRefused("--allow-host", value)
 	}
 	for _, value := range []string{"0", "65536", "http", "53/udp", "example.org:80:80"} {

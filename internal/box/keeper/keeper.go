@@ -51,7 +51,7 @@ func Run(dir string) error {
 	unix.CloseOnExec(lockFD)
 	_ = os.WriteFile("/proc/self/comm", []byte("lockrun-box"), 0)
 	k := &keeper{dir: boxdir.Dir{Name: filepath.Base(dir), Path: dir}, jobs: jobTable{running: map[string]*runningJob{}}}
-	listener, err := k.start(starter.Notify)
+	listener, err := k.start(starter)
 	starter.Reply(nil, err)
 	if err != nil {
 		return err
@@ -74,9 +74,15 @@ func Run(dir string) error {
 	}
 }
 
-func (k *keeper) start(events event.Sink) (listener int, err error) {
+func (k *keeper) start(starter *protocol.Conn) (listener int, err error) {
 	if k.record, k.policy, err = k.dir.Read(); err != nil {
 		return -1, err
+	}
+	var secrets protocol.Message
+	if len(k.record.Placeholders) > 0 {
+		if secrets, err = starter.Receive(); err != nil {
+			return -1, err
+		}
 	}
 	p := k.policy
 	if p.Seccomp != "" {
@@ -91,7 +97,7 @@ func (k *keeper) start(events event.Sink) (listener int, err error) {
 			return -1, err
 		}
 	}
-	if k.sandbox, err = sandbox.StartInstance(p, k.dir.Path, k.record.PinnedInputs, events); err != nil {
+	if k.sandbox, err = sandbox.StartInstance(p, k.dir.Path, k.record.PinnedInputs, secrets.All(protocol.FieldSecret), starter.Notify); err != nil {
 		return -1, err
 	}
 	if err = k.recordStart(); err == nil {

@@ -44,11 +44,11 @@ func (k *keeper) use() (done func()) {
 func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protocol.Fields, error) {
 	switch request.Verb {
 	case protocol.VerbExec:
-		return nil, k.exec(caller, request.Command())
+		return nil, k.exec(caller, k.commandIn(request))
 	case protocol.VerbScript:
-		return nil, k.runScript(caller, request.Command())
+		return nil, k.runScript(caller, k.commandIn(request))
 	case protocol.VerbDetach:
-		return k.startJob(caller, request.Command())
+		return k.startJob(caller, k.commandIn(request))
 	case protocol.VerbJob:
 		return nil, k.serveJob(caller, request)
 	case protocol.VerbFiles:
@@ -59,6 +59,8 @@ func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protoc
 		return k.publish(request.Get(protocol.FieldPort))
 	case protocol.VerbAllow:
 		return nil, k.allow(request.All(protocol.FieldHost))
+	case protocol.VerbSecrets:
+		return k.secrets()
 	case protocol.VerbStatus:
 		text, err := json.Marshal(k.status())
 		return protocol.Fields{}.With(protocol.FieldStatus, string(text)), err
@@ -76,6 +78,21 @@ func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protoc
 		return nil, nil
 	}
 	return nil, fmt.Errorf("box %s was started by a lockrun that knows no %q; stop it and start it again", k.dir.Name, request.Verb)
+}
+
+// commandIn returns a request's command, with a placeholder for any secret that its caller passed with --env.
+func (k *keeper) commandIn(request protocol.Message) protocol.Command {
+	command := request.Command()
+	command.Env = k.sandbox.Secrets().Mask(command.Env)
+	return command
+}
+
+func (k *keeper) secrets() (f protocol.Fields, err error) {
+	err = k.life.unlessStopped(func(bool) error {
+		f = f.With(protocol.FieldSecret, k.sandbox.Secrets().Values()...)
+		return nil
+	})
+	return f, err
 }
 
 // stopCause returns nil for a caller of an earlier release, which names no verb.

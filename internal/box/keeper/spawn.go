@@ -3,6 +3,8 @@ package keeper
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +24,8 @@ const (
 
 // Spawn starts a keeper in a session of its own, and hands it the locked [boxdir.KeeperLock].
 // The keeper replies on the connection once the box has started, or has failed to.
-func Spawn(dir boxdir.Dir, lock *os.File) (*protocol.Conn, error) {
+// secrets has NAME=VALUE for each of the box's. They are sent on the connection, since /proc shows an environment.
+func Spawn(dir boxdir.Dir, lock *os.File, secrets []string) (*protocol.Conn, error) {
 	path, err := filepath.EvalSymlinks(dir.Path)
 	if err != nil {
 		return nil, err
@@ -44,7 +47,10 @@ func Spawn(dir boxdir.Dir, lock *os.File) (*protocol.Conn, error) {
 	defer unix.Close(pair[1])
 	// The keeper must inherit none of the caller's pipes, or whoever reads them would wait for it.
 	if err = unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err == nil {
-		env := os.Environ()
+		env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+			name, _, _ := strings.Cut(variable, "=")
+			return slices.ContainsFunc(secrets, func(secret string) bool { return strings.HasPrefix(secret, name+"=") })
+		})
 		if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper has another working directory
 			home, _ = filepath.Abs(home)
 			env = append([]string{"LOCKRUN_HOME=" + home}, env...)
@@ -58,5 +64,9 @@ func Spawn(dir boxdir.Dir, lock *os.File) (*protocol.Conn, error) {
 		unix.Close(pair[0])
 		return nil, err
 	}
-	return &protocol.Conn{FD: pair[0]}, nil
+	conn := &protocol.Conn{FD: pair[0]}
+	if len(secrets) > 0 {
+		_ = conn.Send(protocol.VerbSecrets, protocol.Fields{}.With(protocol.FieldSecret, secrets...)) // a keeper that has failed says why
+	}
+	return conn, nil
 }

@@ -35,6 +35,9 @@ const (
 	VerbPublish Verb = "port"
 	// VerbAllow replaces the allowed hosts with those in FieldHost.
 	VerbAllow Verb = "allow"
+	// VerbSecrets gets the box's secrets in FieldSecret, for the keeper that is to replace this one or to keep a fork.
+	// It is also the first message to a new keeper whose box has secrets, and then carries them.
+	VerbSecrets Verb = "secrets"
 
 	// VerbStatus gets a [Status] in FieldStatus. It is the one request that does not count as activity.
 	VerbStatus Verb = "status"
@@ -103,7 +106,9 @@ const (
 	FieldPort          Field = "port"
 	FieldResult        Field = "result"
 	// FieldRoom is how many more bytes can be written.
-	FieldRoom   Field = "room"
+	FieldRoom Field = "room"
+	// FieldSecret is NAME=VALUE.
+	FieldSecret Field = "secret"
 	FieldSignal Field = "signal"
 	FieldStatus Field = "status"
 	// FieldTemporary is set if the box was started only for work on its files, and stops once nothing uses it.

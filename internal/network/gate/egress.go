@@ -24,7 +24,7 @@ type egress struct {
 
 // openEgress prepares the sandbox's network for an allow-list. It does nothing until a list has an entry.
 func (g *Gate) openEgress(list rule.List) error {
-	if g.inside == nil || g.egress == nil && len(list) == 0 {
+	if g.inside == nil || g.egress == nil && list.AllowsNothing() {
 		return nil
 	}
 	if g.egress == nil {
@@ -78,7 +78,7 @@ func (e *egress) hasIPv6() bool { return len(e.sniffers) > 1 }
 func (e *egress) syncLoopbackRules(list rule.List) error {
 	var wanted []rule.Rule
 	for _, entry := range list {
-		if entry.IsLoopback() && (entry.Range.Addr().Is4() || e.hasIPv6()) {
+		if !entry.Deny && entry.IsLoopback() && (entry.Range.Addr().Is4() || e.hasIPv6()) {
 			wanted = append(wanted, entry)
 		}
 	}

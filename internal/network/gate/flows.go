@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/network/netlog"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
@@ -29,9 +30,13 @@ func connectionLimit() int {
 // flow is a connection from the sandbox, from its first SYN on. The gate's mutex guards it.
 type flow struct {
 	to rule.Destination
-	// via is the address that the name resolved to, unless a proxy chose it.
+	// via is the address that it leads to. A proxy may choose another of a name's, and the host may know none.
 	via       resolved
 	connected bool
+	// neighbour is set if a host with rules has the same address.
+	neighbour *rule.Rule
+	// isUnread is set if its destination has a secret, but it speaks another protocol than HTTP.
+	isUnread bool
 	// isInternal is set if it goes to a server in the sandbox, so that the allow-list does not apply.
 	isInternal bool
 	cut        context.CancelFunc
@@ -64,7 +69,7 @@ func (g *Gate) handleAttempt(e *egress, w *sniffer, a attempt) {
 	}
 	g.mutex.Unlock()
 	if !allowed {
-		g.reports.refuse(notListed(to)) // first, so that the user is told before the command can end
+		g.refuseUnlisted(to) // first, so that the user is told before the command can end
 		w.refuse(a)
 	} else if full {
 		g.reports.fail(event.ConnectionLimitReached{Limit: g.maxConnections})
@@ -82,8 +87,11 @@ func (g *Gate) forget(a attempt, f *flow) {
 // reportDialError tells the user of a failure, unless the client's own ECONNREFUSED already says all.
 func (g *Gate) reportDialError(to rule.Destination, err error) {
 	if refusal, refused := errors.AsType[refusalError](err); refused {
-		g.reports.refuse(refusal.Refusal)
-	} else if _, byProxy := errors.AsType[proxyError](err); !errors.Is(err, context.Canceled) && (byProxy || !errors.Is(err, unix.ECONNREFUSED)) {
+		g.refuse(netlog.Connection, to, refusal.Refusal)
+		return
+	}
+	g.log.Add(to, netlog.Entry{Type: netlog.Connection, Allowed: true, Error: err.Error()})
+	if _, byProxy := errors.AsType[proxyError](err); !errors.Is(err, context.Canceled) && (byProxy || !errors.Is(err, unix.ECONNREFUSED)) {
 		g.reports.fail(event.ConnectFailed{Destination: to.String(), Err: err})
 	}
 }
@@ -97,8 +105,15 @@ func (g *Gate) forward(ctx context.Context, inside *namespace, a attempt, f *flo
 	if err != nil {
 		return err
 	}
+	var neighbour *rule.Rule
+	if !isInternal {
+		if neighbour, err = g.checkRuledAddress(connecting, f.to, via.addr); err != nil {
+			reset(far)
+			return err
+		}
+	}
 	g.mutex.Lock()
-	f.via, f.isInternal, f.connected = via, isInternal, true
+	f.via, f.neighbour, f.isInternal, f.connected = via, neighbour, isInternal, true
 	if !f.allowedBy(g.list) { // the list has changed meanwhile
 		f.cut()
 	}
@@ -113,7 +128,13 @@ func (g *Gate) forward(ctx context.Context, inside *namespace, a attempt, f *flo
 		return err
 	}
 	cancel()
-	g.relay(ctx, near, far)
+	if entry := (netlog.Entry{Type: netlog.Connection, Allowed: true}); !isInternal {
+		if !via.isProxied {
+			entry.Address = via.addr.String()
+		}
+		g.log.Add(f.to, entry)
+	}
+	g.carry(ctx, f, near, far)
 	return nil
 }
 

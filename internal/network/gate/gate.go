@@ -11,11 +11,14 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/network/intercept"
+	"github.com/lockrun/lockrun/internal/network/netlog"
 	"github.com/lockrun/lockrun/internal/network/rule"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/rootfs"
@@ -23,8 +26,11 @@ import (
 
 // Config is what a policy asks of the network.
 type Config struct {
-	// Allow and Publish hold the values of --allow-host and --publish.
-	Allow, Publish []string
+	// Allow, Deny and Publish hold the values of --allow-host, --deny-host and --publish.
+	Allow, Deny, Publish []string
+	HTTP                 intercept.Config
+	// OpenLog, if set, opens the file of --net-log. It is called once the set-up steps have run.
+	OpenLog func() (*os.File, error)
 	// Changeable is set if [Gate.Allow] and [Gate.Publish] may be called later, as for a box.
 	Changeable bool
 	// Events gets an [event.Refusal] for each refused destination, and an event for each failure that the sandbox
@@ -37,14 +43,22 @@ const closingLimit = 10 * time.Second
 
 // Gate serves one network namespace. Any goroutine may call its methods.
 type Gate struct {
-	changeable    bool
-	reports       *reporter
+	changeable bool
+	reports    *reporter
+	log        *netlog.Log
+	openLog    func() (*os.File, error)
+	// http is nil if no host has a secret or a rule.
+	http *intercept.Interceptor
+	// fixed are the entries that [Gate.Allow] keeps: those hosts, and the denied ones.
+	fixed         rule.List
 	outside       *outside
 	names         names
 	pipes         pipePool
 	hostListeners listeners
 	// maxConnections limits the outgoing connections, and separately those to each published port. Further ones wait.
 	maxConnections int
+	// extraConnections counts those that the HTTP layer has open beyond one for each flow.
+	extraConnections atomic.Int32
 	// closing is closed once the sandbox is gone. alive ends closingLimit later, or when all its data has left.
 	closing chan struct{}
 	alive   context.Context
@@ -59,6 +73,10 @@ type Gate struct {
 	flows     map[attempt]*flow
 	published []*publication
 	closed    bool
+	// sentSecret has the destinations that have been sent one.
+	sentSecret map[rule.Destination]bool
+	// ruledAddresses has those at which hosts with rules have been reached.
+	ruledAddresses map[ruledAddress]bool
 }
 
 var errClosed = errors.New("the sandbox's network is closed")
@@ -69,10 +87,24 @@ func Open(config Config) (*Gate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--allow-host: %w", err)
 	}
+	denied, err := rule.ParseDenied(config.Deny)
+	if err != nil {
+		return nil, fmt.Errorf("--deny-host: %w", err)
+	}
 	g := &Gate{
 		changeable: config.Changeable, reports: newReporter(config), outside: newOutside(os.Getenv),
-		closing: make(chan struct{}), list: list, flows: map[attempt]*flow{}, maxConnections: connectionLimit(),
+		closing: make(chan struct{}), flows: map[attempt]*flow{}, maxConnections: connectionLimit(), fixed: denied, openLog: config.OpenLog,
 	}
+	g.log = &netlog.Log{Failed: g.reports.fail}
+	if g.http, err = intercept.New(config.HTTP, intercept.Reports{Refuse: g.reports.refuse, Fail: g.reports.fail, Log: g.log}); err != nil {
+		return nil, err
+	} else if g.http != nil {
+		g.sentSecret, g.ruledAddresses = map[rule.Destination]bool{}, map[ruledAddress]bool{}
+		for _, host := range g.http.Hosts() {
+			g.fixed = append(g.fixed, host.Entries()...)
+		}
+	}
+	g.list = append(list, g.fixed...)
 	g.alive, g.end = context.WithCancel(context.Background())
 	for _, value := range config.Publish {
 		if _, err := g.publish(value, false); err != nil {
@@ -89,7 +121,7 @@ func Open(config Config) (*Gate, error) {
 func (g *Gate) AddSetupSteps(plan *nsexec.Plan) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	if !g.changeable && len(g.list) == 0 && len(g.published) == 0 {
+	if !g.changeable && g.list.AllowsNothing() && len(g.published) == 0 {
 		return
 	}
 	plan.Doing("hand the network namespace to the gate")
@@ -104,6 +136,13 @@ func (g *Gate) serve(network int) error {
 	defer g.mutex.Unlock()
 	g.leave()
 	g.inside = &namespace{network: network}
+	if g.openLog != nil {
+		file, err := g.openLog()
+		if err != nil {
+			return fmt.Errorf("--net-log: %w", err)
+		}
+		g.log.SetFile(file)
+	}
 	for _, p := range g.published {
 		g.startAccepting(p)
 	}
@@ -118,7 +157,7 @@ func (g *Gate) leave() {
 
 // Files returns the files that the gate needs in the sandbox's /etc.
 func (g *Gate) Files() []rootfs.File {
-	if !g.changeable && len(g.currentList()) == 0 {
+	if !g.changeable && g.currentList().AllowsNothing() {
 		return nil
 	}
 	return []rootfs.File{{Path: "/etc/resolv.conf", Content: "nameserver " + nameServer().Addr().String() + "\n"}}
@@ -130,14 +169,14 @@ func (g *Gate) currentList() rule.List {
 	return g.list
 }
 
-// Allow replaces the list, and cuts the connections that it no longer allows. Each destination can
+// Allow replaces the values of --allow-host, and cuts the connections that it no longer allows. Each destination can
 // then be reported once more.
 func (g *Gate) Allow(hosts []string) error {
 	list, err := rule.ParseList(hosts)
 	if err != nil {
 		return err
 	}
-	cut, err := g.replaceList(list)
+	cut, err := g.replaceList(append(list, g.fixed...))
 	for _, f := range cut {
 		<-f.done
 	}
@@ -187,6 +226,7 @@ func (g *Gate) Close() {
 	limit.Stop()
 	g.end()
 	g.pipes.close()
+	g.log.SetFile(nil)
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
 	g.leave()

@@ -25,7 +25,7 @@ func (g *Gate) noteLoopbackReset(address netip.AddrPort) {
 	allowed := g.list.Allows(to) || to.Addr.Is6() && g.list.Allows(rule.Destination{Addr: rule.Loopback4(), Port: port})
 	g.mutex.Unlock()
 	if !published && !allowed && g.hostListeners.serve(address) {
-		g.reports.refuse(notListed(to))
+		g.refuseUnlisted(to)
 	}
 }
 
@@ -36,13 +36,22 @@ type listeners struct {
 	addresses []netip.AddrPort
 }
 
-func (l *listeners) serve(address netip.AddrPort) bool {
+func (l *listeners) current() []netip.AddrPort {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if time.Since(l.read) > time.Second {
 		l.addresses, l.read = append(readListeners("/proc/net/tcp"), readListeners("/proc/net/tcp6")...), time.Now()
 	}
-	return slices.ContainsFunc(l.addresses, func(bound netip.AddrPort) bool {
+	return l.addresses
+}
+
+// isWildcard reports whether one server has a port on all addresses.
+func (l *listeners) isWildcard(port uint16) bool {
+	return slices.ContainsFunc(l.current(), func(bound netip.AddrPort) bool { return bound.Port() == port && bound.Addr().IsUnspecified() })
+}
+
+func (l *listeners) serve(address netip.AddrPort) bool {
+	return slices.ContainsFunc(l.current(), func(bound netip.AddrPort) bool {
 		addr := bound.Addr().Unmap()
 		return bound.Port() == address.Port() && (addr == address.Addr() || addr.IsUnspecified() && (addr.Is6() || address.Addr().Is4()))
 	})

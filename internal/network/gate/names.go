@@ -117,7 +117,7 @@ func (g *Gate) answer(ctx context.Context, q query, hasIPv6 bool) (dnsmessage.RC
 	}
 	if !g.currentList().Knows(name) {
 		if !strings.HasSuffix(name, ".arpa") && family != unix.AF_UNSPEC { // skip the lookups that tools make as a side effect
-			g.reports.refuse(unknownName(name))
+			g.refuseName(name)
 		}
 		return dnsmessage.RCodeNameError, netip.Addr{}
 	}

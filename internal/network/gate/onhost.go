@@ -30,6 +30,9 @@ type OnHost struct {
 // WithoutNamespaces fails, and names the option, if part of the config cannot be enforced.
 func WithoutNamespaces(config Config, abi int) (OnHost, error) {
 	h := OnHost{HandledNet: landlock.BindTCP | landlock.ConnectTCP, Rules: tcpOnly(), reports: newReporter(config)}
+	if option := config.needsGate(); option != "" {
+		return OnHost{}, fmt.Errorf("%s needs namespaces", option)
+	}
 	for _, value := range config.Allow {
 		rules, err := rule.ParseList([]string{value})
 		switch {
@@ -37,6 +40,8 @@ func WithoutNamespaces(config Config, abi int) (OnHost, error) {
 			return OnHost{}, err
 		case abi < landlock.ABITCP:
 			return OnHost{}, fmt.Errorf("--allow-host %s needs namespaces, or Landlock's port rules (Linux 6.7)", value)
+		case rules[0].Any:
+			return OnHost{}, fmt.Errorf("--allow-host '%s' needs namespaces", value)
 		case rules[0].Name != "":
 			return OnHost{}, fmt.Errorf("--allow-host %s, a name, needs namespaces", value)
 		case rules[0].Port == 0:
@@ -69,6 +74,21 @@ func WithoutNamespaces(config Config, abi int) (OnHost, error) {
 		h.Degraded = append(h.Degraded, event.PublishByPortOnly{Values: config.Publish})
 	}
 	return h, nil
+}
+
+// needsGate returns an option that only the gate can enforce, or "".
+func (c Config) needsGate() string {
+	switch {
+	case len(c.HTTP.Bindings) > 0:
+		return "--secret"
+	case len(c.HTTP.Rules) > 0:
+		return "--allow-http"
+	case len(c.Deny) > 0:
+		return "--deny-host"
+	case c.OpenLog != nil:
+		return "--net-log"
+	}
+	return ""
 }
 
 // tcpOnly leaves no way onto the network that Landlock's port rules do not judge.

@@ -43,11 +43,15 @@ func (o *outside) exists(ctx context.Context, name string) error {
 func (o *outside) dial(ctx context.Context, list rule.List, to rule.Destination) (stream, resolved, error) {
 	proxy := o.proxies.serving(to)
 	if to.Name == "" {
-		if proxy != nil {
-			far, err := proxy.tunnel(ctx, to)
-			return far, resolved{}, err
+		via, err := classify(to.Addr)
+		if err != nil {
+			return nil, via, err
+		} else if !list.AllowsResolved(via.addr, via.class, to.Port) { // * leaves out the host's own
+			return nil, via, refusalError{notListed(to)}
 		}
-		return dialFirst(ctx, []resolved{{addr: to.Addr}}, to.Port)
+		via.isProxied = proxy != nil
+		far, err := o.redial(ctx, to, via)
+		return far, via, err
 	}
 	lookup, cancel := ctx, func() {}
 	if proxy != nil {
@@ -59,30 +63,54 @@ func (o *outside) dial(ctx context.Context, list rule.List, to rule.Destination)
 	allowed := slices.DeleteFunc(slices.Clone(addresses), refused)
 	if proxy != nil && (len(allowed) == 0 || !allowed[0].addr.IsLoopback()) {
 		if bad := slices.IndexFunc(addresses, refused); bad >= 0 { // the proxy could choose that one
-			return nil, resolved{}, refuseResolved(to, addresses[bad])
+			return nil, resolved{}, refuseResolved(list, to, addresses[bad])
 		}
+		via := mostInward(allowed)
+		via.isProxied = true
 		far, err := proxy.tunnel(ctx, to)
-		return far, firstNonPublic(allowed), err
+		return far, via, err
 	}
 	if err != nil {
 		return nil, resolved{}, err
 	}
 	if len(allowed) == 0 {
-		return nil, resolved{}, refuseResolved(to, addresses[0])
+		return nil, resolved{}, refuseResolved(list, to, addresses[0])
 	}
 	return dialFirst(ctx, allowed, to.Port)
 }
 
-// firstNonPublic returns an address that needs an entry of its own on the list, if there is one.
-func firstNonPublic(addresses []resolved) resolved {
+// redial connects by a way that has been checked.
+func (o *outside) redial(ctx context.Context, to rule.Destination, via resolved) (stream, error) {
+	if via.isProxied {
+		return o.proxies.serving(to).tunnel(ctx, to)
+	}
+	far, _, err := dialFirst(ctx, []resolved{via}, to.Port)
+	return far, err
+}
+
+func classify(addr netip.Addr) (resolved, error) {
+	if class := rule.ClassOf(addr); class != rule.Public {
+		return resolved{addr: addr, class: class}, nil
+	}
+	own, err := ownAddresses()
+	return resolved{addr: addr, class: rule.ClassOf(addr, own...)}, err
+}
+
+// mostInward returns an address that needs an entry of its own on the list, or else the first, if there is one.
+func mostInward(addresses []resolved) resolved {
 	if i := slices.IndexFunc(addresses, func(r resolved) bool { return r.class != rule.Public }); i >= 0 {
 		return addresses[i]
+	} else if len(addresses) > 0 {
+		return addresses[0]
 	}
 	return resolved{}
 }
 
-func refuseResolved(to rule.Destination, r resolved) error {
+func refuseResolved(list rule.List, to rule.Destination, r resolved) error {
 	addr, allowHost := r.addr.WithZone(""), ""
+	if list.Denies(rule.Destination{Addr: addr, Port: to.Port}) {
+		return refusalError{event.RefusedDeniedAddress(to.String(), addr.String())}
+	}
 	if r.class != rule.Unusable {
 		allowHost = rule.Destination{Addr: addr, Port: to.Port}.String()
 	}

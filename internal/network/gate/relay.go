@@ -24,6 +24,7 @@ const (
 type stream interface {
 	syscall.Conn
 	io.Closer
+	SetReadDeadline(time.Time) error
 }
 
 // reset closes a stream so that its peer sees a failure, and not the end of the data.

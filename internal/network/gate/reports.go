@@ -1,9 +1,11 @@
 package gate
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/network/netlog"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
@@ -32,6 +34,28 @@ func unknownName(name string) event.Refusal {
 	return event.RefusedInvalidName(name)
 }
 
+// refuse tells the user of a refusal, and logs it as an entry of that type.
+func (g *Gate) refuse(entryType string, to rule.Destination, refusal event.Refusal) {
+	g.log.Add(to, netlog.Entry{Type: entryType, Reason: cmp.Or(refusal.Reason, "it is not on the allow-list")})
+	g.reports.refuse(refusal)
+}
+
+func (g *Gate) refuseUnlisted(to rule.Destination) {
+	refusal := notListed(to)
+	if g.currentList().Denies(to) {
+		refusal = event.RefusedDenied(to.String())
+	}
+	g.refuse(netlog.Connection, to, refusal)
+}
+
+func (g *Gate) refuseName(name string) {
+	to, refusal := rule.Destination{Name: cmp.Or(name, ".")}, unknownName(name)
+	if rule.IsName(name) && g.currentList().Denies(to) {
+		refusal = event.RefusedDenied(name)
+	}
+	g.refuse(netlog.Lookup, to, refusal)
+}
+
 // reporter emits each refusal and each failure once, and one event at a time.
 type reporter struct {
 	mutex                    sync.Mutex
@@ -46,10 +70,11 @@ func newReporter(config Config) *reporter {
 func (r *reporter) refuse(refusal event.Refusal) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if r.refused[refusal.Destination] || len(r.refused) > maxReports {
+	key := refusal.Destination + " " + refusal.Reason
+	if r.refused[key] || len(r.refused) > maxReports {
 		return
 	}
-	if r.refused[refusal.Destination] = true; len(r.refused) > maxReports {
+	if r.refused[key] = true; len(r.refused) > maxReports {
 		refusal = event.RefusedTooMany(maxReports)
 	}
 	r.events.Emit(refusal)

@@ -22,6 +22,8 @@ const (
 type resolved struct {
 	addr  netip.Addr
 	class rule.Class
+	// isProxied is set if a connection to it goes through a proxy.
+	isProxied bool
 }
 
 // resolver asks the host's resolver. It keeps answers briefly, since a client's query and each of its
@@ -94,7 +96,7 @@ func lookUp(ctx context.Context, name string) ([]resolved, error) {
 	}
 	var addresses []resolved
 	for _, addr := range found[:min(len(found), maxAddresses)] {
-		addresses = append(addresses, resolved{addr.Unmap(), rule.ClassOf(addr, own...)})
+		addresses = append(addresses, resolved{addr: addr.Unmap(), class: rule.ClassOf(addr, own...)})
 	}
 	return addresses, nil
 }

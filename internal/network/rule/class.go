@@ -26,7 +26,6 @@ func ClassOf(addr netip.Addr, own ...netip.Addr) Class {
 	within := func(ranges ...string) bool {
 		return slices.ContainsFunc(ranges, func(text string) bool { return netip.MustParsePrefix(text).Contains(addr) })
 	}
-	bytes := addr.As16()
 	switch {
 	case !addr.IsValid(), addr.IsUnspecified(), addr.IsMulticast(), within("0.0.0.0/8", "255.255.255.255/32"):
 		return Unusable
@@ -38,17 +37,21 @@ func ClassOf(addr netip.Addr, own ...netip.Addr) Class {
 		return Private
 	case slices.Contains(own, addr):
 		return Own
-	case within("64:ff9b::/96"): // NAT64
-		return classOfCarried(bytes[12:], own)
-	case within("2002::/16"): // 6to4
-		return classOfCarried(bytes[2:], own)
+	case carriedBy(addr).IsValid():
+		return ClassOf(carriedBy(addr), own...)
 	case within("192.0.0.0/24", "240.0.0.0/4", "2001::/32"), addr.Is6() && !within("2000::/3"):
 		return Reserved
 	}
 	return Public
 }
 
-// classOfCarried classes an IPv6 address that a translator turns into the IPv4 address at the start of bytes.
-func classOfCarried(bytes []byte, own []netip.Addr) Class {
-	return ClassOf(netip.AddrFrom4([4]byte(bytes)), own...)
+// carriedBy returns the IPv4 address that a translator turns an IPv6 address into, if there is one.
+func carriedBy(addr netip.Addr) netip.Addr {
+	switch bytes := addr.As16(); {
+	case netip.MustParsePrefix("64:ff9b::/96").Contains(addr): // NAT64
+		return netip.AddrFrom4([4]byte(bytes[12:]))
+	case netip.MustParsePrefix("2002::/16").Contains(addr): // 6to4
+		return netip.AddrFrom4([4]byte(bytes[2:]))
+	}
+	return netip.Addr{}
 }

@@ -12,14 +12,14 @@ func TestParseRule(t *testing.T) {
 		"_a.x-1.org": "_a.x-1.org", "1.2.3.example": "1.2.3.example", "10.1.2.3:5432": "10.1.2.3:5432", "10.1.2.3/8:80": "10.0.0.0/8:80",
 		"::1": "::1", "[::1]": "::1", "[::1]:80": "[::1]:80", "2001:db8::1:80": "2001:db8::1:80", "fd00::/8": "fd00::/8",
 		"fd00::/8:80": "[fd00::/8]:80", "[fd00::/8]:80": "[fd00::/8]:80", "::ffff:10.0.0.1": "10.0.0.1", "::ffff:10.0.0.0/104": "10.0.0.0/8",
-		"0.0.0.0/0": "0.0.0.0/0",
+		"0.0.0.0/0": "0.0.0.0/0", "*": "*", "*:80": "*:80",
 	} {
 		if rule, err := ParseRule(text); err != nil || rule.String() != want {
 			t.Errorf("%q: got %q, %v; want %q", text, rule, err, want)
 		}
 	}
 	for _, text := range []string{
-		"", ".", "*", "*.", "*:80", ":80", "a:", "a:0", "a:65536", "a:+1", "a:http", "a..b", ".a", "a.*.b", "*a.b", "a b", "a,b", "-a", "a/b", "u@a",
+		"", ".", "**", "*.", "*:0", ":80", "a:", "a:0", "a:65536", "a:+1", "a:http", "a..b", ".a", "a.*.b", "*a.b", "a b", "a,b", "-a", "a/b", "u@a",
 		"http://a", "bücher.example", "\u212a.example", "1.2.3", "1.2.3.256", "010.0.0.1", "2130706433", "0x7f000001", "*.1", "10.0.0.0/33",
 		"[a]", "[::1", "fe80::1%eth0", "0.0.0.0", "::", "224.0.0.1", strings.Repeat("a", 64), strings.Repeat("a.", 127) + "a",
 	} {
@@ -38,10 +38,15 @@ func TestAllows(t *testing.T) {
 		{"127.0.0.0/8", "127.1.2.3:1", "[::1]:1"},
 		{"0.0.0.0/0 ::/0 127.0.0.0/7 ::/127", "192.0.2.1:1 10.0.0.1:1 [2001:db8::1]:1", "127.0.0.1:1 [::1]:1 a.org:1"},
 		{"", "", "a.org:1 192.0.2.1:1"},
+		{"*", "a.org:1 192.0.2.1:1 [2001:db8::1]:1", "127.0.0.1:1 [::1]:1 10.0.0.1:1 169.254.0.1:1 240.0.0.1:1 [fd00::1]:1 [64:ff9b::10.0.0.1]:1"},
+		{"*:443 except *.a.org 192.0.2.0/24", "a.org:443 198.51.100.1:443", "a.org:80 b.a.org:443 192.0.2.1:443 [64:ff9b::192.0.2.1]:443"},
+		{"a.org localhost except *:25 0.0.0.0/0:22", "a.org:22 127.0.0.1:80", "a.org:25 [::1]:25 127.0.0.1:22"},
 	} {
-		list, err := ParseList(strings.Fields(c.list))
-		if err != nil {
-			t.Fatal(err)
+		allow, deny, _ := strings.Cut(c.list, "except")
+		list, err := ParseList(strings.Fields(allow))
+		denied, deniedErr := ParseDenied(strings.Fields(deny))
+		if list = append(list, denied...); err != nil || deniedErr != nil {
+			t.Fatal(err, deniedErr)
 		}
 		for want, destinations := range map[bool]string{true: c.allowed, false: c.refused} {
 			for text := range strings.FieldsSeq(destinations) {

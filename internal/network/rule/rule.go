@@ -1,4 +1,4 @@
-// Package rule reads the values of --allow-host and --publish, and decides what a list allows.
+// Package rule reads the values of the network's options, and decides which connections and requests they allow.
 // It makes no system call.
 package rule
 
@@ -15,8 +15,11 @@ const (
 	maxLabelLength = 63
 )
 
-// Rule is one value of --allow-host. It has either a name or a range.
+// Rule is one value of --allow-host or --deny-host. It has a name or a range, or is a wildcard.
 type Rule struct {
+	// Any is set for "*". That allows every name and public address, or denies everything.
+	Any  bool
+	Deny bool
 	// Name is in lower case, without a final dot. With Beneath it stands for the names under it.
 	Name    string
 	Beneath bool
@@ -25,7 +28,7 @@ type Rule struct {
 	Port uint16
 }
 
-// ParseRule reads HOST[:PORT], where HOST is a name, *.suffix, an address or a CIDR range.
+// ParseRule reads HOST[:PORT], where HOST is *, a name, *.suffix, an address or a CIDR range.
 func ParseRule(text string) (rule Rule, err error) {
 	if strings.Contains(text, "://") {
 		return rule, fmt.Errorf("%q is a URL; give its HOST[:PORT]", text)
@@ -35,6 +38,9 @@ func ParseRule(text string) (rule Rule, err error) {
 		if rule.Port, err = ParsePort(port); err != nil {
 			return rule, fmt.Errorf("%q: %w", text, err)
 		}
+	}
+	if rule.Any = host == "*"; rule.Any {
+		return rule, nil
 	}
 	if addresses, isRange := parseRange(host); isRange {
 		if addresses.IsSingleIP() && ClassOf(addresses.Addr()) == Unusable {
@@ -121,6 +127,8 @@ func IsName(name string) bool {
 func (r Rule) String() string {
 	host := r.Name
 	switch {
+	case r.Any:
+		host = "*"
 	case r.Beneath:
 		host = "*." + host
 	case r.Range.IsSingleIP():

@@ -1,11 +1,17 @@
 package isolation
 
 import (
+	"os"
+	"path/filepath"
+	"strings"
+
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
+	"github.com/lockrun/lockrun/internal/network/intercept"
+	"github.com/lockrun/lockrun/internal/network/secret"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/identity"
@@ -27,6 +33,11 @@ type Setup struct {
 	CallerEnv []string
 	// Events takes those of the set-up, and NetworkEvents the gate's, which go on while commands run.
 	Events, NetworkEvents event.Sink
+
+	// Secrets has the values of --secret.
+	Secrets secret.Set
+	// TrustFiles make clients trust the gate's authority. They are made on first use, for each gate.
+	TrustFiles []rootfs.File
 
 	Root *sysroot.Root
 	User identity.User
@@ -54,12 +65,47 @@ func (s *Setup) StartLimits(onHost bool) {
 // InstallsPackages reports whether the sandbox's root may give files away and become other users, as a package manager does.
 func (s *Setup) InstallsPackages() bool { return s.IsBox && s.Root != nil }
 
-// UsesGate reports whether the policy lets anything pass between the sandbox's network and the host's.
-func (s *Setup) UsesGate() bool { return len(s.Policy.AllowHosts)+len(s.Policy.Publish) > 0 }
+// UsesGate reports whether the policy has an option for what passes between the sandbox's network and the host's.
+func (s *Setup) UsesGate() bool {
+	p := &s.Policy
+	return p.AllowsHosts() || len(p.Publish)+len(p.DenyHosts) > 0 || p.NetLog != ""
+}
 
 // GateConfig returns the policy's network rules.
 func (s *Setup) GateConfig() gate.Config {
-	return gate.Config{Allow: s.Policy.AllowHosts, Publish: s.Policy.Publish, Changeable: s.IsBox, Events: s.NetworkEvents}
+	p := &s.Policy
+	config := gate.Config{Allow: p.AllowHosts, Deny: p.DenyHosts, Publish: p.Publish, Changeable: s.IsBox, Events: s.NetworkEvents}
+	if s.TrustFiles = nil; p.ReadsHTTP() {
+		config.HTTP = intercept.Config{Bindings: p.Secrets, Rules: p.AllowHTTP, Secrets: s.secrets, CallersAuthorities: s.callersAuthorities()}
+	}
+	if p.NetLog != "" {
+		config.OpenLog = func() (*os.File, error) { return s.View.OpenNetLog() }
+	}
+	return config
+}
+
+// ReadSecrets sets Secrets from an environment. A variable that is not in placeholders gets a new one.
+func (s *Setup) ReadSecrets(environ []string, placeholders map[string]string) (err error) {
+	s.Secrets, err = secret.Read(secret.Names(s.Policy.Secrets), environ, placeholders)
+	return err
+}
+
+// secrets returns a box's, which are read before it starts, or else reads the caller's.
+func (s *Setup) secrets() (_ secret.Set, err error) {
+	if s.Secrets == nil {
+		err = s.ReadSecrets(s.CallerEnv, nil)
+	}
+	return s.Secrets, err
+}
+
+// callersAuthorities returns the paths in variables such as SSL_CERT_FILE.
+func (s *Setup) callersAuthorities() (paths []string) {
+	for _, variable := range s.CallerEnv {
+		if name, value, _ := strings.Cut(variable, "="); view.IsCAVariable(name) {
+			paths = append(paths, filepath.SplitList(value)...)
+		}
+	}
+	return paths
 }
 
 // IsSharedWritable reports whether writes to a path inside reach the host.

@@ -35,7 +35,7 @@ func IsCAVariable(name string) bool {
 
 // mayHaveNetwork is true for any box, which can be allowed hosts later.
 func (b *builder) mayHaveNetwork() bool {
-	return b.policy.Net == policy.NetHost || len(b.policy.AllowHosts) > 0 || b.caller.Box
+	return b.policy.Net == policy.NetHost || b.policy.AllowsHosts() || b.caller.Box
 }
 
 // addCACertificates makes TLS clients trust what they trust outside.
@@ -78,6 +78,9 @@ func (b *builder) placeCertificates(real, name string) string {
 		return ""
 	}
 	if cover := b.Covering(real); cover != nil && cover.Kind == System && source.Mode&unix.S_IROTH != 0 {
+		if !source.IsDir() {
+			b.settings.bundles = append(b.settings.bundles, Bundle{path: real, systemFile: real})
+		}
 		return real
 	}
 	before := len(b.settings.files)
@@ -85,6 +88,7 @@ func (b *builder) placeCertificates(real, name string) string {
 		b.copyCertificateDir(real, name)
 	} else if content := b.certificatesIn(real); content != "" {
 		b.addSettingsFile(name+".pem", content)
+		b.settings.bundles = append(b.settings.bundles, Bundle{path: name + ".pem", copied: content})
 		return name + ".pem"
 	}
 	if len(b.settings.files) == before {
@@ -127,4 +131,46 @@ func (b *builder) certificatesIn(path string) string {
 		}
 	}
 	return certificates.String()
+}
+
+// Bundle is a file of certificates that the caller's variables or git config name.
+type Bundle struct {
+	// path is as a settings variable has it.
+	path string
+	// Either the sandbox sees the file itself, or it has a copy.
+	systemFile, copied string
+}
+
+// CallersBundles returns each of them.
+func (v *View) CallersBundles() []Bundle { return v.settings.bundles }
+
+// Content returns the bundle's certificates, or "" if it is the file except.
+func (b Bundle) Content(except string) string {
+	if b.systemFile == "" || b.systemFile == except {
+		return b.copied
+	}
+	return string(hostpath.ReadRegularFile(b.systemFile, maxBundleSize))
+}
+
+// BundleVariables returns the caller's variables that name a single bundle.
+func (v *View) BundleVariables() (names []string) {
+	for _, variable := range v.settings.variables {
+		if len(variable.paths) == 1 && slices.ContainsFunc(v.settings.bundles, func(b Bundle) bool { return b.path == variable.paths[0] }) {
+			names = append(names, variable.name)
+		}
+	}
+	return names
+}
+
+// ResolveReadOnlyFile returns the real path of a regular file of the host's that the sandbox sees there and cannot
+// write to, or "".
+func (v *View) ResolveReadOnlyFile(path string) string {
+	if !filepath.IsAbs(path) || !hostpath.IsRegularFile(path) {
+		return ""
+	}
+	real, _ := filepath.EvalSymlinks(path)
+	if !v.Shows(real) || v.Covering(real).isWritable() {
+		return ""
+	}
+	return real
 }

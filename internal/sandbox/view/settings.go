@@ -21,6 +21,10 @@ type settings struct {
 	files     []rootfs.File
 	variables []pathVariable
 	git       []gitSetting
+	// bundles are the caller's files of certificates.
+	bundles []Bundle
+	// netLog is the path of --net-log, without links.
+	netLog string
 }
 
 type pathVariable struct {
@@ -60,7 +64,7 @@ func (b *builder) addSettingsVariable(name string, paths ...string) {
 
 // addSettingsMount keeps the settings out of a root filesystem's layer, which may become an image.
 func (b *builder) addSettingsMount() {
-	if b.caller.Root != nil && len(b.settings.files)+len(b.settings.git) > 0 {
+	if b.caller.Root != nil && (len(b.settings.files)+len(b.settings.git) > 0 || b.policy.ReadsHTTP()) {
 		b.Mounts = append(b.Mounts, Mount{Kind: Private, Dest: SettingsDir, Mode: unix.S_IFDIR | 0o755})
 	}
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,15 +61,19 @@ func (b *builder) mayReadManual() bool {
 	})
 }
 
-// addNetworkFiles shares the host's name resolution. Each goes at its usual place: its link may
-// lead anywhere, and a --rootfs has its own.
-func (b *builder) addNetworkFiles() {
+// addNetworkFiles protects the network's log, or shares the host's name resolution. Each file of that goes at its
+// usual place: its link may lead anywhere, and a --rootfs has its own.
+func (b *builder) addNetworkFiles() error {
+	if err := b.addNetLog(); err != nil {
+		return fmt.Errorf("--net-log %s: %w", b.policy.NetLog, err)
+	}
 	if b.policy.Net != policy.NetHost {
-		return
+		return nil
 	}
 	for _, path := range []string{"/etc/resolv.conf", "/etc/hosts"} {
 		_, _ = b.add(System, path, path) // a host may lack either
 	}
+	return nil
 }
 
 func (b *builder) addIfPresent(path string) { _, _ = b.add(System, path, "") }

@@ -3,7 +3,9 @@ package namespaces
 import (
 	"cmp"
 	"slices"
+	"strings"
 
+	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
@@ -32,7 +34,8 @@ func (s *sandbox) configFiles() []rootfs.File {
 	}
 	files = slices.DeleteFunc(files, func(file rootfs.File) bool { return s.View.Covering(file.Path) != nil })
 	settings, _ := s.settings()
-	for _, file := range settings {
+	trusted, _ := s.trust()
+	for _, file := range slices.Concat(settings, trusted) {
 		file.InScratchMount = s.Root != nil
 		files = append(files, file)
 	}
@@ -62,5 +65,12 @@ func Environment(setup *isolation.Setup) []string { return (&sandbox{Setup: setu
 
 func (s *sandbox) environment(own []string) []string {
 	_, settings := s.settings()
-	return s.Environment(own, settings)
+	_, trusted := s.trust()
+	env := s.Environment(own, slices.Concat(settings, trusted))
+	for _, variable := range trusted { // -e NAME passes the caller's bundle on, and that lacks the gate's authority
+		if name, _, _ := strings.Cut(variable, "="); engine.LookupEnv(env, name) == s.CallerVariable(name) {
+			env = append(env, variable)
+		}
+	}
+	return append(s.Secrets.Mask(env), s.Secrets.Variables()...)
 }

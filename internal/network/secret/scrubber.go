@@ -1,0 +1,133 @@
+package secret
+
+import (
+	"bytes"
+	"encoding/base64"
+	"slices"
+	"strings"
+)
+
+// Scrubber replaces each form of a secret with the same form of its placeholder.
+// Of two forms that overlap, the one that starts first wins, and then the longer.
+type Scrubber []replacement
+
+type replacement struct{ from, to []byte }
+
+// Scrubber returns one for the values, as they are and in base64.
+func (set Set) Scrubber() (scrubber Scrubber) {
+	for _, s := range set {
+		scrubber = scrubber.With(s.Value, s.Placeholder)
+		for offset := 0; offset < 3 && len(s.Value) >= minDistinctive; offset++ {
+			scrubber = scrubber.With(inBase64(s.Value, offset), inBase64(s.Placeholder, offset))
+		}
+	}
+	return scrubber
+}
+
+// inBase64 returns the characters that depend on text alone, when it is encoded after offset other bytes.
+func inBase64(text string, offset int) string {
+	const bitsPerChar = 6
+	encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, offset), text...))
+	return encoded[(8*offset+bitsPerChar-1)/bitsPerChar : 8*(offset+len(text))/bitsPerChar]
+}
+
+// With returns a scrubber that also replaces from, which is not empty.
+func (s Scrubber) With(from, to string) Scrubber {
+	if slices.ContainsFunc(s, func(r replacement) bool { return string(r.from) == from }) {
+		return s
+	}
+	return append(slices.Clip(s), replacement{[]byte(from), []byte(to)})
+}
+
+// KeepsLength reports whether scrubbing leaves every other byte at its offset.
+func (s Scrubber) KeepsLength() bool {
+	return !slices.ContainsFunc(s, func(r replacement) bool { return len(r.from) != len(r.to) })
+}
+
+// Longest returns the length of the longest form.
+func (s Scrubber) Longest() (length int) {
+	for _, r := range s {
+		length = max(length, len(r.from))
+	}
+	return length
+}
+
+// Scrub scrubs a whole text.
+func (s Scrubber) Scrub(text string) string {
+	clean, _ := s.scrub([]byte(text), true)
+	return string(clean)
+}
+
+// FindsInAnyCase is for text whose case has been changed, such as a header's name.
+func (s Scrubber) FindsInAnyCase(text string) bool {
+	return slices.ContainsFunc(s, func(r replacement) bool {
+		return len(text) >= len(r.from) && strings.Contains(strings.ToLower(text), strings.ToLower(string(r.from)))
+	})
+}
+
+// scrub returns the data that is safe to pass on, which is a part of data itself if it has no secret.
+// Unless isLast is set, rest is the end that more data could turn into a secret.
+func (s Scrubber) scrub(data []byte, isLast bool) (clean, rest []byte) {
+	// found has the next match of each form. Each is searched for again only once it has been passed.
+	found := make([]int, len(s))
+	for i := range found {
+		found[i] = -1
+	}
+	for done, undecided := 0, -1; ; {
+		if isLast {
+			undecided = len(data)
+		} else if undecided < done {
+			undecided = done + s.undecidedFrom(data[done:])
+		}
+		first := -1
+		for i, r := range s {
+			if found[i] < done {
+				found[i] = len(data)
+				if at := bytes.Index(data[done:], r.from); at >= 0 {
+					found[i] = done + at
+				}
+			}
+			if found[i] < undecided && (first < 0 || found[i] < found[first] || found[i] == found[first] && len(r.from) > len(s[first].from)) {
+				first = i
+			}
+		}
+		switch {
+		case first >= 0:
+			clean = append(append(clean, data[done:found[first]]...), s[first].to...)
+			done = found[first] + len(s[first].from)
+		case done == 0:
+			return data[:undecided], data[undecided:]
+		default:
+			return append(clean, data[done:undecided]...), data[undecided:]
+		}
+	}
+}
+
+// undecidedFrom returns where the longest end of data starts that is the beginning of a form, but not all of it.
+func (s Scrubber) undecidedFrom(data []byte) int {
+	start := len(data)
+	for _, r := range s {
+		for at := max(0, len(data)-len(r.from)+1); at < start; at++ {
+			if data[at] == r.from[0] && bytes.HasPrefix(r.from, data[at:]) {
+				start = at
+			}
+		}
+	}
+	return start
+}
+
+// Stream scrubs data that arrives in pieces. It holds back only the beginning of a secret, so it stalls nothing else.
+type Stream struct {
+	Scrubber Scrubber
+	held     []byte
+}
+
+// Next takes a piece, and returns what can be passed on. That may be a part of piece.
+func (s *Stream) Next(piece []byte, isLast bool) []byte {
+	if len(s.held) > 0 {
+		piece = append(s.held, piece...)
+	}
+	clean, rest := s.Scrubber.scrub(piece, isLast)
+	s.held = bytes.Clone(rest)
+	return clean
+}
