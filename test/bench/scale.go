@@ -20,11 +20,11 @@ const (
 	sameTarget = 1.1
 )
 
-var scaleWorkloads = append(onCgroup2([]workload{
+var scaleWorkloads = slices.Concat(onCgroup2([]workload{
 	{name: "scale-mounts", title: "`run` with 1,000 bind mounts", runs: 20, prepare: tenfoldBundle(addMounts)},
 	{name: "scale-rules", title: "`run` with 1,000 Landlock path rules", runs: 20, prepare: tenfoldBundle(addRules)},
 	{name: "scale-running", title: "`run` beside 200 running containers", runs: 50, report: reportCrowdedRun},
-}), workload{name: "scale-shares", title: "a single run with 1,000 `--write` paths", runs: 20, prepare: prepareShares})
+}), []workload{{name: "scale-shares", title: "a single run with 1,000 `--write` paths", runs: 20, prepare: prepareShares}}, projectWorkloads)
 
 // makeDirs returns the paths of that many directories in parent.
 func makeDirs(parent string, count int) (paths []string, err error) {
