@@ -73,18 +73,27 @@ func (o *observation) seeAddress(c caller, to netip.AddrPort) {
 	case strings.HasPrefix(protocol, "UDP") && !to.Addr().IsLoopback():
 		// Programs connect such a socket only to learn their own address, too.
 		o.findings.add(s.findingOfHostNetwork("UDP "+to.String(), event.ReasonNotTCP, possible))
-	case !strings.Contains(protocol, "TCP") || s.gate.IsFiltering():
-	case !to.Addr().IsLoopback():
-		if rule.ClassOf(to.Addr()) == rule.Unusable {
-			o.findings.add(findingOfRefusal(event.RefusedUnusable(to.String())))
-		} else {
-			o.findings.add(findingOfRefusal(event.RefusedUnlisted(to.String())))
-		}
-	case !gate.Listens("/proc/net", to): // it is waiting for a server of its own
-	case gate.Listens(c.Proc("net"), to):
-		o.findings.remove(event.DeniedNetwork, to.String())
+	case !strings.Contains(protocol, "TCP"):
+	case to.Addr().IsLoopback():
+		o.seeLoopback(c, to)
+	case s.gate.IsFiltering():
+	case rule.ClassOf(to.Addr()) == rule.Unusable:
+		o.findings.addRefusal(event.RefusedUnusable(to.String()))
 	default:
-		o.findings.add(findingOfRefusal(event.RefusedUnlisted(to.String())))
+		o.findings.addRefusal(event.RefusedUnlisted(to.String()))
+	}
+}
+
+// seeLoopback takes a connection for a refusal only if the host has a server there and the sandbox has none.
+func (o *observation) seeLoopback(c caller, to netip.AddrPort) {
+	switch g := o.sandbox.gate; {
+	case !o.hostListeners.Serve(to):
+	case gate.Listens(c.Proc("net"), to): // earlier attempts were only waiting for it
+		o.findings.remove(event.DeniedNetwork, to.String())
+	case g.IsFiltering():
+		g.NoteLoopbackAttempt(to)
+	default:
+		o.findings.addRefusal(event.RefusedUnlisted(to.String()))
 	}
 }
 

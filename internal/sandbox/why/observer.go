@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/why/restart"
@@ -42,8 +43,9 @@ type observation struct {
 	// busy is held while a call is judged. It guards the sandbox's caches, and harmless.
 	busy sync.Mutex
 	// harmless has the accesses that need not be judged again. A build makes the same ones many times.
-	harmless map[fileAccess]bool
-	findings findings
+	harmless      map[fileAccess]bool
+	findings      findings
+	hostListeners gate.HostListeners
 }
 
 // Start begins an observation, unless one is under way.
