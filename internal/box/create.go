@@ -93,7 +93,7 @@ func build(name string, r boxdir.Record, p policy.Policy, profile string, enviro
 	var lock *os.File
 	err = withBoxesLocked(func() (err error) { // gc would take an unlocked directory for abandoned
 		if err = os.Mkdir(b.dir.Path, 0o700); err == nil {
-			lock, err = lockDir(b.dir.Path, unix.LOCK_EX)
+			lock, err = fstree.LockDir(b.dir.Path, unix.LOCK_EX)
 		}
 		return err
 	})

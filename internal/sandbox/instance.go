@@ -54,6 +54,7 @@ func StartInstance(p policy.Policy, dir string, pinned PinnedInputs, secrets []s
 		err = s.isolate(i.attempt)
 	}
 	if err != nil {
+		s.closeProject()
 		s.Root.Close()
 		return nil, err
 	}
@@ -203,6 +204,7 @@ func (i *Instance) Stop() (err error) {
 	i.reap()
 	err = errors.Join(err, s.Limits.Release())
 	s.report(s.isolation.Release())
+	s.closeProject()
 	s.Root.Close()
 	return err
 }

@@ -23,6 +23,8 @@ type PinnedInputs struct {
 	Environment []safejson.Name `json:"environment"`
 	// Paths maps each shared path to what it resolved to. Its key "workdir" has the working directory, if that is private.
 	Paths map[string]string `json:"paths"`
+	// FileVariables are those that the --env-file files had.
+	FileVariables []safejson.Name `json:"file_variables,omitempty"`
 	// Placeholders has one for each secret. They never change, since the box's files may hold them.
 	Placeholders map[string]string `json:"placeholders,omitempty"`
 }
@@ -51,6 +53,9 @@ func ResolvePolicy(p policy.Policy, events event.Sink) (_ policy.Policy, pinned 
 		return p, pinned, s.Root.Close, err
 	}
 	pinned.Placeholders, p.Env = s.Secrets.Placeholders(), s.Secrets.Mask(p.Env)
+	for _, variable := range s.fileVariables {
+		pinned.FileVariables = append(pinned.FileVariables, safejson.Name(s.Secrets.Mask([]string{string(variable)})[0]))
+	}
 	for _, variable := range s.Secrets.Mask(s.CallerEnv) {
 		name, value, _ := strings.Cut(variable, "=")
 		isAsked := slices.Contains(p.Env, name)
@@ -76,6 +81,7 @@ func ResolvePolicy(p policy.Policy, events event.Sink) (_ policy.Policy, pinned 
 func (p PinnedInputs) restore(s *sandbox) {
 	s.pinnedPaths = map[string]string{}
 	maps.Copy(s.pinnedPaths, p.Paths)
+	s.fileVariables, s.isRestored = p.FileVariables, true
 	for _, variable := range p.Environment {
 		s.CallerEnv = append(s.CallerEnv, string(variable))
 	}

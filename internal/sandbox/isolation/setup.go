@@ -111,7 +111,7 @@ func (s *Setup) callersAuthorities() (paths []string) {
 // IsSharedWritable reports whether writes to a path inside reach the host.
 func (s *Setup) IsSharedWritable(path string) bool {
 	share := s.View.Covering(path)
-	return share != nil && share.Kind == view.Write
+	return share != nil && (share.Kind == view.Write || share.IsKept())
 }
 
 // Process returns the spec of a command with this environment.

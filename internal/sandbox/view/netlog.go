@@ -33,6 +33,9 @@ func (b *builder) addNetLog() error {
 	if i := slices.IndexFunc(links, b.isWritableLink); i >= 0 {
 		return fmt.Errorf("the command could replace the link %s; name the file by its real path", links[i].Path)
 	}
+	if slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.IsKept() && hostpath.Within(dir, m.Source) }) {
+		return errors.New("it is in the directory of --home, where the command could change it")
+	}
 	b.settings.netLog = filepath.Join(dir, filepath.Base(path))
 	if err := Pin(b.caller.Pinned, path, b.settings.netLog); err != nil {
 		return err
@@ -48,7 +51,7 @@ func (b *builder) addNetLog() error {
 }
 
 func (b *builder) isWritableLink(link rootfs.Link) bool {
-	return slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Kind == Write && hostpath.Within(link.Path, m.Source) })
+	return slices.ContainsFunc(b.Mounts, func(m Mount) bool { return (m.Kind == Write || m.IsKept()) && hostpath.Within(link.Path, m.Source) })
 }
 
 func isStream(path string) bool {

@@ -71,7 +71,7 @@ func (b *builder) addSettingsMount() {
 
 // readSetting returns the content of one of the caller's files, unless --hide takes it away.
 func (b *builder) readSetting(path string) []byte {
-	if len(b.hidden) > 0 && b.isHidden(b.ResolveMissing(path)) {
+	if len(b.policy.Hide) > 0 && b.isHidden(b.ResolveMissing(path)) {
 		return nil
 	}
 	return hostpath.ReadRegularFile(path, maxConfigSize)
@@ -80,7 +80,7 @@ func (b *builder) readSetting(path string) []byte {
 // hiddenPaths returns the host's paths, without links, that --hide takes away. It can name one as the host
 // does, or as the sandbox does.
 func (b *builder) hiddenPaths() (paths []string) {
-	for _, path := range b.policy.Hide {
+	for _, path := range b.patterns.literalHides {
 		paths = append(paths, b.ResolveMissing(path))
 		if cover := b.Covering(path); cover != nil && cover.showsHost() && cover.Source != cover.Dest {
 			paths = append(paths, b.ResolveMissing(hostpath.Rebase(path, cover.Dest, cover.Source)))
@@ -89,7 +89,9 @@ func (b *builder) hiddenPaths() (paths []string) {
 	return paths
 }
 
-func (b *builder) isHidden(real string) bool { return hostpath.WithinAny(real, b.hidden...) }
+func (b *builder) isHidden(real string) bool {
+	return hostpath.WithinAny(real, b.hidden...) || b.patterns.hides(real)
+}
 
 // hasHiddenPart reports whether --hide takes away a directory without links, or anything in it.
 func (b *builder) hasHiddenPart(real string) bool {
