@@ -50,7 +50,7 @@ const (
 	ReasonHidden          = "it is hidden"
 	ReasonProtected       = "it is protected"
 	ReasonGitProtected    = "git on the host would run what is written there"
-	ReasonLockrunsOwn     = "it is lockrun's own"
+	ReasonLockrunsOwn     = "it is lockrun's own, or holds its settings"
 	ReasonRefusedOnHost   = "you have no such access outside the sandbox either"
 	ReasonCannotBeShared  = "no share can give that"
 	ReasonReadShare       = "-r shares it, and wins over -w, so remove that too"

@@ -63,6 +63,7 @@ func (i *Instance) Start(c Command) (*Running, *result.Result) {
 	stdio.CloseAll(r.Master)
 	killedFor := r.stopLimits()
 	r.unregister()
+	r.checkProject()
 	if killedFor.Has(limits.Timeout) {
 		r.conclude(result.StatusKilled, killedFor)
 		err = nil
@@ -76,6 +77,7 @@ func (s *sandbox) newBoxExecution(c Command) *Execution {
 	e := s.newExecution(c)
 	if e.mark = s.Limits.Mark(); !c.IsShell {
 		s.catchUpWithHost(c.Events)
+		e.enterProject()
 		e.takeUnreportedLapses()
 	}
 	return e
@@ -157,7 +159,7 @@ func (i *Instance) specFor(c Command) (*specs.Process, error) {
 	}
 	if s.InstallsPackages() && spec.User.UID == 0 {
 		caps := []string{"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_NET_BIND_SERVICE"}
-		if len(s.Policy.Write) == 0 {
+		if !s.Policy.WritesToHost() {
 			caps = append(caps, "CAP_SETFCAP")
 		}
 		spec.Capabilities = &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps}

@@ -49,7 +49,7 @@ func (e *Execution) reachedDisk(failed bool) bool {
 // limitWrites enforces --disk on a box's command, and returns any rulesets that it must take for that.
 // RLIMIT_FSIZE knows no paths, and would cap shared files too, so a box with a --write path has Landlock instead.
 func (s *sandbox) limitWrites(process *specs.Process, isFull bool) []*landlock.Ruleset {
-	if len(s.Policy.Write) > 0 {
+	if s.Policy.WritesToHost() {
 		if isFull && landlock.KernelABI() > 0 {
 			return []*landlock.Ruleset{s.deleteOnly()}
 		}
@@ -68,7 +68,7 @@ func (s *sandbox) limitWrites(process *specs.Process, isFull bool) []*landlock.R
 // watchAllocations stands in for RLIMIT_FSIZE in a box with namespaces and a --write path, where one
 // fallocate could otherwise take any amount between two samples.
 func (s *sandbox) watchAllocations(profile *seccomp.Filter, observer *broker.Observer) (*seccomp.Filter, func(listener int) error) {
-	if !s.IsBox || len(s.Policy.Write) == 0 || !s.Limits.DiskAsked() {
+	if !s.IsBox || !s.Policy.WritesToHost() || !s.Limits.DiskAsked() {
 		return profile, nil
 	}
 	config := broker.Config{Observer: observer, HasRoom: func(path string, bytes int64) bool {

@@ -87,6 +87,7 @@ func (e *Execution) Finish(status unix.WaitStatus) result.Result {
 	s.Follower.CheckCovers()
 	killedFor := e.stopLimits()
 	e.unregister()
+	e.checkProject()
 	if e.cpuTime != nil {
 		e.result.CPUMillis = result.Millis(e.cpuTime())
 	}

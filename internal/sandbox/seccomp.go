@@ -21,7 +21,7 @@ func (s *sandbox) loadProfile() (*seccomp.Filter, error) {
 	if err != nil {
 		return nil, err
 	}
-	filter, err := seccomp.Load(profile, seccomp.Options{Guard: true, AllowSetID: s.InstallsPackages() && len(s.Policy.Write) == 0, CacheDir: datadir.Cache()})
+	filter, err := seccomp.Load(profile, seccomp.Options{Guard: true, AllowSetID: s.InstallsPackages() && !s.Policy.WritesToHost(), CacheDir: datadir.Cache()})
 	if err != nil && s.Policy.Seccomp != "" {
 		err = fmt.Errorf("--seccomp %s: %w", s.Policy.Seccomp, err)
 	}

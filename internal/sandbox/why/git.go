@@ -25,22 +25,11 @@ func (r repository) holds(path string) bool {
 }
 
 func findRepository(dir string) repository {
-	const maxLineSize = 4096
-	follow := func(file, prefix, otherwise string) string {
-		target, ok := strings.CutPrefix(strings.TrimSpace(string(hostpath.ReadRegularFile(file, maxLineSize))), prefix)
-		if !ok || target == "" {
-			return otherwise
-		} else if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(file), target)
-		}
-		return realPath(target)
-	}
-	top := project.Top(dir)
-	gitDir := follow(top+"/.git", "gitdir: ", top+"/.git")
-	if gitDir = follow(gitDir+"/commondir", "", gitDir); !existsOnHost(gitDir+"/HEAD") || !existsOnHost(gitDir+"/objects") {
+	repo := project.Open(project.Top(dir))
+	if repo.CommonDir == "" {
 		return repository{}
 	}
-	return repository{top, gitDir}
+	return repository{repo.Top, repo.CommonDir}
 }
 
 func (s *sandbox) repositoryAround(dir string) repository {

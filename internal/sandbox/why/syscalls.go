@@ -19,7 +19,7 @@ func (o *observation) seeRefusedCall(n broker.Notification, verdict seccomp.Verd
 	s, call := o.sandbox, n.Call()
 	found := &finding{kind: event.DeniedSyscall, target: call.Name(), likelihood: likely}
 	switch {
-	case verdict.ByProfile && call.IsGuarded(s.InstallsPackages() && len(s.Policy.Write) == 0):
+	case verdict.ByProfile && call.IsGuarded(s.InstallsPackages() && !s.Policy.WritesToHost()):
 		found.reason = event.ReasonAlwaysRefused
 	case verdict.ByProfile:
 		found.cure = literally(event.OptionSeccomp)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/project/gitguard"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
@@ -32,10 +33,14 @@ func (s *sandbox) judgeWrite(p place, a access, c caller) *finding {
 	}
 	share := s.shareAt(p.path)
 	switch {
-	case hostpath.WithinAny(realPath(s.toHost(needed)), s.ownDirs...):
+	case hostpath.WithinAny(realPath(s.toHost(needed)), s.ownDirs...), hostpath.WithinAny(needed, gitguard.MountPoint, view.SettingsDir):
 		found.reason = event.ReasonLockrunsOwn
-	case share != nil && share.Kind == view.Read && !s.isAskedReadOnly(*share):
-		s.explainProtected(found, *share)
+	case share != nil && share.ForGit:
+		found.reason = event.ReasonGitProtected
+	case share != nil && share.Protected:
+		found.reason = event.ReasonLockrunsOwn
+	case share != nil && share.Kind == view.Read && !s.isSharedByReadOption(*share):
+		found.reason, found.cure = event.ReasonProtected, cure{{flag: event.OptionExpose, path: share.Source}}
 	case share != nil && share.Kind == view.Cow:
 		found.reason = event.ReasonCowOriginal
 	case (share == nil || share.Kind == view.Cwd) && s.cureForGit(found, c):
@@ -73,19 +78,9 @@ func (s *sandbox) refusesWrite(p place, a access) bool {
 	return s.isLeftOut(p) && existsOnHost(p.path)
 }
 
-// isAskedReadOnly tells a share that -r names from a path that is read-only for the host's protection.
-func (s *sandbox) isAskedReadOnly(m view.Mount) bool {
-	return !m.Protected && slices.ContainsFunc(slices.Concat(s.Policy.Read, s.Policy.ReadTry), func(share policy.Share) bool {
-		return realPath(share.Source) == m.Source
-	})
-}
-
-func (s *sandbox) explainProtected(found *finding, cover view.Mount) {
-	if slices.Contains(strings.Split(cover.Source, "/"), ".git") || s.repositoryAround(s.Policy.Repo).holds(cover.Source) {
-		found.reason = event.ReasonGitProtected
-	} else {
-		found.reason, found.cure = event.ReasonProtected, cure{{flag: event.OptionExpose, path: cover.Source}}
-	}
+// isSharedByReadOption tells a share that -r names from a path that --protect keeps read-only.
+func (s *sandbox) isSharedByReadOption(m view.Mount) bool {
+	return slices.ContainsFunc(slices.Concat(s.Policy.Read, s.Policy.ReadTry), func(share policy.Share) bool { return realPath(share.Source) == m.Source })
 }
 
 // cureByTmpfs is for a new file in dir, where the host's directory is of no use or cannot be had.

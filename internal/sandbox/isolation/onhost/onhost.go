@@ -53,8 +53,8 @@ func (h *sandbox) Prepare() (err error) {
 		return isolation.NeedsNamespaces("--image")
 	case h.Policy.Rootfs != "":
 		return isolation.NeedsNamespaces("--rootfs")
-	case len(h.Policy.Hide) > 0:
-		return isolation.NeedsNamespaces("--hide")
+	case h.optionThatNeedsMounts() != "":
+		return isolation.NeedsNamespaces(h.optionThatNeedsMounts())
 	case h.User.UID != h.User.CallerUID || h.User.GID != h.User.CallerGID:
 		return isolation.NeedsNamespaces("--user")
 	}
