@@ -78,9 +78,9 @@ def test_keywords_become_flags(tmp_path: Path) -> None:
 
 
 def test_the_typed_keywords_are_lockruns_flags() -> None:
-    flags = {word.strip(",") for word in cli("--help").decode().split() if word.startswith("--")}
+    flags = {word.strip(",;") for word in cli("options").decode().split() if word.startswith("--")}
     keywords = {"--" + name.replace("_", "-") for name in lockrun.RunOptions.__annotations__}
-    assert keywords == flags - {"--", "--help.", "--result", "--explain"}
+    assert keywords == flags - {"--", "--result", "--explain"}
 
 
 def test_changes_are_listed_and_applied_only_on_request(project: Path) -> None:

@@ -72,6 +72,7 @@ class Box(_verbs.Named):
     gc = staticmethod(blocking(_verbs.gc))
     exec = blocking(_verbs.exec)
     sh = blocking(_verbs.sh)
+    shell = blocking(_verbs.shell)
     spawn = blocking(_verbs.spawn)
     jobs = blocking(_verbs.jobs)
     logs = blocking(_verbs.logs)

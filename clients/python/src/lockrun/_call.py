@@ -38,9 +38,10 @@ class Call(Generic[T]):
     on_stderr: Sink | None = None
     has_result: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
+    inherits_streams: bool = False
 
     def make(self) -> T:
-        with closing(Child(self.on_stdout, self.on_stderr)) as child:
+        with closing(Child(self.on_stdout, self.on_stderr, self.inherits_streams)) as child:
             child.start(self.verb, self.args, self.input, self.has_result, self.env)
             while not child.is_done():
                 for sink, piece in child.pump(block=True):
@@ -51,7 +52,7 @@ class Call(Generic[T]):
             return self.parse(child.finish())
 
     async def make_async(self) -> T:
-        with closing(Child(self.on_stdout, self.on_stderr)) as child:
+        with closing(Child(self.on_stdout, self.on_stderr, self.inherits_streams)) as child:
             child.start(self.verb, self.args, self.input, self.has_result, self.env)
             while not child.is_done():
                 await _readable(child.fileno())

@@ -45,10 +45,11 @@ def find_binary() -> str:
 class Child:
     """Call `start`, then `pump` until `is_done`, then `finish`. Always call `close`."""
 
-    def __init__(self, on_stdout: Sink | None, on_stderr: Sink | None) -> None:
+    def __init__(self, on_stdout: Sink | None, on_stderr: Sink | None, inherits_streams: bool) -> None:
+        self._inherits_streams = inherits_streams
         self._kept = stdout, stderr, *reports = [io.BytesIO() for _ in range(5)]
         self._sinks = (on_stdout or stdout.write, on_stderr or stderr.write, *(report.write for report in reports))
-        self._keeps_output = on_stdout is None and on_stderr is None
+        self._keeps_output = on_stdout is None and on_stderr is None and not inherits_streams
         self._outputs: dict[int, Sink] = {}
         self._stdin: int | None = None
         self._source = source_of(b"")
@@ -70,9 +71,9 @@ class Child:
             try:
                 self._process = subprocess.Popen(
                     [binary, *verb, *([f"--result=/dev/fd/{result}"] if has_result else []), *args],
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
+                    stdin=None if self._inherits_streams else stdin,
+                    stdout=None if self._inherits_streams else stdout,
+                    stderr=None if self._inherits_streams else stderr,
                     pass_fds=[*named.values(), *([result] if has_result else [])],
                     env={**os.environ, **env, **{name: str(fd) for name, fd in named.items()}},
                 )

@@ -52,7 +52,7 @@ class NoSuchFileError(SetupError, FileNotFoundError):
 
 
 class ConflictError(SetupError):
-    """The host changed a path that the box also changed, so nothing was applied."""
+    """The host changed a path that the sandbox also changed, so nothing was applied."""
 
 
 class CommandError(LockrunError):

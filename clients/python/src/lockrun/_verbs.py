@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from ._call import Call, nothing_of, report_of, result_of, stdout_of
 from ._child import Ended, Sink
 from ._input import Input
-from ._options import BoxOptions, CommandOptions, Duration, Path, RunOptions, Size, arguments, flags
+from ._options import BoxOptions, CommandOptions, Duration, Path, RunOptions, Size, Variables, arguments, flags
 from ._result import Change, Report, Result
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 User = str | int | None
+Paths = Path | Sequence[Path] | None
 
 
 class Named:
@@ -41,6 +42,12 @@ def _changes_of(ended: Ended) -> list[Change]:
     return [Change.parse(change) for change in report_of(ended)]
 
 
+def selection(only: Paths, except_: Paths) -> dict[str, Paths]:
+    if isinstance(only, Sequence) and not only:  # with no flag, lockrun would apply everything
+        raise ValueError("only is empty; pass None to apply every change")
+    return {"only": only, "except": except_}
+
+
 def available() -> Call[bool]:
     return Call(["check"], ["--json"], lambda ended: ended.status == 0)
 
@@ -54,7 +61,7 @@ def run(
     on_stderr: Sink | None = None,
     **options: Unpack[RunOptions],
 ) -> Call[Result]:
-    """Runs one command in a fresh sandbox. The options are the long flags of `lockrun --help`."""
+    """Runs one command in a fresh sandbox. The options are the long flags of `lockrun options`."""
     args = [*flags(options), "--", *arguments(argv)]
     return Call([], args, partial(result_of, check=check), input, on_stdout, on_stderr, has_result=True)
 
@@ -109,6 +116,20 @@ def sh(
     parse = partial(result_of, check=check)
     call = _box("sh", parse, self.name, timeout=timeout, cpu_time=cpu_time, max_output=max_output)
     return replace(call, input=script, on_stdout=on_stdout, on_stderr=on_stderr, has_result=True)
+
+
+def shell(
+    self: Named,
+    *,
+    env: Variables | None = None,
+    workdir: Path | None = None,
+    user: User = None,
+    timeout: Duration | None = None,
+) -> Call[Result]:
+    """Runs an interactive shell on this program's own terminal. The result has no output."""
+    parse = partial(result_of, check=False)
+    call = _box("shell", parse, self.name, env=env, workdir=workdir, user=user, timeout=timeout)
+    return replace(call, has_result=True, inherits_streams=True)
 
 
 def spawn(self: Named, argv: Sequence[Path], *, tty: bool = False, **options: Unpack[CommandOptions]) -> Call[str]:
@@ -258,9 +279,9 @@ def fork(self: Named, name: str) -> Call[None]:
     return _box("fork", nothing_of, self.name, name)
 
 
-def apply(self: Named, *, force: bool = False) -> Call[list[Change]]:
-    """Writes the `cow` changes to the host, and returns them."""
-    return _box("apply", _changes_of, self.name, force=force)
+def apply(self: Named, *, only: Paths = None, except_: Paths = None, force: bool = False) -> Call[list[Change]]:
+    """Writes the `cow` changes, or a part of them, to the host, and returns what it wrote."""
+    return _box("apply", _changes_of, self.name, force=force, **selection(only, except_))
 
 
 def commit(self: Named, ref: str) -> Call[Report]:

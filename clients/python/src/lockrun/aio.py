@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import _verbs
+from . import _kept, _verbs
 from ._box import fresh_name
 from ._call import Call, awaited
 from ._errors import LockrunError, UnavailableError
@@ -16,7 +16,7 @@ from ._options import BoxOptions
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["Box", "available", "run"]
+__all__ = ["Box", "available", "changes", "run"]
 
 run = awaited(_verbs.run)
 
@@ -27,6 +27,19 @@ async def available() -> bool:
         return await _verbs.available().make_async()
     except UnavailableError:
         return False
+
+
+class _Changes:
+    """The `cow` changes that lockrun has kept. A result's `kept` is their id."""
+
+    ls = staticmethod(awaited(_kept.ls))
+    show = staticmethod(awaited(_kept.show))
+    patch = staticmethod(awaited(_kept.patch))
+    apply = staticmethod(awaited(_kept.apply))
+    discard = staticmethod(awaited(_kept.discard))
+
+
+changes = _Changes()
 
 
 class _Opening(Coroutine[Any, Any, "Box"]):
@@ -109,6 +122,7 @@ class Box(_verbs.Named):
     gc = staticmethod(awaited(_verbs.gc))
     exec = awaited(_verbs.exec)
     sh = awaited(_verbs.sh)
+    shell = awaited(_verbs.shell)
     spawn = awaited(_verbs.spawn)
     jobs = awaited(_verbs.jobs)
     logs = awaited(_verbs.logs)
