@@ -23,6 +23,9 @@ func Explain(p policy.Policy, command []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if s.ReadSecrets(s.CallerEnv, nil) == nil { // explaining a policy does not need the values
+		p.Env = s.Secrets.Mask(p.Env)
+	}
 	if s.View, err = s.buildView(s.CallerVariable); err != nil {
 		return "", err
 	}

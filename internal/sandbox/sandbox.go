@@ -170,7 +170,7 @@ func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error)
 		caller.Root = s.Root
 	}
 	if cache := datadir.Cache(); cache != "" && !s.Policy.Explain {
-		caller.Protect, caller.Conceal = []string{cache}, []string{datadir.Data()}
+		caller.CacheDir, caller.Protect, caller.Conceal = cache, []string{cache}, []string{datadir.Data()}
 	}
 	caller.PresetDir = policy.PresetDir()
 	if err := s.describeProject(&caller); err != nil {

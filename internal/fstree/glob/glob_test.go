@@ -8,9 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/sys/unix"
 )
 
 func TestMatches(t *testing.T) {
@@ -106,24 +109,33 @@ func TestScansFollowRandomEdits(t *testing.T) {
 	}
 }
 
-func TestOnlyChangedDirectoriesAreListedAgain(t *testing.T) {
-	top := t.TempDir()
-	_ = os.MkdirAll(top+"/a/b", 0o755)
-	_ = os.MkdirAll(top+"/c/d", 0o755)
-	var seen []string
-	w := walk{settled: 1 << 62, wanted: func(name string, _ uint8) bool {
-		seen = append(seen, strings.Clone(name))
-		return true
-	}}
-	var root directory
-	w.visit(&root, -1, top, 0, AnyDepth, make([]byte, bufferSize))
-	for before := root.subdirs[0].subdirs[0].version; root.subdirs[0].subdirs[0].version == before; { // until the clock has ticked
-		_ = os.Remove(top + "/a/b/new")
-		_ = os.WriteFile(top+"/a/b/new", nil, 0o644)
-		seen = nil
-		w.visit(&root, -1, top, 0, AnyDepth, make([]byte, bufferSize))
+func TestTheCacheIsCheckedAgainstTheTree(t *testing.T) {
+	top, cache := t.TempDir(), t.TempDir()
+	for i := range minCachedListings {
+		_ = os.MkdirAll(fmt.Sprint(top, "/", i, "/x"), 0o755)
 	}
-	if !slices.Equal(seen, []string{"new"}) {
-		t.Errorf("the second scan read %q", seen)
+	if fd, _ := unix.Open(top, unix.O_PATH, 0); !keepsTimes(fd) || unix.Close(fd) != nil {
+		t.Skip("directories on this filesystem are always listed")
 	}
+	time.Sleep(clockSlack + time.Second)
+	scan := func(key string, wantFound, wantRead int) {
+		t.Helper()
+		var read atomic.Int32
+		scanner := Scanner{CacheDir: cache, CacheKey: key, Wanted: func(name string, _ uint8) bool {
+			read.Add(1)
+			return name == "x"
+		}}
+		if found := len(scanner.Scan(Base{Dir: top, Depth: AnyDepth})); found != wantFound || int(read.Load()) != wantRead {
+			t.Errorf("found %d and read %d, want %d and %d", found, read.Load(), wantFound, wantRead)
+		}
+	}
+	const count = minCachedListings
+	scan("x", count, 2*count)
+	scan("x", count, 0)
+	_ = os.WriteFile(top+"/7/x/x", nil, 0o644)
+	scan("x", count+1, 1)
+	files, _ := filepath.Glob(cache + "/*")
+	_ = os.Truncate(files[0], 100)
+	scan("x", count+1, 2*count+1)
+	scan("other", count+1, 2*count+1)
 }

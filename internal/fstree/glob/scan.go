@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -36,6 +37,8 @@ func (e Entry) IsDir() bool { return e.Type == unix.DT_DIR }
 type Scanner struct {
 	// Wanted chooses entries by name and type. The name is valid only during the call, which any goroutine may make.
 	Wanted func(name string, entryType uint8) bool
+	// CacheDir, if set, keeps listings between runs. No sandbox may write to it. CacheKey must differ whenever Wanted does.
+	CacheDir, CacheKey string
 
 	trees map[Base]*tree
 }
@@ -80,7 +83,7 @@ func (s *Scanner) Scan(base Base) []Entry {
 	}
 	t := s.trees[base]
 	if t == nil {
-		t = &tree{}
+		t = &tree{top: s.loadCached(base)}
 		s.trees[base] = t
 	}
 	if !t.isFresh {
@@ -89,6 +92,9 @@ func (s *Scanner) Scan(base Base) []Entry {
 			w.buffers <- make([]byte, bufferSize)
 		}
 		w.visit(&t.top, unix.AT_FDCWD, base.Dir, len(base.Dir), base.Depth, make([]byte, bufferSize))
+		if w.listed.Load() >= minCachedListings {
+			s.saveCached(base, &t.top)
+		}
 		t.entries, t.isFresh = t.top.collect(strings.TrimSuffix(base.Dir, "/"), nil), true
 	}
 	return t.entries
@@ -121,6 +127,20 @@ type walk struct {
 	settled int64
 	// buffers has one for each further goroutine that may start.
 	buffers chan []byte
+	// listed counts the directories that were listed, and need not be again.
+	listed atomic.Int32
+	// trustedDevice is the last one on which keepsTimes was true.
+	trustedDevice atomic.Uint64
+}
+
+// keepsTimes reports whether a directory is on a filesystem that is known to change its ctime whenever its entries change.
+func keepsTimes(fd int) bool {
+	const zfsMagic = 0x2fc12fc1
+	var stat unix.Statfs_t
+	return unix.Fstatfs(fd, &stat) == nil && slices.Contains([]uint32{
+		unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC,
+		unix.F2FS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsMagic,
+	}, uint32(stat.Type))
 }
 
 // visit brings a directory and all beneath it up to date. pathLength is that of its whole path.
@@ -142,10 +162,11 @@ func (w *walk) visit(d *directory, parent int, name string, pathLength, depth in
 		err = unix.ENAMETOOLONG
 	}
 	if err == nil && versionOf(&stat) != d.version {
-		if err = w.list(d, fd, depth, buffer); stat.Ctim.Sec < w.settled {
+		d.version = version{}
+		if err = w.list(d, fd, depth, buffer); stat.Ctim.Sec < w.settled && (w.trustedDevice.Load() == stat.Dev || keepsTimes(fd)) {
 			d.version = versionOf(&stat)
-		} else {
-			d.version = version{}
+			w.trustedDevice.Store(stat.Dev)
+			w.listed.Add(1)
 		}
 	}
 	if d.unlisted = err; err != nil {

@@ -123,9 +123,22 @@ func (s *Set) add(text string) {
 // Bases lists the directories that must be searched.
 func (s *Set) Bases() []Base { return s.bases }
 
+func (s *Set) all() []pattern {
+	return slices.Concat(append(slices.Collect(maps.Values(s.byName)), s.others)...)
+}
+
+// Names returns the last part of each pattern, sorted. They alone decide [Set.MayMatchName].
+func (s *Set) Names() (names []string) {
+	for _, p := range s.all() {
+		names = append(names, p.name)
+	}
+	slices.Sort(names)
+	return names
+}
+
 // NamesAtAnyDepth returns the last part of each pattern that ends in **/NAME, with its slash if it has one.
 func (s *Set) NamesAtAnyDepth() (names []string) {
-	for _, p := range slices.Concat(append(slices.Collect(maps.Values(s.byName)), s.others)...) {
+	for _, p := range s.all() {
 		if name := p.name; strings.HasSuffix(p.text, "/**/"+name) {
 			if p.onlyDirs {
 				name += "/"

@@ -42,6 +42,11 @@ type Match struct {
 // compilePatterns sorts the values of --hide, --protect and --expose into paths and patterns, once the shares are known.
 func (b *builder) compilePatterns() (err error) {
 	p := &b.patterns
+	if len(b.policy.Hide)+len(b.policy.Protect)+len(b.policy.Expose) == 0 && b.caller.Repo == nil {
+		none := &glob.Set{}
+		p.hide, p.protect, p.expose = none, none, none
+		return nil
+	}
 	compile := func(option string, values []string) *glob.Set {
 		var texts []string
 		for _, value := range values {
@@ -72,6 +77,9 @@ func (b *builder) compilePatterns() (err error) {
 	p.scanner = &glob.Scanner{Wanted: func(name string, entryType uint8) bool {
 		return wantsLinks && entryType == unix.DT_LNK || isGits(name, entryType) || p.hide.MayMatchName(name) || p.protect.MayMatchName(name)
 	}}
+	if b.caller.CacheDir != "" {
+		p.scanner.CacheDir, p.scanner.CacheKey = b.caller.CacheDir+"/trees", fmt.Sprintf("%q %q %v", p.hide.Names(), p.protect.Names(), b.caller.Repo != nil)
+	}
 	return nil
 }
 

@@ -122,6 +122,8 @@ type Caller struct {
 	Protect []string
 	// Conceal lists those that no share shows.
 	Conceal []string
+	// CacheDir is where the listings of large trees are kept, or "". It is among Protect.
+	CacheDir string
 	// PresetDir is where the caller's own presets are, or "".
 	PresetDir string
 	// KeptHome is the real path of the directory for --home, or "".
@@ -179,7 +181,9 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 		b.addSystem()
 		b.addToolchains()
 	}
-	b.addNetworkFiles()
+	if err := b.addNetworkFiles(); err != nil {
+		return nil, err
+	}
 	b.addGitSettings()
 	b.addCACertificates()
 	b.addPrompt()
