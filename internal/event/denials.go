@@ -71,6 +71,9 @@ func WarnOfSocket(path string) string {
 	return "whatever listens at " + display.AbbreviatePath(path) + " then acts for the command, outside the sandbox, with its own credentials"
 }
 
+// WarnOfSystemWrite words a [Denial.Warning] for a system directory that would be writable.
+func WarnOfSystemWrite() string { return "the command could then change the host's own system" }
+
 // WarnOfGitHooks words a [Denial.Warning] for a git directory that would be writable.
 func WarnOfGitHooks(dir string) string {
 	return "the command could then plant hooks in " + display.AbbreviatePath(dir) + ", which git on the host runs"

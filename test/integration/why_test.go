@@ -166,6 +166,9 @@ func TestWhyWarnsOfCredentials(t *testing.T) {
 		e := c.why(shell(script)...)
 		e.hasInStderr("warning: ").check(e.firstOption() != "" && strings.Contains(e.denied[0].Warning, exposed), "a warning of %s in %q", exposed, e.denied)
 	}
+	if isRoot() {
+		c.why(shell("echo > /usr/lib/new")...).hasInStderr("warning: ")
+	}
 	plain := c.write(c.top+"/plain/file", "")
 	e := c.why("--", "cat", plain).denies("read", plain, "-r "+plain)
 	e.check(!strings.Contains(e.Stderr, "warning"), "no warning")

@@ -41,6 +41,9 @@ func (s *sandbox) warningFor(options cure) string {
 		if info, err := os.Stat(o.path); err == nil && info.Mode().Type() == os.ModeSocket {
 			return event.WarnOfSocket(o.path)
 		}
+		if real := realPath(o.path); o.flag == "-w" && (hostpath.Within(real, "/etc") || hostpath.WithinAny(real, systemDirs...)) {
+			return event.WarnOfSystemWrite()
+		}
 	}
 	return ""
 }

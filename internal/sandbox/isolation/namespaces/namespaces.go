@@ -188,7 +188,7 @@ func (s *sandbox) Notices() (notices []event.Event) {
 			notices = append(notices, event.PortPublished{Port: int(wanted.Port), Address: address})
 		}
 	}
-	if len(s.Policy.AllowHosts) > 0 {
+	if s.Policy.AllowsHosts() {
 		for _, file := range s.gate.Files() {
 			if share := s.View.Covering(file.Path); share != nil {
 				notices = append(notices, event.ResolverFileShadowed{Share: share.Dest, File: file.Path})
