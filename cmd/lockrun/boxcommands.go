@@ -142,6 +142,9 @@ func waitForJob(c *boxCall) error {
 		if job.Message != "" {
 			events.Emit(event.Relayed{Text: job.Message})
 		}
+		if job.Result != nil {
+			result.ReportDenials(job.Result.Denied, job.Result.MayHaveBeenDenied(), true, events)
+		}
 		if err != nil || job.Result != nil {
 			return *cmp.Or(job.Result, &result.Result{}), err
 		}
