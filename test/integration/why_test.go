@@ -66,7 +66,9 @@ func (e explained) options() string {
 	e.t.Helper()
 	lines := strings.Split(strings.TrimSuffix(e.Stderr, "\n"), "\n")
 	rest, isLast := strings.CutPrefix(lines[len(lines)-1], "lockrun: to allow this, ")
-	e.check(isLast, "the options in the last line")
+	if !isLast {
+		e.t.Fatalf("the last line has no options\n%v", e.Outcome)
+	}
 	_, options, _ := strings.Cut(rest, ": ")
 	return options
 }

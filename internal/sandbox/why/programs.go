@@ -69,13 +69,26 @@ func (s *sandbox) judgeCommand(name string) *finding {
 		if !filepath.IsAbs(path) || !hostpath.IsExecutable(s.toHost(path)) {
 			continue
 		}
-		if share := s.shareAt(path); share != nil && share.Kind == view.Hidden {
-			return s.judgeHidden(place{path: path, mode: unix.S_IFREG}, execute, share)
-		} else if share == nil && s.isLeftOutOfSystem(path) {
-			return s.findingOfProgram(path)
-		} else if real := realPath(s.toHost(path)); share != nil && share.Source == share.Dest && s.shareAt(real) == nil {
-			return s.findingOfProgram(real)
+		if found := s.judgeProgram(path); found != nil {
+			return found
 		}
+		// An ordinary user cannot read the memory of the process that was to run it, so its execve was not judged.
+		if interpreter := interpreterOf(s.toHost(path)); hostpath.IsExecutable(interpreter) {
+			return s.judgeProgram(interpreter)
+		}
+	}
+	return nil
+}
+
+// judgeProgram takes a path inside, at which the host has a program.
+func (s *sandbox) judgeProgram(path string) *finding {
+	switch share, real := s.shareAt(path), realPath(s.toHost(path)); {
+	case share != nil && share.Kind == view.Hidden:
+		return s.judgeHidden(place{path: path, mode: unix.S_IFREG}, execute, share)
+	case share == nil && s.isLeftOutOfSystem(path):
+		return s.findingOfProgram(path)
+	case share != nil && share.Source == share.Dest && s.isLeftOutOfSystem(real): // a link leads out of the share
+		return s.findingOfProgram(real)
 	}
 	return nil
 }

@@ -32,17 +32,19 @@ class Change:
 
 @dataclass(frozen=True)
 class Denial:
-    """An access that the sandbox refused. `option` would allow it, and is quoted for a shell; it is empty if none would."""
+    """An access that the sandbox refused. `option` would allow it, and is quoted for a shell. It may be empty."""
 
     kind: Literal["read", "write", "execute", "network", "syscall"]
     target: str
     option: str
     reason: str = ""
     warning: str = ""
+    included_in: str = ""
 
     @classmethod
     def parse(cls, report: Report) -> Denial:
-        return cls(report["kind"], report["target"], report["option"], report.get("reason", ""), report.get("warning", ""))
+        notes = {name: report.get(name, "") for name in ("reason", "warning", "included_in")}
+        return cls(report["kind"], report["target"], report["option"], **notes)
 
 
 @dataclass(frozen=True)
