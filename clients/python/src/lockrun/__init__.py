@@ -1,6 +1,6 @@
 """Run untrusted code in lockrun's sandboxes: `run` for one command, `Box` for several, `aio` for asyncio."""
 
-from . import aio
+from . import aio, changes
 from ._box import Box, available, run
 from ._errors import (
     BoxExistsError,
@@ -37,5 +37,6 @@ __all__ = [
     "UnavailableError",
     "aio",
     "available",
+    "changes",
     "run",
 ]
