@@ -40,6 +40,8 @@ func playNetworkEnd(args []string) (bool, error) {
 		return true, serve(args[1])
 	case len(args) == 2 && args[0] == asClient:
 		return true, timeRequests(args[1])
+	case len(args) == 2 && args[0] == asHTTPSClient:
+		return true, timeHTTPS(args[1])
 	}
 	return false, nil
 }
@@ -122,7 +124,11 @@ func timeRequests(address string) error {
 	return nil
 }
 
-var networkWorkloads = []workload{{name: "network", title: "TCP", report: (*bench).measureNetwork}}
+var networkWorkloads = []workload{
+	{name: "network", title: "TCP", report: (*bench).measureNetwork},
+	{name: "network-secret", title: "HTTPS with `--secret`", report: (*bench).measureSecret},
+	{name: "network-secret-start", title: "`lockrun --secret KEY@example.org -- /usr/bin/true`", report: (*bench).measureSecretStart},
+}
 
 // measureNetwork compares the gate, both ways, with the same two programs on the host's loopback.
 func (b *bench) measureNetwork(_ workload, dir string) (rows []row, err error) {
