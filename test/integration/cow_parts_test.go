@@ -80,7 +80,7 @@ func (p pendingChanges) wantLeft(want string) {
 func skipInGuests(t *testing.T) {
 	t.Helper()
 	if testing.Short() {
-		t.Skip("does not depend on the kernel")
+		t.Skip("too slow for an emulated guest")
 	}
 }
 
@@ -92,6 +92,7 @@ func TestApplyOnlyAndExcept(t *testing.T) {
 			map[bool]string{true: "in " + p.dir + ":\n"}[p.box == nil] + "D b\nA n/m/2\nA twin\n").says("not applied yet: 5")
 		p.wantFile("a", "a\n")
 		p.wantNoFile("n/1")
+		p.outside(`touch mine n/mine; rm mine n/mine`).exits(0) // the rename is still one, although its old name is gone
 		p.wantLeft("M a, D d/sub/y, D d/x, A n/1, A renamed")
 		p.apply().exits(0).saysNothing()
 		p.wantTree(want)
@@ -157,6 +158,23 @@ func TestBoxWorksOnAfterAPartIsApplied(t *testing.T) {
 	})
 }
 
+func TestKilledApplyOfAPartWritesNoMore(t *testing.T) {
+	skipInGuests(t)
+	const script = `echo A > a; mkdir n; for i in $(seq 100); do echo $i > d/$i; echo $i > n/$i; done`
+	onOverlayAndCopy(t, cowProject, func(c cowCaller) {
+		want, p := c.directly(script), c.leavePending(script, false)
+		c.killAfter(3, c.directories(), "changes", "apply", "--except", "a")
+		if len(p.list()) > 1 { // the kill came in time
+			c.run(c.command("true")...).says("cut short", "`lockrun changes apply --except '"+c.dir+"/a' ")
+			p.apply("--except", "a").exits(0)
+		}
+		c.run(c.command("true")...).saysNothing()
+		p.wantLeft("M a")
+		p.apply().exits(0)
+		c.wantTree(want)
+	})
+}
+
 // applyRandomPart picks paths, or directories above them, from the list.
 func (p pendingChanges) applyRandomPart(random *rand.Rand) (options []string) {
 	p.t.Helper()
@@ -176,10 +194,8 @@ func (p pendingChanges) applyRandomPart(random *rand.Rand) (options []string) {
 }
 
 func TestApplyingInPartsEqualsApplyingAtOnce(t *testing.T) {
-	seeds := 5
-	if testing.Short() {
-		seeds = 1
-	}
+	const seeds = 5
+	skipInGuests(t)
 	t.Parallel()
 	for name, inBox := range map[string]bool{"kept": false, "box": true} {
 		t.Run(name, func(t *testing.T) {
