@@ -18,7 +18,7 @@ var overheadWorkloads = []workload{
 	overhead("overhead-syscalls", "4 million one-byte reads and writes, in the sandbox", "dd if=/dev/zero of=/dev/null bs=1 count=2000000"),
 	overhead("overhead-pipe", "1 GiB through a pipe, in the sandbox", "dd if=/dev/zero bs=64k count=16384 | dd of=/dev/null bs=64k"),
 	whyOverhead("overhead-why", "compiling and linking 30 C files, with `--why`", "cc -pipe -O2 -shared -o out.so *.c"),
-	whyOverhead("overhead-why-small", "preprocessing 30 C files, which is mostly finding headers, with `--why`", "cc -E *.c > /dev/null"),
+	whyOverhead("overhead-why-headers", "preprocessing 30 C files, which is mostly finding headers, with `--why`", "cc -E *.c > /dev/null"),
 }
 
 // whyOverhead compares a script in the sandbox with and without --why.

@@ -14,6 +14,10 @@ type watchedCall struct {
 	see  func(*observation, caller)
 }
 
+// realpathBuffer is the size with which glibc's realpath calls readlink, for every component of a path. Those calls
+// are not watched: they are three quarters of all that gcc makes, and would double the time of a build.
+const realpathBuffer = 1023
+
 // noArg stands for an argument that a call lacks.
 const noArg = -1
 
@@ -84,8 +88,8 @@ func watchedCalls() []watchedCall {
 		{"statx", lacks(2, unix.AT_EMPTY_PATH), onFiles(atFlags(2, probe))},
 		{"stat", nil, onFiles(plain(0, probe))},
 		{"lstat", nil, onFiles(plain(0, probeLink))},
-		{"readlink", nil, onFiles(plain(0, probeLink))},
-		{"readlinkat", nil, onFiles(at(0, probeLink))},
+		{"readlink", []seccomp.ArgTest{seccomp.IsNot(2, realpathBuffer)}, onFiles(plain(0, probeLink))},
+		{"readlinkat", []seccomp.ArgTest{seccomp.IsNot(3, realpathBuffer)}, onFiles(at(0, probeLink))},
 		{"access", nil, onAccess(plain(0, probe))},
 		{"faccessat", nil, onAccess(at(0, probe))},
 		{"faccessat2", nil, onAccess(atFlags(3, probe))},

@@ -215,7 +215,7 @@ func (s *sandbox) judgeRead(p place, a access, c caller) *finding {
 }
 
 // deepestNamed returns the deepest path of the host's that a command line names beneath dir, or else dir.
-// Programs such as realpath and mkdir -p go step by step, and fail long before they reach what they want.
+// Programs such as mkdir -p go step by step, and fail long before they reach what they want.
 func deepestNamed(dir string, line commandLine) string {
 	for _, path := range line.absolutePaths() {
 		for ; path != dir && hostpath.Within(path, dir); path = filepath.Dir(path) {
