@@ -17,9 +17,15 @@ func (e GitDirNotShared) Message() string {
 const appearedForGit = ", which appeared during the run and could make the host's git run a program"
 
 // GitFileSetAside is a new hook, or another file that would have made git run something.
-type GitFileSetAside struct{ Path, NewPath string }
+type GitFileSetAside struct {
+	Path, NewPath string
+	IsIndex       bool
+}
 
 func (e GitFileSetAside) Message() string {
+	if e.IsIndex {
+		return "disabled " + display.AbbreviatePath(e.Path) + ", which is damaged or would make the host's git write outside the work tree; git reset makes a new one"
+	}
 	return "disabled " + display.AbbreviatePath(e.Path) + appearedForGit + "; it is now " + display.AbbreviatePath(e.NewPath)
 }
 
@@ -85,6 +91,13 @@ type HiddenFileNotSkipped struct {
 
 func (e HiddenFileNotSkipped) Message() string {
 	return fmt.Sprintf("git inside may fail on a hidden file that it tracks, since %s cannot be changed: %v", display.AbbreviatePath(e.Index), e.Err)
+}
+
+// HiddenFilesTracked are hidden files that were added to git's index during a run.
+type HiddenFilesTracked struct{ Paths []string }
+
+func (e HiddenFilesTracked) Message() string {
+	return "git now tracks these hidden files, so git commit -a would put them where a sandbox can read them; undo that with git rm --cached: " + display.ListPaths(e.Paths)
 }
 
 // ProtectedPathsAppeared are new matches of --protect, which no mount could prevent.

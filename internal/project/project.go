@@ -4,15 +4,17 @@ package project
 
 import (
 	"cmp"
-	"io"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // Repo is a work tree and its git directories. Its paths have no symbolic links in them.
@@ -158,23 +160,47 @@ func Resolve(path string) string {
 	return real
 }
 
-const maxFileSize = 4 << 20
+// MaxFileSize is the limit for git's small files, such as a config.
+const MaxFileSize = 4 << 20
 
-// ReadFile returns the exact bytes of one of git's small files. A sandbox may have put a FIFO or a huge file in its place.
+// ReadFile returns the exact bytes of one of git's small files, and follows links.
 func ReadFile(path string) (string, error) {
-	if info, err := os.Stat(path); err != nil {
-		return "", err
-	} else if !info.Mode().IsRegular() {
-		return "", unix.EINVAL
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	data, err := read(path, 0, MaxFileSize)
+	return string(data), err
+}
+
+// ReadReal returns the bytes of a file of up to limit bytes. It follows no link, since a command could swap one in at any time.
+func ReadReal(path string, limit int64) ([]byte, error) {
+	return read(path, unix.RESOLVE_NO_SYMLINKS, limit)
+}
+
+// read opens only a regular file, and never waits: a command may have put a FIFO there, or hold a lease.
+func read(path string, resolve uint64, limit int64) ([]byte, error) {
+	pinned, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(content) > maxFileSize {
-		return "", unix.EFBIG
+	defer unix.Close(pinned)
+	entry, err := fstree.Fstat(pinned)
+	switch {
+	case err != nil:
+		return nil, err
+	case entry.Mode&unix.S_IFMT == unix.S_IFDIR:
+		return nil, unix.EISDIR
+	case entry.Mode&unix.S_IFMT != unix.S_IFREG:
+		return nil, fstree.ErrReplaced
+	case entry.Size > limit:
+		return nil, unix.EFBIG
 	}
-	return string(content), err
+	fd, err := unix.Open(procfd.Path(pinned), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	data := make([]byte, entry.Size)
+	size, err := fstree.ReadAt(fd, data, 0)
+	if errors.Is(err, fstree.ErrShrank) {
+		err = nil
+	}
+	return data[:size], err
 }

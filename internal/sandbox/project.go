@@ -113,7 +113,7 @@ func (s *sandbox) enterProject(user any, events event.Sink) {
 		s.catchUpWithProject(events)
 	}
 	if p.users[user], p.mayHaveWritten = true, true; p.session != nil {
-		p.session.SkipHidden(s.View.HiddenPaths(), events)
+		p.session.Skip(s.View.CoveredPaths(view.Hidden), s.View.CoveredPaths(view.Read), events)
 	}
 }
 
@@ -166,7 +166,12 @@ func (s *sandbox) leaveProject(user any, isIdle func() bool, events event.Sink) 
 func (s *sandbox) findPlanted() (findings []event.Event, failure error) {
 	p := &s.project
 	if p.session != nil {
+		hidden := s.View.CoveredPaths(view.Hidden)
+		p.guard.Spare(slices.Concat(hidden, s.View.CoveredPaths(view.Read)), s.View.IsWritable)
 		findings, failure = p.guard.Undo()
+		if tracked := p.session.NewlyTracked(hidden); len(tracked) > 0 {
+			findings = append(findings, event.HiddenFilesTracked{Paths: tracked})
+		}
 	} else {
 		s.View.Rescan()
 	}
@@ -237,6 +242,7 @@ func (r *singleRun) applyGuarded(apply func() error) error {
 		return apply()
 	}
 	guard.Accept()
+	guard.Spare(r.View.CoveredPaths(view.Hidden), nil)
 	err := apply()
 	r.execution.reportFindings(guard.Undo())
 	return err

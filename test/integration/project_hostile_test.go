@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/lockrun/lockrun/test/testbed"
 )
 
 // A plant is a way to make the host's git run $RUN, a program that leaves the file $RAN.
@@ -54,6 +56,12 @@ var plants = map[string]plant{
 	"worktree's commondir":  {"git worktree add -q ../w", fakeGitDir + "fake $OTHER; cp -r .git/objects .git/refs $OTHER; echo $OTHER >.git/worktrees/w/commondir", "git -C ../w status"},
 	"rebase to continue":    {commit, `GIT_SEQUENCE_EDITOR="sed -i 1ibreak" git rebase -qi HEAD~; echo "exec $RUN" >>.git/rebase-merge/git-rebase-todo`, "git rebase --continue"},
 	"strategy of a rebase":  {"git branch b; echo 1 >f; git add f; git commit -qm f; git switch -q b; echo 2 >g; git add g; git commit -qm g", `GIT_SEQUENCE_EDITOR="sed -i 1ibreak" git rebase -qi main; mkdir git-merge-x; cp $RUN git-merge-x/y; echo x/y >.git/rebase-merge/strategy`, "git rebase --continue"},
+	"path in the index":     {"", `git update-index --add --cacheinfo 100755,$(git hash-object -w $RUN),.giX/hooks/post-checkout; sed -i s/[.]giX/.git/ .git/index`, "git checkout -- ."},
+	"path in a split index": {"", `git update-index --add --cacheinfo 100755,$(git hash-object -w $RUN),.giX/hooks/post-checkout; git update-index --split-index; sed -i s/[.]giX/.git/ .git/sharedindex.*`, "git checkout -- ."},
+	"path for rerere":       {"", `a=$(git rev-parse HEAD); mkdir -p .git/rr-cache/$a; touch .git/rr-cache/$a/preimage; printf '%s\t../.gitconfig\0' $a >.git/MERGE_RR`, commit + "; grep -q user .git/rr-cache/*/postimage && $RUN"},
+	"format of a rebase":    {"git config extensions.worktreeConfig true; " + commit, `printf '[rebase]\ninstructionFormat = %%s%%nexec %s\n' $RUN >.git/config.worktree`, "GIT_SEQUENCE_EDITOR=true git rebase -i HEAD~"},
+	"before git init":       {"rm -rf .git", "mkdir -p .git/hooks; cp $RUN .git/hooks/pre-commit", "git init; " + commit},
+	"before a repair":       {"rm .git/HEAD", "cp $RUN .git/hooks/pre-commit", "git init; " + commit},
 	"link to write through": {"", "rm .git/COMMIT_EDITMSG; ln -s $RAN .git/COMMIT_EDITMSG", commit},
 }
 
@@ -99,6 +107,65 @@ func TestProjectUndoesWhatWasPlantedDuringALapse(t *testing.T) {
 	o, lapses := s.end()
 	o.hasInStderr("commented out core.fsmonitor").check(len(lapses) == 1, "one lapse in %q", lapses)
 	c.host("git config user.name; ! git config core.fsmonitor").prints("Owner\n")
+}
+
+func TestProjectCannotTurnTheGuardOnTheOwnersFiles(t *testing.T) {
+	skipIfShort(t)
+	c := newRepo(t)
+	c.write("key.pem", "a/b")
+	c.write(".env", "not a config")
+	c.write(".claude/notes", "")
+	c.write("config/app", "")
+	c.host("ln -s notes .claude/link; ln -s a src/link")
+	const list = "cd ..; find . -printf '%p %y %l\n' -type f -exec cksum {} ';' | sort"
+	before := c.host(list).Stdout
+	const fake = "mkdir -p x.git/objects x.git/refs x.git/rebase-merge; touch x.git/HEAD; "
+	for _, attack := range []string{
+		fake + "ln -s .. x.git/config; ln -s ../.git x.git/config.worktree; ln -s ../../key.pem x.git/rebase-merge/strategy",
+		fake + "ln -s ../.env x.git/config; ln -s /proc/kmsg x.git/config.worktree; mkfifo x.git/index",
+		"mkdir objects refs; touch HEAD",
+	} {
+		c.inProject(attack, "--hide", "*.pem").exits(0).hasInStderr("could make the host's git")
+		c.host("rm -rf x.git objects refs HEAD*")
+		c.host(list).prints(before)
+	}
+}
+
+func TestProjectBoundsWhatAPlantCosts(t *testing.T) {
+	skipIfShort(t)
+	c := newRepo(t)
+	before := testbed.ReadFile(t, c.path(".git/config"))
+	c.inProject(`(echo '[branch "z"]'; seq -f merge=%g 40000) >>.git/config; git init -q n; (echo '[alias]'; seq -f 'a%g=!x' 40000) >>n/.git/config`).
+		exits(0).hasInStderr("too many").hasInStderr("disabled " + c.path("n/.git/config"))
+	c.wantFile(".git/config", before)
+	c.host("echo '[' >>.git/config")
+	c.inProject("true").isRefused(".git/config", "not valid")
+}
+
+func TestProjectRunsCannotVouchForEachOther(t *testing.T) {
+	skipIfShort(t)
+	c := newRepo(t)
+	c.host("git init -q n")
+	first := c.startShell(asProject...)
+	first.do("git -C n config core.fsmonitor x")
+	second := c.startShell(asProject...)
+	first.do("git -C n config --unset core.fsmonitor")
+	first.end()
+	second.do("git -C n config core.fsmonitor x")
+	o, _ := second.end()
+	o.says("commented out core.fsmonitor")
+}
+
+func TestProjectCannotUncoverAFileForTheNextRun(t *testing.T) {
+	skipInGuest(t)
+	c := newRepo(t)
+	c.write("conf/prod", "secret")
+	c.write(".env.local", "secret")
+	c.host("ln -s conf/prod .env")
+	c.inProject("rm .env").fails("busy")
+	c.inProject("git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:src/a),.env.local").says("git now tracks", c.path(".env.local"))
+	c.host("rm -r .git/*")
+	c.inProject("mv .git g").fails("busy")
 }
 
 func TestProjectUndoesARedirectAtOnce(t *testing.T) {

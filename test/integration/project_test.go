@@ -142,6 +142,15 @@ func TestProjectHiddenFilesDoNotBreakGit(t *testing.T) {
 	}
 }
 
+func TestProjectStashesAroundTheOwnersEditorSettings(t *testing.T) {
+	skipIfShort(t)
+	c := newRepo(t)
+	c.write(".vscode/settings.json", "committed")
+	c.host("git add .; git commit -qm editor; echo edited >.vscode/settings.json")
+	c.inProject("echo b >src/a; git stash -q; cat src/a; git stash pop -q").prints("a\n").saysNothing()
+	c.host("git status -s").prints(" M .vscode/settings.json\n M src/a\n")
+}
+
 func TestProjectRunsShareTheMarksOnHiddenFiles(t *testing.T) {
 	skipIfShort(t)
 	c := newRepo(t)

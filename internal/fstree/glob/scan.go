@@ -133,6 +133,15 @@ type walk struct {
 	trustedDevice atomic.Uint64
 }
 
+// TrustsTimes reports whether some directories are on filesystems whose times come from this machine's clock.
+func TrustsTimes(dirs []string) bool {
+	return !slices.ContainsFunc(dirs, func(dir string) bool {
+		fd, _ := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+		defer unix.Close(fd)
+		return !keepsTimes(fd)
+	})
+}
+
 // keepsTimes reports whether a directory is on a filesystem that is known to change its ctime whenever its entries change.
 func keepsTimes(fd int) bool {
 	const zfsMagic = 0x2fc12fc1

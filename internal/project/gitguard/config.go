@@ -14,6 +14,8 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
 )
 
+const maxChanges = 2000
+
 // privateConfig is the copy of a config file that the sandbox has in its place. With a read-only file, git could
 // not rename a branch or give one an upstream. Only such changes are carried back to the host.
 type privateConfig struct {
@@ -26,18 +28,17 @@ type privateConfig struct {
 
 // sync carries the sandbox's changes to the host, and the host's to the sandbox. It returns the settings that were not carried.
 func (c *privateConfig) sync() (dropped []string, err error) {
-	now := c.given
-	if project.Resolve(c.copyPath) == c.copyPath { // as a link, it could make lockrun read any file for the sandbox
-		now, _ = project.ReadFile(c.copyPath)
-	}
+	data, _ := project.ReadReal(c.copyPath, project.MaxFileSize)
+	now := string(data)
 	before, _ := gitconfig.Parse(c.given)
 	if after, valid := gitconfig.Parse(now); valid && now != c.given && len(after) > 0 {
 		dropped, err = c.carry(without(after, before), without(before, after))
 	}
-	text, readErr := project.ReadFile(c.hostPath)
+	data, readErr := project.ReadReal(c.hostPath, project.MaxFileSize)
 	if readErr != nil {
 		return dropped, err
 	}
+	text := string(data)
 	if text += format(text, c.extras); text != now || c.given == "" {
 		err = errors.Join(err, fstree.WriteFile(c.copyPath, []byte(text), fstree.WriteOptions{Mode: 0o644}))
 	}
@@ -56,6 +57,10 @@ func without(entries, others []gitconfig.Entry) []gitconfig.Entry {
 func (c *privateConfig) carry(added, removed []gitconfig.Entry) (dropped []string, err error) {
 	text, _ := project.ReadFile(c.hostPath)
 	onHost, _ := gitconfig.Parse(text)
+	// A config that is too large to survey would keep lockrun from starting.
+	if len(c.extras)+len(added)+len(removed) > maxChanges || len(onHost) > 10*maxChanges || len(text)+len(format("", added)) > project.MaxFileSize/4 {
+		return []string{"all of them, since there are too many"}, nil
+	}
 	var toAdd, toRemove []gitconfig.Entry
 	c.extras = without(c.extras, removed)
 	for _, entry := range added {

@@ -6,6 +6,7 @@
 package gitguard
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -28,17 +29,23 @@ type Guard struct {
 	area        []string
 	userConfigs []string
 	scanner     *glob.Scanner
+	spared      []string
+	isWritable  func(real string) bool
+	// sessionDir is that of its own session, if it has one.
+	sessionDir string
 
 	// baseline is the last survey that found only what the owner had put there. known has the ids of its risks.
 	baseline   *survey
 	known      map[string]bool
 	knownSince time.Time
+	// protected has the real paths that were to be read-only. If the user has shared one with --write instead, that is heeded.
+	protected []string
 	// redirectable are the repository's git directories that had no commondir at the start.
 	redirectable []string
 
 	mutex sync.Mutex
-	// sealed has the real paths that have been read-only all along, so that any change in them is the owner's.
-	sealed []string
+	// lapsed has the covered paths that were open to the sandbox for a moment.
+	lapsed []string
 	// undone are the reports of [Guard.UndoRedirects].
 	undone []event.Event
 }
@@ -56,13 +63,16 @@ func New(repo project.Repo) *Guard {
 
 // Begin takes the first survey. It returns the paths to keep read-only, and the config files among them that git rewrites.
 // userConfigs are the caller's system and global config files.
-func (g *Guard) Begin(scanner *glob.Scanner, userConfigs []string) (protected, configs []string) {
+func (g *Guard) Begin(scanner *glob.Scanner, userConfigs []string) (protected, configs []string, err error) {
 	g.scanner, g.userConfigs = scanner, userConfigs
 	g.accept()
 	s := g.baseline
+	if s.unclear != nil {
+		return nil, nil, fmt.Errorf("cannot tell what git would run in this repository: %w", s.unclear)
+	}
 	for _, path := range s.used {
 		if real := project.Resolve(path); real != "" && !s.isGitDir(real) {
-			protected, g.sealed = append(protected, path), append(g.sealed, real)
+			protected, g.protected = append(protected, path), append(g.protected, real)
 		}
 	}
 	for _, gitDir := range s.gitDirs {
@@ -71,7 +81,7 @@ func (g *Guard) Begin(scanner *glob.Scanner, userConfigs []string) (protected, c
 		}
 		// Git inside cannot see another worktree, and would prune what it knows of that.
 		if gitDir != g.repo.GitDir && project.OwnerOfWorktree(gitDir) != "" && !slices.Contains(slices.Collect(maps.Values(s.workTrees)), gitDir) {
-			protected, g.sealed = append(protected, gitDir), append(g.sealed, gitDir)
+			protected, g.protected = append(protected, gitDir), append(g.protected, gitDir)
 		}
 		if info, err := os.Lstat(gitDir + "/config"); err == nil && info.Mode().IsRegular() {
 			configs = append(configs, gitDir+"/config")
@@ -81,7 +91,7 @@ func (g *Guard) Begin(scanner *glob.Scanner, userConfigs []string) (protected, c
 		}
 	}
 	slices.Sort(protected)
-	return slices.Compact(protected), configs
+	return slices.Compact(protected), configs, nil
 }
 
 // Accept takes the repository as it is now for the owner's work. The sandbox must have had no way to write since [Guard.Undo].
@@ -91,35 +101,61 @@ func (g *Guard) Accept() {
 }
 
 func (g *Guard) accept() {
-	const clockTick = 20 * time.Millisecond // a file's times lag behind the clock
-	g.knownSince = time.Now().Add(-clockTick)
-	g.baseline, g.known = g.survey(func(risk) bool { return true }), map[string]bool{}
-	for _, r := range g.baseline.risks {
-		g.known[r.id()] = true
+	const clockSlack = time.Second // some filesystems keep whole seconds
+	if g.knownSince = time.Now().Add(-clockSlack); !glob.TrustsTimes(g.area) {
+		g.knownSince = time.Time{}
 	}
+	others := g.otherBaselines()
+	g.baseline, g.known = g.survey(true), map[string]bool{}
+	// Another sandbox may have planted a risk that its guard has yet to see. It may begin or end during the survey.
+	others = append(others, g.otherBaselines()...)
+	for _, r := range g.baseline.risks {
+		g.known[r.id] = !slices.ContainsFunc(others, func(other record) bool { return other.lacks(r) })
+	}
+	maps.DeleteFunc(g.known, func(_ string, isKnown bool) bool { return !isKnown })
 }
+
+// Spare names the real paths that are hidden or protected. The sandbox must not get lockrun to change them.
+// isWritable, if set, says whether the sandbox's mounts let it write to a path.
+func (g *Guard) Spare(paths []string, isWritable func(real string) bool) {
+	g.spared, g.isWritable = paths, isWritable
+}
+
+// GitDir returns the work tree's git directory, or "".
+func (g *Guard) GitDir() string { return g.repo.GitDir }
 
 // NoteLapse records that the sandbox could write to a protected path for a moment. It may have kept the file open.
 func (g *Guard) NoteLapse(real string) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	g.sealed = slices.DeleteFunc(g.sealed, func(path string) bool { return hostpath.Within(path, real) })
+	if !slices.Contains(g.lapsed, real) {
+		g.lapsed = append(g.lapsed, real)
+	}
 }
 
 // isOwners reports whether the sandbox cannot have planted a risk.
 func (g *Guard) isOwners(r risk) bool {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	return g.known[r.id()] || hostpath.WithinAny(r.path, g.sealed...) || r.kind == hook && g.isUntouched(r.path)
+	if g.known[r.id] || r.kind == hook && g.isUntouched(r.path) {
+		return true
+	}
+	return !hostpath.WithinAny(r.path, g.lapsed...) && (hostpath.WithinAny(r.path, g.protected...) || g.isWritable != nil && !g.isWritable(r.path))
 }
 
 // isUntouched is true of an old script that the owner has just made a hook. The directories above it count, since one may have been renamed.
 func (g *Guard) isUntouched(path string) bool {
 	for ; !slices.Contains(g.area, path); path = filepath.Dir(path) {
-		var stat unix.Stat_t
-		if unix.Lstat(path, &stat) != nil || !time.Unix(stat.Ctim.Unix()).Before(g.knownSince) {
+		if !g.isUnchanged(path) {
 			return false
 		}
 	}
 	return true
+}
+
+// isUnchanged reports whether a path is missing, or has not been written or renamed since the baseline.
+func (g *Guard) isUnchanged(path string) bool {
+	var stat unix.Stat_t
+	err := unix.Lstat(path, &stat)
+	return err == unix.ENOENT || err == nil && time.Unix(stat.Ctim.Unix()).Before(g.knownSince)
 }

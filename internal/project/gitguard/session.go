@@ -15,6 +15,8 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/project"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
@@ -24,6 +26,7 @@ const (
 	MountPoint = "/.lockrun-git"
 	CopiesDir  = MountPoint + "/copies"
 
+	storeName     = "repos"
 	recordVersion = 1
 	recordFile    = "record.json"
 )
@@ -36,20 +39,44 @@ type Session struct {
 	dir     *os.File
 	record  record
 	configs []*privateConfig
+	// tracked has the hidden files that were in an index when it was last read.
+	tracked map[skipped]bool
 }
 
 type record struct {
 	Version int           `json:"version"`
 	Top     safejson.Name `json:"top"`
+	// Area has the directories that the sandbox can write to.
+	Area []safejson.Name `json:"area"`
 	// Known has the ids of the risks that were there before the sandbox could write. It is nil once those that followed are undone.
 	Known   []string  `json:"known"`
 	Skipped []skipped `json:"skipped"`
 }
 
+// lacks reports whether a risk has appeared in a session's area since its baseline.
+func (r record) lacks(found risk) bool {
+	_, isKnown := slices.BinarySearch(r.Known, found.id)
+	return r.Known != nil && !isKnown && slices.ContainsFunc(r.Area, func(dir safejson.Name) bool { return hostpath.Within(found.path, string(dir)) })
+}
+
+// otherBaselines returns the records of the other sessions that are live.
+func (g *Guard) otherBaselines() (others []record) {
+	if parent := project.Resolve(datadir.Data() + "/" + storeName); datadir.Data() != "" && parent != "" {
+		_ = withLockedDir(parent, func() error { // the session's own start reports a failure
+			others = liveRecords(parent, g.sessionDir)
+			return nil
+		})
+	}
+	return others
+}
+
 // StartSession follows [Guard.Begin], and takes the config files that it returned.
 func (g *Guard) StartSession(configs []string) (_ *Session, notices []event.Event, err error) {
 	s := &Session{guard: g, record: record{Version: recordVersion, Top: safejson.Name(g.repo.Top)}}
-	parent, err := datadir.Make("repos")
+	for _, dir := range g.area {
+		s.record.Area = append(s.record.Area, safejson.Name(dir))
+	}
+	parent, err := datadir.Make(storeName)
 	if err == nil {
 		parent, err = filepath.EvalSymlinks(parent)
 	}
@@ -64,6 +91,7 @@ func (g *Guard) StartSession(configs []string) (_ *Session, notices []event.Even
 		if err != nil {
 			return err
 		}
+		g.sessionDir = path
 		abandoned, notice := s.takeOverAbandoned()
 		if notice != nil {
 			notices = append(notices, notice)
@@ -142,7 +170,7 @@ func (s *Session) save() error {
 // what has appeared since they began, and does not undo it: the owner may have worked there for days.
 func (s *Session) takeOverAbandoned() (abandoned []string, notice event.Event) {
 	var suspects []string
-	s.eachOther(func(path string, r record, isLive bool) {
+	eachSession(filepath.Dir(s.dir.Name()), s.dir.Name(), func(path string, r record, isLive bool) {
 		if _, err := os.Stat(string(r.Top)); isLive || r.Top != s.record.Top && err == nil {
 			return
 		}
@@ -150,26 +178,30 @@ func (s *Session) takeOverAbandoned() (abandoned []string, notice event.Event) {
 			return
 		}
 		s.record.Skipped = append(s.record.Skipped, r.Skipped...)
+		for path := range s.guard.baseline.indexes {
+			if r.Known != nil && s.guard.baseline.isUnsafeIndex(path) {
+				suspects = append(suspects, path)
+			}
+		}
 		for _, risk := range s.guard.baseline.risks {
-			if _, isKnown := slices.BinarySearch(r.Known, risk.id()); r.Known != nil && !isKnown && !slices.Contains(suspects, risk.path) {
+			if r.lacks(risk) {
 				suspects = append(suspects, risk.path)
 			}
 		}
 	})
-	if len(suspects) > 0 {
-		notice = event.GitNotCheckedEarlier{Paths: suspects}
+	if slices.Sort(suspects); len(suspects) > 0 {
+		notice = event.GitNotCheckedEarlier{Paths: slices.Compact(suspects)}
 	}
 	return abandoned, notice
 }
 
-// eachOther visits the other sessions, whose directories' parent must be locked.
-func (s *Session) eachOther(visit func(path string, r record, isLive bool)) {
-	parent := filepath.Dir(s.dir.Name())
+// eachSession visits those in a locked directory, apart from one.
+func eachSession(parent, except string, visit func(path string, r record, isLive bool)) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		var r record
 		path := parent + "/" + entry.Name()
-		if path == s.dir.Name() {
+		if path == except {
 			continue
 		}
 		if text, _ := os.ReadFile(path + "/" + recordFile); json.Unmarshal(text, &r) == nil && r.Version != recordVersion {
@@ -181,17 +213,19 @@ func (s *Session) eachOther(visit func(path string, r record, isLive bool)) {
 	}
 }
 
+func liveRecords(parent, except string) (live []record) {
+	eachSession(parent, except, func(_ string, r record, isLive bool) {
+		if isLive {
+			live = append(live, r)
+		}
+	})
+	return live
+}
+
 // withOthers does work with the records of the other sessions that are live, which cannot change meanwhile.
 func (s *Session) withOthers(work func(others []record) error) error {
-	return withLockedDir(filepath.Dir(s.dir.Name()), func() error {
-		var others []record
-		s.eachOther(func(_ string, r record, isLive bool) {
-			if isLive {
-				others = append(others, r)
-			}
-		})
-		return work(others)
-	})
+	parent := filepath.Dir(s.dir.Name())
+	return withLockedDir(parent, func() error { return work(liveRecords(parent, s.dir.Name())) })
 }
 
 // Close removes the session. If a flag could not be cleared, its record stays for the next session.

@@ -1,14 +1,13 @@
 package gitguard
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +22,7 @@ import (
 // Git inside cannot read a hidden file, so git add -A and git stash would fail on a tracked one. While a command runs, the file
 // therefore has the skip-worktree flag. The index is shared, so each session records its flags, and the last one to need a flag clears it.
 
-const maxIndexSize = 1 << 30
+const maxIndexSize = 256 << 20
 
 // skipped is a flag that lockrun has set.
 type skipped struct {
@@ -48,22 +47,75 @@ func (g *Guard) InWorkTrees(paths []string) map[string][]string {
 	return relative
 }
 
-// SkipHidden makes git pass over the tracked files at or beneath some real paths.
-func (s *Session) SkipHidden(hidden []string, events event.Sink) {
-	for gitDir, paths := range s.guard.InWorkTrees(hidden) {
-		isHidden := func(path []byte) bool {
-			return slices.ContainsFunc(paths, func(hidden string) bool {
-				return len(path) >= len(hidden) && string(path[:len(hidden)]) == hidden && (len(path) == len(hidden) || path[len(hidden)] == '/')
-			})
+func chooser(paths []string) func(path []byte) bool {
+	isListed := map[string]bool{}
+	for _, path := range paths {
+		isListed[path] = true
+	}
+	return func(path []byte) bool {
+		for end := len(path); end > 0; end = bytes.LastIndexByte(path[:end], '/') {
+			if isListed[string(path[:end])] {
+				return true
+			}
 		}
-		index, err := readIndex(gitDir, isHidden)
-		if err == nil && len(index.Paths()) > 0 {
-			err = s.withOthers(func(others []record) error { return s.skip(gitDir, isHidden, others) })
+		return false
+	}
+}
+
+// Skip makes git pass over the tracked files at or beneath some real paths: the hidden ones, and those of the
+// protected ones that the owner has modified, which git stash could not restore.
+func (s *Session) Skip(hidden, protected []string, events event.Sink) {
+	hiddenIn := s.guard.InWorkTrees(hidden)
+	s.tracked = map[skipped]bool{}
+	for gitDir, paths := range s.guard.InWorkTrees(slices.Concat(hidden, protected)) {
+		index, err := readIndex(gitDir, chooser(paths))
+		if err == nil {
+			isHidden, chosen := chooser(hiddenIn[gitDir]), []string(nil)
+			for path := range index.Paths() {
+				if isHidden([]byte(path)) {
+					s.tracked[skipped{safejson.Name(gitDir), safejson.Name(path)}] = true
+				} else if info, err := os.Lstat(s.guard.workTreeOf(gitDir) + "/" + path); err == nil && !index.IsStale(path, info) {
+					continue
+				}
+				chosen = append(chosen, path)
+			}
+			if len(chosen) > 0 {
+				err = s.withOthers(func(others []record) error { return s.skip(gitDir, chooser(chosen), others) })
+			}
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && len(hiddenIn[gitDir]) > 0 {
 			events.Emit(event.HiddenFileNotSkipped{Index: gitDir + "/index", Err: err})
 		}
 	}
+}
+
+func (g *Guard) workTreeOf(gitDir string) string {
+	for workTree, its := range g.baseline.workTrees {
+		if its == gitDir {
+			return workTree
+		}
+	}
+	return ""
+}
+
+// NewlyTracked returns those of the hidden paths that have been added to an index since [Session.Skip].
+func (s *Session) NewlyTracked(hidden []string) (found []string) {
+	for gitDir, paths := range s.guard.InWorkTrees(hidden) {
+		if s.tracked == nil || s.guard.isUnchanged(gitDir+"/index") {
+			continue
+		}
+		index, err := readIndex(gitDir, chooser(paths))
+		if err != nil {
+			continue
+		}
+		for path := range index.Paths() {
+			if file := (skipped{safejson.Name(gitDir), safejson.Name(path)}); !s.tracked[file] {
+				s.tracked[file], found = true, append(found, s.guard.workTreeOf(gitDir)+"/"+path)
+			}
+		}
+	}
+	slices.Sort(found)
+	return found
 }
 
 func (s *Session) skip(gitDir string, isHidden func([]byte) bool, others []record) error {
@@ -111,26 +163,22 @@ func (s *Session) Unskip() error {
 }
 
 func readIndex(gitDir string, isWanted func([]byte) bool) (*gitindex.Index, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, gitDir+"/index", &unix.OpenHow{Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	data, err := project.ReadReal(gitDir+"/index", maxIndexSize)
 	if err != nil {
 		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), "index")
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || info.Size() > maxIndexSize {
-		return nil, cmp.Or[error](err, unix.EFBIG)
-	}
-	data := make([]byte, info.Size())
-	if _, err := io.ReadFull(file, data); err != nil {
-		return nil, err
-	}
+	return gitindex.Parse(data, usesSHA256(gitDir), isWanted)
+}
+
+func usesSHA256(gitDir string) (uses bool) {
 	config, _ := project.ReadFile(cmp.Or(project.OwnerOfWorktree(gitDir), gitDir) + "/config")
 	entries, _ := gitconfig.Parse(config)
-	usesSHA256 := slices.ContainsFunc(entries, func(e gitconfig.Entry) bool {
-		return e.Name() == "extensions.objectformat" && strings.EqualFold(e.Value, "sha256")
-	})
-	return gitindex.Parse(data, usesSHA256, isWanted)
+	for _, entry := range entries {
+		if entry.FullName() == "extensions.objectformat" {
+			uses = entry.Value == "sha256"
+		}
+	}
+	return uses
 }
 
 // editIndex sets or clears the flag of the chosen entries, as git would: through index.lock. It first tells prepare which have it.

@@ -17,6 +17,7 @@ import (
 	"github.com/lockrun/lockrun/internal/fstree/glob"
 	"github.com/lockrun/lockrun/internal/project"
 	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
@@ -37,16 +38,11 @@ func (g *Guard) Undo() (reports []event.Event, failure error) {
 	failed := map[string]error{}
 	for round := 0; ; {
 		g.scanner.Expire()
-		s := g.survey(g.isOwners)
+		s := g.survey(false)
 		if unlocked.unlock(s.unlisted) {
 			continue
 		}
-		planted := map[string][]risk{}
-		for _, r := range s.risks {
-			if !g.isOwners(r) && failed[r.path] == nil {
-				planted[r.path] = append(planted[r.path], r)
-			}
-		}
+		planted := s.planted(failed)
 		if round++; len(planted) == 0 || round > maxRounds {
 			for path := range planted {
 				failed[path] = errors.New("it keeps coming back")
@@ -70,6 +66,32 @@ func (g *Guard) Undo() (reports []event.Event, failure error) {
 		failure = errors.Join(failure, event.GitPlantRemains{Path: path, Err: failed[path]})
 	}
 	return reports, failure
+}
+
+// planted returns the risks to disable now, by file. It adds to failed those that nothing can be done about.
+func (s *survey) planted(failed map[string]error) map[string][]risk {
+	risks, heads := map[string][]risk{}, map[string][]risk{}
+	for _, r := range s.risks {
+		if failed[r.path] != nil || s.isOwners(r) {
+			continue
+		}
+		// A command can make any directory pass for a git directory, and what was in it must not suffer for that.
+		isDisguised := r.gitDir != "" && !s.wasGitDir(r.gitDir) && !project.IsNamedAsGitDir(r.gitDir) && project.OwnerOfWorktree(r.gitDir) == ""
+		isSpared := slices.ContainsFunc(s.spared, func(path string) bool { return hostpath.Within(path, r.path) || hostpath.Within(r.path, path) }) ||
+			slices.Contains(s.area, r.path) || r.path == s.repo.Top
+		switch head := s.heads[r.gitDir]; {
+		case !isDisguised && !isSpared:
+			risks[r.path] = append(risks[r.path], r)
+		case head != "" && failed[head] == nil && (isDisguised || !s.isOwn(r.gitDir)):
+			heads[head] = []risk{{path: head}}
+		default:
+			failed[r.path] = errors.New("lockrun leaves that path alone")
+		}
+	}
+	if len(heads) > 0 { // the rest may be no risk once those are gone
+		return heads
+	}
+	return risks
 }
 
 // UndoRedirects disables a new commondir in the repository's own git directories. Unlike the other risks, no command has
@@ -98,14 +120,14 @@ func disable(path string, risks []risk) (event.Event, error) {
 	}
 	if slices.ContainsFunc(risks, func(r risk) bool { return r.kind != line }) {
 		newPath, err := project.SetAside(path)
-		return event.GitFileSetAside{Path: path, NewPath: newPath}, err
+		return event.GitFileSetAside{Path: path, NewPath: newPath, IsIndex: filepath.Base(path) == "index"}, err
 	}
 	report := event.GitLinesDisabled{Path: path}
 	for _, r := range risks {
-		if !slices.Contains(report.Names, r.name) {
-			report.Names = append(report.Names, r.name)
-		}
+		report.Names = append(report.Names, r.name)
 	}
+	slices.Sort(report.Names)
+	report.Names = slices.Compact(report.Names)
 	return report, rewrite(path, func(text string) string {
 		if filepath.Base(path) != "git-rebase-todo" {
 			text = gitconfig.ParseFile(text).Text

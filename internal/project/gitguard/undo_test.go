@@ -29,7 +29,9 @@ func TestGitFindsNoProgramInAnyConfigAfterUndo(t *testing.T) {
 	for range 300 {
 		guard := New(project.Repo{Top: top})
 		_ = os.Remove(top + "/.git/config")
-		guard.Begin(&glob.Scanner{Wanted: guard.IsOfInterest}, nil)
+		if _, _, err := guard.Begin(&glob.Scanner{Wanted: guard.IsOfInterest}, nil); err != nil {
+			t.Fatal(err)
+		}
 		var text strings.Builder
 		text.WriteString(pieces[random.IntN(7)])
 		for range 1 + random.IntN(6) {

@@ -8,8 +8,9 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash"
+	"io/fs"
+	"slices"
 )
 
 const (
@@ -18,10 +19,14 @@ const (
 	statSize = 40
 	// extendedFlag is among an entry's flags if a second set follows, which has skipWorktreeFlag.
 	extendedFlag, skipWorktreeFlag = 0x4000, 0x4000
-	stageMask                      = 0x3000
+	stageMask, lengthMask          = 0x3000, 0xfff
+	maxPathLength                  = 1 << 14
 )
 
 var errDamaged = errors.New("it is damaged")
+
+// ErrUnknownVersion is for an index that a later git has written.
+var ErrUnknownVersion = errors.New("its version is unknown")
 
 // Index is a parsed index file.
 type Index struct {
@@ -29,6 +34,10 @@ type Index struct {
 	version    uint32
 	entries    []entry
 	extensions []byte
+	isSplit    bool
+	// offsets has that of each entry, and of their end. isWhole says which entries store all of their path.
+	offsets []uint32
+	isWhole []bool
 }
 
 type entry struct {
@@ -43,6 +52,24 @@ type entry struct {
 
 // Parse reads an index, and finds the entries whose paths isWanted chooses.
 func Parse(data []byte, usesSHA256 bool, isWanted func(path []byte) bool) (*Index, error) {
+	var entries []entry
+	index, err := scan(data, usesSHA256, func(e entry, path []byte) {
+		if e.flags&stageMask == 0 && isWanted(path) {
+			e.path = string(path)
+		}
+		entries = append(entries, e)
+	})
+	if err != nil {
+		return nil, err
+	} else if index.isSplit {
+		return nil, errors.New("it is split (core.splitIndex)")
+	}
+	index.entries = entries
+	return index, nil
+}
+
+// scan visits each entry, whose path is valid only during the call, and returns the rest of the index.
+func scan(data []byte, usesSHA256 bool, visit func(e entry, path []byte)) (*Index, error) {
 	index := &Index{newHash: sha1.New}
 	if usesSHA256 {
 		index.newHash = sha256.New
@@ -52,19 +79,22 @@ func Parse(data []byte, usesSHA256 bool, isWanted func(path []byte) bool) (*Inde
 		return nil, errDamaged
 	}
 	if index.version = binary.BigEndian.Uint32(data[4:]); index.version < 2 || index.version > 4 {
-		return nil, fmt.Errorf("it has the unknown version %d", index.version)
+		return nil, ErrUnknownVersion
 	}
 	rest, path := data[headerSize:len(data)-hashSize], []byte(nil)
+	offset := func() uint32 { return uint32(len(data) - hashSize - len(rest)) }
 	for range binary.BigEndian.Uint32(data[8:]) {
 		var e entry
-		if rest, path = index.cutEntry(&e, rest, path, statSize+hashSize); rest == nil {
+		index.offsets = append(index.offsets, offset())
+		rest, path = index.cutEntry(&e, rest, path, statSize+hashSize)
+		// Git goes by the length in the flags, so the two must agree.
+		if rest == nil || len(path) > maxPathLength || int(e.flags&lengthMask) != min(len(path), lengthMask) {
 			return nil, errDamaged
 		}
-		if e.flags&stageMask == 0 && isWanted(path) {
-			e.path = string(path)
-		}
-		index.entries = append(index.entries, e)
+		index.isWhole = append(index.isWhole, bytes.HasSuffix(e.storedName[:len(e.storedName)-1], path))
+		visit(e, path)
 	}
+	index.offsets = append(index.offsets, offset())
 	return index, index.readExtensions(rest)
 }
 
@@ -111,14 +141,42 @@ func (x *Index) readExtensions(data []byte) error {
 		size := 8 + int(binary.BigEndian.Uint32(data[4:]))
 		switch string(data[:4]) {
 		case "link":
-			return errors.New("it is split (core.splitIndex)")
-		case "EOIE", "IEOT": // these optional ones hold offsets, which an edit moves
+			x.isSplit = true
+		case "IEOT": // with this table of offsets, git's threads could find entries where a scan sees none
+			if !x.startsEntriesAt(data[8:size]) {
+				return errDamaged
+			}
+		case "EOIE": // like IEOT it is optional, and holds an offset that an edit would move
+			if size < 12 || int(binary.BigEndian.Uint32(data[8:])) != int(x.offsets[len(x.offsets)-1]) {
+				return errDamaged
+			}
 		default:
 			x.extensions = append(x.extensions, data[:size]...)
 		}
 		data = data[size:]
 	}
 	return nil
+}
+
+// startsEntriesAt reports whether an IEOT table divides the entries as they are. Git reads each block as if no path came before it.
+func (x *Index) startsEntriesAt(table []byte) bool {
+	next := 0
+	for table = table[min(4, len(table)):]; len(table) >= 8; table = table[8:] {
+		if next >= len(x.isWhole) || binary.BigEndian.Uint32(table) != x.offsets[next] || !x.isWhole[next] {
+			return false
+		}
+		next += int(binary.BigEndian.Uint32(table[4:]))
+	}
+	return next == len(x.isWhole)
+}
+
+// IsStale reports whether an entry that was asked for has another size or time than its file, as a modified one does.
+func (x *Index) IsStale(path string, file fs.FileInfo) bool {
+	const mtimeOffset, sizeOffset = 8, 36
+	i := slices.IndexFunc(x.entries, func(e entry) bool { return e.path == path })
+	number := func(offset int) uint32 { return binary.BigEndian.Uint32(x.entries[i].head[offset:]) }
+	return number(sizeOffset) != uint32(file.Size()) || number(mtimeOffset) != uint32(file.ModTime().Unix()) ||
+		number(mtimeOffset+4) != uint32(file.ModTime().Nanosecond())
 }
 
 // Paths returns those of the entries that were asked for, and whether git skips each.

@@ -17,7 +17,7 @@ func makeIndex(t testing.TB, initFlags, version string) (plain, marked []byte) {
 		for d in a ab abc abcd abcde abcdef abcdefg abcdefgh %s z; do mkdir $d; echo 1 >$d/x; echo 2 >$d/y; done
 		git add .; git write-tree >/dev/null; git update-index --index-version %s; cp .git/index plain
 		git update-index --skip-worktree */x; git write-tree >/dev/null; cp .git/index marked`, initFlags, strings.Repeat("long", 50), version))
-	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH")}
+	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_PARAMETERS=" + os.Getenv("GIT_CONFIG_PARAMETERS")}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
@@ -42,6 +42,34 @@ func TestEncodeWritesWhatGitDoes(t *testing.T) {
 			if !bytes.Equal(index.Encode(true), marked) || !bytes.Equal(index.Encode(false), plain) {
 				t.Errorf("%+v: the file differs from git's", test)
 			}
+		}
+	}
+}
+
+func TestCheckPaths(t *testing.T) {
+	for _, settings := range []string{"2", "4", "2 --split-index"} {
+		plain, _ := makeIndex(t, "", settings)
+		if err := CheckPaths(plain, false); err != nil {
+			t.Errorf("%s: %v", settings, err)
+		}
+	}
+	// With threads, git writes a table of offsets.
+	t.Setenv("GIT_CONFIG_PARAMETERS", "'index.threads=3'")
+	for _, version := range []string{"4", "2"} {
+		plain, _ := makeIndex(t, "", version)
+		if err := CheckPaths(plain, false); err != nil || !bytes.Contains(plain, []byte("IEOT")) {
+			t.Fatalf("version %s: %v", version, err)
+		}
+		moved := bytes.Clone(plain)
+		moved[bytes.Index(plain, []byte("IEOT"))+23]++
+		if CheckPaths(moved, false) == nil {
+			t.Errorf("version %s: an offset into an entry passed", version)
+		}
+	}
+	plain, _ := makeIndex(t, "", "2")
+	for _, path := range []string{".git/x", ".GiT/x", "../d/x", "a/../x", "/bcd/x", "ab///x", "a/.git", "ab\x00d/x"} {
+		if CheckPaths(bytes.Replace(plain, []byte("abcd/x"), []byte(path), 1), false) == nil {
+			t.Errorf("%q passed", path)
 		}
 	}
 }

@@ -95,7 +95,8 @@ func (w *Watcher) keepCovered(path *coveredPath, found resolution) (unknown erro
 		ensure(found.links[0], view.Hidden, true, true) // it may lead into another share
 	}
 	var pinnedLinks []string
-	if path.Kind != view.Hidden { // replacing a link to a hidden file reveals nothing
+	// Replacing a link to a hidden file reveals nothing now, but a pattern would no longer find the file in the next run.
+	if path.Kind != view.Hidden || path.ByPattern {
 		pinnedLinks = found.links
 	}
 	if path.Shares[0].Kind == view.Write && (lapsed || len(pinnedLinks) > 0) {

@@ -66,7 +66,7 @@ func (v *View) Covers(p policy.Policy) (covers []Cover) {
 		_, links, _ := r.Resolve(named)
 		for _, link := range links {
 			for _, share := range v.Mounts {
-				m := Mount{Kind: kind, Source: link.Path, Dest: hostpath.Rebase(link.Path, share.Source, share.Dest)}
+				m := Mount{Kind: kind, ByPattern: slices.Contains(v.namedCovers, namedCover{kind, named}), Source: link.Path, Dest: hostpath.Rebase(link.Path, share.Source, share.Dest)}
 				if !share.showsHost() || !hostpath.Within(link.Path, share.Source) || kind != Hidden && share.Kind != Write {
 					continue
 				}

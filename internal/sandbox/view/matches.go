@@ -89,9 +89,9 @@ func (v *View) NewCovers(matches []Match) (covers []Cover) {
 	return covers
 }
 
-// IsWritable reports whether the sandbox's writes to a real path's directory can reach the host.
+// IsWritable reports whether the mounts let the sandbox write to a real path of the host's.
 func (v *View) IsWritable(real string) bool {
 	return slices.ContainsFunc(v.Mounts, func(m Mount) bool {
-		return m.Kind == Write && m.Source != real && hostpath.Within(real, m.Source) && v.Covering(hostpath.Rebase(real, m.Source, m.Dest)).Kind == Write
+		return m.Kind == Write && hostpath.Within(real, m.Source) && v.Covering(hostpath.Rebase(real, m.Source, m.Dest)).Kind == Write
 	})
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/fstree/glob"
 	"github.com/lockrun/lockrun/internal/project/gitguard"
 	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
+	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Repo is the repository of --repo, whose directories are among the policy's shares.
@@ -22,7 +24,10 @@ type Repo struct {
 // protectGit covers all that the host's git would run, and the files from which the next run would take its policy.
 func (b *builder) protectGit() error {
 	repo := b.caller.Repo
-	protected, configs := repo.Begin(b.patterns.scanner, b.gitConfigFiles())
+	protected, configs, err := repo.Begin(b.patterns.scanner, b.gitConfigFiles())
+	if err != nil {
+		return fmt.Errorf("%s: %w", b.policy.Cite("repo"), err)
+	}
 	first := len(b.Mounts)
 	for _, path := range protected {
 		b.protectInShares(path)
@@ -54,6 +59,15 @@ func (b *builder) protectGit() error {
 	return err
 }
 
+// pinGitDir keeps even an empty git directory in place. Without it, the next run would take a repository around this one for the project.
+func (b *builder) pinGitDir() {
+	for _, share := range slices.Clone(b.Mounts) {
+		if gitDir := b.caller.Repo.GitDir(); share.Kind == Write && gitDir != "" && hostpath.Within(gitDir, share.Source) {
+			b.makeParentsUnmovable(hostpath.Rebase(gitDir, share.Source, share.Dest) + "/HEAD")
+		}
+	}
+}
+
 // protectPolicyFiles keeps a command from widening the sandbox of the next.
 func (b *builder) protectPolicyFiles() {
 	paths := []string{b.caller.PresetDir}
@@ -75,15 +89,15 @@ func (b *builder) addGitSetting(section, key, value string) {
 	b.settings.git = append(b.settings.git, gitSetting{Entry: gitconfig.Entry{Section: section, Key: key, Value: value}})
 }
 
-// HiddenPaths lists the real paths that the policy hides.
-func (v *View) HiddenPaths() (paths []string) {
+// CoveredPaths lists the real paths that the policy hides or, with the kind Read, protects.
+func (v *View) CoveredPaths(kind Kind) (paths []string) {
 	for _, m := range v.Mounts {
-		if m.Kind == Hidden && !m.Protected {
+		if m.Kind == kind && !m.ForGit && (kind == Hidden && !m.Protected || kind == Read && v.IsInWritableShare(m)) {
 			paths = append(paths, m.Source)
 		}
 	}
 	for match := range v.coveredMatches {
-		if match.Kind == Hidden {
+		if match.Kind == kind {
 			paths = append(paths, match.Real)
 		}
 	}
@@ -94,7 +108,7 @@ func (v *View) HiddenPaths() (paths []string) {
 // ignoreHiddenFiles adds the hidden paths to git's global excludes, since git add -A would fail on one that is not tracked.
 func (b *builder) ignoreHiddenFiles() {
 	lines := ""
-	for _, paths := range b.caller.Repo.InWorkTrees(b.HiddenPaths()) {
+	for _, paths := range b.caller.Repo.InWorkTrees(b.CoveredPaths(Hidden)) {
 		for _, path := range paths {
 			lines += "\n/" + strings.NewReplacer("\n", "?", "\r", "?", " ", `\ `).Replace(glob.Escape(path))
 		}

@@ -59,6 +59,9 @@ func (b *builder) restrict() error {
 			b.makeParentsUnmovable(m.Dest)
 		}
 	}
+	if b.caller.Repo != nil {
+		b.pinGitDir()
+	}
 	b.sortAndPrune()
 	return nil
 }

@@ -15,12 +15,15 @@ var harmlessKeys = map[string]string{
 	"submodule": "url active branch ignore recurse fetchrecursesubmodules",
 	"lfs":       "repositoryformatversion access locksverify",
 	"diff":      "colormoved context submodule mnemonicprefix noprefix",
+	"fetch":     "prune prunetags recursesubmodules",
 	"gc":        "auto autodetach",
 	"http":      "postbuffer version",
 
 	"alias": "", "browser": "", "credential": "", "difftool": "", "filter": "", "gpg": "", "guitool": "", "help": "", "hook": "",
 	"imap": "", "include": "", "includeif": "", "init": "", "instaweb": "", "interactive": "", "man": "", "merge": "",
 	"mergetool": "", "pager": "", "protocol": "", "pull": "", "sendemail": "", "sequence": "", "svn": "", "svn-remote": "",
+	"blame": "", "bundle": "", "commit": "", "format": "", "git-p4": "", "gitcvs": "", "gitweb": "", "gui": "", "mailmap": "",
+	"maintenance": "", "push": "", "rebase": "", "receive": "", "ssh": "", "transfer": "",
 	"tar": "", "trailer": "", "uploadpack": "", "url": "", "web": "",
 }
 

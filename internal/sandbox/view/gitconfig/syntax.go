@@ -60,6 +60,9 @@ type Setting struct {
 // IsValid reports whether the whole file was understood.
 func (f File) IsValid() bool { return f.ValidUpTo == len(f.Text) }
 
+// These bound the work that a hostile file can cause. Beyond them it counts as not valid.
+const maxHeaderLength, maxSettings = 1024, 50_000
+
 // ParseFile reads a file up to its first error.
 func ParseFile(text string) File {
 	file := File{Text: strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")}
@@ -80,7 +83,8 @@ func ParseFile(text string) File {
 		}
 		end := len(file.Text) - len(rest)
 		// Git ends a name at a null byte, so that [core "pager\0"] would set core.pager.
-		if ok = ok && !strings.Contains(file.Text[start:end], "\x00"); ok && isSetting {
+		ok = ok && !strings.Contains(file.Text[start:end], "\x00")
+		if ok = ok && len(entry.Section)+len(entry.Subsection) <= maxHeaderLength && len(file.Settings) < maxSettings; ok && isSetting {
 			file.Settings = append(file.Settings, Setting{entry, start, end})
 		}
 	}
