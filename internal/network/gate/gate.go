@@ -73,6 +73,8 @@ type Gate struct {
 	flows     map[attempt]*flow
 	published []*publication
 	closed    bool
+	// openErr is why the egress could not be opened during the set-up.
+	openErr error
 	// sentSecret has the destinations that have been sent one.
 	sentSecret map[rule.Destination]bool
 	// ruledAddresses has those at which hosts with rules have been reached.
@@ -146,7 +148,18 @@ func (g *Gate) serve(network int) error {
 	for _, p := range g.published {
 		g.startAccepting(p)
 	}
-	return g.openEgress(g.list)
+	g.openErr = g.openEgress(g.list)
+	return g.openErr
+}
+
+// AwaitReady returns once the gate serves, which must be before any command starts. A nil gate is ready.
+func (g *Gate) AwaitReady() error {
+	if g == nil {
+		return nil
+	}
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.openErr
 }
 
 func (g *Gate) leave() {
