@@ -63,6 +63,14 @@ type File struct {
 	InScratchMount bool
 	// Replaces are paths without links. The file is mounted on each of them that exists and is no directory.
 	Replaces []string
+	Insert   Excerpt
+}
+
+// Excerpt is a part of a host's file, which goes into a [File] before the byte At of its Content. The kernel copies it,
+// because carrying a large file in the plan would cost milliseconds.
+type Excerpt struct {
+	Path             string
+	Offset, Size, At int
 }
 
 func (b *Builder) makeScratchRoot() (err error) {
@@ -72,7 +80,7 @@ func (b *Builder) makeScratchRoot() (err error) {
 	const pageSize, spareInodes = 4096, 1 << 14
 	size := scratch.Size
 	for _, file := range scratch.Files {
-		size += int64(len(file.Content)/pageSize+1) * pageSize
+		size += int64((len(file.Content)+file.Insert.Size)/pageSize+1) * pageSize
 	}
 	p.Call(unix.SYS_MOUNT, "scratch", scratchStage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV,
 		"size="+strconv.FormatInt(size, 10)+",nr_inodes="+strconv.FormatInt(size/pageSize+spareInodes, 10))
@@ -200,6 +208,16 @@ func (b *Builder) createFile(dir nsexec.Slot, name string, file File) {
 		mode = 0o755
 	}
 	fd := b.plan.Call(unix.SYS_OPENAT, dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode).Result()
-	b.plan.Write(fd, file.Content)
+	if part := file.Insert; part.Size > 0 {
+		b.plan.Write(fd, file.Content[:part.At])
+		if source, err := unix.Open(part.Path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err != nil {
+			b.plan.Fail(err)
+		} else {
+			from := b.plan.Give(source)
+			b.plan.Call(unix.SYS_SENDFILE, fd, from, nsexec.Value(b.plan, int64(part.Offset)), part.Size)
+			b.plan.Close(from)
+		}
+	}
+	b.plan.Write(fd, file.Content[file.Insert.At:])
 	b.plan.Close(fd)
 }
