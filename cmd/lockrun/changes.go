@@ -96,7 +96,7 @@ func showKeptChanges(call *cli.Call, id string) error {
 
 func applyKeptChanges(call *cli.Call, id string) error {
 	notices := changes.LeftInPlace(id)
-	list, left, err := changes.ApplyKeptPart(id, changes.Selection{Only: call.Values("only"), Except: call.Values("except")}, call.Bool("force"))
+	list, left, err := changes.ApplyKeptPart(id, changes.Selection{Only: call.Values("only"), Except: call.Values("except")}, call.Bool("force"), events)
 	if err == nil {
 		for _, notice := range notices {
 			events.Emit(notice)

@@ -48,6 +48,7 @@ func (b *Box) withLayers(work func(layers []layer, base *image.Image) error) err
 		var layers []layer
 		for _, l := range r.Layers {
 			tree := l.Tree(b.dir.Path, root, b.since())
+			tree.Repo = r.RepoTop(p)
 			// A layer does not exist until the box has started with its present files.
 			if _, err := os.Lstat(cmp.Or(tree.Manifest, tree.Upper)); !errors.Is(err, os.ErrNotExist) {
 				layers = append(layers, layer{l, tree})

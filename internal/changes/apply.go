@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/project/gitguard"
 	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
@@ -62,7 +63,7 @@ func apply(trees []Tree, force bool) ([]Change, error) {
 			replaced = append(replaced, earlier)
 			continue
 		}
-		list = append(list, earlier.changes()...)
+		list, earlier.events = append(list, earlier.changes()...), trees[0].Events
 		if err := earlier.apply(force); err != nil {
 			return list, err
 		}
@@ -137,6 +138,7 @@ func applyPlan(store *os.File, p plan, trees []Tree, replaced []*keptSet, force 
 		_ = earlier.remove() // at worst it stays listed
 	}
 	if s != nil {
+		s.events = trees[0].Events
 		if err := s.apply(force); err != nil {
 			return err
 		}
@@ -178,7 +180,7 @@ func planTree(tree Tree) (treePlan, error) {
 	if err != nil {
 		return treePlan{}, err
 	}
-	planned := treePlan{Dir: safejson.Name(host)}
+	planned := treePlan{Dir: safejson.Name(host), Repo: safejson.Name(tree.Repo)}
 	if info, err := os.Stat(host); err == nil {
 		planned.Mode = uint32(info.Mode().Perm())
 	}
@@ -209,12 +211,14 @@ func (s *keptSet) write(force bool) error {
 		if err := s.markStarted(); err != nil {
 			return textfile.Plain(err)
 		}
-		for _, h := range hosts {
-			if err := h.write(force); err != nil {
-				return err
+		return gitguard.Around(s.repo(), s.events, func() error {
+			for _, h := range hosts {
+				if err := h.write(force); err != nil {
+					return err
+				}
 			}
-		}
-		return nil
+			return nil
+		})
 	})
 	if err == nil {
 		return nil

@@ -39,7 +39,9 @@ type Tree struct {
 	// Baseline, if set, reveals the host's changes that update no ctime. BaselineFile names a saved one, which may be missing.
 	Baseline     *Baseline
 	BaselineFile string
-	// Events gets an [event.PathsLeftInPlace] from [List] and [Apply].
+	// Repo is the top of the repository of --repo, or "". Whenever the changes are applied, they plant nothing there for git to run.
+	Repo string
+	// Events gets an [event.PathsLeftInPlace] from [List] and [Apply], and what [Apply] has disabled in Repo.
 	Events event.Sink
 	// Prefix is a relative path that [Patch] puts before each name, to tell several trees apart.
 	Prefix string

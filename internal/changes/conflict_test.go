@@ -43,10 +43,10 @@ func TestConflicts(t *testing.T) {
 				f.same("the host", f.onHost(survey), before)
 
 				f.run(f.top, "rm -rf upper")
-				if _, err := ApplyKept(kept.ID, false); err == nil {
+				if _, err := ApplyKept(kept.ID, false, nil); err == nil {
 					t.Error("the second try found no conflict")
 				}
-				_, err := ApplyKept(kept.ID, true)
+				_, err := ApplyKept(kept.ID, true, nil)
 				must(t, err)
 				if test.want == "d/sub" { // what the sandbox left alone stays deleted
 					want = regexp.MustCompile(`./d/sub/y .*\n`).ReplaceAllString(want, "")

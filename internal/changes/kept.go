@@ -193,9 +193,9 @@ func (s *keptSet) patch(out io.Writer, tree treePlan) error {
 }
 
 // ApplyKept applies kept changes, or what is left of them, and returns them. With force, they win every conflict.
-func ApplyKept(id string, force bool) (list []Change, err error) {
+func ApplyKept(id string, force bool, events event.Sink) (list []Change, err error) {
 	err = withSet(id, func(s *keptSet) error {
-		list = s.changes()
+		list, s.events = s.changes(), events
 		return s.apply(force)
 	})
 	return list, err

@@ -4,14 +4,15 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // ApplyKeptPart is [ApplyKept] for a selection. The changes that it leaves out stay kept under the id, and it returns their number.
-func ApplyKeptPart(id string, selection Selection, force bool) (list []Change, left int, err error) {
+func ApplyKeptPart(id string, selection Selection, force bool, events event.Sink) (list []Change, left int, err error) {
 	if selection.IsAll() {
-		list, err = ApplyKept(id, force)
+		list, err = ApplyKept(id, force, events)
 		return list, 0, err
 	}
 	err = withSet(id, func(s *keptSet) error {
@@ -23,6 +24,7 @@ func ApplyKeptPart(id string, selection Selection, force bool) (list []Change, l
 		if err != nil {
 			return err
 		}
+		s.events = events
 		part, rest := *s, *s
 		part.Trees, rest.Trees, part.selection = nil, nil, resolved.options()
 		for _, tree := range s.Trees {

@@ -29,7 +29,8 @@ type plan struct {
 type treePlan struct {
 	Dir safejson.Name `json:"dir"`
 	// Mode has the permissions of Dir itself, so that they can be restored if an apply is killed while it has Dir unlocked.
-	Mode uint32 `json:"mode"`
+	Mode uint32        `json:"mode"`
+	Repo safejson.Name `json:"repo,omitempty"`
 	scanResult
 }
 
@@ -39,6 +40,13 @@ func (p plan) changes() []Change {
 		list = append(list, markChanges(changesOf(string(tree.Dir), tree.Steps), tree.Steps, true)...)
 	}
 	return list
+}
+
+func (p plan) repo() string {
+	if len(p.Trees) == 0 {
+		return ""
+	}
+	return string(p.Trees[0].Repo)
 }
 
 func (p plan) count() (changes int) {

@@ -23,7 +23,7 @@ func TestForceSparesAHiddenPathThatCameLater(t *testing.T) {
 		f.onHost(`echo 2 > a`)
 		id := f.applyIsKept().ID
 		f.onHost(`echo secret > d/sub/hidden`)
-		_, err := ApplyKept(id, true)
+		_, err := ApplyKept(id, true, nil)
 		must(t, err)
 		f.same("the host", f.onHost(`grep -r . a d`), "a:1\nd/sub/hidden:secret\n")
 	})

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
@@ -29,6 +30,8 @@ const (
 
 // keptSet is the changes of one apply. Each set is a directory in the store.
 type keptSet struct {
+	// events gets what an apply disables in a repository.
+	events   event.Sink
 	id, path string
 	plan
 	// selection is set if the plan is only a part of the stored one. It has the options that chose the part.

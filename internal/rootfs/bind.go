@@ -16,6 +16,8 @@ func (b *Builder) bind(m mount) error {
 	}
 	if m.Source == nullDevice {
 		p.RequireDevice(tree, unix.S_IFCHR, 1, 3)
+	} else if m.Source == HidingDevice && b.Options.Scratch != nil {
+		requireHidingDevice(p, tree)
 	}
 	target := p.NewSlot()
 	p.If(p.Stat(tree).Mode, unix.S_IFMT, unix.S_IFDIR,

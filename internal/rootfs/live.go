@@ -15,13 +15,21 @@ import (
 // HiddenDirMode lets a hidden directory be traversed but not listed, so that something inside it can still be shared.
 const HiddenDirMode = "mode=111"
 
+// HidingDevice is mounted on a hidden file, where nodev keeps it from being opened. With /dev/null, a program
+// that watches the file would get an event whenever anything on the host wrote there.
+const HidingDevice = "/dev/full"
+
+func requireHidingDevice(p *nsexec.Plan, file nsexec.Slot) { p.RequireDevice(file, unix.S_IFCHR, 1, 7) }
+
 // Hide plans to hide the file or directory that target holds.
 func Hide(p *nsexec.Plan, target nsexec.Slot) {
 	b := &Builder{plan: p, Spec: &specs.Spec{Linux: &specs.Linux{}}}
 	p.If(p.Stat(target).Mode, unix.S_IFMT, unix.S_IFDIR, func() {
 		b.mountOn(target, "hidden", "tmpfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, []string{HiddenDirMode})
 	}, func() {
-		b.bindOver(b.openNull(), target, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NODEV)
+		device := p.Open(HidingDevice, unix.O_PATH).Result()
+		requireHidingDevice(p, device)
+		b.bindOver(device, target, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NODEV)
 	})
 }
 

@@ -43,6 +43,9 @@ func (r *singleRun) finishChanges() error {
 		}
 		tree := layer.Tree(r.isolation.StorePath(), nil, r.cowSince)
 		tree.Baseline, tree.BaselineFile = r.cowBaselines[layer.Host], ""
+		if tree.Events = r.reportIfDisabled; r.project.repo != nil {
+			tree.Repo = r.project.repo.Top
+		}
 		trees = append(trees, tree)
 		// These come from the listing, since nothing is applied if a path that is left in place was the only change.
 		tree.Events = func(e event.Event) { leftInPlace = append(leftInPlace, e) }
@@ -76,6 +79,13 @@ func (r *singleRun) finishChanges() error {
 	return nil
 }
 
+// reportIfDisabled passes on what an apply says of the repository. The paths that it leaves in place are known from the listing.
+func (r *singleRun) reportIfDisabled(e event.Event) {
+	if _, isKnown := e.(event.PathsLeftInPlace); !isKnown {
+		r.execution.reportFindings([]event.Event{e}, nil)
+	}
+}
+
 // keepChanges stores the changes and, under --apply ask, does with them what the user says. They are stored
 // before the question, so that whatever ends lockrun meanwhile loses nothing.
 func (r *singleRun) keepChanges(trees []changes.Tree, leftInPlace []event.Event) (err error) {
@@ -100,7 +110,7 @@ func (r *singleRun) keepChanges(trees []changes.Tree, leftInPlace []event.Event)
 	case review.Keep:
 		return nil
 	case review.Apply:
-		_, err = changes.ApplyKept(res.Kept, false)
+		_, err = changes.ApplyKept(res.Kept, false, r.Events)
 	case review.Discard:
 		err, leftInPlace = changes.Discard(res.Kept), nil
 	}

@@ -19,6 +19,17 @@ import (
 // This file turns the options that depend on the host into plain shares and variables. A box decides each once, when
 // it is made, since its commands can change what the next start would find.
 
+// pinnedProject is the key in [PinnedInputs.Paths] of the project's top.
+const pinnedProject = "project"
+
+// RepoTop returns the top of the repository that a box with this policy was given, or "".
+func (p PinnedInputs) RepoTop(given policy.Policy) string {
+	if given.Repo == "" {
+		return ""
+	}
+	return p.Paths[pinnedProject]
+}
+
 func (s *sandbox) resolveInputs() error {
 	p := &s.Policy
 	p.Read = slices.Concat(p.Read, s.existingShares(p.ReadTry))
@@ -68,7 +79,7 @@ func (s *sandbox) readEnvFiles() error {
 
 // projectTop returns the top of the repository around a directory, or else that directory.
 func (s *sandbox) projectTop(option, dir string) (string, error) {
-	top := s.pinned("project", func() string { return project.Top(cmp.Or(project.Resolve(dir), dir)) })
+	top := s.pinned(pinnedProject, func() string { return project.Top(cmp.Or(project.Resolve(dir), dir)) })
 	switch info, err := os.Stat(top); {
 	case err != nil || !info.IsDir():
 		return "", fmt.Errorf("%s: %s: %w", s.Policy.Cite(option), top, cmp.Or(errors.Unwrap(err), error(syscall.ENOTDIR)))

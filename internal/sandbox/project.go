@@ -85,6 +85,9 @@ func (s *sandbox) admitProject() {
 	if s.IsBox && p.session != nil {
 		s.report(p.session.ForgetBaseline())
 	}
+	if s.IsBox && p.users != nil {
+		ReportFindings(s.Store.Dir, s.Events)
+	}
 }
 
 func protectedIn(matches []view.Match) []view.Match {
@@ -235,19 +238,6 @@ func (s *sandbox) beginFileOperation() (end func()) {
 	}
 }
 
-// applyGuarded calls apply, which may write a copy-on-write repository's changes to the host, and undoes what they plant.
-func (r *singleRun) applyGuarded(apply func() error) error {
-	guard := r.project.guard
-	if guard == nil || r.project.isWritable || r.Policy.Apply == "" {
-		return apply()
-	}
-	guard.Accept()
-	guard.Spare(r.View.CoveredPaths(view.Hidden), nil)
-	err := apply()
-	r.execution.reportFindings(guard.Undo())
-	return err
-}
-
 // closeProject follows the end of the sandbox's last process, or a failed start.
 func (s *sandbox) closeProject() {
 	if s.AwaitView != nil {
@@ -259,10 +249,18 @@ func (s *sandbox) closeProject() {
 	p.isClosed = true
 	p.mutex.Unlock()
 	findings, failure := s.leaveProject(nil, func() bool { return true }, s.Events)
-	s.report(failure)
+	if failure != nil {
+		findings = append(findings, event.Failure{Err: failure})
+	}
+	if s.IsBox {
+		s.report(saveFindings(s.Store.Dir, findings))
+	} else {
+		for _, finding := range findings {
+			s.Events.Emit(finding)
+		}
+	}
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	p.unreported = findings // for a command that the box's stop has ended
 	if p.session != nil {
 		s.report(errors.Join(p.session.Unskip(), p.session.Close()))
 	}

@@ -101,7 +101,7 @@ func (r *singleRun) attempt() error {
 	if err := streams.Err(); err != nil {
 		return err
 	}
-	return r.applyGuarded(r.finishChanges)
+	return r.finishChanges()
 }
 
 // start takes the command as far as execve. Even with an error it may return an init, which must then be ended.

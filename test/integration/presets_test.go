@@ -5,8 +5,8 @@ import (
 	"testing"
 )
 
-func (c *caller) writePreset(name, text string) string {
-	return c.write(c.home+"/.config/lockrun/presets/"+name+".toml", text)
+func (c *caller) writePreset(name, text string) {
+	c.write(c.home+"/.config/lockrun/presets/"+name+".toml", text)
 }
 
 func TestPresetsAndPolicyFilesLayerInOrder(t *testing.T) {

@@ -293,6 +293,13 @@ func TestProjectUnderCopyOnWrite(t *testing.T) {
 		c.inProject(script, "--cow", ".", "--apply", "success").exits(0).hasInStderr("commented out core.fsmonitor")
 		c.host("git log -1 --format=%s").prints("b\n")
 	}
+	const again = "rm -rf n; git init -q n; git -C n config core.pager x"
+	c.inProject(again, "--cow", ".", "--apply", "keep").exits(0)
+	c.run("changes", "apply").exits(0).hasInStderr("commented out core.pager")
+	c.host("rm -rf n")
+	b := c.newBox("--preset", "project", "--cow", ".")
+	b.exec(again).exits(0)
+	b.do("apply").exits(0).hasInStderr("commented out core.pager")
 	c.inProject("git log -1 --format=%s; touch x", "-r", ".").hasStdout("b\n").fails("Read-only")
 }
 

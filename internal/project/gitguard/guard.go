@@ -116,7 +116,7 @@ func (g *Guard) accept() {
 }
 
 // Spare names the real paths that are hidden or protected. The sandbox must not get lockrun to change them.
-// isWritable, if set, says whether the sandbox's mounts let it write to a path.
+// isWritable says whether the sandbox's mounts let it write to a path.
 func (g *Guard) Spare(paths []string, isWritable func(real string) bool) {
 	g.spared, g.isWritable = paths, isWritable
 }

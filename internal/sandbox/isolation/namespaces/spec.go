@@ -110,7 +110,7 @@ func (s *sandbox) mount(m view.Mount) specs.Mount {
 		return specs.Mount{Destination: m.Dest, Type: "tmpfs", Source: "hidden", Options: []string{"ro", "nosuid", "nodev", rootfs.HiddenDirMode}}
 	case m.Kind == view.Hidden:
 		// A device on a nodev mount cannot be opened, which is better than reading as empty.
-		return specs.Mount{Destination: m.Dest, Source: "/dev/null", Options: []string{"bind", "ro", "nodev"}}
+		return specs.Mount{Destination: m.Dest, Source: rootfs.HidingDevice, Options: []string{"bind", "ro", "nodev"}}
 	}
 	mount := specs.Mount{Destination: m.Dest, Source: m.Source, Options: []string{"rbind", "rnosuid"}}
 	if m.Kind != view.Write && !m.IsKept() || m.IsDevice() { // a device can be written to on a read-only mount, but not chmodded
