@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 
@@ -183,6 +184,11 @@ func usesSHA256(gitDir string) (uses bool) {
 
 // editIndex sets or clears the flag of the chosen entries, as git would: through index.lock. It first tells prepare which have it.
 func editIndex(gitDir string, isChosen func([]byte) bool, skip bool, prepare func(paths map[string]bool) error) error {
+	isDone := func(paths map[string]bool) bool { return !slices.Contains(slices.Collect(maps.Values(paths)), !skip) }
+	// The lock would make a git that starts meanwhile fail, so it is taken only if need be.
+	if index, err := readIndex(gitDir, isChosen); err == nil && isDone(index.Paths()) {
+		return prepare(index.Paths())
+	}
 	return project.InParent(gitDir+"/index", func(dir int, name string) (err error) {
 		fd, err := takeLock(dir, name)
 		if err != nil {
@@ -199,11 +205,8 @@ func editIndex(gitDir string, isChosen func([]byte) bool, skip bool, prepare fun
 		if err != nil {
 			return err
 		}
-		paths, isDone := index.Paths(), true
-		for _, isSet := range paths {
-			isDone = isDone && isSet == skip
-		}
-		if err := cmp.Or(prepare(paths), unix.Fstatat(dir, name, &old, unix.AT_SYMLINK_NOFOLLOW)); err != nil || isDone {
+		paths := index.Paths()
+		if err := cmp.Or(prepare(paths), unix.Fstatat(dir, name, &old, unix.AT_SYMLINK_NOFOLLOW)); err != nil || isDone(paths) {
 			return err
 		}
 		if _, err := lock.Write(index.Encode(skip)); err != nil {
