@@ -103,13 +103,16 @@ func fetch(url string) string {
 func runDevServer(u *user) {
 	u.run("cp -R " + u.needPackages("vitest") + " .").succeeds()
 	u.write("package.json", `{"scripts": {"dev": "vite"}}`)
+	u.write(".env", "VITE_TOKEN=production\n")
 	u.write("main.js", `console.log("first", import.meta.env)`)
 	const url = "http://127.0.0.1:5173/main.js"
 
 	server := u.start("exec " + u.nextBlock())
 	server.Await("ready in")
-	if module := fetch(url); !strings.Contains(module, `"first"`) {
-		u.t.Fatalf("want the module, got %q", module)
+	// Vite restarts when .env changes, so the hidden file must not be a device that is in use.
+	u.run("echo > /dev/null").succeeds()
+	if module := fetch(url); !strings.Contains(module, `"DEV": true`) || strings.Contains(module, "production") {
+		u.t.Fatalf("want the module, with variables but none from .env; got %q", module)
 	}
 	// Vite serves a module from memory until its watcher sees a change.
 	testbed.WaitFor(u.t, "the host's edit to be served", func() bool {
