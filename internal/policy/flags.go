@@ -84,7 +84,9 @@ func (p *Policy) addLayer(apply func()) {
 	for i, list := range lists {
 		earlier[i], *list = *list, nil
 	}
-	apply()
+	if apply(); p.exposed != nil {
+		p.addExceptions()
+	}
 	targets := map[string]bool{}
 	for _, list := range lists {
 		for _, share := range *list {

@@ -67,7 +67,7 @@ func parsePattern(text string) (string, error) {
 		return path, err
 	}
 	base, rest, _ := cutBase(text)
-	if !glob.HasWildcard(rest) {
+	if !glob.HasWildcard(rest) { // only the working directory has one
 		return "", syscall.ENOENT
 	}
 	if base == "" && !filepath.IsAbs(rest) {
@@ -78,6 +78,31 @@ func parsePattern(text string) (string, error) {
 		pattern += "/"
 	}
 	return pattern, nil
+}
+
+// parseRule also reads an exception, as [Policy.TOML] writes it.
+func parseRule(text string) (string, error) {
+	if rest, isException := strings.CutPrefix(text, ExceptionMark); isException && filepath.IsAbs(rest) {
+		pattern, err := parsePattern(rest)
+		return ExceptionMark + pattern, err
+	}
+	return parsePattern(text)
+}
+
+// addExceptions makes the values of --expose exceptions to what is hidden and protected so far. A later file or flag can
+// cover those paths again, so that no preset's exception takes away a protection that the user asks for.
+func (p *Policy) addExceptions() {
+	for option, list := range map[string]*[]string{"hide": &p.Hide, "protect": &p.Protect} {
+		for _, pattern := range p.exposed {
+			if len(*list) == 0 {
+				break
+			}
+			if *list = append(*list, ExceptionMark+pattern); p.presetOf != nil {
+				p.presetOf[setting{option, ExceptionMark + pattern}] = p.presetOf[setting{"expose", pattern}]
+			}
+		}
+	}
+	p.exposed = nil
 }
 
 // hasPatternsOfAnotherRepo reports whether --repo has replaced a preset's, whose {project} would then protect the wrong tree.

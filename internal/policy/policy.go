@@ -37,6 +37,9 @@ const (
 	ApplyKeep    = "keep"
 )
 
+// ExceptionMark starts a value of --expose once it is in [Policy.Hide] or [Policy.Protect].
+const ExceptionMark = "!"
+
 // HomeOfProject is the value of [Policy.Home] that keeps one HOME for each project.
 const HomeOfProject = "project"
 
@@ -55,9 +58,9 @@ type Policy struct {
 	Apply             string
 	// Repo is a directory of the repository that is to be shared, with git made safe.
 	Repo string
-	// Hide and Protect hold paths and patterns. Expose holds the exceptions to both.
-	Hide, Protect, Expose []string
-	Tmpfs                 []Tmpfs
+	// Hide and Protect hold paths and patterns. One that starts with [ExceptionMark] is an exception to those before it.
+	Hide, Protect []string
+	Tmpfs         []Tmpfs
 	// Home is [HomeOfProject], a directory, or "" for a HOME that is not kept.
 	Home       string
 	Image      string
@@ -98,6 +101,8 @@ type Policy struct {
 
 	// Files are the policy files and the user's presets that the options were read from.
 	Files []string
+	// exposed has the values of --expose, until the file or the flags that gave them have been read.
+	exposed []string
 	// presetOf names the preset that gave each value.
 	presetOf map[setting]string
 }

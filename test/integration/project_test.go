@@ -219,7 +219,10 @@ func TestProjectProtectsWhatEditorsRun(t *testing.T) {
 	o, r := c.runForResult("exit", shell(plant, asProject...)...)
 	o.says(c.path(".cursor"), c.path("deep/er/.envrc")).check(strings.Contains(strings.Join(r.Degraded, ""), ".cursor"), "the report in the result")
 	c.inProject("echo own >.envrc", "--expose", ".envrc").prints("").saysNothing()
-	c.inProject("echo own >.mcp.json", "-w", ".mcp.json").prints("").saysNothing()
+	c.inProject("echo own >.mcp.json", "-w", ".mcp.json").fails("Read-only")
+	// The preset's exceptions are to its own patterns.
+	c.write("node_modules/p/a.key", "secret")
+	c.inProject("cat .env.example node_modules/p/a.key", "--hide", c.write(".env.example", "secret"), "--hide", "**/*.key").hasStdout("").fails("Permission denied")
 	c.host("rm -r .cursor deep")
 	if o = c.inProject(plant, "--strict"); o.Code != 125 { // this host may have no cgroup
 		o.hasInStderr("disabled " + c.path(".cursor"))

@@ -55,16 +55,22 @@ func (b *builder) coverMatch(match Match) {
 }
 
 // protectInShares makes a path read-only wherever it could be written. Unlike --read it shares nothing, wherever its links lead.
-// A path that has a --write of its own stays writable.
 func (b *builder) protectInShares(path string) {
 	real, _, err := b.Resolve(path)
-	if err != nil || slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.isWritable() && m.Source == real }) {
+	if err != nil {
 		return
 	}
 	b.namedCovers = append(b.namedCovers, namedCover{Read, path})
 	b.mountWhereverShown(Read, real, func(outer Mount) bool {
 		return outer.isWritable() && b.Covering(hostpath.Rebase(real, outer.Source, outer.Dest)).isWritable()
 	})
+}
+
+// protectUnlessShared is protectInShares for what lockrun protects unasked, which a --write of that very path overrides.
+func (b *builder) protectUnlessShared(path string) {
+	if real, _, _ := b.Resolve(path); !slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.isWritable() && m.Source == real }) {
+		b.protectInShares(path)
+	}
 }
 
 // NewCovers returns the covers for those matches that have none yet, in a box that is running.

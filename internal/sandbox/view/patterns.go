@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -15,10 +16,10 @@ import (
 // patterns finds what --hide and --protect match in the shared trees.
 type patterns struct {
 	// literalHides are the values of --hide that are plain paths.
-	literalHides          []string
-	hide, protect, expose *glob.Set
-	scanner               *glob.Scanner
-	searches              []search
+	literalHides  []string
+	hide, protect rules
+	scanner       *glob.Scanner
+	searches      []search
 	// keptHome is left out, since the tools that work there save their settings in it.
 	keptHome string
 }
@@ -39,36 +40,15 @@ type Match struct {
 	Unlisted error
 }
 
-// compilePatterns sorts the values of --hide, --protect and --expose into paths and patterns, once the shares are known.
+// compilePatterns sorts the values of --hide and --protect into paths and patterns, once the shares are known.
 func (b *builder) compilePatterns() (err error) {
 	p := &b.patterns
-	if len(b.policy.Hide)+len(b.policy.Protect)+len(b.policy.Expose) == 0 && b.caller.Repo == nil {
-		none := &glob.Set{}
-		p.hide, p.protect, p.expose = none, none, none
-		return nil
+	if p.hide, err = b.compileRules("hide", b.policy.Hide, &p.literalHides); err == nil {
+		p.protect, err = b.compileRules("protect", b.policy.Protect, nil)
 	}
-	compile := func(option string, values []string) *glob.Set {
-		var texts []string
-		for _, value := range values {
-			if b.isPattern(value) {
-				texts = append(texts, value)
-			} else if option == "hide" {
-				p.literalHides = append(p.literalHides, value)
-			} else {
-				texts = append(texts, glob.Escape(value))
-			}
-		}
-		set, bad := glob.Compile(texts...)
-		if bad != nil && err == nil {
-			err = fmt.Errorf("--%s %w", option, bad)
-		}
-		return set
-	}
-	p.hide, p.protect, p.expose = compile("hide", b.policy.Hide), compile("protect", b.policy.Protect), compile("expose", b.policy.Expose)
-	if err != nil {
+	if err != nil || len(p.hide.groups)+len(p.protect.groups) == 0 && b.caller.Repo == nil {
 		return err
 	}
-	p.literalHides = slices.DeleteFunc(p.literalHides, func(path string) bool { return p.expose.Covers(path, isDir(path)) })
 	p.keptHome = b.caller.KeptHome
 	wantsLinks, isGits := len(b.policy.Protect) > 0, func(string, uint8) bool { return false }
 	if b.caller.Repo != nil {
@@ -107,7 +87,7 @@ func (b *builder) isPattern(value string) bool {
 
 // hides reports whether a --hide pattern takes away a real path.
 func (p *patterns) hides(real string) bool {
-	return p.hide.Covers(real, false) && !p.expose.Covers(real, false)
+	return p.hide.apply(real, false)
 }
 
 // planSearches finds the parts of the view in which a pattern can match. It can name them as the host does, or as the sandbox does.
@@ -176,28 +156,27 @@ func (v *View) Matches() (matches []Match) {
 }
 
 func (p *patterns) match(entry glob.Entry, named string) (match Match, found bool) {
-	match = Match{Path: entry.Path, Real: entry.Path}
-	leadsToDir := entry.IsDir() || entry.Type == unix.DT_LNK // until it is worth a look
-	// Covers, not Matches: a link in a protected directory leads to what must be protected too.
-	isHidden, isProtected := p.hide.Covers(named, leadsToDir), p.protect.Covers(named, leadsToDir)
-	if entry.Type == unix.DT_LNK && (isHidden || isProtected) {
+	match, leadsToDir := Match{Path: entry.Path, Real: entry.Path}, entry.IsDir()
+	if entry.Type == unix.DT_LNK {
+		// A link in a protected directory leads to what must be protected too. One in a hidden directory cannot be seen.
+		if !p.hide.Covers(named, true) && !p.protect.Covers(named, true) {
+			return match, false
+		}
 		match.Real, _ = hostpath.Trace(entry.Path)
-		leadsToDir = isDir(entry.Path)
-		isHidden, isProtected = p.hide.Covers(named, leadsToDir), p.protect.Covers(named, leadsToDir)
-		if isHidden && !p.hide.Matches(named, leadsToDir) && match.Real != entry.Path {
+		if leadsToDir = isDir(entry.Path); match.Real != entry.Path && p.hide.apply(filepath.Dir(named), true) {
 			return match, false
 		}
 	}
 	switch {
-	case isHidden:
+	case p.hide.apply(named, leadsToDir, entry.Path, match.Real):
 		match.Kind = Hidden
-	case isProtected:
+	case p.protect.apply(named, leadsToDir, entry.Path, match.Real):
 		match.Kind = Read
-	case entry.Unlisted != nil: // an earlier command may have taken the right to list it, and the next can give that back
+	case entry.Unlisted != nil && (p.hide.mayApplyIn(named) || p.protect.mayApplyIn(named)):
+		// An earlier command may have taken the right to list it, and the next can give that back.
 		match.Kind, match.Unlisted = Hidden, entry.Unlisted
 	default:
 		return match, false
 	}
-	isExposed := p.expose.Covers(named, leadsToDir) || p.expose.Covers(entry.Path, leadsToDir)
-	return match, !isExposed && (p.keptHome == "" || !hostpath.Within(entry.Path, p.keptHome))
+	return match, p.keptHome == "" || !hostpath.Within(entry.Path, p.keptHome)
 }

@@ -30,7 +30,7 @@ func (b *builder) protectGit() error {
 	}
 	first := len(b.Mounts)
 	for _, path := range protected {
-		b.protectInShares(path)
+		b.protectUnlessShared(path)
 	}
 	for i := first; i < len(b.Mounts); i++ {
 		b.Mounts[i].ForGit = true
@@ -77,7 +77,7 @@ func (b *builder) protectPolicyFiles() {
 	for _, path := range paths {
 		if path != "" && slices.ContainsFunc(b.Mounts, Mount.isWritable) && b.IsWritable(b.ResolveMissing(path)) {
 			first := len(b.Mounts)
-			b.protectInShares(path)
+			b.protectUnlessShared(path)
 			for i := first; i < len(b.Mounts); i++ {
 				b.Mounts[i].Protected = true
 			}
@@ -114,14 +114,7 @@ func (b *builder) ignoreHiddenFiles() {
 		}
 	}
 	if b.caller.Box { // a pattern can come to match more
-		for _, name := range b.patterns.hide.NamesAtAnyDepth() {
-			lines += "\n" + name
-		}
-		for _, name := range b.patterns.expose.NamesAtAnyDepth() {
-			if b.patterns.hide.MayMatchName(strings.TrimSuffix(name, "/")) {
-				lines += "\n!" + name
-			}
-		}
+		lines += b.patterns.hide.gitignoreLines()
 	}
 	if lines == "" {
 		return
