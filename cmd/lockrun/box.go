@@ -38,7 +38,7 @@ func boxHandlers() map[string]func(*boxCall) error {
 		"port": printPort, "diff": diffBox, "snapshot": snapshotBox, "fork": forkBox, "apply": applyBox, "commit": commitBox,
 
 		"start":    func(c *boxCall) error { return c.describeUnless(c.box.Start(events)) },
-		"stop":     func(c *boxCall) error { return c.describeUnless(c.box.Stop()) },
+		"stop":     func(c *boxCall) error { return c.describeUnless(c.box.Stop(events)) },
 		"pause":    func(c *boxCall) error { return c.describeUnless(c.box.Pause()) },
 		"resume":   func(c *boxCall) error { return c.describeUnless(c.box.Resume()) },
 		"allow":    func(c *boxCall) error { return c.describeUnless(c.box.Allow(c.Operands)) },

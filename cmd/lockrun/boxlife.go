@@ -81,7 +81,7 @@ func removeBoxes(c *boxCall) (failure error) {
 	for _, name := range c.Operands {
 		opened, err := box.Open(name)
 		if err == nil {
-			err = opened.Remove(c.Bool("force"))
+			err = opened.Remove(c.Bool("force"), events)
 		}
 		if err == nil {
 			removed = append(removed, name)

@@ -15,6 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
+	"github.com/lockrun/lockrun/internal/sandbox"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -95,7 +96,12 @@ func (b *Box) quitKeeper(verb string) (*os.File, error) {
 }
 
 // Stop ends the box's processes, and keeps its files.
-func (b *Box) Stop() error { return b.locked(b.stop) }
+func (b *Box) Stop(events event.Sink) error {
+	return b.locked(func() error {
+		defer sandbox.ReportFindings(b.dir.Path, events)
+		return b.stop()
+	})
+}
 
 func (b *Box) stop() error {
 	conn, err := b.send(protocol.VerbStop, protocol.Fields{}.With(protocol.FieldBy, "stop"))
@@ -115,7 +121,7 @@ func (b *Box) Pause() error { return b.tell(protocol.VerbPause, nil) }
 func (b *Box) Resume() error { return b.tell(protocol.VerbResume, nil) }
 
 // Remove removes the box and its files. Unless forced, it refuses while a command or a job runs.
-func (b *Box) Remove(force bool) error {
+func (b *Box) Remove(force bool, events event.Sink) error {
 	return b.locked(func() error {
 		if !force {
 			if _, err := b.dir.ReadRecord(); err != nil {
@@ -125,16 +131,20 @@ func (b *Box) Remove(force bool) error {
 				return protocol.Errorf(protocol.BoxBusy, "box %s has commands running (%d); end them and remove it with -f", b.Name, status.Commands)
 			}
 		}
-		return b.remove()
+		return b.removeAndReport(events)
 	})
 }
 
-func (b *Box) remove() error {
+func (b *Box) remove() error { return b.removeAndReport(nil) }
+
+// removeAndReport tells events what the box's last processes had planted in its repository.
+func (b *Box) removeAndReport(events event.Sink) error {
 	lock, err := b.quitKeeper("rm")
 	if err != nil && !errors.Is(err, unix.ENOSPC) { // if there is no room to create the lock file, no keeper holds it
 		return err
 	}
 	defer lock.Close()
+	sandbox.ReportFindings(b.dir.Path, events)
 	doomed := unfinishedPath(filepath.Dir(b.dir.Path))
 	if err := os.Rename(b.dir.Path, doomed); err != nil {
 		return fmt.Errorf("remove box %s: %w", b.Name, errors.Unwrap(err))

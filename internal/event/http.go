@@ -53,9 +53,14 @@ func RefusedNotHTTP(destination string) Refusal {
 	return Refusal{Destination: destination, Reason: "it takes nothing but HTTP, because of --allow-http or --secret"}
 }
 
-// RefusedRuledAddress is for another way to a host that has a rule.
-func RefusedRuledAddress(destination, host string) Refusal {
-	return Refusal{Destination: destination, Reason: "it leads to " + host + ", whose --allow-http rules it would avoid"}
+// RefusedGuardedAddress is for another way to a host that an option restricts.
+func RefusedGuardedAddress(destination, host, option string) Refusal {
+	return Refusal{Destination: destination, Reason: "it leads to " + host + ", and would avoid " + option}
+}
+
+// RefusedNeighbour is for TLS to a name that only a wildcard allows, at the address of a host with rules.
+func RefusedNeighbour(destination, host string) Refusal {
+	return Refusal{Destination: destination, Reason: "it has the address of " + host + ", and could avoid --allow-http", Option: allowHostOption(destination)}
 }
 
 // RequestFailed reports why the gate answered an allowed request with a 502.
@@ -72,7 +77,21 @@ func (e RequestFailed) Message() string {
 type SecretNeedsTLS struct{ Name, Destination string }
 
 func (e SecretNeedsTLS) Message() string {
-	return fmt.Sprintf("sent %s the placeholder of %s, not its value: a secret needs https, except to a server on the host's loopback", e.Destination, e.Name)
+	return fmt.Sprintf("sent %s the placeholder of %s, not its value: a secret needs https, except on the host's loopback", e.Destination, e.Name)
+}
+
+// SecretLeadsBack reports that a request to one of the sandbox's own published ports kept its placeholder.
+type SecretLeadsBack struct{ Name, Destination string }
+
+func (e SecretLeadsBack) Message() string {
+	return fmt.Sprintf("sent %s the placeholder of %s, not its value: that port is published, and leads back into the sandbox", e.Destination, e.Name)
+}
+
+// SecretInVariable reports another variable that may hold a value which is too short to be replaced there.
+type SecretInVariable struct{ Name, Variable string }
+
+func (e SecretInVariable) Message() string {
+	return fmt.Sprintf("the command gets the variable %s unchanged, although it contains the value of %s; a secret that short is not replaced there", e.Variable, e.Name)
 }
 
 // NetLogFailed reports that a line is missing from the file of --net-log.

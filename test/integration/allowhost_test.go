@@ -78,6 +78,7 @@ func TestAllowedNameOfTheHostItself(t *testing.T) {
 		t.Skip("needs veth")
 	}
 	n.runForRefusals(visiting(allowing("own.test"), "own.test:80"), refused{"own.test:80", "--allow-host 203.0.113.12:80"}).prints("ECONNREFUSED\n")
+	n.runForRefusals(visiting(allowing("*"), "203.0.113.12:80"), unlisted("203.0.113.12:80")).prints("ECONNREFUSED\n")
 	n.run(visiting(allowing("own.test", "203.0.113.12:80"), "own.test:80")...).prints("203.0.113.12\n")
 }
 

@@ -45,6 +45,7 @@ func TestRulesJudgeWhatTheServerSees(t *testing.T) {
 	for _, line := range []string{
 		"GET /me/../admin", "GET /me/%2e%2E/admin", "GET /me/..%2fadmin", `GET /me/..\admin`, "GET /me/..;/admin", "GET /me/%252e%252e/admin", "GET /ME/a",
 		"get /me/a", "GET https://site.test/admin", "GET https://other.test/me/a", "GET //site.test/me/a", "CONNECT site.test:443", "OPTIONS *", "GET /me/a?_method=delete",
+		"GET /me/a?x&%2Emethod=PUT",
 	} {
 		add("403", rawRequest(line, last))
 	}
@@ -65,7 +66,7 @@ print(reader.read())`, append(rules, "-e", "KEY=any")...)...).prints(lines("HTTP
 	n.wantEvents("frame", "81")
 }
 
-func TestRuledHostHasNoOtherWayIn(t *testing.T) {
+func TestRestrictedHostHasNoOtherWayIn(t *testing.T) {
 	skipIfShort(t)
 	n := newOnlineWithAPI(t)
 	const tries = `try() { curl -sk -m 60 -o /dev/null -w '%{http_code} ' "$@"; }
@@ -79,7 +80,11 @@ for port in 7, 13:
         print(len(s.recv(5)), end=" ")
     except ConnectionError:
         print("reset", end=" ")'`
-	n.inside(tries, append(allowing("*"), "--allow-http", "GET site.test/me")...).prints("000 000 403 200 200 reset reset ").hasInStderr("nothing but HTTP")
+	n.inside(tries, append(allowing("*"), "--allow-http", "GET site.test/me")...).prints("000 000 403 000 200 reset reset ").
+		hasInStderr("nothing but HTTP").hasInStderr("--allow-host notwild.test:443")
+	n.inside(tries, append(allowing("*", "notwild.test"), "--allow-http", "GET site.test/me")...).prints("000 000 403 200 200 reset reset ")
+	n.inside(tries, append(allowing("*"), keyFor("site.test")...)...).prints("000 000 403 200 200 5 5 ")
+	n.inside(tries, append(allowing("*"), "--deny-host", "site.test")...).hasStdout("000 000 403 200 200 ")
 	n.wantEvents("request", "GET notwild.test/own", "GET notwild.test:8000/own")
 	n.inside(tries, allowing("*")...).prints("200 200 200 200 200 5 5 ")
 
@@ -134,11 +139,13 @@ func TestNetLog(t *testing.T) {
 	n := newOnlineWithAPI(t)
 	n.inside(withKey+"get 'https://site.test/me?token=x' https://site.test/admin https://other.test; get https://wild.test; get -4 http://other.test; true",
 		slices.Concat(keyFor("site.test"), allowing("other.test:443"), []string{"--allow-http", "GET site.test/me", "--net-log", "log"})...).exits(0)
-	n.startBox("--net-log", "log", "--allow-host", "six.test")
+	n.startBox("--net-log", "log", "--allow-host", "six.test", "-p", "8001")
 	n.run(inWork(visiting(nil, "six.test:80"))...).exits(0)
+	n.unconfined("curl -s http://127.0.0.1:8001")
 	want := []string{
 		"connection site.test:443 0 [] true", "request site.test:443 GET /me 200 [KEY] true", "request site.test:443 GET /admin 403 [] false",
 		"connection other.test:443 0 [] true", "lookup wild.test 0 [] false", "connection other.test:80 0 [] false", "connection six.test:80 0 [] true",
+		"incoming 127.0.0.1:8001 0 [] true",
 	}
 	if got := n.readNetLog("log"); !slices.Equal(got, want) {
 		t.Errorf("the log has\n%s\nwant\n%s", lines(got...), lines(want...))

@@ -170,6 +170,18 @@ func (m mockAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		for block := make([]byte, 1<<16); size > 0; size -= int64(len(block)) {
 			_, _ = w.Write(block)
 		}
+	case "reflect":
+		body, _ := io.ReadAll(r.Body)
+		w.Header().Set("Content-Type", r.Header.Get("Content-Type"))
+		_, _ = w.Write(body)
+		flush()
+		fmt.Fprint(m.events, "trailer ", r.Trailer.Get("Sum"), "\n")
+		if rest == "wait" {
+			<-m.next
+		}
+	case "slow":
+		time.Sleep(1200 * time.Millisecond)
+		fmt.Fprintln(w, "late")
 	case "raw", "socket":
 		serveHijacked(w, cmp.Or(rest, first), credential, m.events)
 	case "repo":

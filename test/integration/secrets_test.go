@@ -71,7 +71,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 threading.Thread(target=http.server.HTTPServer(("127.0.0.1", 8000), Handler).serve_forever, daemon=True).start()
 for port in 8000, 8001:
     urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}", headers={"Key": os.environ["KEY"]}))`,
-		append(keyFor("127.0.0.1"), "-p", "8001:8000")...)...).prints(lines("True", "True"))
+		append(keyFor("127.0.0.1"), "-p", "8001:8000")...)...).prints(lines("True", "True")).says("KEY", "published")
 }
 
 func TestSecretIsNowhereInTheSandbox(t *testing.T) {
@@ -112,6 +112,7 @@ func TestSecretDoesNotComeBack(t *testing.T) {
 		keyFor("site.test")...).prints(strings.Repeat("HTTP/1.1 200 OK\r\n", 2) + strings.Repeat("HTTP/1.1 502 Bad Gateway\r\n", 2)).lacksKey()
 
 	n.setenv("KEY", "short") // its placeholder is longer
+	n.inside("true", append(keyFor("site.test"), "-e", "COPY=short")...).says("COPY", "KEY")
 	n.inside(withKey+"get https://site.test/echo https://site.test/bytes | masked", keyFor("site.test")...).prints(lines(bearer, bearer))
 }
 
@@ -154,6 +155,46 @@ echo.sendall(b"SSH-2.0")
 print(echo.recv(7).decode())`, keyFor("site.test")...)...).prints(lines("hello", "SSH-2.0"))
 }
 
+// rawClient defines send, which returns a plain connection on which it has sent a request to the API.
+const rawClient = `
+import socket, urllib.request
+def send(path, body=b"", headers=""):
+    s = socket.create_connection(("127.0.0.1", 8000))
+    s.sendall(f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{headers or f'Content-Length: {len(body)}'}\r\nConnection: close\r\n\r\n".encode() + body)
+    return s
+def first_chunk(body, kind="text/plain"):
+    reader = send("/reflect/wait", body, f"Content-Length: {len(body)}\r\nContent-Type: {kind}").makefile("rb")
+    while reader.readline().strip():
+        pass
+    size = int(reader.readline(), 16)
+    urllib.request.urlopen("http://127.0.0.1:8000/next")
+    return size
+`
+
+func TestSecretCannotBeGuessedFromWhatIsHeldBack(t *testing.T) {
+	skipIfShort(t)
+	n := newOnlineWithAPI(t)
+	n.run(python(rawClient+`print(first_chunk(b"guess `+apiKey[:10]+`"), first_chunk(b"guess sk-wrong-1"), first_chunk(b"\0\0\0\0\4task", "application/grpc"))`,
+		keyFor("127.0.0.1:8000")...)...).prints("6 6 9\n")
+}
+
+func TestSecretsHostGetsUnusualRequests(t *testing.T) {
+	skipIfShort(t)
+	n := newOnlineWithAPI(t)
+	n.run(python(rawClient+`
+half_closed = send("/slow")
+half_closed.shutdown(socket.SHUT_WR)
+send("/reflect", b"1\r\nx\r\n0\r\nSum: 7\r\n\r\n", "Transfer-Encoding: chunked\r\nTrailer: Sum").makefile().read()
+print(b"packed" in send("/reflect", b"\1\0\0\0\6packed", "Content-Length: 11\r\nContent-Type: application/connect+proto").makefile("rb").read())
+print(half_closed.makefile().read().split()[-1])
+other = socket.create_connection(("127.0.0.1", 8000))
+other.sendall(b"x /echo HTTP/1.0\r\n\r\n")
+other.recv(1)`, keyFor("127.0.0.1:8000")...)...).hasStdout(lines("False", "late")).hasInStderr("nothing but HTTP")
+	if !slices.Contains(n.events("trailer"), "7") {
+		t.Error("the request's trailer did not arrive")
+	}
+}
+
 func TestSecretWithLargeBodies(t *testing.T) {
 	skipIfShort(t)
 	n := newOnlineWithAPI(t)
@@ -180,13 +221,14 @@ func TestOtherHostsKeepTheirOwnTLS(t *testing.T) {
 	skipIfShort(t)
 	n := newOnlineWithAPI(t)
 	n.inside(`for host in site.test a.wild.test other.test notwild.test; do curl -sSv https://$host 2>&1 | grep -o 'issuer: [A-Z]*=[a-z]*'; done`,
-		slices.Concat(keyFor("*.wild.test"), allowing("*"), []string{"--allow-http", "GET site.test/"})...).
+		slices.Concat(keyFor("*.wild.test"), allowing("*", "notwild.test"), []string{"--allow-http", "GET site.test/"})...).
 		prints(lines("issuer: O=lockrun", "issuer: O=lockrun", "issuer: CN=mock", "issuer: CN=mock"))
 }
 
 func TestSecretInABox(t *testing.T) {
 	n := newOnlineWithAPI(t)
-	n.startBox(append(keyFor("site.test"), "-e", "KEY", "-e", "COPY="+apiKey)...)
+	n.setenv("COPY", apiKey)
+	n.startBox(append(keyFor("site.test"), "-e", "KEY", "-e", "COPY", "-e", "TYPED="+apiKey)...)
 	const use = withKey + "echo $KEY > saved; get https://site.test; env"
 	o := n.run(append([]string{"box", "exec", "work", "-e", "KEY"}, shell(use)...)...).lacksKey()
 	o.check(strings.HasPrefix(o.Stdout, known), "the key to work")

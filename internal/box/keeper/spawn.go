@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
+	"github.com/lockrun/lockrun/internal/network/secret"
 )
 
 // Flag, followed by a box's directory, is the command line that makes lockrun call [Run].
@@ -47,10 +48,7 @@ func Spawn(dir boxdir.Dir, lock *os.File, secrets []string) (*protocol.Conn, err
 	defer unix.Close(pair[1])
 	// The keeper must inherit none of the caller's pipes, or whoever reads them would wait for it.
 	if err = unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err == nil {
-		env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-			name, _, _ := strings.Cut(variable, "=")
-			return slices.ContainsFunc(secrets, func(secret string) bool { return strings.HasPrefix(secret, name+"=") })
-		})
+		env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return holdsSecret(variable, secrets) })
 		if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper has another working directory
 			home, _ = filepath.Abs(home)
 			env = append([]string{"LOCKRUN_HOME=" + home}, env...)
@@ -69,4 +67,14 @@ func Spawn(dir boxdir.Dir, lock *os.File, secrets []string) (*protocol.Conn, err
 		_ = conn.Send(protocol.VerbSecrets, protocol.Fields{}.With(protocol.FieldSecret, secrets...)) // a keeper that has failed says why
 	}
 	return conn, nil
+}
+
+// holdsSecret is false for a proxy's variable, without which the gate would connect another way.
+func holdsSecret(variable string, secrets []string) bool {
+	name, value, _ := strings.Cut(variable, "=")
+	return slices.ContainsFunc(secrets, func(text string) bool {
+		var s secret.Secret
+		s.Name, s.Value, _ = strings.Cut(text, "=")
+		return name == s.Name || !s.IsShort() && strings.Contains(value, s.Value) && !strings.HasSuffix(strings.ToLower(name), "_proxy")
+	})
 }

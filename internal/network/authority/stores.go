@@ -5,6 +5,8 @@ import (
 	"crypto/sha1"
 	"encoding/binary"
 	"encoding/pem"
+	"errors"
+	"io"
 	"strconv"
 )
 
@@ -26,30 +28,40 @@ const (
 	javaDigestSeed = "\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00t" + "Mighty Aphrodite"
 )
 
-// IsJavaStore reports whether a cacerts file is in the JKS format. Newer JDKs come with PKCS #12, but read both.
-func IsJavaStore(content []byte) bool {
-	return len(content) >= javaEntriesAt+sha1.Size && bytes.HasPrefix(content, []byte(javaStoreHeader))
+// JavaStore is a cacerts file that is made from another. It is Head, then the other's entries, and then Tail.
+type JavaStore struct {
+	Head, Tail []byte
+	// EntriesAt and EntriesSize say where the entries are in the other file.
+	EntriesAt, EntriesSize int
 }
 
-// JavaStore returns a cacerts file with the entries of base, if that is in the JKS format, and a bundle's certificates.
-// It may overwrite base.
-func JavaStore(base, bundle []byte) []byte {
-	store := append([]byte(javaStoreHeader), 0, 0, 0, 0)
-	if IsJavaStore(base) {
-		store = base[:len(base)-sha1.Size]
+// ExtendJavaStore adds a bundle's certificates to a cacerts file of some size. It fails if that is not in the JKS format.
+func ExtendJavaStore(base io.Reader, size int, bundle []byte) (JavaStore, error) {
+	store := JavaStore{Head: make([]byte, javaEntriesAt), EntriesAt: javaEntriesAt, EntriesSize: size - javaEntriesAt - sha1.Size}
+	if _, err := io.ReadFull(base, store.Head); err != nil || store.EntriesSize < 0 || !bytes.HasPrefix(store.Head, []byte(javaStoreHeader)) {
+		return JavaStore{}, errors.New("it is not in the JKS format")
 	}
-	count := binary.BigEndian.Uint32(store[len(javaStoreHeader):])
+	count := binary.BigEndian.Uint32(store.Head[len(javaStoreHeader):])
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			count++
-			store = appendJavaEntry(store, "lockrun-"+strconv.Itoa(int(count)), block.Bytes)
+			store.Head = appendJavaEntry(store.Head, "lockrun-"+strconv.Itoa(int(count)), block.Bytes)
 		}
 	}
-	binary.BigEndian.PutUint32(store[len(javaStoreHeader):], count)
+	binary.BigEndian.PutUint32(store.Head[len(javaStoreHeader):], count)
 	digest := sha1.New()
 	digest.Write([]byte(javaDigestSeed))
-	digest.Write(store)
-	return digest.Sum(store)
+	digest.Write(store.Head)
+	_, err := io.CopyN(digest, base, int64(store.EntriesSize))
+	store.Tail = digest.Sum(nil)
+	return store, err
+}
+
+// NewJavaStore returns a cacerts file with a bundle's certificates. Newer JDKs come with PKCS #12, but read JKS too.
+func NewJavaStore(bundle []byte) []byte {
+	empty := append([]byte(javaStoreHeader), make([]byte, 4+sha1.Size)...)
+	store, _ := ExtendJavaStore(bytes.NewReader(empty), len(empty), bundle) // that is in the format
+	return append(store.Head, store.Tail...)
 }
 
 func appendJavaEntry(store []byte, alias string, certificate []byte) []byte {

@@ -33,8 +33,7 @@ type flow struct {
 	// via is the address that it leads to. A proxy may choose another of a name's, and the host may know none.
 	via       resolved
 	connected bool
-	// neighbour is set if a host with rules has the same address.
-	neighbour *rule.Rule
+	detour    detour
 	// isUnread is set if its destination has a secret, but it speaks another protocol than HTTP.
 	isUnread bool
 	// isInternal is set if it goes to a server in the sandbox, so that the allow-list does not apply.
@@ -105,15 +104,15 @@ func (g *Gate) forward(ctx context.Context, inside *namespace, a attempt, f *flo
 	if err != nil {
 		return err
 	}
-	var neighbour *rule.Rule
+	var d detour
 	if !isInternal {
-		if neighbour, err = g.checkRuledAddress(connecting, f.to, via.addr); err != nil {
+		if d, err = g.findDetour(connecting, f.to, via.addr); err != nil {
 			reset(far)
 			return err
 		}
 	}
 	g.mutex.Lock()
-	f.via, f.neighbour, f.isInternal, f.connected = via, neighbour, isInternal, true
+	f.via, f.detour, f.isInternal, f.connected = via, d, isInternal, true
 	if !f.allowedBy(g.list) { // the list has changed meanwhile
 		f.cut()
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,14 +48,14 @@ type Gate struct {
 	reports    *reporter
 	log        *netlog.Log
 	openLog    func() (*os.File, error)
-	// http is nil if no host has a secret or a rule.
+	// http is nil if no host has a secret or a rule, and no name is denied.
 	http *intercept.Interceptor
-	// fixed are the entries that [Gate.Allow] keeps: those hosts, and the denied ones.
-	fixed         rule.List
-	outside       *outside
-	names         names
-	pipes         pipePool
-	hostListeners listeners
+	// fixed are the entries that [Gate.Allow] keeps: the hosts with a secret or a rule, and the denied ones.
+	fixed, deniedNames rule.List
+	outside            *outside
+	names              names
+	pipes              pipePool
+	hostListeners      listeners
 	// maxConnections limits the outgoing connections, and separately those to each published port. Further ones wait.
 	maxConnections int
 	// extraConnections counts those that the HTTP layer has open beyond one for each flow.
@@ -73,12 +74,12 @@ type Gate struct {
 	flows     map[attempt]*flow
 	published []*publication
 	closed    bool
-	// openErr is why the egress could not be opened during the set-up.
+	// openErr is why the gate could not begin to serve.
 	openErr error
 	// sentSecret has the destinations that have been sent one.
 	sentSecret map[rule.Destination]bool
-	// ruledAddresses has those at which hosts with rules have been reached.
-	ruledAddresses map[ruledAddress]bool
+	// usedAddresses has those at which hosts with a secret or a rule have been reached.
+	usedAddresses map[usedAddress]bool
 }
 
 var errClosed = errors.New("the sandbox's network is closed")
@@ -98,10 +99,12 @@ func Open(config Config) (*Gate, error) {
 		closing: make(chan struct{}), flows: map[attempt]*flow{}, maxConnections: connectionLimit(), fixed: denied, openLog: config.OpenLog,
 	}
 	g.log = &netlog.Log{Failed: g.reports.fail}
-	if g.http, err = intercept.New(config.HTTP, intercept.Reports{Refuse: g.reports.refuse, Fail: g.reports.fail, Log: g.log}); err != nil {
-		return nil, err
-	} else if g.http != nil {
-		g.sentSecret, g.ruledAddresses = map[rule.Destination]bool{}, map[ruledAddress]bool{}
+	g.deniedNames = slices.DeleteFunc(slices.Clone(denied), func(r rule.Rule) bool { return r.Name == "" })
+	if !config.HTTP.IsEmpty() || len(g.deniedNames) > 0 {
+		if g.http, err = intercept.New(config.HTTP, intercept.Reports{Refuse: g.reports.refuse, Fail: g.reports.fail, Log: g.log}); err != nil {
+			return nil, err
+		}
+		g.sentSecret, g.usedAddresses = map[rule.Destination]bool{}, map[usedAddress]bool{}
 		for _, host := range g.http.Hosts() {
 			g.fixed = append(g.fixed, host.Entries()...)
 		}
@@ -118,7 +121,7 @@ func Open(config Config) (*Gate, error) {
 }
 
 // AddSetupSteps adds steps for an executor that has every capability in the new network namespace, whose
-// loopback is up, and that has not yet entered its root. The gate serves once they have run.
+// loopback is up, and that has not yet entered its root. [Gate.AwaitReady] follows once they have run.
 // If the set-up is tried again, call it again: the gate then gives up the earlier namespace.
 func (g *Gate) AddSetupSteps(plan *nsexec.Plan) {
 	g.mutex.Lock()
@@ -135,9 +138,16 @@ func (g *Gate) AddSetupSteps(plan *nsexec.Plan) {
 
 func (g *Gate) serve(network int) error {
 	g.mutex.Lock()
-	defer g.mutex.Unlock()
 	g.leave()
 	g.inside = &namespace{network: network}
+	go func() { // the sandbox's set-up goes on meanwhile
+		defer g.mutex.Unlock()
+		g.openErr = g.open()
+	}()
+	return g.AwaitReady()
+}
+
+func (g *Gate) open() error {
 	if g.openLog != nil {
 		file, err := g.openLog()
 		if err != nil {
@@ -148,8 +158,7 @@ func (g *Gate) serve(network int) error {
 	for _, p := range g.published {
 		g.startAccepting(p)
 	}
-	g.openErr = g.openEgress(g.list)
-	return g.openErr
+	return g.openEgress(g.list)
 }
 
 // AwaitReady returns once the gate serves, which must be before any command starts. A nil gate is ready.

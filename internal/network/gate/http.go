@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -26,42 +27,52 @@ func (g *Gate) Authority() (*authority.Authority, error) {
 
 // carry serves a connection that is open at both ends: through the HTTP layer if it must, or else untouched.
 func (g *Gate) carry(ctx context.Context, f *flow, near *os.File, far stream) {
-	if g.http == nil || f.isInternal {
-		g.relay(ctx, near, far)
-		return
+	var scope intercept.Scope
+	if g.http != nil && !f.isInternal {
+		scope = g.http.ScopeOf(f.to)
 	}
-	scope := g.http.ScopeOf(f.to)
 	isIntercepted := scope.HasRules() || scope.HasSecrets()
-	if !isIntercepted && f.neighbour == nil {
+	if !isIntercepted && f.detour == (detour{}) {
 		g.relay(ctx, near, far)
 		return
 	}
-	onlyHTTP := scope.HasRules() || f.neighbour != nil && (f.neighbour.Port != 0 || f.to.Port == 80 || f.to.Port == 443)
-	protocol := recognize(ctx, near, far, onlyHTTP)
-	var refusal event.Refusal
-	switch {
-	case protocol == intercept.Undecided: // the client has gone
+	neighbour := f.detour.neighbour
+	if !isIntercepted && neighbour == nil {
+		scope.MayName = func(host string) bool { return g.mayName(host, f.to.Port) }
+	}
+	// A neighbour's rule that names no port is taken to be about the web's usual ports.
+	onlyHTTP := scope.TakesOnlyHTTP() || neighbour != nil && (neighbour.Port != 0 || intercept.IsWebPort(f.to.Port))
+	switch protocol := recognize(ctx, near, far, onlyHTTP); {
 	case protocol == intercept.PlainHTTP, protocol == intercept.TLS && isIntercepted:
 		g.serveHTTP(ctx, f, near, far.(net.Conn), intercept.Connection{Scope: scope, IsTLS: protocol == intercept.TLS})
 		return
 	case protocol == intercept.TLS:
-		if name := serverName(ctx, near); name != f.to.Name {
-			refusal = event.RefusedOtherServerName(f.to.String(), name)
-			break
+		refusal := g.judgeTLS(ctx, f, near)
+		if refusal == nil {
+			g.relay(ctx, near, far)
+			return
 		}
+		g.refuse(netlog.Request, f.to, *refusal)
+	case !onlyHTTP && g.leaveUnread(f):
 		g.relay(ctx, near, far)
 		return
-	case onlyHTTP || !g.leaveUnread(f):
-		refusal = event.RefusedNotHTTP(f.to.String())
-	default:
-		g.relay(ctx, near, far)
-		return
-	}
-	if refusal.Destination != "" {
-		g.refuse(netlog.Request, f.to, refusal)
+	case protocol == intercept.Other:
+		g.refuse(netlog.Request, f.to, event.RefusedNotHTTP(f.to.String()))
 	}
 	reset(near)
 	_ = far.Close()
+}
+
+// judgeTLS decides whether a possible detour may pass untouched. The gate will see no more of it than the name in its hello.
+func (g *Gate) judgeTLS(ctx context.Context, f *flow, near stream) *event.Refusal {
+	name, isWhole := serverName(ctx, near)
+	switch neighbour := f.detour.neighbour; {
+	case !isWhole, neighbour != nil && name != f.to.Name, name != "" && !g.mayName(name, f.to.Port):
+		return new(event.RefusedOtherServerName(f.to.String(), name))
+	case neighbour != nil && !g.currentList().Names(f.to):
+		return new(event.RefusedNeighbour(f.to.String(), neighbour.String()))
+	}
+	return nil
 }
 
 // leaveUnread lets a flow speak another protocol, unless its destination has been sent a secret.
@@ -103,16 +114,25 @@ func (g *Gate) serveHTTP(ctx context.Context, f *flow, near *os.File, far net.Co
 		stop()
 	})()
 	c.Client, c.Dial = client, upstream.dial
-	c.StaysOnHost = func() bool { return !f.via.isProxied && f.via.addr.IsLoopback() && !g.isPublishedAt(f.to.Port) }
+	c.StaysOnHost, c.SandboxGone = !f.via.isProxied && f.via.addr.IsLoopback(), g.closing
+	c.LeadsBack = func() bool { return g.isPublishedAt(f.via.addr, f.to.Port) }
 	c.BeforeSecret = sync.OnceFunc(func() { g.noteSecretSent(f.to) })
 	g.http.Serve(serving, c)
 }
 
-// isPublishedAt reports whether a port of the host's may lead back into the sandbox.
-func (g *Gate) isPublishedAt(port uint16) bool {
+// isPublishedAt reports whether an address is the host's, and its port may lead back into the sandbox.
+func (g *Gate) isPublishedAt(addr netip.Addr, port uint16) bool {
 	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	return slices.ContainsFunc(g.published, func(p *publication) bool { return p.address.Port() == port })
+	isPublished := slices.ContainsFunc(g.published, func(p *publication) bool { return p.address.Port() == port })
+	g.mutex.Unlock()
+	if !isPublished || addr.IsLoopback() {
+		return isPublished
+	}
+	own, err := net.InterfaceAddrs()
+	return err != nil || slices.ContainsFunc(own, func(address net.Addr) bool {
+		prefix, _ := netip.ParsePrefix(address.String())
+		return prefix.Addr() == addr.WithZone("")
+	})
 }
 
 var errTooManyConnections = errors.New("the sandbox has too many connections open")

@@ -52,35 +52,34 @@ func hasHungUp(s stream) (hungUp bool) {
 	return hungUp
 }
 
-// recognize returns the protocol of a new connection. Unless only HTTP is allowed, the server may speak first.
+// recognize returns the protocol of a new connection, which is undecided if it ends before either side has spoken.
+// If only HTTP is allowed, the server's end does not count, since a request can be sent on a new connection.
 func recognize(ctx context.Context, near, far stream, onlyHTTP bool) intercept.Protocol {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	done := make(chan struct{})
+	spoke := make(chan bool)
 	go func() {
-		defer close(done)
 		greeting := peek(ctx, far, maxGreeting, func([]byte) bool { return true })
-		if !intercept.IsHTTP2Greeting(greeting) && (len(greeting) > 0 || !onlyHTTP) {
+		isOther := len(greeting) > 0 && !intercept.IsHTTP2Greeting(greeting)
+		if isOther || len(greeting) == 0 && !onlyHTTP {
 			cancel()
 		}
+		spoke <- isOther
 	}()
 	start := peek(ctx, near, maxGreeting, func(start []byte) bool { return intercept.Recognize(start) != intercept.Undecided })
-	serverSpoke := ctx.Err() != nil
 	cancel()
-	<-done
-	if protocol := intercept.Recognize(start); protocol != intercept.Undecided {
-		return protocol
-	} else if len(start) > 0 || serverSpoke || !onlyHTTP {
+	protocol := intercept.Recognize(start)
+	if serverSpoke := <-spoke; protocol == intercept.Undecided && (serverSpoke || len(start) > 0) {
 		return intercept.Other
 	}
-	return intercept.Undecided
+	return protocol
 }
 
-// serverName returns the name that a TLS client asks for, or "".
-func serverName(ctx context.Context, near stream) (name string) {
-	peek(ctx, near, maxClientHello, func(start []byte) (isWhole bool) {
+// serverName returns the name that a TLS client asks for, or "". isWhole is false if its hello is cut short or too long.
+func serverName(ctx context.Context, near stream) (name string, isWhole bool) {
+	peek(ctx, near, maxClientHello, func(start []byte) bool {
 		name, isWhole = intercept.ServerName(start)
 		return isWhole
 	})
-	return name
+	return name, isWhole
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/network/netlog"
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
@@ -116,6 +117,8 @@ func (g *Gate) accept(p *publication) {
 			continue
 		}
 		g.workers.Go(func() {
+			entry := netlog.Entry{Type: netlog.Incoming, Address: far.RemoteAddr().(*net.TCPAddr).IP.String(), Allowed: true}
+			g.log.Add(rule.Destination{Addr: p.address.Addr(), Port: p.address.Port()}, entry)
 			g.forwardInbound(far, p.port)
 			<-busy
 		})

@@ -14,13 +14,6 @@ import (
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
-// These bound the memory that one connection can take, which no limit of the sandbox's counts.
-const (
-	maxHeaderBytes = 128 << 10
-	maxStreams     = 100
-	maxFrameSize   = 64 << 10
-)
-
 const (
 	handshakeLimit = 30 * time.Second
 	// idleLimit is how long a connection to the host is kept without a request.
@@ -34,8 +27,12 @@ type Connection struct {
 	IsTLS  bool
 	// Dial connects to the destination, outside the sandbox. release is called once that connection is closed.
 	Dial func(context.Context) (conn net.Conn, release func(), err error)
-	// StaysOnHost reports whether Dial reaches a program on the host's loopback, so that a secret needs no TLS.
-	StaysOnHost func() bool
+	// StaysOnHost is set if Dial reaches the host's loopback, so that a secret needs no TLS.
+	StaysOnHost bool
+	// LeadsBack reports whether it reaches a port that the sandbox has published, which must get no secret.
+	LeadsBack func() bool
+	// SandboxGone is closed once no client is left.
+	SandboxGone <-chan struct{}
 	// BeforeSecret is called before each request that has a secret's value.
 	BeforeSecret func()
 }
@@ -47,7 +44,8 @@ type session struct {
 	// alive ends when the connection is cut.
 	alive context.Context
 	// http1 and http2 carry the requests that the client makes in that version.
-	http1, http2 *http.Transport
+	http1 *http.Transport
+	http2 func() *http.Transport
 	// handling is read-locked by each request.
 	handling sync.RWMutex
 }
@@ -57,23 +55,21 @@ func (i *Interceptor) Serve(ctx context.Context, c Connection) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s := &session{Interceptor: i, Connection: c, alive: ctx}
-	s.http1, s.http2 = s.newTransport(false), s.newTransport(true)
-	defer s.http1.CloseIdleConnections()
-	defer s.http2.CloseIdleConnections()
+	s.http1, s.http2 = s.newTransport(false), sync.OnceValue(func() *http.Transport { return s.newTransport(true) })
 
 	listener := &singleListener{closed: make(chan struct{})}
 	client := &watchedConn{Conn: c.Client, onClose: sync.OnceFunc(func() { close(listener.closed) })}
 	context.AfterFunc(ctx, func() { _ = client.Close() })
-	listener.conn = client
+	listener.conn = newBatchingConn(client)
 	if c.IsTLS {
 		go i.roots() // they are parsed while the client shakes hands
-		listener.conn = tls.Server(client, &tls.Config{
+		listener.conn = tls.Server(listener.conn, &tls.Config{
 			GetCertificate: s.certificateFor, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 		})
 	}
 	server := &http.Server{
 		Handler: s, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true, Protocols: &http.Protocols{},
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameSize},
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameSize, MaxReceiveBufferPerConnection: clientWindow, MaxReceiveBufferPerStream: clientWindow},
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
@@ -111,6 +107,8 @@ func (s *session) newTransport(isHTTP2 bool) *http.Transport {
 	offered := []string{"http/1.1"}
 	if isHTTP2 {
 		offered = []string{"h2", "http/1.1"}
+		window := s.budget.window(s.alive) // a stream that is not read must leave some for the others
+		transport.HTTP2.MaxReceiveBufferPerConnection, transport.HTTP2.MaxReceiveBufferPerStream = window, max(window/3, narrowWindow/2)
 	}
 	transport.Protocols.SetHTTP1(s.IsTLS || !isHTTP2)
 	transport.Protocols.SetHTTP2(s.IsTLS && isHTTP2)
@@ -136,10 +134,10 @@ func (s *session) dial() (net.Conn, error) {
 		_ = conn.Close()
 		release()
 	})
-	return &watchedConn{Conn: conn, onClose: func() {
+	return newBatchingConn(&watchedConn{Conn: conn, onClose: func() {
 		stop()
 		release()
-	}}, nil
+	}}), nil
 }
 
 func (s *session) dialTLS(config *tls.Config) (net.Conn, error) {
@@ -186,12 +184,4 @@ type watchedConn struct {
 func (c *watchedConn) Close() error {
 	defer c.onClose()
 	return c.Conn.Close()
-}
-
-// CloseWrite lets a server end its response before it has read the whole request.
-func (c *watchedConn) CloseWrite() error {
-	if conn, can := c.Conn.(interface{ CloseWrite() error }); can {
-		return conn.CloseWrite()
-	}
-	return errors.ErrUnsupported
 }

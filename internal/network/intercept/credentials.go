@@ -15,7 +15,6 @@ import (
 // addSecrets puts the values in a request's headers, and prepares the scrubber for its response. A body is left
 // alone: a host could store it, and give it back in a form that cannot be recognized.
 func (x *exchange) addSecrets(header http.Header) {
-	maySend := x.IsTLS || x.StaysOnHost()
 	x.scrubber = x.basic.extend(x.Scope.secrets.Scrubber(), x.Scope.to)
 	for name, values := range header {
 		for i, value := range values {
@@ -28,7 +27,10 @@ func (x *exchange) addSecrets(header http.Header) {
 			switch {
 			case names == nil:
 				continue
-			case !maySend:
+			case x.LeadsBack():
+				x.reports.Fail.Emit(event.SecretLeadsBack{Name: names[0], Destination: x.Scope.to.String()})
+				continue
+			case !x.IsTLS && !x.StaysOnHost:
 				x.reports.Fail.Emit(event.SecretNeedsTLS{Name: names[0], Destination: x.Scope.to.String()})
 				continue
 			case encoded.revealed != "":
@@ -51,7 +53,7 @@ type basicCredential struct {
 }
 
 // maxBasicLength leaves room for the longest secret, and bounds what the scrubber must search for.
-const maxBasicLength = 96 << 10
+const maxBasicLength = 24 << 10
 
 func revealInBasic(secrets secret.Set, value string) (credential basicCredential, names []string) {
 	scheme, encoded, _ := strings.Cut(value, " ")

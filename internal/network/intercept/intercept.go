@@ -49,18 +49,23 @@ type Interceptor struct {
 	reports  Reports
 	basic    basicCredentials
 	buffers  bufferPool
+	budget   budget
 }
 
-// New returns nil if the config has neither a secret nor a rule.
-func New(config Config, reports Reports) (*Interceptor, error) {
-	if len(config.Bindings)+len(config.Rules) == 0 {
-		return nil, nil
+// IsEmpty reports whether the config has neither a secret nor a rule.
+func (c Config) IsEmpty() bool { return len(c.Bindings)+len(c.Rules) == 0 }
+
+// New returns an interceptor. With an empty config, it has no authority and serves only plain HTTP.
+func New(config Config, reports Reports) (_ *Interceptor, err error) {
+	log.SetOutput(io.Discard) // net/http logs what a host sends out of turn, which can be a secret
+	i := &Interceptor{reports: reports, budget: budget{requests: make(chan struct{}, maxRequests)}}
+	if config.IsEmpty() {
+		i.Authority = func() (*authority.Authority, error) { return nil, nil }
+		return i, nil
 	}
-	secrets, err := config.Secrets()
-	if err != nil {
+	if i.secrets, err = config.Secrets(); err != nil {
 		return nil, err
 	}
-	i := &Interceptor{secrets: secrets, reports: reports}
 	for _, text := range config.Bindings {
 		binding, err := rule.ParseBinding(text)
 		if err != nil {
@@ -77,13 +82,14 @@ func New(config Config, reports Reports) (*Interceptor, error) {
 	}
 	i.Authority = background.Start(func() (*authority.Authority, error) { return authority.New(i.Hosts()) })
 	i.roots = authority.CallersRoots(config.CallersAuthorities)
-	log.SetOutput(io.Discard) // net/http logs what a host sends out of turn, which can be a secret
 	return i, nil
 }
 
 // Hosts returns those that have a secret or a rule.
-func (i *Interceptor) Hosts() []rule.Rule {
-	hosts := i.RuledHosts()
+func (i *Interceptor) Hosts() []rule.Rule { return append(i.RuledHosts(), i.SecretHosts()...) }
+
+// SecretHosts returns those that have a secret.
+func (i *Interceptor) SecretHosts() (hosts []rule.Rule) {
 	for _, binding := range i.bindings {
 		hosts = append(hosts, binding.Host)
 	}
@@ -107,6 +113,10 @@ type Scope struct {
 	rules   []rule.HTTPRule
 	// isLocalhost is set if one of them was given for that name, which reaches the gate as an address.
 	isLocalhost bool
+	// namesPort is set if one of them was given for this port alone.
+	namesPort bool
+	// MayName, if set, reports whether requests may name a host other than the destination. That must have no secret.
+	MayName func(host string) bool
 }
 
 // ScopeOf returns what applies to a destination.
@@ -114,6 +124,7 @@ func (i *Interceptor) ScopeOf(to rule.Destination) Scope {
 	scope := Scope{to: to}
 	covers := func(host rule.Rule) bool {
 		scope.isLocalhost = scope.isLocalhost || host.IsLocalhost() && host.Covers(to)
+		scope.namesPort = scope.namesPort || host.Port != 0 && host.Covers(to)
 		return host.Covers(to)
 	}
 	for _, s := range i.secrets {
@@ -135,9 +146,17 @@ func (s Scope) HasRules() bool { return len(s.rules) > 0 }
 // HasSecrets reports whether any secret is for the destination.
 func (s Scope) HasSecrets() bool { return len(s.secrets) > 0 }
 
+// TakesOnlyHTTP reports whether other protocols are refused. A secret's host may have them on its other ports.
+func (s Scope) TakesOnlyHTTP() bool {
+	return s.HasRules() || s.HasSecrets() && (s.namesPort || IsWebPort(s.to.Port))
+}
+
+// IsWebPort reports whether a port is the usual one of HTTP or HTTPS.
+func IsWebPort(port uint16) bool { return port == 80 || port == 443 }
+
 // isNamed reports whether a host that a client names, in canonical form, is the destination.
 func (s Scope) isNamed(host string) bool {
-	return host == s.to.Host() || s.isLocalhost && host == "localhost"
+	return host == s.to.Host() || s.isLocalhost && host == "localhost" || s.MayName != nil && s.MayName(host)
 }
 
 const bufferSize = 64 << 10

@@ -67,8 +67,16 @@ func (s Scope) namedBy(authority string) (host string, isOwn bool) {
 // methodsOf returns each method that a server could take a request to have.
 func methodsOf(r *http.Request) []string {
 	methods := []string{r.Method}
-	query, _ := url.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "&")) // it returns the pairs that are valid
-	for _, method := range append(headerValues(r.Header, methodOverrides), query["_method"]...) {
+	overrides := headerValues(r.Header, methodOverrides)
+	for pair := range strings.FieldsFuncSeq(r.URL.RawQuery, func(r rune) bool { return r == '&' || r == ';' }) {
+		name, value, _ := strings.Cut(rule.DecodeLeniently(strings.ReplaceAll(pair, "+", " ")), "=")
+		// PHP turns a name's dots and spaces into underscores, and ends it at a bracket or a null byte.
+		name, _, _ = strings.Cut(strings.ReplaceAll(name, "\x00", "["), "[")
+		if name = strings.ToLower(name); name != "method" && strings.TrimLeft(name, "_. ") == "method" {
+			overrides = append(overrides, value)
+		}
+	}
+	for _, method := range overrides {
 		methods = append(methods, strings.ToUpper(method))
 	}
 	return methods

@@ -64,7 +64,11 @@ func (r byteRange) within(size int64) (first, last int64) {
 
 // widenRange asks for the whole body where it cannot add margins. HTTP lets any server answer so.
 func (x *exchange) widenRange(r *http.Request) {
-	wanted, isSingle := parseRange(strings.Join(r.Header["Range"], ","))
+	asked := strings.ToLower(strings.Join(r.Header["Range"], ","))
+	if !strings.Contains(asked, "bytes") { // some APIs number their rows so
+		return
+	}
+	wanted, isSingle := parseRange(asked)
 	r.Header.Del("Range")
 	if isSingle && x.scrubber.KeepsLength() {
 		x.wanted = &wanted
@@ -72,7 +76,16 @@ func (x *exchange) widenRange(r *http.Request) {
 	}
 }
 
-// narrowRange turns a scrubbed 206 into the one that the client asked for.
+// isPartial reports whether a response may have only some of a body's bytes.
+func (x *exchange) isPartial(response *http.Response) bool {
+	contentRange := strings.ToLower(response.Header.Get("Content-Range"))
+	if response.StatusCode == http.StatusPartialContent {
+		return x.wanted != nil || contentRange == "" || strings.Contains(contentRange, "bytes")
+	}
+	return response.StatusCode == http.StatusOK && x.wanted != nil && contentRange != ""
+}
+
+// narrowRange turns a scrubbed part into the one that the client asked for.
 func (x *exchange) narrowRange(response *http.Response) error {
 	var gotFirst, gotLast, size int64
 	if _, err := fmt.Sscanf(response.Header.Get("Content-Range"), "bytes %d-%d/%d", &gotFirst, &gotLast, &size); err != nil || x.wanted == nil {
@@ -84,6 +97,7 @@ func (x *exchange) narrowRange(response *http.Response) error {
 		last = min(last, gotLast-margin)
 	}
 	contentRange := fmt.Sprintf("bytes %d-%d/%d", first, last, size)
+	response.StatusCode = http.StatusPartialContent
 	switch {
 	case first >= size:
 		response.StatusCode, contentRange, first, last = http.StatusRequestedRangeNotSatisfiable, fmt.Sprintf("bytes */%d", size), gotFirst, gotFirst-1

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -20,9 +20,15 @@ import (
 	"github.com/lockrun/lockrun/internal/network/secret"
 )
 
-// halfCloseGrace is how long a request goes on after its client has stopped sending. In HTTP/1, a client that has
-// gone cannot be told from one that only waits for the response.
-const halfCloseGrace = time.Second
+// In HTTP/1, a client that has gone cannot be told from one that has only stopped sending, until a write fails.
+// Its request goes on for halfCloseLimit, or for exitLimit once the sandbox is gone.
+const (
+	halfCloseLimit = 5 * time.Minute
+	exitLimit      = time.Second
+)
+
+// answerLimit is how long a client has to take an answer of the gate's own.
+const answerLimit = 5 * time.Second
 
 // exchange is one allowed request and its response.
 type exchange struct {
@@ -42,13 +48,18 @@ type exchange struct {
 func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.handling.RLock()
 	defer s.handling.RUnlock()
+	release, isAdmitted := s.budget.admit(s.alive, r)
+	if !isAdmitted {
+		panic(http.ErrAbortHandler)
+	}
+	defer release()
 	entry := netlog.Entry{Type: netlog.Request, Method: event.Clip(r.Method), Path: event.Clip(r.URL.EscapedPath())}
 	host, refusal := s.Scope.judge(r)
 	if refusal != nil {
 		entry.Status, entry.Reason = http.StatusForbidden, refusal.Reason
 		s.reports.Refuse(*refusal)
 		s.reports.Log.Add(s.Scope.to, entry)
-		http.Error(w, "lockrun: "+refusal.Message(), http.StatusForbidden)
+		answer(w, http.StatusForbidden, refusal)
 		return
 	}
 	entry.Allowed = true
@@ -57,12 +68,33 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ProtoMajor == 1 {
 		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 		defer cancel()
-		defer context.AfterFunc(r.Context(), func() { time.AfterFunc(halfCloseGrace, cancel) })()
+		defer context.AfterFunc(r.Context(), func() { s.cancelAfterHalfClose(ctx, cancel) })()
 		r = r.WithContext(ctx)
 		_ = http.NewResponseController(w).EnableFullDuplex()
 	}
 	w.Header()["Content-Type"] = nil // or the server would guess one where the host gave none
 	x.proxy.ServeHTTP(w, r)
+}
+
+func (s *session) cancelAfterHalfClose(ctx context.Context, cancel func()) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(halfCloseLimit):
+		cancel()
+	case <-s.SandboxGone:
+		time.AfterFunc(exitLimit, cancel)
+	}
+}
+
+// answer returns once the client has the response, so that the request stays in the budget until then.
+func answer(w http.ResponseWriter, status int, why event.Event) {
+	text, controller := "lockrun: "+why.Message()+"\n", http.NewResponseController(w)
+	_ = controller.SetWriteDeadline(time.Now().Add(answerLimit))
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("Content-Length", strconv.Itoa(len(text)))
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, text)
+	_ = controller.Flush()
 }
 
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
@@ -82,12 +114,32 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 			out.Header[name] = slices.Clone(values)
 		}
 	}
-	out.Trailer = r.In.Trailer // their values arrive after the body
+	if len(out.Trailer) > 0 && out.ContentLength < 0 {
+		// With this encoding, the transport reads the body and the trailers in one goroutine.
+		out.TransferEncoding, out.Body = []string{"chunked"}, &trailedBody{out.Body, r.In, out.Trailer}
+	}
 	limitUpgrade(out.Header)
 	if x.Scope.HasSecrets() {
 		x.addSecrets(out.Header)
 		x.askForScrubbable(out)
 	}
+}
+
+// trailedBody copies a request's trailers, which arrive after its body.
+type trailedBody struct {
+	io.ReadCloser
+	from *http.Request
+	to   http.Header
+}
+
+func (b *trailedBody) Read(buffer []byte) (int, error) {
+	count, err := b.ReadCloser.Read(buffer)
+	if err == io.EOF {
+		for name := range b.to {
+			b.to[name] = b.from.Trailer[name]
+		}
+	}
+	return count, err
 }
 
 func hasPort(host string) bool {
@@ -98,7 +150,7 @@ func hasPort(host string) bool {
 func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 	transport := x.http1
 	if r.ProtoMajor == 2 {
-		transport = x.http2
+		transport = x.http2()
 	}
 	// This hook runs before the proxy's, which passes the same header on.
 	r = r.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
@@ -148,7 +200,7 @@ func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	x.reports.Fail.Emit(failure)
 	x.entry.Error = cause.Error()
 	x.log(http.StatusBadGateway)
-	http.Error(w, fmt.Sprint("lockrun: ", failure.Message()), http.StatusBadGateway)
+	answer(w, http.StatusBadGateway, failure)
 }
 
 func (x *exchange) log(status int) {

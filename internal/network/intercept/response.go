@@ -25,6 +25,7 @@ const (
 func (x *exchange) askForScrubbable(r *http.Request) {
 	r.Header.Set("Accept-Encoding", "identity")
 	r.Header.Del("Grpc-Accept-Encoding")
+	r.Header.Del("Connect-Accept-Encoding")
 	r.Header.Del("Sec-Websocket-Extensions")
 	x.widenRange(r)
 }
@@ -40,14 +41,19 @@ func (x *exchange) filterResponse(response *http.Response) error {
 		return x.filterWebSocket(response)
 	case !x.Scope.HasSecrets():
 		return nil
-	case len(encodingsIn(response.Header, "Grpc-Encoding")) > 0:
+	case len(encodingsIn(response.Header, "Grpc-Encoding"))+len(encodingsIn(response.Header, "Connect-Content-Encoding")) > 0:
 		return errEncoding
 	}
 	hasBody := response.Request.Method != http.MethodHead && response.ContentLength != 0 &&
 		response.StatusCode != http.StatusNoContent && response.StatusCode != http.StatusNotModified
 	body := &scrubbedBody{Reader: response.Body, raw: response.Body, response: response, stream: secret.Stream{Scrubber: x.scrubber}}
-	response.Body = body
-	if !hasBody {
+	response.Body, body.envelopes = body, envelopesOf(response.Header)
+	if x.isPartial(response) {
+		if len(encodings) > 0 || !x.scrubber.KeepsLength() {
+			return errRange
+		}
+		return x.narrowRange(response)
+	} else if !hasBody {
 		return nil
 	}
 	if len(encodings) > maxEncodings {
@@ -64,12 +70,6 @@ func (x *exchange) filterResponse(response *http.Response) error {
 		response.ContentLength = -1
 		response.Header.Del("Content-Length")
 		response.Header.Del("Content-Encoding")
-	}
-	if response.StatusCode == http.StatusPartialContent {
-		if len(encodings) > 0 {
-			return errRange
-		}
-		return x.narrowRange(response)
 	}
 	return nil
 }
@@ -140,9 +140,10 @@ func (d *lazyDecoder) Read(buffer []byte) (int, error) {
 // scrubbedBody passes each piece of a body on as it arrives. If the body breaks off, what was held back is dropped.
 type scrubbedBody struct {
 	io.Reader
-	raw      io.Closer
-	response *http.Response
-	stream   secret.Stream
+	raw       io.Closer
+	response  *http.Response
+	stream    secret.Stream
+	envelopes *envelopes
 	// pending did not fit in the last read's buffer, and err follows it.
 	pending []byte
 	err     error
@@ -152,7 +153,16 @@ func (b *scrubbedBody) Read(buffer []byte) (int, error) {
 	for len(b.pending) == 0 && b.err == nil && len(buffer) > 0 {
 		var count int
 		count, b.err = b.Reader.Read(buffer)
-		b.pending = b.stream.Next(buffer[:count], b.err == io.EOF)
+		isLast := b.err == io.EOF
+		if b.envelopes != nil {
+			endsMessage, err := b.envelopes.advance(buffer[:count])
+			if err != nil {
+				b.err = err
+				break
+			}
+			isLast = isLast || endsMessage
+		}
+		b.pending = b.stream.Next(buffer[:count], isLast)
 	}
 	count := copy(buffer, b.pending) // if pending is a part of buffer, it fits
 	if b.pending = b.pending[count:]; len(b.pending) > 0 {

@@ -17,6 +17,8 @@ import (
 const (
 	Connection = "connection"
 	Request    = "request"
+	// Incoming is a connection to a published port.
+	Incoming = "incoming"
 	// Lookup is a name that was refused, so that no connection followed.
 	Lookup = "lookup"
 )
@@ -28,7 +30,7 @@ type Entry struct {
 	Destination string    `json:"destination"`
 	Host        string    `json:"host"`
 	Port        uint16    `json:"port,omitempty"`
-	// Address is the one that the gate connected to, unless a proxy chose it.
+	// Address is the one that the gate connected to, unless a proxy chose it, or an incoming connection's client.
 	Address string `json:"address,omitempty"`
 	Method  string `json:"method,omitempty"`
 	Path    string `json:"path,omitempty"`

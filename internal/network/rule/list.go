@@ -137,3 +137,10 @@ func (l List) AllowsResolved(addr netip.Addr, class Class, port uint16) bool {
 	}
 	return class == Public || slices.ContainsFunc(l, func(r Rule) bool { return !r.Any && r.Covers(to) })
 }
+
+// Names reports whether the list has an entry for that very name or address, and not just a wildcard or a range.
+func (l List) Names(to Destination) bool {
+	return slices.ContainsFunc(l, func(r Rule) bool {
+		return !r.Deny && !r.Any && !r.Beneath && (r.Name != "" || r.Range.IsSingleIP()) && r.Covers(to)
+	})
+}

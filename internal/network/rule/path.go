@@ -33,8 +33,8 @@ func ParsePath(escaped string) (Path, error) {
 		}
 		strict = append(strict, decoded)
 	}
-	for round := 0; decodeLeniently(rest) != rest; round++ {
-		if rest = decodeLeniently(rest); round == maxDecodings {
+	for round := 0; DecodeLeniently(rest) != rest; round++ {
+		if rest = DecodeLeniently(rest); round == maxDecodings {
 			return Path{}, errors.New("its path is percent-encoded too many times")
 		}
 	}
@@ -49,8 +49,8 @@ func ParsePath(escaped string) (Path, error) {
 	return Path{readings}, nil
 }
 
-// decodeLeniently leaves a % that encodes nothing as it is.
-func decodeLeniently(text string) string {
+// DecodeLeniently decodes percent-encoding, and leaves a % that encodes nothing as it is.
+func DecodeLeniently(text string) string {
 	parts := strings.Split(text, "%")
 	for i, part := range parts[1:] {
 		parts[i+1] = "%" + part

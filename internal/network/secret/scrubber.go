@@ -11,7 +11,12 @@ import (
 // Of two forms that overlap, the one that starts first wins, and then the longer.
 type Scrubber []replacement
 
-type replacement struct{ from, to []byte }
+type replacement struct {
+	from, to []byte
+	// lead and alphabet are from's.
+	lead     []byte
+	alphabet alphabet
+}
 
 // Scrubber returns one for the values, as they are and in base64.
 func (set Set) Scrubber() (scrubber Scrubber) {
@@ -36,7 +41,8 @@ func (s Scrubber) With(from, to string) Scrubber {
 	if slices.ContainsFunc(s, func(r replacement) bool { return string(r.from) == from }) {
 		return s
 	}
-	return append(slices.Clip(s), replacement{[]byte(from), []byte(to)})
+	form := []byte(from)
+	return append(slices.Clip(s), replacement{form, []byte(to), leadOf(form), alphabetOf(form)})
 }
 
 // KeepsLength reports whether scrubbing leaves every other byte at its offset.
@@ -103,12 +109,15 @@ func (s Scrubber) scrub(data []byte, isLast bool) (clean, rest []byte) {
 	}
 }
 
-// undecidedFrom returns where the longest end of data starts that is the beginning of a form, but not all of it.
+// undecidedFrom returns where the longest end of data starts that could be the beginning of a form.
+//
+// A client sees what is held back. If that were only true beginnings, it could have a host echo guesses, and learn
+// the value byte by byte. So the answer depends only on a form's length, its lead and its alphabet.
 func (s Scrubber) undecidedFrom(data []byte) int {
 	start := len(data)
 	for _, r := range s {
-		for at := max(0, len(data)-len(r.from)+1); at < start; at++ {
-			if data[at] == r.from[0] && bytes.HasPrefix(r.from, data[at:]) {
+		for at := len(data) - 1; at >= 0 && at > len(data)-len(r.from) && r.alphabet.has(data[at]); at-- {
+			if size := min(len(r.lead), len(data)-at); at < start && bytes.Equal(data[at:at+size], r.lead[:size]) {
 				start = at
 			}
 		}
@@ -116,13 +125,51 @@ func (s Scrubber) undecidedFrom(data []byte) int {
 	return start
 }
 
-// Stream scrubs data that arrives in pieces. It holds back only the beginning of a secret, so it stalls nothing else.
+// leadOf returns the part of a form that a client can learn. It is long enough that few other bytes are held back.
+func leadOf(form []byte) []byte {
+	const longForm = 16
+	if len(form) < longForm {
+		return form[:1]
+	}
+	return form[:2]
+}
+
+// alphabet is one of a few sets of bytes. Streams end their messages with bytes that the narrower ones lack.
+type alphabet int
+
+const (
+	// tokenBytes are printable ASCII, without the space and what ends a value in JSON.
+	tokenBytes alphabet = iota
+	lineBytes
+	allBytes
+)
+
+func (a alphabet) has(b byte) bool {
+	switch a {
+	case tokenBytes:
+		return b > ' ' && b < 0x7f && strings.IndexByte(`"}],`, b) < 0
+	case lineBytes:
+		return b >= ' '
+	}
+	return true
+}
+
+func alphabetOf(form []byte) (a alphabet) {
+	for _, b := range form {
+		for !a.has(b) {
+			a++
+		}
+	}
+	return a
+}
+
+// Stream scrubs data that arrives in pieces. It holds back only an unfinished word that starts like a secret.
 type Stream struct {
 	Scrubber Scrubber
 	held     []byte
 }
 
-// Next takes a piece, and returns what can be passed on. That may be a part of piece.
+// Next takes a piece, and returns what can be passed on. That may be a part of piece. isLast ends a message.
 func (s *Stream) Next(piece []byte, isLast bool) []byte {
 	if len(s.held) > 0 {
 		piece = append(s.held, piece...)

@@ -16,7 +16,7 @@ const (
 	minDistinctive = 8
 	// labelledLength is that of the shortest placeholder that has the prefix.
 	labelledLength = 24
-	maxValueLength = 64 << 10
+	maxValueLength = 16 << 10
 )
 
 // Secret is a variable whose value stays outside the sandbox.
@@ -114,7 +114,7 @@ func (set Set) Mask(variables []string) []string {
 	if len(set) == 0 {
 		return variables
 	}
-	distinctive := slices.DeleteFunc(slices.Clone(set), func(s Secret) bool { return len(s.Value) < minDistinctive })
+	distinctive := slices.DeleteFunc(slices.Clone(set), Secret.IsShort)
 	scrubber, masked := distinctive.Scrubber(), slices.Clone(variables)
 	for i, variable := range masked {
 		name, value, hasValue := strings.Cut(variable, "=")
@@ -129,6 +129,9 @@ func (set Set) Mask(variables []string) []string {
 	}
 	return masked
 }
+
+// IsShort reports whether the value could appear in other text by chance, so that [Set.Mask] leaves it there.
+func (s Secret) IsShort() bool { return len(s.Value) < minDistinctive }
 
 // Reveal puts each secret's value in the place of its placeholder, and returns the names of those that it found.
 func (set Set) Reveal(text string) (revealed string, names []string) {

@@ -2,6 +2,7 @@ package secret
 
 import (
 	"encoding/base64"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -60,14 +61,34 @@ func FuzzScrubber(f *testing.F) {
 		for _, cut := range cuts {
 			size := min(int(cut), len(rest))
 			got, rest = append(got, stream.Next([]byte(rest[:size]), false)...), rest[size:]
-			held := string(stream.held)
-			if !(len(held) < len(long) && strings.HasPrefix(long, held) || len(held) < len(short) && strings.HasPrefix(short, held)) {
-				t.Fatalf("it holds %q, which is not the beginning of a secret", held)
+			if held := string(stream.held); len(held) >= len(long) || strings.Contains(held, "\n") && min(slices.Min([]byte(long)), slices.Min([]byte(short))) >= ' ' {
+				t.Fatalf("it holds %q, which cannot be the beginning of a secret", held)
 			}
 		}
 		got = append(got, stream.Next([]byte(rest), true)...)
 		if want := strings.NewReplacer(long, "<long>", short, "<>").Replace(text); string(got) != want {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+// FuzzScrubberHidesGuesses checks that the pieces which a client gets are the same for two values that start alike.
+func FuzzScrubberHidesGuesses(f *testing.F) {
+	f.Add(uint64(0x0123456789abcdef), uint64(0x0123ffffffffffff), "~~sk012345|6|~c2swMTIz|NDU2 sk|f")
+	f.Fuzz(func(t *testing.T, one, other uint64, text string) {
+		var passed [2][]string
+		for i, number := range []uint64{one, other} {
+			scrubber := Set{{Value: fmt.Sprintf("sk%016x", number), Placeholder: "stands-in-for-this"}}.Scrubber()
+			if whole := strings.ReplaceAll(text, "|", ""); scrubber.Scrub(whole) != whole {
+				return
+			}
+			stream := Stream{Scrubber: scrubber}
+			for piece := range strings.SplitSeq(text, "|") {
+				passed[i] = append(passed[i], string(stream.Next([]byte(piece), false)))
+			}
+		}
+		if !slices.Equal(passed[0], passed[1]) {
+			t.Errorf("one value passes %q, and the other %q", passed[0], passed[1])
 		}
 	})
 }

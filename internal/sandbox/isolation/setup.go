@@ -87,7 +87,18 @@ func (s *Setup) GateConfig() gate.Config {
 // ReadSecrets sets Secrets from an environment. A variable that is not in placeholders gets a new one.
 func (s *Setup) ReadSecrets(environ []string, placeholders map[string]string) (err error) {
 	s.Secrets, err = secret.Read(secret.Names(s.Policy.Secrets), environ, placeholders)
-	return err
+	if len(s.Secrets) == 0 || placeholders != nil { // a box's creator has been warned
+		return err
+	}
+	for _, variable := range s.Secrets.Mask(ResolveVariables(s.Policy.Env, s.CallerEnv)) {
+		name, value, _ := strings.Cut(variable, "=")
+		for _, short := range s.Secrets {
+			if short.IsShort() && name != short.Name && strings.Contains(value, short.Value) {
+				s.Events.Emit(event.SecretInVariable{Name: short.Name, Variable: name})
+			}
+		}
+	}
+	return nil
 }
 
 // secrets returns a box's, which are read before it starts, or else reads the caller's.

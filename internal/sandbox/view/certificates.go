@@ -117,6 +117,7 @@ func (b *builder) copyCertificateDir(dir, name string) {
 		}
 		copied[content], size = true, size+len(content)
 		b.addSettingsFile(name+"/"+file, content)
+		b.settings.bundles = append(b.settings.bundles, Bundle{path: name + "/" + file, copied: content})
 	}
 }
 
@@ -133,7 +134,7 @@ func (b *builder) certificatesIn(path string) string {
 	return certificates.String()
 }
 
-// Bundle is a file of certificates that the caller's variables or git config name.
+// Bundle is a file of certificates that the caller's variables or git config lead to.
 type Bundle struct {
 	// path is as a settings variable has it.
 	path string
@@ -162,15 +163,17 @@ func (v *View) BundleVariables() (names []string) {
 	return names
 }
 
-// ResolveReadOnlyFile returns the real path of a regular file of the host's that the sandbox sees there and cannot
-// write to, or "".
-func (v *View) ResolveReadOnlyFile(path string) string {
-	if !filepath.IsAbs(path) || !hostpath.IsRegularFile(path) {
-		return ""
+// ResolveReadOnlyFiles returns the real paths of those that are regular files of the host's, which the sandbox
+// sees at the same place and cannot write to. It returns each file once.
+func (v *View) ResolveReadOnlyFiles(paths []string) (found []string) {
+	var resolver hostpath.Resolver
+	for _, path := range paths {
+		if !filepath.IsAbs(path) || !hostpath.IsRegularFile(path) || unix.Access(path, unix.R_OK) != nil {
+			continue
+		}
+		if real, _, err := resolver.Resolve(path); err == nil && v.Shows(real) && !v.Covering(real).isWritable() && !slices.Contains(found, real) {
+			found = append(found, real)
+		}
 	}
-	real, _ := filepath.EvalSymlinks(path)
-	if !v.Shows(real) || v.Covering(real).isWritable() {
-		return ""
-	}
-	return real
+	return found
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/network/authority"
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
@@ -18,8 +19,9 @@ import (
 const (
 	bundlePath = view.SettingsDir + "/ca-bundle.pem"
 	// extraPath has the bundle without the system's authorities, for clients that add a file to their own.
-	extraPath    = view.SettingsDir + "/ca-extra.pem"
-	maxStoreSize = 4 << 20
+	extraPath       = view.SettingsDir + "/ca-extra.pem"
+	debianJavaStore = "/etc/ssl/certs/java/cacerts"
+	maxStoreSize    = 4 << 20
 )
 
 // These variables lead clients to a bundle that replaces their own authorities, or adds to them.
@@ -54,45 +56,70 @@ func (s *sandbox) trust() (files []rootfs.File, variables []string) {
 }
 
 func (s *sandbox) makeTrustFiles(own []byte) []rootfs.File {
-	system, systemPath := s.systemBundle()
-	extra := []string{string(own)}
+	systemPath := s.firstSystemFile(authority.SystemBundles)
+	parts := []string{string(own)}
 	for _, bundle := range s.View.CallersBundles() {
-		extra = append(extra, bundle.Content(systemPath))
+		parts = append(parts, bundle.Content(systemPath))
 	}
 	for _, name := range s.rootBundleVariables() {
 		if path := engine.LookupEnv(s.Root.Config.Env, name); s.Root.Resolve(path) != systemPath {
-			extra = append(extra, string(s.Root.ReadFile(path, maxStoreSize)))
+			parts = append(parts, string(s.Root.ReadFile(path, maxStoreSize)))
 		}
 	}
-	bundle := rootfs.File{Path: bundlePath, Content: strings.Join(append(extra, string(system)), "\n")}
+	extra := strings.Join(append(parts, ""), "\n")
+	bundle := rootfs.File{Path: bundlePath, Content: extra}
+	switch {
+	case s.Root == nil:
+		bundle.Insert = wholeFile(systemPath, len(extra))
+	case systemPath != "":
+		bundle.Content += string(s.Root.ReadFile(systemPath, maxStoreSize))
+	default: // a root that has no authorities gets the host's
+		if i := slices.IndexFunc(authority.SystemBundles, hostpath.IsRegularFile); i >= 0 {
+			bundle.Insert = wholeFile(authority.SystemBundles[i], len(extra))
+		}
+	}
 	// For clients that read no variable. A package manager must be able to replace the file, and cannot replace a mount.
 	if systemPath != "" && !s.InstallsPackages() {
 		bundle.Replaces = []string{systemPath}
 	}
-	files := []rootfs.File{bundle, {Path: extraPath, Content: strings.Join(extra, "\n")}}
+	files := []rootfs.File{bundle, {Path: extraPath, Content: extra}}
 	for i, path := range s.javaStores() {
-		base, added := s.readSystemFile(path), own
-		if !authority.IsJavaStore(base) {
-			added = []byte(bundle.Content)
+		store, err := s.extendJavaStore(path, own)
+		if err != nil {
+			all := append([]byte(bundle.Content), hostpath.ReadRegularFile(bundle.Insert.Path, maxStoreSize)...)
+			store = rootfs.File{Content: string(authority.NewJavaStore(all))}
 		}
-		files = append(files, rootfs.File{
-			Path: view.SettingsDir + "/cacerts-" + strconv.Itoa(i), Content: string(authority.JavaStore(base, added)), Replaces: []string{path},
-		})
+		store.Path, store.Replaces = view.SettingsDir+"/cacerts-"+strconv.Itoa(i), []string{path}
+		files = append(files, store)
 	}
 	return files
 }
 
-// systemBundle returns the system's authorities, and their path inside. A root that has none gets the host's.
-func (s *sandbox) systemBundle() (content []byte, path string) {
-	for _, candidate := range authority.SystemBundles {
-		if path = s.resolveSystemFile(candidate); path != "" {
-			return s.readSystemFile(path), path
-		}
+// wholeFile returns nothing if the host has no such file.
+func wholeFile(path string, at int) rootfs.Excerpt {
+	info, err := os.Stat(path)
+	if err != nil {
+		return rootfs.Excerpt{}
 	}
-	if i := slices.IndexFunc(authority.SystemBundles, hostpath.IsRegularFile); i >= 0 && s.Root != nil {
-		content = hostpath.ReadRegularFile(authority.SystemBundles[i], maxStoreSize)
+	return rootfs.Excerpt{Path: path, Size: int(info.Size()), At: at}
+}
+
+func (s *sandbox) extendJavaStore(path string, own []byte) (rootfs.File, error) {
+	if s.Root != nil {
+		base := s.Root.ReadFile(path, maxStoreSize)
+		store, err := authority.ExtendJavaStore(bytes.NewReader(base), len(base), own)
+		return rootfs.File{Content: string(slices.Concat(store.Head, base[store.EntriesAt:][:store.EntriesSize], store.Tail))}, err
 	}
-	return content, ""
+	base, err := os.Open(path)
+	if err != nil {
+		return rootfs.File{}, err
+	}
+	defer base.Close()
+	store, err := authority.ExtendJavaStore(base, wholeFile(path, 0).Size, own)
+	return rootfs.File{
+		Content: string(store.Head) + string(store.Tail),
+		Insert:  rootfs.Excerpt{Path: path, Offset: store.EntriesAt, Size: store.EntriesSize, At: len(store.Head)},
+	}, err
 }
 
 // rootBundleVariables returns those with which an image names a bundle of its own.
@@ -111,53 +138,73 @@ func (s *sandbox) rootBundleVariables() (names []string) {
 // javaStores returns the cacerts files of the system and of the JDKs that a command would find. They are replaced,
 // because Java reads no variable for them except JAVA_TOOL_OPTIONS, which it announces on stderr.
 func (s *sandbox) javaStores() (paths []string) {
-	candidates := []string{"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"}
-	var homes []string
-	if s.Root == nil {
-		homes, _ = filepath.Glob("/usr/lib/jvm/*")
-		for _, m := range s.View.Mounts {
-			if m.Kind == view.Toolchain && m.IsDir() {
-				homes = append(homes, m.Dest, m.Dest+"/lib/jvm") // conda has its JDK in the second
-			}
-		}
-	}
-	env := s.Environment(nil, nil)
-	homes = append(homes, engine.LookupEnv(env, "JAVA_HOME"))
-	for _, dir := range filepath.SplitList(engine.LookupEnv(env, "PATH")) {
-		if java := s.resolveSystemFile(dir + "/java"); java != "" {
-			homes = append(homes, filepath.Dir(filepath.Dir(java)))
-			break
-		}
-	}
-	for _, home := range homes {
+	candidates := []string{debianJavaStore, "/etc/pki/java/cacerts"}
+	for _, home := range s.javaHomes() {
 		candidates = append(candidates, home+"/lib/security/cacerts", home+"/jre/lib/security/cacerts")
 	}
+	if s.Root == nil {
+		return s.View.ResolveReadOnlyFiles(candidates)
+	}
 	for _, candidate := range candidates {
-		if path := s.resolveSystemFile(candidate); path != "" && !slices.Contains(paths, path) {
+		if path := s.resolveInRoot(candidate); path != "" && !slices.Contains(paths, path) {
 			paths = append(paths, path)
 		}
+	}
+	if s.InstallsPackages() && paths == nil && s.View.Covering(debianJavaStore) == nil { // the box may have installed Java
+		return []string{debianJavaStore}
 	}
 	return paths
 }
 
-// resolveSystemFile returns a file's path without links, or "" unless the sandbox has it from its root or read-only from the host.
-func (s *sandbox) resolveSystemFile(path string) string {
+// javaHomes returns directories that may be a JDK.
+func (s *sandbox) javaHomes() []string {
+	env := isolation.ResolveVariables(s.Policy.Env, s.CallerEnv)
 	if s.Root != nil {
-		if path = s.Root.Resolve(path); path == "" || s.View.Covering(path) != nil || hostpath.WithinAny(path, s.View.Masked...) {
-			return ""
-		}
-		return path
+		env = slices.Concat([]string{"PATH=/usr/local/bin:/usr/bin"}, s.Root.Config.Env, env)
 	}
-	return s.View.ResolveReadOnlyFile(path)
+	homes := []string{engine.LookupEnv(env, "JAVA_HOME")}
+	if s.Root != nil {
+		for _, dir := range filepath.SplitList(engine.LookupEnv(env, "PATH")) {
+			if java := s.resolveInRoot(dir + "/java"); java != "" {
+				return append(homes, filepath.Dir(filepath.Dir(java)))
+			}
+		}
+		return homes
+	}
+	for _, m := range s.View.Mounts {
+		if (m.Kind == view.Toolchain || m.Kind == view.Read) && m.IsDir() {
+			homes = append(homes, m.Dest, m.Dest+"/lib/jvm") // conda has its JDK in the second
+		}
+	}
+	installed, _ := filepath.Glob("/usr/lib/jvm/*")
+	homes = append(append(homes, installed...), s.CallerVariable("JAVA_HOME"))
+	for _, dir := range filepath.SplitList(s.CallerVariable("PATH")) {
+		if hostpath.IsRegularFile(dir + "/java") {
+			java, _ := filepath.EvalSymlinks(dir + "/java")
+			return append(homes, filepath.Dir(filepath.Dir(java)))
+		}
+	}
+	return homes
 }
 
-func (s *sandbox) readSystemFile(path string) []byte {
-	if s.Root != nil {
-		return s.Root.ReadFile(path, maxStoreSize)
+// firstSystemFile returns the real path of the first that the sandbox has from its root, or read-only from the host.
+func (s *sandbox) firstSystemFile(candidates []string) string {
+	for _, path := range candidates {
+		if s.Root != nil {
+			if path = s.resolveInRoot(path); path != "" {
+				return path
+			}
+		} else if found := s.View.ResolveReadOnlyFiles([]string{path}); found != nil {
+			return found[0]
+		}
 	}
-	if info, err := os.Stat(path); err != nil || info.Size() > maxStoreSize {
-		return nil
+	return ""
+}
+
+// resolveInRoot returns a path without links, or "" if the root lacks it or something else covers it.
+func (s *sandbox) resolveInRoot(path string) string {
+	if path = s.Root.Resolve(path); path == "" || s.View.Covering(path) != nil || hostpath.WithinAny(path, s.View.Masked...) {
+		return ""
 	}
-	content, _ := os.ReadFile(path) // what cannot be read adds no trust
-	return content
+	return path
 }
