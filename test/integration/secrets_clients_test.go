@@ -27,7 +27,7 @@ func TestUnchangedClientsUseASecret(t *testing.T) {
 	n.write("Client.java", javaClient)
 	for name, command := range map[string][]string{
 		"urllib":      {"/usr/bin/python3", "-c", urllib},
-		"Python 3.13": {"../../build/tools/python3.13", "-c", urllib},
+		"Python 3.13": {filepath.Dir(testbed.Binary(t)) + "/../build/tools/python3.13", "-c", urllib},
 		"requests":    {"/usr/bin/python3", "-c", prelude + `import requests; print(requests.get(url, headers=headers).text, end="")`},
 		"httpx":       {"/usr/bin/python3", "-c", prelude + `import httpx; print(httpx.get(url, headers=headers).text, end="")`},
 		"Node":        {"node", "-e", `fetch("https://site.test", {headers: {authorization: "Bearer " + process.env.KEY}}).then(r => r.text()).then(t => process.stdout.write(t))`},
@@ -39,7 +39,6 @@ func TestUnchangedClientsUseASecret(t *testing.T) {
 			t.Parallel()
 			needPrograms(t, command[0])
 			program, _ := exec.LookPath(command[0])
-			program, _ = filepath.Abs(program)
 			program, _ = filepath.EvalSymlinks(program)
 			c := *n.caller
 			c.t = t

@@ -19,11 +19,11 @@ import (
 	"github.com/lockrun/lockrun/internal/network/secret"
 )
 
-// slowBody gives a request's trailers their values late, while the gate may be using the request.
+// slowBody gives trailers their values just when a transport stops waiting for the body of a GET, and reads their names.
 type slowBody struct{ trailer http.Header }
 
 func (b slowBody) Read([]byte) (int, error) {
-	time.Sleep(250 * time.Millisecond)
+	time.Sleep(200 * time.Millisecond)
 	for name := range b.trailer {
 		b.trailer.Set(name, "late")
 	}
@@ -31,7 +31,7 @@ func (b slowBody) Read([]byte) (int, error) {
 }
 
 func TestLateTrailersOfAGet(t *testing.T) {
-	const count = 1000
+	const count = 250 // an HTTP/1.1 host takes 4 KiB of them
 	host := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		fmt.Fprint(w, len(r.Trailer), " ", r.Trailer.Get("T1"))

@@ -5,6 +5,7 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -153,7 +154,7 @@ func (b *scrubbedBody) Read(buffer []byte) (int, error) {
 	for len(b.pending) == 0 && b.err == nil && len(buffer) > 0 {
 		var count int
 		count, b.err = b.Reader.Read(buffer)
-		isLast := b.err == io.EOF
+		isLast := errors.Is(b.err, io.EOF)
 		if b.envelopes != nil {
 			endsMessage, err := b.envelopes.advance(buffer[:count])
 			if err != nil {
