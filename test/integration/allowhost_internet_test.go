@@ -16,7 +16,8 @@ var internetProgram string
 
 const buildInternet = `
 ip link set lo up
-for address in 203.0.113.10/32 203.0.113.11/32 "2001:db8::10/128 nodad"; do ip address add $address dev lo; done
+echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start || true # of this namespace, for further mocks
+for address in 10.0.0.1/32 203.0.113.10/32 203.0.113.11/32 "2001:db8::10/128 nodad"; do ip address add $address dev lo; done
 for file in resolv.conf hosts; do [ ! -e /etc/$file ] || mount -n --bind $file /etc/$file; done
 exec python3 -c "$0"`
 

@@ -95,7 +95,6 @@ for port in 7, 13:
 func TestAllowEveryPublicHost(t *testing.T) {
 	skipIfShort(t)
 	n := newOnline(t)
-	n.unconfined("ip address add 10.0.0.1/32 dev lo").exits(0)
 	options := append(allowing("*"), "--deny-host", "*.wild.test", "--deny-host", "203.0.113.11", "--deny-host", "site.test:8080", "--allow-host", "a.wild.test")
 	n.runForRefusals(visiting(options, "site.test:80", "[2001:db8::10]:80", "inward.test:80", "10.0.0.1:80", "a.wild.test:80", "other.test:80", "site.test:8080", "127.0.0.1:80"),
 		refused{"inward.test:80", "--allow-host 127.0.0.1:80"}, unlisted("10.0.0.1:80"),
