@@ -182,6 +182,9 @@ func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error)
 // admit is the last check before any command starts. If the sandbox passes, it starts the watcher of the limits.
 func (s *sandbox) admit(processes processes) error {
 	s.processes, s.weaknesses = processes, nil
+	if err := s.isolation.Gate().AwaitReady(); err != nil {
+		return err
+	}
 	if s.noNamespaces != nil {
 		s.weaknesses = append(s.weaknesses, event.NoNamespaces{Cause: s.noNamespaces})
 	}

@@ -3,6 +3,7 @@ package glob
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"runtime"
 	"slices"
 	"strings"
@@ -180,7 +181,7 @@ func (w *walk) visit(d *directory, parent int, name string, pathLength, depth in
 	}
 	if d.unlisted = err; err != nil {
 		d.version, d.wanted, d.subdirs = version{}, nil, nil
-		if err == unix.ENOENT || err == unix.ENOTDIR || err == unix.ELOOP { // it is gone
+		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) { // it is gone
 			d.unlisted = nil
 		}
 		return

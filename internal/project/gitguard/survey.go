@@ -213,7 +213,7 @@ func (s *survey) read(path string, isOwn bool) (real, text string) {
 		return "", ""
 	}
 	data, err := s.readWithinBudget(real, project.MaxFileSize)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && err != unix.EISDIR {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.EISDIR) {
 		s.add(s.newRisk(wholeFile, real, stamp(real)))
 		s.noteUnclear(real, isOwn, err)
 	}

@@ -200,7 +200,7 @@ type unlockedDir struct {
 // unlock reports whether there is more to scan now.
 func (u *unlockedDirs) unlock(dirs []glob.Entry) (progress bool) {
 	for _, dir := range dirs {
-		if dir.Unlisted != unix.EACCES || slices.ContainsFunc(*u, func(d unlockedDir) bool { return d.path == dir.Path }) {
+		if !errors.Is(dir.Unlisted, unix.EACCES) || slices.ContainsFunc(*u, func(d unlockedDir) bool { return d.path == dir.Path }) {
 			continue
 		}
 		if mode, err := changeMode(dir.Path, func(mode uint32) uint32 { return mode | fstree.ToList }); err == nil {
