@@ -20,6 +20,9 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
+// A command's terminal has this size until the caller gives it another.
+const defaultRows, defaultColumns = 24, 80
+
 // Command is one command for an [Instance]. The box's settings stand in for Env, Workdir and User where those are empty.
 type Command struct {
 	Args, Env     []string
@@ -112,6 +115,7 @@ func (i *Instance) start(r *Running, c Command) error {
 			return err
 		}
 		defer unix.Close(peer)
+		_ = unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: defaultRows, Col: defaultColumns}) // it cannot fail on a pty
 		r.Master, c.Files = master, []int{peer, peer, peer}
 	}
 	if r.supervisor, err = i.zygote.Supervise(c.Files); err != nil {
@@ -122,7 +126,7 @@ func (i *Instance) start(r *Running, c Command) error {
 	}
 	if c.Terminal {
 		r.supervisor.OpenTerminal(engine.Terminal{
-			Replaces: []int{0, 1, 2}, Owner: spec.User.UID, Size: &specs.Box{Height: 24, Width: 80},
+			Replaces: []int{0, 1, 2}, Owner: spec.User.UID, Size: &specs.Box{Height: defaultRows, Width: defaultColumns},
 			Opened: func(master int) error {
 				r.Master = master
 				return nil

@@ -191,6 +191,8 @@ func TestBoxTerminal(t *testing.T) {
 	c := newCaller(t)
 	b := c.newBox()
 	b.exec("test -t 0 -a -t 1 && echo yes > /dev/tty", "--tty").prints("yes\r\n")
+	job := strings.TrimSpace(b.exec("stty size", "--tty", "--detach").exits(0).Stdout)
+	b.do("logs", job, "--follow").prints("24 80\r\n")
 	term, process := c.onTerminal("box", "exec", b.name, "--tty", "--", "sh", "-c",
 		`trap 'stty size' WINCH; stty size; read name; echo "hello $name"; while :; do sleep 0.1; done`)
 	term.Expect("24 80")
