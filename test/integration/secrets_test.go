@@ -23,6 +23,9 @@ func keyFor(hosts ...string) (options []string) {
 	return options
 }
 
+// goGet returns a line of a script that sends the credential to a URL. The guests have no curl.
+func goGet(t *testing.T, url string) string { return testBinary(t) + " " + asGoClient + " " + url + "\n" }
+
 // lacksKey checks that neither output has the value, in any case.
 func (o outcome) lacksKey() outcome {
 	o.t.Helper()
@@ -31,8 +34,8 @@ func (o outcome) lacksKey() outcome {
 
 func TestSecretGoesOnlyToItsHost(t *testing.T) {
 	n := newOnlineWithAPI(t)
-	n.inside(withKey+`get https://site.test https://other.test; get -d "$KEY" "https://site.test/?$KEY"`, append(keyFor("site.test"), allowing("other.test")...)...).
-		prints(lines(known, unknown, known)).saysNothing()
+	n.inside(goGet(t, "https://site.test")+goGet(t, "https://other.test"), append(keyFor("site.test"), "--allow-host", "other.test", "-r", testBinary(t))...).
+		prints(lines(known, unknown)).saysNothing()
 	n.wantEvents("key", "site.test")
 }
 
@@ -41,6 +44,7 @@ func TestSecretIsNotSentElsewhere(t *testing.T) {
 	n := newOnlineWithAPI(t)
 	n.setenv("OTHER", "another-secret")
 	options := append(keyFor("site.test"), "--secret", "OTHER@other.test")
+	n.inside(withKey+`get -d "$KEY" "https://site.test/?$KEY"`, options...).prints(lines(known))
 	n.inside(withKey+"get --location-trusted https://site.test/redirect/other.test", options...).prints(lines(unknown))
 	n.inside(withKey+"get http://site.test:8000", options...).prints(lines(unknown)).says("KEY", "https")
 	n.inside(withKey+"get -H 'Host: other.test' https://site.test", options...).hasInStderr("another host")
@@ -228,8 +232,8 @@ func TestOtherHostsKeepTheirOwnTLS(t *testing.T) {
 func TestSecretInABox(t *testing.T) {
 	n := newOnlineWithAPI(t)
 	n.setenv("COPY", apiKey)
-	n.startBox(append(keyFor("site.test"), "-e", "KEY", "-e", "COPY", "-e", "TYPED="+apiKey)...)
-	const use = withKey + "echo $KEY > saved; get https://site.test; env"
+	n.startBox(append(keyFor("site.test"), "-e", "KEY", "-e", "COPY", "-e", "TYPED="+apiKey, "-r", testBinary(t))...)
+	use := goGet(t, "https://site.test") + "echo $KEY > saved; env"
 	o := n.run(append([]string{"box", "exec", "work", "-e", "KEY"}, shell(use)...)...).lacksKey()
 	o.check(strings.HasPrefix(o.Stdout, known), "the key to work")
 	if testing.Short() {
