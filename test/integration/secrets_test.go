@@ -24,7 +24,9 @@ func keyFor(hosts ...string) (options []string) {
 }
 
 // goGet returns a line of a script that sends the credential to a URL. The guests have no curl.
-func goGet(t *testing.T, url string) string { return testBinary(t) + " " + asGoClient + " " + url + "\n" }
+func goGet(t *testing.T, url string) string {
+	return testBinary(t) + " " + asGoClient + " " + url + "\n"
+}
 
 // lacksKey checks that neither output has the value, in any case.
 func (o outcome) lacksKey() outcome {

@@ -144,7 +144,7 @@ func (g *Gate) serve(network int) error {
 		defer g.mutex.Unlock()
 		g.openErr = g.open()
 	}()
-	return g.AwaitReady()
+	return nil
 }
 
 func (g *Gate) open() error {

@@ -75,9 +75,11 @@ func (s Scrubber) FindsInAnyCase(text string) bool {
 // Unless isLast is set, rest is the end that more data could turn into a secret.
 func (s Scrubber) scrub(data []byte, isLast bool) (clean, rest []byte) {
 	// found has the next match of each form. Each is searched for again only once it has been passed.
-	found := make([]int, len(s))
+	found, mayMatch := make([]int, len(s)), s.hasLongWord(data)
 	for i := range found {
-		found[i] = -1
+		if found[i] = -1; !mayMatch {
+			found[i] = len(data)
+		}
 	}
 	for done, undecided := 0, -1; ; {
 		if isLast {
@@ -107,6 +109,25 @@ func (s Scrubber) scrub(data []byte, isLast bool) (clean, rest []byte) {
 			return append(clean, data[done:undecided]...), data[undecided:]
 		}
 	}
+}
+
+// hasLongWord reports whether data has enough bytes of the forms' alphabet in a row to hold one. Most data has not,
+// and it looks at few bytes to tell. A filter that knew more of the values would be faster, but could be timed.
+func (s Scrubber) hasLongWord(data []byte) bool {
+	shortest, widest := len(data)+1, tokenBytes
+	for _, r := range s {
+		shortest, widest = min(shortest, len(r.from)), max(widest, r.alphabet)
+	}
+	for start := 0; start+shortest <= len(data); {
+		at := start + shortest - 1
+		for ; widest.has(data[at]); at-- {
+			if at == start {
+				return true
+			}
+		}
+		start = at + 1
+	}
+	return false
 }
 
 // undecidedFrom returns where the longest end of data starts that could be the beginning of a form.
@@ -147,7 +168,7 @@ const (
 func (a alphabet) has(b byte) bool {
 	switch a {
 	case tokenBytes:
-		return b > ' ' && b < 0x7f && strings.IndexByte(`"}],`, b) < 0
+		return b > ' ' && b < 0x7f && b != '"' && b != ',' && b != ']' && b != '}'
 	case lineBytes:
 		return b >= ' '
 	}
