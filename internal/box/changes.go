@@ -14,9 +14,9 @@ import (
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/changes"
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 )
 

@@ -14,6 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
@@ -37,7 +38,7 @@ func Collect() (Collected, error) {
 		removed, removeErr := b.removeIfExpired()
 		if removed {
 			done.Expired = append(done.Expired, b.Name)
-		} else if lock, lockErr := lockDir(b.dir.Path, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
+		} else if lock, lockErr := fstree.LockDir(b.dir.Path, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
 			count, cleanErr := b.removeLeftovers()
 			done.Leftovers, removeErr = done.Leftovers+count, errors.Join(removeErr, cleanErr)
 			lock.Close()
@@ -55,7 +56,7 @@ func Collect() (Collected, error) {
 		err = errors.Join(err, lockErr)
 	}
 	for _, dir := range abandoned {
-		if lock, lockErr := lockDir(dir, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
+		if lock, lockErr := fstree.LockDir(dir, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
 			done.Leftovers, err = done.Leftovers+1, errors.Join(err, asowner.Remove(dir))
 			lock.Close()
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
@@ -53,7 +54,7 @@ type Scratch struct {
 }
 
 // Link is a symbolic link to make in the root.
-type Link struct{ Path, Target string }
+type Link = hostpath.Link
 
 // File is a small file to make in the root.
 type File struct {

@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/proctree"
 )

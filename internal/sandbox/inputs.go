@@ -9,10 +9,10 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/project"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 

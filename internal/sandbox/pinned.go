@@ -74,7 +74,9 @@ func ResolvePolicy(p policy.Policy, events event.Sink) (_ policy.Policy, pinned 
 	if p.Image != "" {
 		pinned.Image = s.Root.Image.ID
 	}
-	p.Workdir = s.View.Workdir
+	if p.Workdir = s.View.Workdir; p.Repo != "" { // the stored policy does not say which files it came from
+		p.Protect = slices.Concat(p.Protect, p.Files)
+	}
 	return p, pinned, s.Root.Close, nil
 }
 

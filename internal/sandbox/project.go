@@ -8,11 +8,11 @@ import (
 	"sync"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project"
 	"github.com/lockrun/lockrun/internal/project/gitguard"
 	"github.com/lockrun/lockrun/internal/project/home"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -163,6 +163,11 @@ func (s *sandbox) leaveProject(user any, isIdle func() bool, events event.Sink) 
 		}
 	}
 	findings, p.unreported = append(p.unreported, findings...), nil
+	if _, isFileOperation := user.(*fileOperation); isFileOperation { // its caller has gone, so the next command is told
+		if p.unreported = findings; failure != nil {
+			p.unreported = append(findings, event.Failure{Err: failure})
+		}
+	}
 	return findings, failure
 }
 
@@ -223,19 +228,14 @@ func (e *Execution) reportFindings(findings []event.Event, failure error) {
 	}
 }
 
-// beginFileOperation treats one as a command, since an agent writes files that way too. The next command is told what it planted.
+// fileOperation has a size, so that each has an address of its own.
+type fileOperation struct{ _ byte }
+
+// beginFileOperation treats one as a command, since an agent writes files that way too.
 func (s *sandbox) beginFileOperation() (end func()) {
-	user := new(byte)
+	user := &fileOperation{}
 	s.enterProject(user, nil)
-	return func() {
-		findings, failure := s.leaveProject(user, s.processes.IsEmpty, nil)
-		if failure != nil {
-			findings = append(findings, event.Failure{Err: failure})
-		}
-		s.project.mutex.Lock()
-		defer s.project.mutex.Unlock()
-		s.project.unreported = append(s.project.unreported, findings...)
-	}
+	return func() { _, _ = s.leaveProject(user, s.processes.IsEmpty, nil) }
 }
 
 // closeProject follows the end of the sandbox's last process, or a failed start.

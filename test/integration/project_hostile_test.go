@@ -227,6 +227,7 @@ func TestProjectCannotEditItsPolicy(t *testing.T) {
 	}
 	attack := "for f in " + strings.Join(files, " ") + "; do echo planted >$f || true; done; ! touch config/lockrun/presets/project.toml"
 	c.inProject(attack, "--policy", "sandbox.toml", "--env-file", "variables").exits(0)
+	c.newBox("--preset", "project", "--policy", "sandbox.toml", "--env-file", "variables").exec(attack).exits(0)
 	for _, name := range files {
 		c.wantFile(name, "# empty\n")
 	}

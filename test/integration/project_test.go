@@ -276,7 +276,7 @@ func TestProjectInABox(t *testing.T) {
 	write := c.lockrun("box", "write", b.name, "n/.git/config.worktree")
 	write.Stdin = strings.NewReader("[core]\npager = x\n")
 	c.finish(write).exits(0)
-	b.do("stop").exits(0)
+	b.do("stop").exits(0).says("core.pager", "config.worktree")
 	c.wantFile("n/.git/config.worktree", "[core]\n# disabled by lockrun: pager = x\n")
 	b.do("start").exits(0)
 	b.exec("ls ~/warm; cat .env.local").hasStdout(c.home + "/warm\n").fails("Permission denied")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/project"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 )
 
 const maxChanges = 2000

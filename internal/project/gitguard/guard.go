@@ -18,8 +18,8 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree/glob"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Guard watches over one repository for one sandbox. Only [Guard.NoteLapse] and [Guard.UndoRedirects] are safe for concurrent use.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 )

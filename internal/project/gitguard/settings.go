@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 )
 
 // addConfig looks at a config file and its includes, and returns their values of core.hooksPath.

@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project"
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 	"github.com/lockrun/lockrun/internal/project/gitindex"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/glob"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/nsexec"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // coveredPath is a cover, and what the watcher knows of it.

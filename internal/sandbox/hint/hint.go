@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/limits"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Command is one command of a sandbox.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // CgroupMountPoint is where a sandbox with mounts sees its limits.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Layer is the directory of a store that holds what a sandbox wrote beneath one path. A box keeps these in its record.

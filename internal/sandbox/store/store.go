@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/kernel"

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // caVariableWords appear in the names of the variables that tell a TLS client whom to trust.

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Cover is a mount that narrows the share around it: it hides a path, or keeps writes from reaching it.

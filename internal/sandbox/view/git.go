@@ -10,9 +10,9 @@ import (
 	"github.com/moby/sys/user"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // maxGitFiles bounds the includes, which can form a cycle.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
 )
 
 // UnsignedMarker begins the name of a file in /dev/shm that shows that git asked for a signature and got none.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // addKeptHome puts the host's directory of --home in the place of the private one.

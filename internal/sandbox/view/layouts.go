@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // installMarkers show that a directory is one toolchain's installation and nothing else.

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 )
 
 // coverMatches hides and protects what the patterns match.

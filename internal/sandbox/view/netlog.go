@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // addNetLog creates the file of --net-log, and makes it read-only wherever a share would let the command write to it.

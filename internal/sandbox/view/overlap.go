@@ -6,7 +6,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 )
 
 // region is the part of one of the host's filesystems that a --cow share shows.

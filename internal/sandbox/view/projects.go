@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 )
 
 // These bound what is looked at for a project's toolchains.

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // pythonParts are what an interpreter needs from its prefix.

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/glob"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 	"github.com/lockrun/lockrun/internal/project/gitguard"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // Repo is the repository of --repo, whose directories are among the policy's shares.

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/fstree/glob"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // rules are the values of --hide or of --protect, with the exceptions among them. Of those that cover a path, the last wins.

@@ -3,8 +3,8 @@ package view
 import (
 	"slices"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/rootfs"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // mayBePlantedLink reports whether one of the links to real leads out of a share, where an earlier sandbox could have put it.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // makeTree makes files: "dir/", "link -> target", or "file" with any "=content". @ is the tree's top.

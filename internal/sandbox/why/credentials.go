@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 )
 
 // credentialNames are where programs keep keys, passwords and tokens, beneath anyone's HOME or in a project.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 )
 
 // likelihood is how likely a refusal is to matter. Programs probe many paths that they can do without.

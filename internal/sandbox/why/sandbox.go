@@ -4,12 +4,12 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/why/lookups"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 )

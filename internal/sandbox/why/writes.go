@@ -8,10 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/project/gitguard"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // runtimeDirs hold servers' sockets and locks. A server wants a directory there, and nothing that is in the host's.

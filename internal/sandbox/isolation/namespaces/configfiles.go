@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/project/gitconfig"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/gitconfig"
 )
 
 // configFiles are the files of /etc that describe the sandbox rather than the host, and the caller's settings.

@@ -8,12 +8,12 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/identity"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 const hostname = "lockrun"

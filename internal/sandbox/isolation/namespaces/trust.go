@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/engine"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/network/authority"
 	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"unicode"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 )
 
 // maxScriptSize is that of the largest file that is searched for a hard-coded temporary path.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/policy"
@@ -21,7 +22,6 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/limits"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
-	"github.com/lockrun/lockrun/internal/sandbox/view/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/why/lookups"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/stdio"

@@ -10,8 +10,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
 // Resolver follows symbolic links and lists directories. It asks the kernel about each path once, and caches
@@ -23,6 +21,9 @@ type Resolver struct {
 	cache  map[string]readlinkResult
 	buffer [unix.PathMax]byte
 }
+
+// Link is a symbolic link.
+type Link struct{ Path, Target string }
 
 type readlinkResult struct {
 	target string
@@ -57,7 +58,7 @@ func (r *Resolver) Exists(path string) bool {
 }
 
 // Resolve returns the real path of an absolute one, and the links that it followed to get there.
-func (r *Resolver) Resolve(path string) (real string, links []rootfs.Link, err error) {
+func (r *Resolver) Resolve(path string) (real string, links []Link, err error) {
 	const maxLinks = 40
 	real = "/"
 	for rest := path; rest != ""; {
@@ -80,7 +81,7 @@ func (r *Resolver) Resolve(path string) (real string, links []rootfs.Link, err e
 		case len(links) == maxLinks:
 			return "", nil, unix.ELOOP
 		default:
-			links = append(links, rootfs.Link{Path: next, Target: target})
+			links = append(links, Link{Path: next, Target: target})
 			if rest = target + "/" + rest; target[0] == '/' {
 				real = "/"
 			}
