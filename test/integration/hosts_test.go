@@ -32,15 +32,18 @@ func asRootInside() []string {
 	return []string{"-u", "0"}
 }
 
-// commonCases are what users hit most, and must be right on every host.
-const commonCases = "Python|RenameAcrossDirectories|Shims|ShellTools|MakeAndC|GitCommit|Timeout$|BackgroundProcess|ExitStatus|" +
-	"BytesPass|LargeProgram|MemoryLimit$|MemoryLimitIgnores|CPUTimeLimit|NothingOutlives|JobControl|VirtualEnvironment|CowDirectory"
+// commonCases and toolchainCases are what users hit most, and must be right on every host. The second are slow in an emulated guest.
+const (
+	commonCases = "RenameAcrossDirectories|ShellTools|GitCommit$|Timeout$|BackgroundProcess|ExitStatus|" +
+		"BytesPass|LargeProgram|MemoryLimit$|MemoryLimitIgnores|CPUTimeLimit|NothingOutlives|JobControl|CowDirectory"
+	toolchainCases = "Python|Shims|MakeAndC|GitCommit|VirtualEnvironment"
+)
 
 // testsForAnyHost returns the pattern of the tests that also pass without namespaces.
 func testsForAnyHost() string {
 	pattern := commonCases + "|FallbackHere"
 	if !testing.Short() {
-		pattern += "|Real|GoBuild|ToolchainsBring|MaxOutput|MemoryLimitCoversTheWholeTree|Signal|TimeoutHolds|Redirections|" +
+		pattern += "|" + toolchainCases + "|Real|GoBuild|ToolchainsBring|MaxOutput|MemoryLimitCoversTheWholeTree|Signal|TimeoutHolds|Redirections|" +
 			"TypedAhead|WindowSize|CtrlC|CtrlZ|TerminalModes|TerminalInA|InputCannot|CallersTerminal|NoSetID|NoDevice|Cow|KilledApply|BoxFiles|BoxChanges|BoxSnapshot|" +
 			"Box(Exec|Commands|Timeout|Command|Terminal|Shell$|ShellMatches|Job|Keeps|Pause|Outlasts|Disk|IsTold)|Ordinary|Nested"
 	}
@@ -57,7 +60,7 @@ var withoutUserNamespaces = []string{
 func TestAsUserWithoutCgroup(t *testing.T) {
 	pattern := ""
 	if testing.Short() {
-		pattern = "^Test(" + commonCases + "|Pids|CPUs|Strict|ImageLayers$)"
+		pattern = "^Test(" + commonCases + "|" + toolchainCases + "|Pids|CPUs|Strict|ImageLayers$)"
 	}
 	rerunAsNobody(t, testbed.NoCgroup, pattern, nil)
 }
