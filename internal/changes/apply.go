@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/project/gitguard"
 	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
@@ -153,7 +154,7 @@ func applyPlan(store *os.File, p plan, trees []Tree, replaced []*keptSet, force 
 func (p plan) checkOverlap() error {
 	for i, outer := range p.Trees {
 		for j, inner := range p.Trees {
-			if i == j || !isWithin(string(inner.Dir), string(outer.Dir)) {
+			if i == j || !hostpath.Within(string(inner.Dir), string(outer.Dir)) {
 				continue
 			}
 			innerChanged := map[string]bool{} // false for a directory that is only above a change
@@ -163,7 +164,7 @@ func (p plan) checkOverlap() error {
 			for _, st := range outer.Steps {
 				path := fstree.Join(string(outer.Dir), st.path())
 				changed, inBoth := innerChanged[path]
-				if changed || !st.isUnchangedDir() && (inBoth || isWithin(string(inner.Dir), path)) {
+				if changed || !st.isUnchangedDir() && (inBoth || hostpath.Within(string(inner.Dir), path)) {
 					return fmt.Errorf("nothing was applied: %s was changed through two --cow shares; undo the change in one of them", display.AbbreviatePath(path))
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
@@ -26,12 +27,7 @@ type hostSelection struct{ only, except pathSet }
 type pathSet []string
 
 func (s pathSet) has(path string) bool {
-	return slices.ContainsFunc(s, func(dir string) bool { return isWithin(path, dir) })
-}
-
-func isWithin(path, dir string) bool {
-	rest, found := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
-	return found && (rest == "" || rest[0] == '/')
+	return hostpath.WithinAny(path, s...)
 }
 
 func (s hostSelection) picks(path string) bool {
@@ -83,14 +79,14 @@ func meaningsOf(path string, shares []share) []pathSet {
 	var asListed pathSet
 	cwdIsShared := false
 	for _, s := range shares {
-		cwdIsShared = cwdIsShared || isWithin(cwd, s.host)
+		cwdIsShared = cwdIsShared || hostpath.Within(cwd, s.host)
 		switch clean := filepath.Clean(path); {
 		case !isAbsolute && filepath.IsLocal(path):
 			asListed = append(asListed, filepath.Join(s.host, clean))
 		case !isAbsolute || s.inside == "":
-		case isWithin(clean, s.inside):
+		case hostpath.Within(clean, s.inside):
 			asListed = append(asListed, filepath.Join(s.host, clean[len(s.inside):]))
-		case isWithin(s.inside, clean):
+		case hostpath.Within(s.inside, clean):
 			asListed = append(asListed, s.host)
 		}
 	}

@@ -58,10 +58,7 @@ func lockStore(wait bool) (*os.File, error) {
 	if !wait {
 		how |= unix.LOCK_NB
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(store.Fd()), how)
-	}
-	if err != nil {
+	if err := fstree.Flock(store, how); err != nil {
 		store.Close()
 		return nil, fmt.Errorf("lock %s: %w", path, err)
 	}

@@ -14,10 +14,7 @@ func LockDir(path string, how int) (*os.File, error) {
 		if err != nil {
 			return nil, err
 		}
-		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			err = unix.Flock(int(dir.Fd()), how)
-		}
-		if err != nil {
+		if err := Flock(dir, how); err != nil {
 			dir.Close()
 			return nil, err
 		}
@@ -26,5 +23,14 @@ func LockDir(path string, how int) (*os.File, error) {
 			return dir, nil
 		}
 		dir.Close()
+	}
+}
+
+// Flock is flock(2), called again when a signal interrupts the wait.
+func Flock(file *os.File, how int) error {
+	for {
+		if err := unix.Flock(int(file.Fd()), how); !errors.Is(err, unix.EINTR) {
+			return err
+		}
 	}
 }

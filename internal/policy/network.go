@@ -6,12 +6,10 @@ import (
 	"github.com/lockrun/lockrun/internal/network/rule"
 )
 
-func parseAllowedHost(text string) (string, error) {
+func parseHostRule(text string) (string, error) {
 	_, err := rule.ParseRule(text)
 	return text, err
 }
-
-func parseDeniedHost(text string) (string, error) { return parseAllowedHost(text) }
 
 func parseHTTPRule(text string) (string, error) {
 	_, err := rule.ParseHTTPRule(text)

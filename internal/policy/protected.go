@@ -21,7 +21,7 @@ func ProtectedInProjects() *glob.Set {
 	for _, entry := range entries {
 		for _, value := range entry.Values {
 			if entry.Key == "protect" {
-				patterns = append(patterns, strings.TrimPrefix(value, "{project}"))
+				patterns = append(patterns, strings.TrimPrefix(value, projectRoot))
 			}
 		}
 	}

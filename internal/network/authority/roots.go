@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -27,7 +28,7 @@ func CallersRoots(paths []string) func() *x509.CertPool {
 	}
 	return sync.OnceValue(func() *x509.CertPool {
 		system := "/etc/ssl/certs"
-		if i := slices.IndexFunc(SystemBundles, isRegular); i >= 0 {
+		if i := slices.IndexFunc(SystemBundles, hostpath.IsRegularFile); i >= 0 {
 			system = SystemBundles[i]
 		}
 		if !slices.Contains(later, system) {
@@ -48,22 +49,17 @@ func CallersRoots(paths []string) func() *x509.CertPool {
 // readBundles reads a file, or each file of a directory. What cannot be read adds no trust.
 func readBundles(path string) (bundles [][]byte) {
 	files := []string{path}
-	if !isRegular(path) {
+	if !hostpath.IsRegularFile(path) {
 		entries, _ := os.ReadDir(path)
 		for _, entry := range entries {
 			files = append(files, filepath.Join(path, entry.Name()))
 		}
 	}
 	for _, file := range files {
-		if isRegular(file) {
+		if hostpath.IsRegularFile(file) {
 			content, _ := textfile.Read(file, maxBundleSize)
 			bundles = append(bundles, content)
 		}
 	}
 	return bundles
-}
-
-func isRegular(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
 }

@@ -30,9 +30,11 @@ type privateConfig struct {
 func (c *privateConfig) sync() (dropped []string, err error) {
 	data, _ := project.ReadReal(c.copyPath, project.MaxFileSize)
 	now := string(data)
-	before, _ := gitconfig.Parse(c.given)
-	if after, valid := gitconfig.Parse(now); valid && now != c.given && len(after) > 0 {
-		dropped, err = c.carry(without(after, before), without(before, after))
+	if now != c.given {
+		before, _ := gitconfig.Parse(c.given)
+		if after, valid := gitconfig.Parse(now); valid && len(after) > 0 {
+			dropped, err = c.carry(without(after, before), without(before, after))
+		}
 	}
 	data, readErr := project.ReadReal(c.hostPath, project.MaxFileSize)
 	if readErr != nil {
