@@ -32,7 +32,7 @@ type boxCall struct {
 func boxHandlers() map[string]func(*boxCall) error {
 	return map[string]func(*boxCall) error{
 		"create": createBox, "rm": removeBoxes, "ls": listBoxes, "inspect": inspectBox, "gc": collectBoxes,
-		"exec": execInBox, "sh": runInShell, "shell": startShell,
+		"exec": execInBox, "sh": runInShell, "code": runCode, "shell": startShell,
 		"jobs": listJobs, "logs": printLogs, "send": sendToJob, "wait": waitForJob, "kill": killJob,
 		"read": readFromBox, "write": writeToBox, "cp": copyWithBox, "export": exportFromBox, "import": importToBox,
 		"port": printPort, "diff": diffBox, "snapshot": snapshotBox, "fork": forkBox, "apply": applyBox, "commit": commitBox,

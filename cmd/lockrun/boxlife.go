@@ -44,13 +44,6 @@ func explainBox(p policy.Policy) error {
 	return err
 }
 
-func forkBox(c *boxCall) (err error) {
-	if c.box, err = c.box.Fork(c.Operands[0], events); err != nil {
-		return err
-	}
-	return c.printNewBox()
-}
-
 // printNewBox prints the name of the box that was made or, with --json, its description.
 func (c *boxCall) printNewBox() error {
 	if c.json {

@@ -118,7 +118,7 @@ func (c *Command) operandRange() (least, most int) {
 // All returns every command in the order of the manual, with each group before its verbs.
 func All() []*Command {
 	var all []*Command
-	for _, command := range []*Command{&Run, &Check, &Box, &Image, &Changes, &Preset, &Home, &Options, &Runtime} {
+	for _, command := range []*Command{&Run, &Check, &Box, &Image, &Changes, &Preset, &Home, &Serve, &Options, &Runtime} {
 		all = append(all, command)
 		for i := range command.Verbs {
 			all = append(all, &command.Verbs[i])

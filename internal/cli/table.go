@@ -138,6 +138,12 @@ A box starts in a private /workspace, and sees only the paths that you share.`},
 			}},
 		{Name: "box sh", Operands: "NAME [SCRIPT]", Summary: "run a script, by default stdin, in the box's persistent shell",
 			likeDocker: true, Options: []Option{timeout, cpuTime, maxOutput, why, result, boxJSON}},
+		{Name: "box code", Operands: "NAME [SOURCE]", Summary: "run Python, by default from stdin, in the box's lasting interpreter",
+			Options: []Option{
+				{"--restart", "start a new interpreter first, without the old one's variables"},
+				{"-t, --timeout TIME", "interrupt the code after that long, with status 124, and keep the variables"},
+				maxOutput, result, boxJSON,
+			}},
 		{Name: "box shell", Operands: "NAME", Summary: "start an interactive shell on a terminal: bash if the box has it, or else sh",
 			likeDocker: true, Options: []Option{
 				{"-e, --env NAME[=VALUE]", "set a variable; without a value, pass the caller's on"},
@@ -170,7 +176,11 @@ A box starts in a private /workspace, and sees only the paths that you share.`},
 		{Name: "box snapshot", Operands: "NAME [TAG]", Summary: "save the files, or with no tag list the snapshots",
 			Options: []Option{{"--delete", "remove the snapshot instead"}, boxJSON}},
 		{Name: "box rollback", Operands: "NAME [TAG]", Summary: "return the files to a snapshot, or to how they began", Options: []Option{boxJSON}},
-		{Name: "box fork", Operands: "NAME NEW-NAME", Summary: "make a box with the same policy and a copy of the files", Options: []Option{boxJSON}},
+		{Name: "box fork", Operands: "NAME NEW-NAME...", Summary: "make boxes with the same policy and the same files", Options: []Option{
+			{"--from TAG", "start from that snapshot, not from the files as they are"},
+			{"--ttl TIME", "remove the forks that long after they were made"},
+			boxJSON,
+		}},
 		{Name: "box apply", Operands: "NAME", Summary: "write the --cow changes to the host", Options: []Option{only, except, overwrite, unfolded, boxJSON}},
 		{Name: "box commit", Operands: "NAME REF", Summary: "store the root filesystem as an image", Options: []Option{boxJSON}},
 	},
@@ -237,6 +247,9 @@ var Home = Command{
 			Options: []Option{{"-a, --all", "remove every home that is not in use"}, asJSON}},
 	},
 }
+
+// Serve is `lockrun serve`.
+var Serve = Command{Name: "serve", Summary: "answer a client library's calls on stdin and stdout, until stdin ends"}
 
 // Options is `lockrun options`.
 var Options = Command{Name: "options", Summary: "describe every option of a sandbox"}

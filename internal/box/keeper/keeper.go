@@ -37,6 +37,7 @@ type keeper struct {
 	life    *lifecycle
 	jobs    jobTable
 	shell   persistentShell
+	python  interpreter
 	// trimTimer calls trimMemory.
 	trimTimer *time.Timer
 }

@@ -47,6 +47,8 @@ func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protoc
 		return nil, k.exec(caller, k.commandIn(request))
 	case protocol.VerbScript:
 		return nil, k.runScript(caller, k.commandIn(request))
+	case protocol.VerbCode:
+		return k.runCode(caller, request)
 	case protocol.VerbDetach:
 		return k.startJob(caller, k.commandIn(request))
 	case protocol.VerbJob:

@@ -1,0 +1,5 @@
+package main
+
+import "errors"
+
+func runCode(*boxCall) error { return errors.ErrUnsupported }
