@@ -16,16 +16,21 @@ STATIC := -trimpath -tags netgo,osusergo
 LDFLAGS := -linkmode external -extldflags -static
 GO_TEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun go test -count=1 $(STATIC)
 PYTEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun PYTHONDONTWRITEBYTECODE=1 pytest -q clients/python
+NPM := LOCKRUN_BIN=$(CURDIR)/bin/lockrun npm --silent --prefix clients/typescript
+GO_CLIENT := $(wildcard clients/go/go.mod)
+TS_CLIENT := $(wildcard clients/typescript/package.json)
 
 # The program that writes the manual page and the completions runs on this host, whatever ARCH is.
 BUILD_GENERATOR := go build $(STATIC) -o build/generate ./packaging/generate
 
 BINARY := bin/lockrun
+MCP_BINARY := bin/lockrun-mcp
 ifneq ($(ARCH),$(HOST_ARCH))
 ifneq ($(ARCH),arm64)
 $(error ARCH=$(ARCH): the one cross-build is for arm64)
 endif
 BINARY := bin/lockrun-arm64
+MCP_BINARY := bin/lockrun-mcp-arm64
 CROSS_SETUP := arm64
 ARM64_LIBS := $(CURDIR)/build/arm64/usr/lib/aarch64-linux-gnu
 # Go's build cache keeps pkg-config's answer, which names the checkout that asked first. CGO_LDFLAGS is part of the cache's key.
@@ -33,11 +38,12 @@ CROSS := GOARCH=arm64 CC=aarch64-linux-gnu-gcc CGO_LDFLAGS=-L$(ARM64_LIBS) \
 	PKG_CONFIG_SYSROOT_DIR=$(CURDIR)/build/arm64 PKG_CONFIG_LIBDIR=$(ARM64_LIBS)/pkgconfig
 endif
 
-.PHONY: build install uninstall dist demo test test-python test-vm test-k8s test-binaries fuzz soak lint bench clean
+.PHONY: build install uninstall dist demo test test-python test-typescript test-vm test-k8s test-binaries fuzz soak lint bench clean
 
 build:
 	@scripts/setup build $(CROSS_SETUP)
 	$(CROSS) go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT) $(LDFLAGS)' -o $(BINARY) ./cmd/lockrun
+	$(if $(wildcard cmd/lockrun-mcp),$(CROSS) go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT) $(LDFLAGS)' -o $(MCP_BINARY) ./cmd/lockrun-mcp)
 	$(BUILD_GENERATOR)
 
 # These are built only if they are out of date, so that `make && sudo make install` needs no Go as root.
@@ -64,11 +70,18 @@ demo: build
 test: build
 	@scripts/setup test
 	$(GO_TEST) ./...
+	$(if $(GO_CLIENT),cd clients/go && $(GO_TEST) ./...)
 	$(PYTEST)
+	$(if $(TS_CLIENT),$(NPM) run build && $(NPM) test)
 
 test-python: build
 	@scripts/setup test
 	$(PYTEST)
+
+test-typescript: build
+	@scripts/setup test
+	$(NPM) run build
+	$(NPM) test
 
 test-binaries: build
 	go test -c $(STATIC) -ldflags '$(LDFLAGS)' -o build/tests/ $(wildcard ./test/integration ./test/runtime ./test/engines)
@@ -93,6 +106,8 @@ lint:
 	@scripts/setup build lint
 	go vet ./...
 	golangci-lint run
+	$(if $(GO_CLIENT),cd clients/go && go vet ./... && golangci-lint run)
+	$(if $(TS_CLIENT),$(NPM) run typecheck && $(NPM) run lint)
 	for cc in gcc clang; do $$cc -fsyntax-only -Wall -Wextra -Wshadow -Werror internal/nsexec/*.c || exit; done
 	ruff check --no-cache clients examples test
 	mypy --strict --cache-dir=/dev/null --enable-incomplete-feature=Unpack clients/python/{src,tests} examples
