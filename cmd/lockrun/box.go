@@ -37,6 +37,8 @@ func boxHandlers() map[string]func(*boxCall) error {
 		"read": readFromBox, "write": writeToBox, "cp": copyWithBox, "export": exportFromBox, "import": importToBox,
 		"port": printPort, "diff": diffBox, "snapshot": snapshotBox, "fork": forkBox, "apply": applyBox, "commit": commitBox,
 
+		"update": notYet, "stats": notYet, "resize": notYet, "files": notYet, "stat": notYet, "mkdir": notYet, "remove": notYet, "move": notYet,
+
 		"start":    func(c *boxCall) error { return c.describeUnless(c.box.Start(events)) },
 		"stop":     func(c *boxCall) error { return c.describeUnless(c.box.Stop(events)) },
 		"pause":    func(c *boxCall) error { return c.describeUnless(c.box.Pause()) },
@@ -87,3 +89,5 @@ func parseBoxCall(verb *cli.Command, args []string) (*boxCall, error) {
 	c.json = c.json || call.Bool("json") || err != nil && slices.Contains(own, "--json")
 	return c, cmp.Or(err, call.CheckOperands())
 }
+
+func notYet(*boxCall) error { return errors.ErrUnsupported }

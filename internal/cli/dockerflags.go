@@ -42,7 +42,7 @@ func dockerAdvice(name string) string {
 		return "/tmp and /dev/shm are private already, and --disk sets their size"
 	case "pids-limit", "ulimit", "memory-swap", "memory-reservation", "c", "cpu-shares", "cpu-quota", "cpu-period", "cpuset-cpus":
 		return "the limits are -m, --pids, --cpus, --cpu-time and --disk"
-	case "platform", "pull":
+	case "platform":
 		return "fetch the image first with lockrun image pull"
 	}
 	return ""

@@ -37,6 +37,13 @@ const (
 	ApplyKeep    = "keep"
 )
 
+// The values of [Policy.Pull]. An empty value means missing.
+const (
+	PullMissing = "missing"
+	PullNever   = "never"
+	PullAlways  = "always"
+)
+
 // ExceptionMark starts a value of --expose once it is in [Policy.Hide] or [Policy.Protect].
 const ExceptionMark = "!"
 
@@ -64,6 +71,7 @@ type Policy struct {
 	// Home is [HomeOfProject], a directory, or "" for a HOME that is not kept.
 	Home       string
 	Image      string
+	Pull       string
 	Entrypoint string
 	Rootfs     string
 	Workdir    string
@@ -83,6 +91,8 @@ type Policy struct {
 	IdleTimeout, TTL time.Duration
 	// OnIdle is what IdleTimeout does: [IdleStop], as when it is empty, or [IdleRemove].
 	OnIdle string
+	// Labels are for finding a box. Copies of a policy share the map, so it is replaced and never changed.
+	Labels map[string]string
 
 	Net                   string
 	AllowHosts, DenyHosts []string

@@ -26,9 +26,18 @@ const (
 	BoxBusy        Code = "busy"
 	NoSuchJob      Code = "no-such-job"
 	NoSuchSnapshot Code = "no-such-snapshot"
-	NoSuchFile     Code = "no-such-file"
 	Conflict       Code = "conflict"
 	Failed         Code = "failed"
+)
+
+// The codes of the file verbs.
+const (
+	NoSuchFile        Code = "no-such-file"
+	IsADirectory      Code = "is-a-directory"
+	NotADirectory     Code = "not-a-directory"
+	PermissionDenied  Code = "permission-denied"
+	FileExists        Code = "file-exists"
+	DirectoryNotEmpty Code = "directory-not-empty"
 )
 
 // Errorf returns an [Error].
