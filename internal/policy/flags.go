@@ -77,7 +77,7 @@ func (p *Policy) loadFilesOf(call *cli.Call) error {
 }
 
 // addLayer calls apply, which sets the options of one file or of the flags. If that shares a path that
-// an earlier layer shares too, the later share wins.
+// an earlier layer shares too, the later share wins, unless it is an optional one whose own source is missing.
 func (p *Policy) addLayer(apply func()) {
 	lists := []*[]Share{&p.Read, &p.Write, &p.ReadTry, &p.WriteTry, &p.Cow}
 	earlier := make([][]Share, len(lists))
@@ -87,14 +87,15 @@ func (p *Policy) addLayer(apply func()) {
 	if apply(); p.exposed != nil {
 		p.addExceptions()
 	}
-	targets := map[string]bool{}
-	for _, list := range lists {
-		for _, share := range *list {
-			targets[share.target()] = true
-		}
+	certain, optional := slices.Concat(p.Read, p.Write, p.Cow), slices.Concat(p.ReadTry, p.WriteTry)
+	isReplaced := func(old Share) bool {
+		hasItsPlace := func(share Share) bool { return share.target() == old.target() }
+		return slices.ContainsFunc(certain, hasItsPlace) || slices.ContainsFunc(optional, func(share Share) bool {
+			return hasItsPlace(share) && (share.Source == old.Source || !share.IsMissing())
+		})
 	}
 	for i, list := range lists {
-		*list = append(slices.DeleteFunc(earlier[i], func(share Share) bool { return targets[share.target()] }), *list...)
+		*list = append(slices.DeleteFunc(earlier[i], isReplaced), *list...)
 	}
 }
 

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -68,6 +69,27 @@ func TestFlagsOverrideTheFile(t *testing.T) {
 	want.Env, want.Memory, want.Pids = []string{"A=1", "A=2"}, 2<<30, 5
 	if want.Files = []string{path}; err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestAnOptionalShareReplacesAnotherOnlyIfItExists(t *testing.T) {
+	dir := t.TempDir()
+	path, missing := dir+"/policy.toml", dir+"/missing"
+	if err := os.WriteFile(path, []byte("read = ['/a:/data', '"+missing+"']\ncow = ['/b']\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, flag := range []string{"--read-try", "--write-try"} {
+		for share, want := range map[string]string{
+			missing + ":/data": "[/a:/data " + missing + "] [/b]",
+			missing + ":/b":    "[/a:/data " + missing + "] [/b]",
+			dir + ":/data":     "[" + missing + "] [/b]",
+			missing:            "[/a:/data] [/b]",
+		} {
+			p, _, err := Parse([]string{"--policy", path, flag, share, "--", "ls"})
+			if got := fmt.Sprint(p.Read, p.Cow); err != nil || got != want {
+				t.Errorf("%s %s: got %s, %v; want %s", flag, share, got, err, want)
+			}
+		}
 	}
 }
 

@@ -105,7 +105,7 @@ func options() []option {
 		text("image", func(p *Policy) *string { return &p.Image }, parseText),
 		text("pull", func(p *Policy) *string { return &p.Pull }, oneOf(PullMissing, PullNever, PullAlways)),
 		text("entrypoint", func(p *Policy) *string { return &p.Entrypoint }, parseText),
-		list("hide", func(p *Policy) *[]string { return &p.Hide }, parseRule),
+		list("hide", func(p *Policy) *[]string { return &p.Hide }, parseHidden),
 		list("protect", func(p *Policy) *[]string { return &p.Protect }, parseRule),
 		list("expose", func(p *Policy) *[]string { return &p.exposed }, parsePattern),
 		parsedList("tmpfs", func(p *Policy) *[]Tmpfs { return &p.Tmpfs }, parseTmpfs),

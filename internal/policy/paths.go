@@ -67,8 +67,8 @@ func parsePattern(text string) (string, error) {
 		return path, err
 	}
 	base, rest, _ := cutBase(text)
-	if !glob.HasWildcard(rest) { // only the working directory has one
-		return "", syscall.ENOENT
+	if !glob.HasWildcard(rest) { // a missing path, in a directory whose name has one
+		return glob.Escape(path), nil
 	}
 	if base == "" && !filepath.IsAbs(rest) {
 		base, _ = workingDir()
@@ -87,6 +87,15 @@ func parseRule(text string) (string, error) {
 		return ExceptionMark + pattern, err
 	}
 	return parsePattern(text)
+}
+
+// parseHidden refuses a missing path that [parsePattern] has had to make a pattern of, which could then match nothing.
+func parseHidden(text string) (string, error) {
+	rule, err := parseRule(text)
+	if _, rest, _ := cutBase(text); err == nil && !glob.HasWildcard(rest) && glob.IsPattern(rule) {
+		return "", syscall.ENOENT
+	}
+	return rule, err
 }
 
 // addExceptions makes the values of --expose exceptions to what is hidden and protected so far. A later file or flag can
@@ -120,6 +129,12 @@ func parseHome(text string) (string, error) {
 		return text, nil
 	}
 	return parsePath(text)
+}
+
+// IsMissing reports whether the host has nothing at the share's source, so that --read-try and --write-try leave it out.
+func (s Share) IsMissing() bool {
+	_, err := os.Stat(s.Source)
+	return errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
 // parseShare reads PATH[:DEST]. DEST is absolute, so any other colon is part of a name.

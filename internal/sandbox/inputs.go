@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"syscall"
@@ -50,8 +49,7 @@ func (s *sandbox) pinned(key string, decide func() string) string {
 
 func (s *sandbox) existingShares(shares []policy.Share) []policy.Share {
 	return slices.DeleteFunc(slices.Clone(shares), func(share policy.Share) bool {
-		_, err := os.Stat(share.Source)
-		isMissing := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+		isMissing := share.IsMissing()
 		return s.pinned("missing "+share.Source, func() string { return fmt.Sprint(isMissing) }) == "true" || isMissing
 	})
 }
