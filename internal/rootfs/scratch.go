@@ -64,7 +64,9 @@ type File struct {
 	InScratchMount bool
 	// Replaces are paths without links. The file is mounted on each of them that exists and is no directory.
 	Replaces []string
-	Insert   Excerpt
+	// Adds are paths that the root lacks. The file is mounted on each of them that can be made.
+	Adds   []string
+	Insert Excerpt
 }
 
 // Excerpt is a part of a host's file, which goes into a [File] before the byte At of its Content. The kernel copies it,
@@ -175,6 +177,9 @@ func (b *Builder) populateScratch() {
 			for _, path := range file.Replaces {
 				b.replaceFile(path, dir, name)
 			}
+			for _, path := range file.Adds {
+				b.addFile(path, dir, name)
+			}
 			p.Close(dir)
 			continue
 		}
@@ -201,6 +206,14 @@ func (b *Builder) replaceFile(path string, dir nsexec.Slot, name string) {
 		p.Call(unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH).Tolerate(unix.EINVAL, unix.ENOTDIR)
 		p.Close(tree, target)
 	}, nil, unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.ELOOP)
+}
+
+// addFile mounts dir's file name on a new path, unless a dangling link or a file is in the way.
+func (b *Builder) addFile(path string, dir nsexec.Slot, name string) {
+	b.plan.Doing("create", path)
+	create := b.plan.OpenIn(b.root, path, nsexec.CreateFile, unix.O_NOFOLLOW)
+	create.Branch(func() { b.plan.Close(create.Result()) }, nil, unix.ENOENT, unix.ENOTDIR, unix.EEXIST, unix.EACCES, unix.ELOOP, unix.EROFS)
+	b.replaceFile(path, dir, name)
 }
 
 func (b *Builder) createFile(dir nsexec.Slot, name string, file File) {

@@ -80,5 +80,27 @@ func TestSecretInAnImage(t *testing.T) {
 	b.exec("echo new > /tmp/new && mv /tmp/new /etc/pki/bundle.pem").exits(0)
 
 	bare := append(keyFor("site.test"), "--rootfs", testbed.Busybox(t), "-r", "/usr", "-r", "/lib", "-r", "/lib64")
-	n.inside(fetch, bare...).prints(lines(known))
+	n.inside(fetch+"; env -i "+fetch, bare...).prints(lines(known, known))
+	n.inside("env -i "+fetch, append(bare, "-r", "/etc/ssl/certs")...).prints(lines(known))
+}
+
+func TestSecretInAnImageWithNoPlaceForABundle(t *testing.T) {
+	skipInGuest(t)
+	n := newOnlineWithAPI(t)
+	n.importImage(`{"Env":["PATH=/bin"]}`, testbed.Layer(t, "etc/ssl symlink=/nowhere/ssl", "etc/pki text=file"))
+	options := append(keyFor("site.test"), "--image", "app", "-r", "/usr", "-r", "/lib", "-r", "/lib64")
+	n.inside(`/usr/bin/curl -sS -H "Authorization: Bearer $KEY" https://site.test`, options...).prints(lines(known))
+}
+
+func TestHostsJavaUsesASecretOnARootWithoutStores(t *testing.T) {
+	skipInGuest(t)
+	needPrograms(t, "/usr/bin/java")
+	n := newOnlineWithAPI(t)
+	options := append(keyFor("site.test"), "--rootfs", testbed.Busybox(t), "-r", "/usr", "-r", "/lib", "-r", "/lib64", "-r", n.write("Client.java", javaClient)+":/Client.java")
+	settings, _ := filepath.Glob("/etc/java-*")
+	for _, dir := range settings {
+		options = append(options, "-r", dir)
+	}
+	java, _ := filepath.EvalSymlinks("/usr/bin/java")
+	n.inside(java+" -XX:TieredStopAtLevel=1 /Client.java", options...).prints(lines(known))
 }

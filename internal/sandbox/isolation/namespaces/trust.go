@@ -69,7 +69,7 @@ func (s *sandbox) makeTrustFiles(own []byte) []rootfs.File {
 	extra := strings.Join(append(parts, ""), "\n")
 	bundle := rootfs.File{Path: bundlePath, Content: extra}
 	switch {
-	case s.Root == nil:
+	case s.Root == nil || systemPath != "" && !s.isRootsFile(systemPath):
 		bundle.Insert = wholeFile(systemPath, len(extra))
 	case systemPath != "":
 		bundle.Content += string(s.Root.ReadFile(systemPath, maxStoreSize))
@@ -79,17 +79,28 @@ func (s *sandbox) makeTrustFiles(own []byte) []rootfs.File {
 		}
 	}
 	// For clients that read no variable. A package manager must be able to replace the file, and cannot replace a mount.
-	if systemPath != "" && !s.InstallsPackages() {
+	if systemPath == "" {
+		bundle.Adds = s.vacantInRoot(authority.SystemBundles...)
+	} else if !s.InstallsPackages() || !s.isRootsFile(systemPath) {
 		bundle.Replaces = []string{systemPath}
 	}
 	files := []rootfs.File{bundle, {Path: extraPath, Content: extra}}
-	for i, path := range s.javaStores() {
+	// The cacerts file of a Debian host's JDK is a link to a store that the root may lack.
+	var newJavaStores []string
+	if s.Root != nil && slices.ContainsFunc(s.hostJavaHomes(), s.showsJavaHome) {
+		newJavaStores = s.vacantInRoot(debianJavaStore)
+	}
+	for i, path := range append(s.javaStores(), newJavaStores...) {
 		store, err := s.extendJavaStore(path, own)
 		if err != nil {
 			all := append([]byte(bundle.Content), hostpath.ReadRegularFile(bundle.Insert.Path, maxStoreSize)...)
 			store = rootfs.File{Content: string(authority.NewJavaStore(all))}
 		}
-		store.Path, store.Replaces = view.SettingsDir+"/cacerts-"+strconv.Itoa(i), []string{path}
+		if store.Path = view.SettingsDir + "/cacerts-" + strconv.Itoa(i); slices.Contains(newJavaStores, path) {
+			store.Adds = []string{path}
+		} else {
+			store.Replaces = []string{path}
+		}
 		files = append(files, store)
 	}
 	return files
@@ -105,7 +116,7 @@ func wholeFile(path string, at int) rootfs.Excerpt {
 }
 
 func (s *sandbox) extendJavaStore(path string, own []byte) (rootfs.File, error) {
-	if s.Root != nil {
+	if s.isRootsFile(path) {
 		base := s.Root.ReadFile(path, maxStoreSize)
 		store, err := authority.ExtendJavaStore(bytes.NewReader(base), len(base), own)
 		return rootfs.File{Content: string(slices.Concat(store.Head, base[store.EntriesAt:][:store.EntriesSize], store.Tail))}, err
@@ -138,39 +149,44 @@ func (s *sandbox) rootBundleVariables() (names []string) {
 // javaStores returns the cacerts files of the system and of the JDKs that a command would find. They are replaced,
 // because Java reads no variable for them except JAVA_TOOL_OPTIONS, which it announces on stderr.
 func (s *sandbox) javaStores() (paths []string) {
-	candidates := []string{debianJavaStore, "/etc/pki/java/cacerts"}
-	for _, home := range s.javaHomes() {
-		candidates = append(candidates, home+"/lib/security/cacerts", home+"/jre/lib/security/cacerts")
-	}
+	shown := s.View.ResolveReadOnlyFiles(javaStoresOf(s.hostJavaHomes()))
 	if s.Root == nil {
-		return s.View.ResolveReadOnlyFiles(candidates)
+		return shown
 	}
-	for _, candidate := range candidates {
+	for _, candidate := range javaStoresOf(s.rootJavaHomes()) {
 		if path := s.resolveInRoot(candidate); path != "" && !slices.Contains(paths, path) {
 			paths = append(paths, path)
 		}
 	}
 	if s.InstallsPackages() && paths == nil && s.View.Covering(debianJavaStore) == nil { // the box may have installed Java
-		return []string{debianJavaStore}
+		paths = []string{debianJavaStore}
+	}
+	return append(paths, shown...)
+}
+
+func javaStoresOf(homes []string) []string {
+	paths := []string{debianJavaStore, "/etc/pki/java/cacerts"}
+	for _, home := range homes {
+		paths = append(paths, home+"/lib/security/cacerts", home+"/jre/lib/security/cacerts")
 	}
 	return paths
 }
 
-// javaHomes returns directories that may be a JDK.
-func (s *sandbox) javaHomes() []string {
-	env := isolation.ResolveVariables(s.Policy.Env, s.CallerEnv)
-	if s.Root != nil {
-		env = slices.Concat([]string{"PATH=/usr/local/bin:/usr/bin"}, s.Root.Config.Env, env)
-	}
+// rootJavaHomes returns directories of the root filesystem that may be a JDK.
+func (s *sandbox) rootJavaHomes() []string {
+	env := slices.Concat([]string{"PATH=/usr/local/bin:/usr/bin"}, s.Root.Config.Env, isolation.ResolveVariables(s.Policy.Env, s.CallerEnv))
 	homes := []string{engine.LookupEnv(env, "JAVA_HOME")}
-	if s.Root != nil {
-		for _, dir := range filepath.SplitList(engine.LookupEnv(env, "PATH")) {
-			if java := s.resolveInRoot(dir + "/java"); java != "" {
-				return append(homes, filepath.Dir(filepath.Dir(java)))
-			}
+	for _, dir := range filepath.SplitList(engine.LookupEnv(env, "PATH")) {
+		if java := s.resolveInRoot(dir + "/java"); java != "" {
+			return append(homes, filepath.Dir(filepath.Dir(java)))
 		}
-		return homes
 	}
+	return homes
+}
+
+// hostJavaHomes returns directories of the host that may be a JDK.
+func (s *sandbox) hostJavaHomes() []string {
+	homes := []string{engine.LookupEnv(isolation.ResolveVariables(s.Policy.Env, s.CallerEnv), "JAVA_HOME")}
 	for _, m := range s.View.Mounts {
 		if (m.Kind == view.Toolchain || m.Kind == view.Read) && m.IsDir() {
 			homes = append(homes, m.Dest, m.Dest+"/lib/jvm") // conda has its JDK in the second
@@ -187,18 +203,33 @@ func (s *sandbox) javaHomes() []string {
 	return homes
 }
 
+func (s *sandbox) showsJavaHome(dir string) bool {
+	return s.View.Shows(dir) && hostpath.IsRegularFile(dir+"/lib/security/cacerts")
+}
+
 // firstSystemFile returns the real path of the first that the sandbox has from its root, or read-only from the host.
 func (s *sandbox) firstSystemFile(candidates []string) string {
 	for _, path := range candidates {
 		if s.Root != nil {
-			if path = s.resolveInRoot(path); path != "" {
-				return path
+			if real := s.resolveInRoot(path); real != "" {
+				return real
 			}
-		} else if found := s.View.ResolveReadOnlyFiles([]string{path}); found != nil {
+		}
+		if found := s.View.ResolveReadOnlyFiles([]string{path}); found != nil {
 			return found[0]
 		}
 	}
 	return ""
+}
+
+// isRootsFile reports whether a path without links belongs to an image or --rootfs, and not to a share.
+func (s *sandbox) isRootsFile(path string) bool { return s.Root != nil && s.View.Covering(path) == nil }
+
+// vacantInRoot returns the paths at which lockrun may add a store. A box has none, since its package manager could not then install its own.
+func (s *sandbox) vacantInRoot(paths ...string) []string {
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		return s.InstallsPackages() || !s.isRootsFile(path) || s.Root.Resolve(path) != "" || hostpath.WithinAny(path, s.View.Masked...)
+	})
 }
 
 // resolveInRoot returns a path without links, or "" if the root lacks it or something else covers it.
