@@ -27,7 +27,9 @@ type projectState struct {
 	// homeOwner is the project whose home is kept, and homeDir is where.
 	homeOwner, homeDir string
 	homeLock           *os.File
-	guard              *gitguard.Guard
+	// undoHome removes a home that was made for a sandbox which has not been admitted.
+	undoHome func()
+	guard    *gitguard.Guard
 
 	// mutex guards the rest, and the view's matches.
 	mutex   sync.Mutex
@@ -36,6 +38,8 @@ type projectState struct {
 	users map[any]bool
 	// mayHaveWritten is false while every change since the last check is known to be the owner's.
 	mayHaveWritten, isClosed bool
+	// hasTriedUnskip is set once a command has ended with no other under way.
+	hasTriedUnskip bool
 	// protected are the matches of --protect that the user has, or has been told of.
 	protected []view.Match
 	// unreported are findings that no command was there to be told of.
@@ -46,9 +50,9 @@ type projectState struct {
 func (s *sandbox) describeProject(caller *view.Caller) (err error) {
 	p, willStart := &s.project, s.willStart
 	if willStart && p.homeOwner != "" {
-		p.homeDir, p.homeLock, err = home.Use(p.homeOwner)
+		p.homeDir, p.homeLock, p.undoHome, err = home.Use(p.homeOwner)
 	} else if willStart && p.homeDir != "" {
-		err = os.MkdirAll(p.homeDir, 0o700)
+		p.undoHome, err = home.MakeDir(p.homeDir)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Policy.Cite("home"), textfile.Plain(err))
@@ -73,6 +77,7 @@ func (s *sandbox) describeProject(caller *view.Caller) (err error) {
 // admitProject follows the set-up of the mounts.
 func (s *sandbox) admitProject() {
 	p := &s.project
+	p.undoHome = nil
 	if p.repo != nil && p.repo.Unconfirmed != "" && !s.View.Shows(p.repo.Unconfirmed) {
 		s.Events.Emit(event.GitDirNotShared{Top: p.repo.Top, GitDir: p.repo.Unconfirmed})
 	}
@@ -154,8 +159,8 @@ func (s *sandbox) leaveProject(user any, isIdle func() bool, events event.Sink) 
 		findings, failure = s.findPlanted()
 		if p.session != nil {
 			p.session.SyncConfigs(events)
-			if len(p.users) == 0 {
-				failure = errors.Join(failure, p.session.Unskip())
+			if len(p.users) == 0 && !p.isClosed {
+				p.unskip(events)
 			}
 			if !p.mayHaveWritten && s.IsBox {
 				s.report(p.session.ForgetBaseline())
@@ -169,6 +174,14 @@ func (s *sandbox) leaveProject(user any, isIdle func() bool, events event.Sink) 
 		}
 	}
 	return findings, failure
+}
+
+// unskip only warns if it fails: a flag that stays takes no protection away, and the next command clears it.
+func (p *projectState) unskip(events event.Sink) {
+	p.hasTriedUnskip = true
+	if err := p.session.Unskip(); err != nil {
+		events.Emit(event.Failure{Err: err})
+	}
 }
 
 func (s *sandbox) findPlanted() (findings []event.Event, failure error) {
@@ -262,7 +275,13 @@ func (s *sandbox) closeProject() {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	if p.session != nil {
-		s.report(errors.Join(p.session.Unskip(), p.session.Close()))
+		if s.IsBox || !p.hasTriedUnskip {
+			p.unskip(s.Events)
+		}
+		s.report(p.session.Close())
 	}
 	_ = p.homeLock.Close() // there may be none
+	if p.undoHome != nil {
+		p.undoHome()
+	}
 }

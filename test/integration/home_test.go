@@ -65,6 +65,26 @@ func TestKeptHomeIsOneForEachProject(t *testing.T) {
 	c.run("home", "rm", first).isRefused("no home", first)
 }
 
+func TestRefusedSandboxLeavesNoHome(t *testing.T) {
+	skipInGuest(t)
+	c := newRepo(t)
+	for _, home := range []string{"project", c.top + "/new/home"} {
+		c.inside("true", "--home", home, "--hide", "missing").isRefused("missing")
+		c.inside("true", "--home", home, "--isolation", "landlock", "--protect", "src").isRefused("namespaces")
+		c.inside("true", "--home", home, "--seccomp", "missing").isRefused("missing")
+		c.run("box", "create", "refused", "--home", home, "--hide", "missing").isRefused("missing")
+	}
+	c.host("ls -A $XDG_DATA_HOME/lockrun/homes").prints("")
+	c.wantNoFile(c.top + "/new")
+
+	// One that was there before stays, even if it is empty.
+	for _, home := range []string{"project", c.top + "/new/home"} {
+		c.inside("mkdir ~/kept", "--home", home).exits(0)
+		c.inside("true", "--home", home, "--hide", "missing").isRefused("missing")
+		c.inside("rmdir ~/kept", "--home", home).exits(0)
+	}
+}
+
 func TestKeptHomeCannotDivertTheNextRun(t *testing.T) {
 	c := newCaller(t)
 	c.dir = c.mkdir(c.home + "/work/project")

@@ -72,7 +72,8 @@ func TestBadPresetsAndProjectOptionsAreRefusedByName(t *testing.T) {
 		c.inside("echo ran", strings.Fields(options)...).isRefused(words...)
 	}
 	c.run("preset", "show", "nosuch").isRefused("nosuch")
-	c.host("ls -A . " + data).prints(".:\nfile\n\n" + data + ":\n")
+	c.host("ls -A").prints("file\n")
+	c.wantNoFile(data)
 }
 
 func TestHidePatterns(t *testing.T) {
@@ -96,6 +97,18 @@ func TestHidePatterns(t *testing.T) {
 	c.write(c.top+"/plain/a.key", "secret")
 	b.do("start").exits(0)
 	b.exec("cat " + c.top + "/plain/a.key").fails("Permission denied")
+}
+
+func TestMissingPlainPathsInADirectoryWithAWildcardInItsName(t *testing.T) {
+	skipInGuest(t)
+	c := newCaller(t)
+	c.dir = c.mkdir("odd [dir] {a,b}")
+	c.inside("true", "--hide", "missing").isRefused("missing", "no such file")
+	options := []string{"-w", ".", "--protect", "later", "--protect", "{project}/other", "--expose", "missing"}
+	c.inside("touch other", options...).exits(0).says("match --protect", "other")
+	b := c.newBox(append(options, "-C", c.dir)...)
+	c.write("later", "")
+	b.exec("touch unprotected && echo >later").fails("Read-only")
 }
 
 func TestFilesCanBeRenamedPastACover(t *testing.T) {

@@ -172,6 +172,19 @@ func TestProjectRunsShareTheMarksOnHiddenFiles(t *testing.T) {
 	c.host("git ls-files -v .env; ls $XDG_DATA_HOME/lockrun/repos").prints("H .env\n")
 }
 
+func TestProjectOnlyWarnsOfALeftoverIndexLock(t *testing.T) {
+	skipInGuest(t)
+	c := newRepo(t)
+	c.write(".env", "committed\n")
+	c.host("git add .; git commit -qm env")
+	o := c.inProject("touch .git/index.lock; exit 3").exits(3)
+	o.check(strings.Count(o.Stderr, "index.lock exists") == 1, "one warning")
+	b := c.newBox(asProject...)
+	b.exec("exit 4").exits(4).says("index.lock exists")
+	b.exec("rm " + c.dir + "/.git/index.lock").exits(0).saysNothing()
+	c.host("git ls-files -v .env").prints("H .env\n")
+}
+
 // startShell starts a single run that the test can give scripts to.
 func (c *caller) startShell(options ...string) *liveShell {
 	cmd := c.lockrun(slices.Concat(options, []string{"--result", c.top + "/result.json", "--", "sh"})...)

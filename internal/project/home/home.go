@@ -58,18 +58,19 @@ func idOf(projectDir string) string {
 }
 
 // Use returns the real path of a project's home, which it makes if need be. The home cannot be removed until lock is closed.
-func Use(projectDir string) (path string, lock *os.File, err error) {
+// After that, undo removes it if this call made it and nothing has been saved there.
+func Use(projectDir string) (path string, lock *os.File, undo func(), err error) {
 	store, err := datadir.Make(storeName)
 	if err != nil {
-		return "", nil, err
+		return "", nil, nil, err
 	}
 	dir := project.Resolve(store) + "/" + idOf(projectDir)
 	for isRemoved := true; isRemoved; {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return "", nil, err
+			return "", nil, nil, err
 		}
 		if lock, err = fstree.LockDir(dir, unix.LOCK_SH); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", nil, err
+			return "", nil, nil, err
 		}
 		isRemoved = err != nil
 	}
@@ -82,12 +83,48 @@ func Use(projectDir string) (path string, lock *os.File, err error) {
 		err = fstree.WriteFile(dir+"/"+recordFile, text, fstree.WriteOptions{Mode: 0o600})
 	}
 	path = dir + "/" + filesDir
+	_, statErr := os.Lstat(path)
+	undo = func() {
+		if statErr != nil && hasNoContent(path) {
+			_ = Home{Path: path}.Remove() // another sandbox may be using it by now
+		}
+	}
 	// A command may have locked itself out.
 	if err = cmp.Or(err, os.MkdirAll(path, 0o700), os.Chmod(path, 0o700)); err != nil {
 		lock.Close()
-		return "", nil, err
+		return "", nil, nil, err
 	}
-	return path, lock, nil
+	return path, lock, undo, nil
+}
+
+// MakeDir makes the directory of --home DIR if need be. undo removes what this call made, if nothing has been saved there.
+func MakeDir(path string) (undo func(), err error) {
+	var missing []string
+	for dir := path; project.Resolve(dir) == ""; dir = filepath.Dir(dir) {
+		missing = append(missing, dir)
+	}
+	return func() {
+		if len(missing) == 0 || !hasNoContent(path) {
+			return
+		}
+		_ = asowner.Remove(path)
+		for _, parent := range missing[1:] {
+			_ = unix.Rmdir(parent)
+		}
+	}, os.MkdirAll(path, 0o700)
+}
+
+// hasNoContent reports whether a tree has only what a sandbox's set-up leaves there: mount points and links.
+func hasNoContent(dir string) bool {
+	return filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		if info, err := entry.Info(); err != nil || info.Size() > 0 {
+			return fs.ErrExist
+		}
+		return nil
+	}) == nil
 }
 
 func readRecord(dir string) (r record, err error) {
