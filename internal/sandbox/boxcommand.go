@@ -222,6 +222,12 @@ func (r *Running) RetireIfOutdated(next Command) (retired bool) {
 // Script begins the execution of one script that a running shell is about to be given. Killing it kills the
 // shell and what that starts from now on, and spares what earlier scripts left running.
 func (r *Running) Script(c Command) (*Execution, error) {
+	return r.beginWithin(c, func(_ *Execution, kill func()) { kill() })
+}
+
+// beginWithin begins an execution that the running process carries out. If it has to be ended, end
+// is called with its mutex held, and with a function that kills as [Running.Script] describes.
+func (r *Running) beginWithin(c Command, end func(e *Execution, kill func())) (*Execution, error) {
 	supervisor := r.supervisor.Pid()
 	if !r.IsAlive() {
 		return nil, errors.New("the shell has ended")
@@ -232,7 +238,8 @@ func (r *Running) Script(c Command) (*Execution, error) {
 	e.obstacles, e.canOnlyDelete, e.result.Enforced = r.obstacles, r.canOnlyDelete, r.sandbox.enforced()
 	e.observer, e.cpuTime = r.observer, limits.CPUTimeFromNow(supervisor)
 	e.spared = slices.DeleteFunc(slices.Clone(earlier), func(pid int) bool { return pid == shell })
-	err := e.beginInBox(func() { r.supervisor.KillSparing(earlier) }, func() int { return supervisor })
+	kill := func() { r.supervisor.KillSparing(earlier) }
+	err := e.beginInBox(func() { end(e, kill) }, func() int { return supervisor })
 	if e.observer != nil && err == nil {
 		e.startObserving()
 	}
