@@ -46,6 +46,8 @@ func dispatch(args []string) int {
 		return plainGroupMain(&cli.Preset, rest, presetHandlers())
 	case word == "home":
 		return plainGroupMain(&cli.Home, rest, homeHandlers())
+	case word == "serve":
+		return serveMain(rest)
 	case word == "options":
 		fmt.Print(cli.OptionsHelp())
 		return 0

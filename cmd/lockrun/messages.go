@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
+	"github.com/lockrun/lockrun/internal/serve"
 	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
@@ -40,10 +41,10 @@ func oneLine(message string) string {
 // redirectMessages lets a calling program receive lockrun's messages apart from the command's stderr,
 // where the command could forge them. The program can also learn the order of the command's output.
 func redirectMessages() error {
-	if err := takeDescriptor("LOCKRUN_MESSAGE_FD", func(file stdio.File) { messages = file }); err != nil {
+	if err := takeDescriptor(serve.MessageVariable, func(file stdio.File) { messages = file }); err != nil {
 		return err
 	}
-	return takeDescriptor("LOCKRUN_ORDER_FD", stdio.LogOrderTo)
+	return takeDescriptor(serve.OrderVariable, stdio.LogOrderTo)
 }
 
 // takeDescriptor calls use with the descriptor that a variable names, if it is set. Children inherit neither the descriptor nor the variable.

@@ -54,7 +54,7 @@ func (b *Box) Sh(script string, o Options) (result.Result, error) {
 }
 
 func (b *Box) run(verb protocol.Verb, args []string, script string, o Options) (outcome result.Result, err error) {
-	c := &remoteCommand{streams: stdio.New(o.Events), events: o.Events, isScript: verb == protocol.VerbScript}
+	c := &remoteCommand{streams: stdio.New(o.Events), events: o.Events, isScript: verb == protocol.VerbScript, stopForwarding: func() {}}
 	var ended protocol.Message
 	if c.request, err = o.request(args, c.streams); err == nil {
 		c.request.Script, c.request.MergeOutputs, c.request.WantsStops = script, stdio.OutputsAreMerged(), o.Terminal
@@ -66,6 +66,7 @@ func (b *Box) run(verb protocol.Verb, args []string, script string, o Options) (
 		}
 	}
 	c.streams.Close()
+	c.stopForwarding()
 	c.emitNotices()
 	truncated := c.streams.ReportTruncation()
 	if errors.Is(err, protocol.ErrHungUp) {
@@ -102,6 +103,8 @@ type remoteCommand struct {
 	events   event.Sink
 	// notices have come from the keeper, and are not yet emitted.
 	notices []event.Event
+	// stopForwarding takes the caller's signals away from the command.
+	stopForwarding func()
 }
 
 // follow takes the keeper's replies, and relays the command's streams, until the command has ended.
@@ -126,7 +129,7 @@ func (c *remoteCommand) follow() (ended protocol.Message, err error) {
 	if err := c.streams.Attach(attachment); err != nil {
 		return reply, err
 	}
-	c.forwardSignals()
+	c.stopForwarding = stdio.HandleSignals(func(number unix.Signal) { c.streams.Forward(number, c) })
 	stillOpen := c.streams.RelayUntil(c.keeper.FD, func() bool {
 		ended, err = c.keeper.Receive()
 		return err != nil || !c.handleProgress(ended)
@@ -158,18 +161,6 @@ func (c *remoteCommand) emitNotices() {
 		c.events.Emit(notice)
 	}
 	c.notices = nil
-}
-
-func (c *remoteCommand) forwardSignals() {
-	caught, err := stdio.CatchSignals()
-	if err != nil {
-		return // a signal then ends the caller, and so the command
-	}
-	go func() {
-		for number := range caught {
-			c.streams.Forward(number.(unix.Signal), c)
-		}
-	}()
 }
 
 // The following methods make it a [stdio.Command]. They ignore a keeper that is gone, since follow notices that.

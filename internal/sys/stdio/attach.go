@@ -25,7 +25,7 @@ type Attachment struct {
 func (s *Streams) Attach(a Attachment) error {
 	fds := a.FDs
 	if a.Input && !a.Pty {
-		feed(fds[0], File(0), func(error) {}) // any error only ends the input
+		s.feedStdin(fds[0])
 		fds = fds[1:]
 	}
 	s.hasPty, s.outputs.limit, s.outputs.merged = a.Pty, a.MaxOutput, a.Pty || OutputsAreMerged()

@@ -3,6 +3,7 @@ package stdio
 import (
 	"errors"
 	"io"
+	"os"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,18 @@ func feed(pipe int, source io.Reader, report func(error)) {
 		defer unix.Close(pipe)
 		_, err := io.Copy(File(pipe), source)
 		report(err)
+	}()
+}
+
+// feedStdin copies stdin to a pipe that does not block, until [Streams.Close]. It reads from a copy of
+// the descriptor, since under `lockrun serve` number 0 goes on to be the next call's input.
+func (s *Streams) feedStdin(fd int) {
+	pipe, stdin := os.NewFile(uintptr(fd), "the command's stdin"), Duplicate(0)
+	s.finishers = append(s.finishers, func() { pipe.Close() })
+	go func() {
+		defer CloseAll(stdin)
+		defer pipe.Close()
+		_, _ = io.Copy(pipe, File(stdin)) // any error only ends the input
 	}()
 }
 

@@ -12,7 +12,7 @@ import (
 // orderLog gets a line for each piece of output, with the stream's number and the size. Zero means that there is none.
 var orderLog File
 
-// LogOrderTo lets a caller that reads stdout and stderr apart put them back in order. It must be the first call of this package.
+// LogOrderTo lets a caller that reads stdout and stderr apart put them back in order. It must come before a command's [Streams].
 func LogOrderTo(log File) { orderLog = log }
 
 // WantsOrder reports whether [LogOrderTo] has been called.

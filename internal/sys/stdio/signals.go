@@ -5,6 +5,8 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +29,31 @@ func CatchSignals() (<-chan os.Signal, error) {
 	return sigcatch.Catch(slices.DeleteFunc([]unix.Signal{
 		unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH,
 	}, func(number unix.Signal) bool { return signal.Ignored(number) })...)
+}
+
+// signalHandler is the function that the latest [HandleSignals] gave.
+var signalHandler atomic.Pointer[func(unix.Signal)]
+
+// HandleSignals passes the signals of [CatchSignals] to handle, one at a time, until restore is called. They then go to the
+// earlier handler again, or nowhere. If they cannot be caught, they keep their default effect.
+func HandleSignals(handle func(unix.Signal)) (restore func()) {
+	earlier := signalHandler.Swap(&handle)
+	startHandlingSignals.Do(func() {
+		if caught, err := CatchSignals(); err == nil {
+			go dispatchSignals(caught)
+		}
+	})
+	return func() { signalHandler.Store(earlier) }
+}
+
+var startHandlingSignals sync.Once
+
+func dispatchSignals(caught <-chan os.Signal) {
+	for number := range caught {
+		if handle := signalHandler.Load(); handle != nil {
+			(*handle)(number.(unix.Signal))
+		}
+	}
 }
 
 // Forward acts on a signal that lockrun has caught. Those that a terminal would send go to the command's
