@@ -33,11 +33,12 @@ func boxHandlers() map[string]func(*boxCall) error {
 	return map[string]func(*boxCall) error{
 		"create": createBox, "rm": removeBoxes, "ls": listBoxes, "inspect": inspectBox, "gc": collectBoxes,
 		"exec": execInBox, "sh": runInShell, "code": runCode, "shell": startShell,
-		"jobs": listJobs, "logs": printLogs, "send": sendToJob, "wait": waitForJob, "kill": killJob,
+		"jobs": listJobs, "logs": printLogs, "send": sendToJob, "resize": resizeJob, "wait": waitForJob, "kill": killJob,
 		"read": readFromBox, "write": writeToBox, "cp": copyWithBox, "export": exportFromBox, "import": importToBox,
-		"port": printPort, "diff": diffBox, "snapshot": snapshotBox, "fork": forkBox, "apply": applyBox, "commit": commitBox,
+		"files": listFiles, "stat": statFile, "mkdir": makeDirectory, "remove": removeFile, "move": moveFile,
+		"port": publishPort, "diff": diffBox, "snapshot": snapshotBox, "fork": forkBox, "apply": applyBox, "commit": commitBox,
 
-		"update": notYet, "stats": notYet, "resize": notYet, "files": notYet, "stat": notYet, "mkdir": notYet, "remove": notYet, "move": notYet,
+		"update": notYet, "stats": notYet,
 
 		"start":    func(c *boxCall) error { return c.describeUnless(c.box.Start(events)) },
 		"stop":     func(c *boxCall) error { return c.describeUnless(c.box.Stop(events)) },

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/box"
+	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/sandbox/result"
 	"github.com/lockrun/lockrun/internal/sys/display"
@@ -108,19 +108,43 @@ func listJobs(c *boxCall) error {
 }
 
 func printLogs(c *boxCall) error {
-	if c.json && !c.Bool("raw") {
-		var stdout, stderr bytes.Buffer
-		loss, err := c.box.CopyLog(c.Operands[0], c.Bool("follow"), &stdout, &stderr)
+	o := box.LogOptions{Follow: c.Bool("follow"), WholeCharacters: c.json && !c.Bool("raw")}
+	if err := cli.Convert(c.Call, "since", &o.Since, parseOffset); err != nil {
+		return err
+	}
+	if o.WholeCharacters {
+		var stdout, stderr, both strings.Builder
+		next, loss, err := c.box.CopyLog(c.Operands[0], o, io.MultiWriter(&stdout, &both), io.MultiWriter(&stderr, &both))
 		if err != nil {
 			return err
 		}
-		return printJSON(map[string]any{"stdout": stdout.String(), "stderr": stderr.String(), "output_truncated": loss != nil})
+		return printJSON(map[string]any{
+			"stdout": stdout.String(), "stderr": stderr.String(), "output": both.String(), "output_truncated": loss != nil, "next_offset": next,
+		})
 	}
-	loss, err := c.box.CopyLog(c.Operands[0], c.Bool("follow"), os.Stdout, os.Stderr)
+	_, loss, err := c.box.CopyLog(c.Operands[0], o, os.Stdout, os.Stderr)
 	if loss != nil {
 		events.Emit(loss)
 	}
 	return err
+}
+
+func parseOffset(text string) (int64, error) {
+	offset, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || offset < 0 {
+		return 0, errors.New("want a number of bytes, such as the next_offset from --json")
+	}
+	return offset, nil
+}
+
+func resizeJob(c *boxCall) error {
+	first, second, _ := strings.Cut(strings.ToLower(c.Operands[1]), "x")
+	columns, columnsErr := strconv.ParseUint(first, 10, 16)
+	rows, rowsErr := strconv.ParseUint(second, 10, 16)
+	if columnsErr != nil || rowsErr != nil || columns == 0 || rows == 0 {
+		return fmt.Errorf("%q is no terminal's size: want COLSxROWS, each from 1 to 65535, such as 120x40", c.Operands[1])
+	}
+	return c.box.Resize(c.Operands[0], uint16(columns), uint16(rows))
 }
 
 func sendToJob(c *boxCall) error {
@@ -163,7 +187,10 @@ func killJob(c *boxCall) error {
 	return c.box.Kill(c.Operands[0], signal)
 }
 
-func printPort(c *boxCall) error {
+func publishPort(c *boxCall) error {
+	if c.Bool("close") {
+		return c.describeUnless(c.box.ClosePort(c.Operands[0]))
+	}
 	address, err := c.box.Port(c.Operands[0])
 	if err != nil {
 		return err

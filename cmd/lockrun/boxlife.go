@@ -92,7 +92,7 @@ func removeBoxes(c *boxCall) (failure error) {
 }
 
 func listBoxes(c *boxCall) error {
-	infos, err := box.List()
+	infos, err := box.List(c.Values("label"))
 	if err != nil {
 		return err
 	} else if c.json {

@@ -2,19 +2,29 @@ package box
 
 import (
 	"errors"
-	"io/fs"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/box/files"
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/nsexec"
+	"github.com/lockrun/lockrun/internal/sandbox"
 )
 
-// WithFiles does work on a path in the box as one of the box's users, or as its default user if that is "". work is
-// given the name that the path has there. A stopped box is started for the operation, then stopped again.
-func (b *Box) WithFiles(user, path string, work func(files *files.FS, path string) error) error {
-	conn, reply, err := b.borrowExecutor(protocol.Fields{}.With(protocol.FieldUser, user).With(protocol.FieldPath, path))
+// FileAccess says as whom a file verb works.
+type FileAccess struct {
+	// User is one of the box's, or "" for its default user.
+	User string
+	// AllOwners asks for the right to read and give away the files of all the box's users. Only root and the default user get it.
+	AllOwners bool
+}
+
+// WithFiles does work on paths in the box. work is given the names that the paths have there.
+// A stopped box is started for the operation, then stopped again.
+func (b *Box) WithFiles(access FileAccess, paths []string, work func(files *files.FS, paths []string) error) error {
+	request := protocol.Fields{}.With(protocol.FieldUser, access.User).WithFlag(protocol.FieldAllOwners, access.AllOwners).With(protocol.FieldPath, paths...)
+	conn, reply, err := b.borrowExecutor(request)
 	if err != nil {
 		return err
 	}
@@ -31,13 +41,38 @@ func (b *Box) WithFiles(user, path string, work func(files *files.FS, path strin
 		return err
 	}
 	defer executor.Close()
+	located := reply.All(protocol.FieldPath)
+	// The keeper of an earlier release answers for one path, and takes ~ for a name.
+	if len(located) < len(paths) {
+		return protocol.OldKeeperError(b.Name, "move")
+	} else if slices.ContainsFunc(located, sandbox.StartsAtHome) {
+		return protocol.OldKeeperError(b.Name, "~")
+	}
 	files := files.New(executor, reply.Number(protocol.FieldRoom))
 	files.MeasureRoom = b.measureRoom
-	err = work(files, reply.Get(protocol.FieldPath))
-	if errors.Is(err, fs.ErrNotExist) {
-		return &protocol.Error{Code: protocol.NoSuchFile, Text: err.Error()}
+	return withFileCode(work(files, located))
+}
+
+// withFileCode gives an error the code for its errno, if there is one.
+func withFileCode(err error) error {
+	var code protocol.Code
+	switch errno, _ := errors.AsType[unix.Errno](err); errno {
+	case unix.ENOENT:
+		code = protocol.NoSuchFile
+	case unix.EISDIR:
+		code = protocol.IsADirectory
+	case unix.ENOTDIR:
+		code = protocol.NotADirectory
+	case unix.EACCES, unix.EPERM, unix.EROFS, unix.EBUSY: // the last is for a mount point, by which a path is shared or protected
+		code = protocol.PermissionDenied
+	case unix.EEXIST:
+		code = protocol.FileExists
+	case unix.ENOTEMPTY:
+		code = protocol.DirectoryNotEmpty
+	default:
+		return err
 	}
-	return err
+	return &protocol.Error{Code: code, Text: err.Error()}
 }
 
 // borrowExecutor does not keep the box locked, since two file verbs may be the ends of one pipe.

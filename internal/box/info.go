@@ -3,11 +3,13 @@ package box
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"strings"
 	"time"
 
 	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
+	"github.com/lockrun/lockrun/internal/policy"
 )
 
 // Info is a box as `lockrun box inspect` shows it.
@@ -15,13 +17,14 @@ type Info struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
 	protocol.Status
-	Error      string     `json:"error,omitempty"`
-	Created    time.Time  `json:"created"`
-	Expires    *time.Time `json:"expires"`
-	Image      string     `json:"image"`
-	ImageID    string     `json:"image_id"`
-	AllowHosts []string   `json:"allow_hosts"`
-	Snapshots  []string   `json:"snapshots"`
+	Error      string            `json:"error,omitempty"`
+	Created    time.Time         `json:"created"`
+	Expires    *time.Time        `json:"expires"`
+	Image      string            `json:"image"`
+	ImageID    string            `json:"image_id"`
+	AllowHosts []string          `json:"allow_hosts"`
+	Labels     map[string]string `json:"labels"`
+	Snapshots  []string          `json:"snapshots"`
 	// Policy is the text of a policy file.
 	Policy string `json:"policy"`
 	Dir    string `json:"dir"`
@@ -40,7 +43,10 @@ func (b *Box) status() (protocol.Status, error) {
 
 // Inspect describes the box.
 func (b *Box) Inspect() (Info, error) {
-	info := Info{Version: boxdir.FormatVersion, Name: b.Name, Status: protocol.StoppedStatus(), Dir: b.dir.Path, AllowHosts: []string{}, Snapshots: b.Snapshots()}
+	info := Info{
+		Version: boxdir.FormatVersion, Name: b.Name, Status: protocol.StoppedStatus(), Dir: b.dir.Path,
+		AllowHosts: []string{}, Labels: map[string]string{}, Snapshots: b.Snapshots(),
+	}
 	if removed, err := b.removeIfExpired(); removed || err != nil {
 		return info, errors.Join(err, protocol.NoSuchBoxError(b.Name))
 	}
@@ -58,6 +64,7 @@ func (b *Box) Inspect() (Info, error) {
 		info.Workdir = p.Workdir
 	}
 	info.Created, info.Image, info.ImageID, info.AllowHosts = r.Created, p.Image, r.Image, append(info.AllowHosts, p.AllowHosts...)
+	maps.Copy(info.Labels, p.Labels)
 	if !r.PassedByName { // any value may have come from the creator's environment
 		for i, variable := range p.Env {
 			p.Env[i], _, _ = strings.Cut(variable, "=")
@@ -67,8 +74,8 @@ func (b *Box) Inspect() (Info, error) {
 	return info, err
 }
 
-// List describes each of the caller's boxes.
-func List() ([]Info, error) {
+// List describes each of the caller's boxes that has the labels, as [policy.HasLabels] takes them.
+func List(labels []string) ([]Info, error) {
 	boxes, err := all()
 	infos := []Info{}
 	for _, b := range boxes {
@@ -78,7 +85,9 @@ func List() ([]Info, error) {
 		} else if err != nil {
 			info.State, info.Error = protocol.StateDamaged, err.Error()
 		}
-		infos = append(infos, info)
+		if policy.HasLabels(info.Labels, labels) {
+			infos = append(infos, info)
+		}
 	}
 	return infos, err
 }

@@ -192,15 +192,36 @@ func (b *Box) Send(id string, input io.Reader, end bool) error {
 	return err
 }
 
-// CopyLog writes a job's output so far, or until the job ends if follow is set. If any output is missing, loss says why.
-func (b *Box) CopyLog(id string, follow bool, stdout, stderr io.Writer) (loss event.Event, err error) {
+// Resize sets the size of a job's terminal.
+func (b *Box) Resize(id string, columns, rows uint16) error {
+	if _, err := b.dir.ReadJob(id); err != nil {
+		return err
+	}
+	size := protocol.Fields{}.WithNumber(protocol.FieldColumns, int64(columns)).WithNumber(protocol.FieldRows, int64(rows))
+	return b.tell(protocol.VerbResize, size.With(protocol.FieldJob, id))
+}
+
+// LogOptions choose the part of a job's output that [Box.CopyLog] writes.
+type LogOptions struct {
+	// Since and WholeCharacters are as in [joblog.Reader].
+	Since           int64
+	WholeCharacters bool
+	// Follow goes on until the job ends.
+	Follow bool
+}
+
+// CopyLog writes a job's output, and returns the offset to go on from. If any output is missing, loss says why.
+func (b *Box) CopyLog(id string, o LogOptions, stdout, stderr io.Writer) (next int64, loss event.Event, err error) {
 	handle, err := b.openJob(id, nil)
 	defer handle.close()
-	reader := joblog.Reader{Dir: b.dir.JobDir(id)}
-	for last := !follow || handle == nil; err == nil; last = handle.awaitEnd(followMillis) {
+	reader := joblog.Reader{Dir: b.dir.JobDir(id), Since: o.Since, WholeCharacters: o.WholeCharacters}
+	for last := !o.Follow || handle == nil; err == nil; last = handle.awaitEnd(followMillis) {
 		if err = reader.CopyNew(stdout, stderr); last {
 			break
 		}
+	}
+	if hasEnded := o.Follow || handle == nil; hasEnded && err == nil {
+		err = reader.Flush(stdout, stderr)
 	}
 	switch job, _ := b.Job(id); { // the box may be gone by now
 	case job.LogError != "":
@@ -208,5 +229,5 @@ func (b *Box) CopyLog(id string, follow bool, stdout, stderr io.Writer) (loss ev
 	case reader.Skipped:
 		loss = event.LogRotated{}
 	}
-	return loss, err
+	return reader.NextOffset(), loss, err
 }

@@ -12,6 +12,11 @@ func (b *Box) Port(port string) (string, error) {
 	return reply.Get(protocol.FieldAddress), err
 }
 
+// ClosePort undoes [Box.Port] or --publish, for later starts too, and ends the port's connections.
+func (b *Box) ClosePort(port string) error {
+	return b.tell(protocol.VerbUnpublish, protocol.Fields{}.With(protocol.FieldPort, port))
+}
+
 // Allow replaces the box's --allow-host list, for later starts too.
 func (b *Box) Allow(hosts []string) error {
 	return b.tell(protocol.VerbAllow, protocol.Fields{}.With(protocol.FieldHost, hosts...))

@@ -135,7 +135,7 @@ A box starts in a private /workspace, and sees only the paths that you share.`},
 		{Name: "box cp", Operands: "SRC DST", Summary: "copy a file or tree, as docker cp does; one side is NAME:PATH", Options: []Option{user, boxJSON}},
 		{Name: "box export", Operands: "NAME [PATH]", Summary: "write the working directory, or PATH, to stdout as a tar", Options: []Option{
 			{"--exclude PATTERN", "leave out what matches; a pattern without a slash matches a name at any depth"},
-			{"--keep-owners", "record each file's user and group ids"},
+			{"--keep-owners", "read the files of all the box's users, for import --keep-owners"},
 			user, boxJSON,
 		}},
 		{Name: "box import", Operands: "NAME [PATH]", Summary: "unpack a tar from stdin in the working directory, or PATH",

@@ -149,7 +149,10 @@ var Home = Command{
 }
 
 // Serve is `lockrun serve`.
-var Serve = Command{Name: "serve", Summary: "answer a client library's calls on stdin and stdout, until stdin ends"}
+var Serve = Command{
+	Name: "serve", Summary: "answer a client library's calls on stdin and stdout, until stdin ends",
+	Options: []Option{{"--commands", "print every command and its options as JSON instead"}},
+}
 
 // Options is `lockrun options`.
 var Options = Command{Name: "options", Summary: "describe every option of a sandbox"}

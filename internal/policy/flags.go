@@ -20,6 +20,8 @@ func Parse(args []string) (Policy, []string, error) {
 	case err != nil:
 	case p.IdleTimeout > 0 || p.TTL > 0:
 		err = errors.New("--idle-timeout and --ttl are for lockrun box create; a single command takes --timeout")
+	case len(p.Labels) > 0:
+		err = errors.New("--label is for lockrun box create; a single command leaves nothing to find by a label")
 	case len(command) == 0 && !p.Explain && p.Image == "":
 		err = errors.New("no command: put it after --, as in: lockrun -- python3 script.py")
 	}
@@ -43,7 +45,9 @@ func ParseFlags(command *cli.Command, args []string, p Policy) (Policy, *cli.Cal
 	known := options()
 	p.addLayer(func() {
 		for _, flag := range call.Flags {
-			if option := find(known, flag.Name); option != nil {
+			if flag.Name == "timeout" && isZero(flag.Value) && !command.HasOption("policy") { // it overrides a box's own
+				p.Timeout = NoTimeout
+			} else if option := find(known, flag.Name); option != nil {
 				if setErr := p.setFrom("", option, flag.Value); setErr != nil && err == nil {
 					err = fmt.Errorf("--%s %q: %w", flag.Name, flag.Value, setErr)
 				}

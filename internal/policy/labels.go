@@ -29,3 +29,12 @@ func (p *Policy) labelTexts() (texts []string) {
 	}
 	return texts
 }
+
+// HasLabels reports whether labels has each of the wanted ones, which are KEY=VALUE, or KEY for any value.
+func HasLabels(labels map[string]string, wanted []string) bool {
+	return !slices.ContainsFunc(wanted, func(text string) bool {
+		key, wantedValue, hasValue := strings.Cut(text, "=")
+		value, found := labels[key]
+		return !found || hasValue && value != wantedValue
+	})
+}

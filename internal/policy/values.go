@@ -19,6 +19,15 @@ const (
 	maxDuration = 100 * 365 * 24 * time.Hour
 )
 
+// NoTimeout is the value of -t 0 for a command in a box, where zero would stand for the box's own timeout.
+const NoTimeout = maxDuration
+
+// isZero reports whether text is 0, with or without a unit.
+func isZero(text string) bool {
+	number, err := strconv.ParseFloat(strings.TrimRight(strings.ToLower(strings.TrimSpace(text)), "bdghikmst"), 64)
+	return err == nil && number == 0
+}
+
 // ParseSize reads a size as Docker and Kubernetes users type it. Every unit is a power of 1024.
 func ParseSize(text string) (int64, error) {
 	normal := strings.ToLower(strings.TrimSpace(text))

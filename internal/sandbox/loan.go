@@ -5,43 +5,62 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 )
 
 // Loan is an executor inside a box, which is lent to a caller to read or write files there.
 type Loan struct {
 	Socket int
-	// Path is the executor's name for the path that was asked for. At least Room more bytes can be written there.
-	Path string
-	Room int64
+	// Paths are the executor's names for those that were asked for. At least Room more bytes can be written at the last.
+	Paths []string
+	Room  int64
 	// Revive continues the executor, in case a command has stopped it.
 	Revive func()
 	// Begin is called as the caller gets the executor, and end once it has hung up.
 	Begin func() (end func())
 }
 
-// LendExecutor returns an executor that acts as a user of the sandbox.
-func (i *Instance) LendExecutor(user, path string) (loan Loan, err error) {
+// LendExecutor returns an executor that acts as a user of the sandbox. allOwners asks for the capabilities
+// to read and give away any of the box's files.
+func (i *Instance) LendExecutor(user string, allOwners bool, paths []string) (loan Loan, err error) {
 	s := i.sandbox
 	s.catchUpWithHost(s.Events)
 	spec, err := i.specFor(Command{User: user})
 	if err != nil {
 		return loan, err
 	}
-	room := max(s.watcher.RoomOnDisk(1), 0)
-	absolute := path
-	if path != "" && !filepath.IsAbs(path) {
-		absolute = spec.Cwd + "/" + path
+	if allOwners && (user == "" || spec.User.UID == 0) && s.hasIDsOfItsOwn() {
+		caps := []string{"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER"}
+		spec.Capabilities = &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps}
 	}
+	room, workdir := max(s.watcher.RoomOnDisk(1), 0), spec.Cwd
 	loan.Socket, loan.Revive, err = i.zygote.Lend(spec)
 	// A command has removed the working directory, or this user cannot enter it.
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
-		spec.Cwd, path = "/", absolute
+		spec.Cwd = "/"
 		loan.Socket, loan.Revive, err = i.zygote.Lend(spec)
 	}
-	loan.Path, loan.Room = s.isolation.Locate(path), room
+	for _, path := range paths {
+		if StartsAtHome(path) {
+			path = homeOf(spec) + path[1:]
+		}
+		absolute := path
+		if path != "" && !filepath.IsAbs(path) {
+			absolute = workdir + "/" + path
+		}
+		if spec.Cwd != workdir {
+			path = absolute
+		}
+		loan.Paths, loan.Room = append(loan.Paths, s.isolation.Locate(path)), room
+		if s.IsSharedWritable(filepath.Clean(absolute)) {
+			loan.Room = math.MaxInt64
+		}
+	}
 	loan.Begin = func() (end func()) {
 		endWrite, endOperation := s.watcher.BeginUnnamedWrite(), s.beginFileOperation()
 		return func() {
@@ -49,11 +68,23 @@ func (i *Instance) LendExecutor(user, path string) (loan Loan, err error) {
 			endOperation()
 		}
 	}
-	if s.IsSharedWritable(filepath.Clean(absolute)) {
-		loan.Room = math.MaxInt64
-	}
 	s.watcher.Wake()
 	return loan, err
+}
+
+// hasIDsOfItsOwn reports whether the sandbox has several users, and capabilities over them give nothing over the host's.
+func (s *sandbox) hasIDsOfItsOwn() bool { return s.User.UIDs.HasSeveral() && !s.User.CanBeHostRoot() }
+
+// StartsAtHome reports whether a path's first name is ~, which stands for the user's HOME.
+func StartsAtHome(path string) bool { return path == "~" || strings.HasPrefix(path, "~/") }
+
+func homeOf(process *specs.Process) string {
+	for _, variable := range slices.Backward(process.Env) {
+		if home, found := strings.CutPrefix(variable, "HOME="); found && filepath.IsAbs(home) {
+			return home
+		}
+	}
+	return "/"
 }
 
 // MeasureRoom returns exactly how many more bytes the box's private space can take. countsUnnamed says whether

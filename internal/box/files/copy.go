@@ -77,6 +77,8 @@ func (f *FS) enterDestination(to, from string, fromDir bool) (parent, name strin
 	switch {
 	case err != nil:
 		return "", "", err
+	case existing.isHidden:
+		return "", "", f.errorHere(errHidden)
 	case existing.IsSymlink():
 		return "", "", f.errorHere(errors.New("the destination is a link; remove it, name what it leads to, or for a directory add a slash"))
 	case to == "":

@@ -82,8 +82,8 @@ func TestWritingOnOlderKernels(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, asNobody, onlyBoxWritable, older)
-			must(t, errors.Join(f.write("file", "first"), f.write("file", "second"), f.Import("", tarOf(t, file("a"), file("dir/b"), file("a")))))
-			f.wantError(f.Import("", tarOf(t, file("dir"), file("later"))), "dir: is a directory")
+			must(t, errors.Join(f.write("file", "first"), f.write("file", "second"), f.Import("", false, tarOf(t, file("a"), file("dir/b"), file("a")))))
+			f.wantError(f.Import("", false, tarOf(t, file("dir"), file("later"))), "dir: is a directory")
 			f.room = 2 * batchBytes
 			f.wantError(f.write("file", strings.Repeat("x", 3*batchBytes)), "no space")
 			f.wantFile(f.box+"/file", "second")
@@ -105,7 +105,7 @@ func TestOnlyRegularFilesAreReadAndWritten(t *testing.T) {
 	}
 	f.wantError(f.Read("/dev/zero", io.Discard), "not a regular file")
 	f.wantError(f.write("new/", "x"), "is a directory")
-	for _, err := range []error{f.Read("no", io.Discard), f.Export("no", io.Discard), f.CopyOut("no", f.host), f.CopyIn(f.host+"/no", ".")} {
+	for _, err := range []error{f.Read("no", io.Discard), f.Export("no", nil, io.Discard), f.CopyOut("no", f.host), f.CopyIn(f.host+"/no", ".")} {
 		if !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("for a missing file, got %v", err)
 		}
@@ -125,7 +125,7 @@ func TestKernelsFilesAreReadFromInside(t *testing.T) {
 	if must(t, f.Read("/proc/sys/kernel/hostname", &out)); out.String() != "inside\n" {
 		t.Errorf("got %q", out.String())
 	}
-	f.wantError(f.Export("/proc", io.Discard), "box read")
+	f.wantError(f.Export("/proc", nil, io.Discard), "box read")
 }
 
 func TestLandlockBindsEveryOperation(t *testing.T) {
@@ -138,8 +138,8 @@ func TestLandlockBindsEveryOperation(t *testing.T) {
 		secret := testbed.WriteFile(t, f.host+"/dir/secret", "secret", 0o640)
 		must(t, os.Symlink(f.host+"/dir", f.box+"/out"))
 		for name, err := range map[string]error{
-			"read": f.Read("out/secret", io.Discard), "write": f.write("out/secret", "new"), "export": f.Export("out", io.Discard),
-			"import": f.Import("out", tarOf(t, file("new"))), "copy in": f.CopyIn(secret, "out/copy"), "copy out": f.CopyOut("out/secret", f.host),
+			"read": f.Read("out/secret", io.Discard), "write": f.write("out/secret", "new"), "export": f.Export("out", nil, io.Discard),
+			"import": f.Import("out", false, tarOf(t, file("new"))), "copy in": f.CopyIn(secret, "out/copy"), "copy out": f.CopyOut("out/secret", f.host),
 		} {
 			if errors.Is(err, fs.ErrPermission) != confined || !confined && err != nil {
 				t.Errorf("%s, confined %t: %v", name, confined, err)
@@ -147,7 +147,7 @@ func TestLandlockBindsEveryOperation(t *testing.T) {
 		}
 		must(t, errors.Join(f.write("mine/file", "1"), f.write("mine/file", "2")))
 		// Landlock would not stop a chmod of a directory that is there already.
-		must(t, f.Import(f.host, tarOf(t, directoryEntry("dir", 0o777))))
+		must(t, f.Import(f.host, false, tarOf(t, directoryEntry("dir", 0o777))))
 		f.wantMode(f.host+"/dir", 0o755)
 		if confined {
 			f.wantFile(secret, "secret")

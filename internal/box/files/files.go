@@ -29,6 +29,7 @@ import (
 // FS is a view of files through an executor. It does one thing at a time.
 type FS struct {
 	batch
+	executor *nsexec.Executor
 	// room estimates how many more bytes the box can store.
 	room int64
 	// MeasureRoom, if set, gives the exact room. It is slow, so it is asked only once, when room runs out.
@@ -38,6 +39,9 @@ type FS struct {
 	appended int64
 	// isHost marks the host's side of a copy.
 	isHost bool
+	// skipsNothing marks the source of a move, for which what a copy would leave out is an error.
+	skipsNothing bool
+	owners       ownership
 	// The executor's descriptors: the top of the current tree, a directory in it, another for a hard
 	// link's target, and the file being written. Each is always open, and file keeps the number fileNumber.
 	root, dir, other, file nsexec.Slot
@@ -51,7 +55,7 @@ type FS struct {
 // New takes an idle executor that has the box's root, working directory and Landlock rules, and a
 // user's ids, but no seccomp filter. room is how many more bytes the box's private space can take.
 func New(executor *nsexec.Executor, room int64) *FS {
-	f := &FS{batch: newBatch(executor), room: room, temporary: fstree.TemporaryName()}
+	f := &FS{batch: newBatch(executor), executor: executor, room: room, temporary: fstree.TemporaryName()}
 	f.plan.Call(unix.SYS_UMASK, 0)
 	// Block SIGXFSZ, so that a file over the box's size limit gives an error and does not kill the executor.
 	f.plan.Call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, nsexec.Value(f.plan, uint64(1)<<(unix.SIGXFSZ-1)), 0, 8)
@@ -94,6 +98,7 @@ func (r explainedError) Unwrap() error { return r.errno }
 
 var (
 	errNoRoom     = explainedError{"no space left in the box (--disk sets its size)", unix.ENOSPC}
+	errHidden     = explainedError{"the path is hidden from the box", unix.EACCES}
 	errNotRegular = errors.New("not a regular file")
 )
 

@@ -23,13 +23,18 @@ type openFile struct {
 	file *os.File
 	err  error
 	acls
+	isHidden bool
 }
 
 func (f *openFile) close() { f.file.Close() }
 
-// isHidden reports whether a directory is the mount that --hide puts over one. A hidden file is covered by a device.
-func (f *openFile) isHidden() bool {
-	return f.IsMountPoint && f.Mode&0o444 == 0
+// findHidden reports whether it is the mount that --hide puts over a path: a directory that cannot be listed, or a device that cannot be opened.
+func (f *openFile) findHidden() bool {
+	if !f.IsMountPoint || f.Type() != unix.S_IFCHR {
+		return f.IsMountPoint && f.Mode&0o444 == 0
+	}
+	var filesystem unix.Statfs_t
+	return unix.Fstatfs(int(f.file.Fd()), &filesystem) == nil && filesystem.Flags&unix.ST_NODEV != 0
 }
 
 // isPseudoFile reports whether the file is in /proc, /sys or a cgroup filesystem. Its content then depends on
@@ -110,6 +115,7 @@ func (f *FS) lookupAll(at any, paths []string, flags lookupFlags) ([]openFile, e
 			all[i] = openFile{err: unix.Errno(-answer.result)}
 		} else {
 			all[i].Entry = fstree.EntryOf(&answer.stat)
+			all[i].isHidden = all[i].findHidden()
 		}
 	}
 	for i := 0; flags&withACLs != 0 && err == nil && i < len(all); i++ {

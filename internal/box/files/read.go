@@ -21,6 +21,8 @@ func (f *FS) Read(path string, out io.Writer) (err error) {
 	}
 	defer source.close()
 	switch {
+	case source.isHidden:
+		return f.errorHere(errHidden)
 	case source.IsDir():
 		return f.errorHere(unix.EISDIR)
 	case !source.IsRegular():

@@ -12,28 +12,31 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/fstree/glob"
 )
 
 // Export writes what a directory holds as a tar. For a file, the tar has that one entry.
-func (f *FS) Export(dir string, out io.Writer) (err error) {
+// excluded is nil, or from [CompileExclusions].
+func (f *FS) Export(dir string, excluded *glob.Set, out io.Writer) (err error) {
 	defer addVerb(&err, "export")
-	return f.pack(cmp.Or(dir, "."), followLink, ".", out)
+	return f.pack(cmp.Or(dir, "."), followLink, ".", excluded, out)
 }
 
 // CopyToTar writes as a tar what [FS.CopyOut] would put in an empty directory.
 func (f *FS) CopyToTar(path string, out io.Writer) (err error) {
 	defer addVerb(&err, "copy")
-	return f.pack(path, 0, nameOfCopy(path), out)
+	return f.pack(path, 0, nameOfCopy(path), nil, out)
 }
 
 // pack writes a tar of the file or tree at dir. A tree's top is given this name, or has no entry if the name is ".".
-func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) error {
+func (f *FS) pack(dir string, flags lookupFlags, name string, excluded *glob.Set, out io.Writer) error {
 	source, err := f.openSource(dir, flags)
 	if err != nil {
 		return err
 	}
 	defer source.close()
 	archive, w := fstree.NewTarWriter(out), f.newWalker(dir, name)
+	w.excluded = excluded
 	w.visit = func(entry *tar.Header, content io.Reader) error {
 		file, _ := content.(*os.File)
 		err := archive.WriteFile(entry, int(file.Fd())) // only an entry with a size is read
@@ -58,9 +61,12 @@ func (f *FS) pack(dir string, flags lookupFlags, name string, out io.Writer) err
 }
 
 // Import unpacks a tar, which may be gzipped, into a directory, which it makes if need be. The whole
-// tar is checked first, so one that is refused changes nothing. The files belong to the user.
-func (f *FS) Import(dir string, in io.Reader) (err error) {
+// tar is checked first, so one that is refused changes nothing. The files belong to the user, unless keepOwners is set.
+func (f *FS) Import(dir string, keepOwners bool, in io.Reader) (err error) {
 	defer addVerb(&err, "import")
+	if keepOwners {
+		f.owners = ownersKept
+	}
 	checked, release, err := f.checkArchive(in)
 	if err != nil {
 		return err
@@ -70,13 +76,17 @@ func (f *FS) Import(dir string, in io.Reader) (err error) {
 	if err := f.enter(unix.AT_FDCWD, dir, true); err != nil {
 		return err
 	}
-	return f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, nil, u.add) })
+	err = f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, nil, u.add) })
+	if keepOwners && errors.Is(err, unix.EOVERFLOW) {
+		return errorAt(dir, explainedError{"a file in a shared path cannot be given to another owner", unix.EPERM})
+	}
+	return err
 }
 
 // checkArchive checks a whole tar, and returns a way to read it again.
 func (f *FS) checkArchive(in io.Reader) (again io.Reader, release func(), err error) {
 	check := func(in io.Reader) error {
-		return readArchive(in, f.room, f.findMoreRoom, func(*tar.Header, io.Reader) error { return nil })
+		return readArchive(in, f.room, f.findMoreRoom, f.ownerChecker())
 	}
 	if seeker, ok := in.(io.Seeker); ok {
 		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {

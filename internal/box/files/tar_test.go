@@ -68,14 +68,14 @@ func TestExportThenImport(t *testing.T) {
 	want := testbed.ReadTree(t, f.box+"/tree", false)
 	var plain, zipped bytes.Buffer
 	zipper := gzip.NewWriter(&zipped)
-	must(t, errors.Join(f.Export("tree", io.MultiWriter(&plain, zipper)), zipper.Close()))
+	must(t, errors.Join(f.Export("tree", nil, io.MultiWriter(&plain, zipper)), zipper.Close()))
 
 	for name, in := range map[string]io.Reader{"seekable": bytes.NewReader(plain.Bytes()), "gzip/piped": &zipped} {
-		must(t, f.Import(name, in))
+		must(t, f.Import(name, false, in))
 		testbed.ReadTree(t, f.box+"/"+name, false).MustEqual(t, name, want)
 	}
 	other := newFixture(t, asNobody, onlyBoxWritable)
-	must(t, errors.Join(other.Import("", bytes.NewReader(plain.Bytes())), other.Import("", bytes.NewReader(plain.Bytes()))))
+	must(t, errors.Join(other.Import("", false, bytes.NewReader(plain.Bytes())), other.Import("", false, bytes.NewReader(plain.Bytes()))))
 	other.wantNames(other.box+"/bin", "python script")
 
 	unpack := exec.Command("tar", "-xp", "--delay-directory-restore", "-C", f.host)
@@ -84,7 +84,7 @@ func TestExportThenImport(t *testing.T) {
 		t.Fatal(outcome)
 	}
 	testbed.ReadTree(t, f.host, false).MustEqual(t, "unpacked by tar", want)
-	must(t, f.Import("by-tar", strings.NewReader(testbed.Run(t, exec.Command("tar", "-cS", "--format=posix", "-C", f.host, ".")).Stdout)))
+	must(t, f.Import("by-tar", false, strings.NewReader(testbed.Run(t, exec.Command("tar", "-cS", "--format=posix", "-C", f.host, ".")).Stdout)))
 	testbed.ReadTree(t, f.box+"/by-tar", false).MustEqual(t, "packed by tar", want)
 }
 
@@ -104,14 +104,14 @@ func TestBadTarChangesNothing(t *testing.T) {
 		"large: no space left in the box":        {{Name: "large", Size: 1 << 20}},
 		".: the tar has this both as a director": {link(tar.TypeSymlink, ".", f.host)},
 	} {
-		f.wantError(f.Import("new", tarOf(t, append([]*tar.Header{file("first")}, bad...)...)), message)
+		f.wantError(f.Import("new", false, tarOf(t, append([]*tar.Header{file("first")}, bad...)...)), message)
 	}
 	whole := tarOf(t, file("a"), file("b")).String()
 	for input, message := range map[string]string{
 		"": "empty", whole[:514]: "cut short", whole[:1024]: "cut short", whole[:1100]: "cut short",
 		strings.Repeat("text", 200): "not a tar", "\x28\xb5\x2f\xfd": "zstd",
 	} {
-		f.wantError(f.Import("new", strings.NewReader(input)), message)
+		f.wantError(f.Import("new", false, strings.NewReader(input)), message)
 	}
 	f.wantNames(f.box, "")
 	f.wantNames(f.host, "")
@@ -121,11 +121,11 @@ func TestImportWritesThroughNoLinkAndMakesNoSetuid(t *testing.T) {
 	f := newFixture(t)
 	kept := testbed.WriteFile(t, f.host+"/kept", "kept", 0o644)
 	must(t, errors.Join(os.Symlink(f.host, f.box+"/dir"), os.Symlink(kept, f.box+"/file")))
-	f.wantError(f.Import("", tarOf(t, file("dir/x"))), "dir/x: a link is in the way")
-	must(t, f.Import("", tarOf(t, &tar.Header{Name: "file", Mode: 0o6755}, directoryEntry("group", 0o3777))))
+	f.wantError(f.Import("", false, tarOf(t, file("dir/x"))), "dir/x: a link is in the way")
+	must(t, f.Import("", false, tarOf(t, &tar.Header{Name: "file", Mode: 0o6755}, directoryEntry("group", 0o3777))))
 	f.wantMode(f.box+"/file", 0o755)
 	f.wantMode(f.box+"/group", 0o1777)
-	f.wantError(f.Import("", tarOf(t, file("group"))), "group: is a directory")
+	f.wantError(f.Import("", false, tarOf(t, file("group"))), "group: is a directory")
 	f.wantNames(f.box, "dir file group")
 	f.wantNames(f.host, "kept")
 	f.wantFile(kept, "kept")
@@ -154,11 +154,11 @@ func TestExportRefusesEndlessHoles(t *testing.T) {
 	f := newFixture(t)
 	must(t, os.Truncate(testbed.WriteFile(t, f.host+"/tree/sparse", "head", 0o644), 1<<20))
 	var out bytes.Buffer
-	if must(t, f.Export(f.host+"/tree", &out)); out.Len() < 1<<20 || !bytes.Contains(out.Bytes(), []byte("head\x00")) {
+	if must(t, f.Export(f.host+"/tree", nil, &out)); out.Len() < 1<<20 || !bytes.Contains(out.Bytes(), []byte("head\x00")) {
 		t.Errorf("a small sparse file gave a tar of %d bytes, or lost its data", out.Len())
 	}
 	must(t, os.Truncate(f.host+"/tree/sparse", 5<<30))
-	f.wantError(f.Export(f.host+"/tree", io.Discard), "holes")
+	f.wantError(f.Export(f.host+"/tree", nil, io.Discard), "holes")
 }
 
 func FuzzArchive(f *testing.F) {
@@ -190,13 +190,13 @@ func BenchmarkTree(b *testing.B) {
 		entries = append(entries, &tar.Header{Name: fmt.Sprint(i/10, "/", i), Mode: 0o644, Size: 4096})
 	}
 	f, archive, count := newFixture(b), tarOf(b, entries...).Bytes(), 0
-	must(b, f.Import("tree", bytes.NewReader(archive)))
+	must(b, f.Import("tree", false, bytes.NewReader(archive)))
 	for _, operation := range []struct {
 		name string
 		run  func(fresh string) error
 	}{
-		{"import", func(fresh string) error { return f.Import(fresh, bytes.NewReader(archive)) }},
-		{"export", func(string) error { return f.Export("tree", io.Discard) }},
+		{"import", func(fresh string) error { return f.Import(fresh, false, bytes.NewReader(archive)) }},
+		{"export", func(string) error { return f.Export("tree", nil, io.Discard) }},
 		{"copy", func(fresh string) error { return f.CopyOut("tree", f.host+"/"+fresh) }},
 	} {
 		b.Run(operation.name, func(b *testing.B) {

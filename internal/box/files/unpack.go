@@ -38,6 +38,8 @@ type directory struct {
 	mode    uint32
 	mtime   time.Time
 	existed int
+	// owner is nil if no entry names the directory.
+	owner *owner
 	acls
 }
 
@@ -72,7 +74,7 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) error {
 		if err != nil {
 			return err
 		}
-		dir.mode, dir.mtime, dir.acls = mode, entry.ModTime, lists
+		dir.mode, dir.mtime, dir.acls, dir.owner = mode, entry.ModTime, lists, ownerOf(entry)
 		return u.runIfFull()
 	}
 	if _, err := u.moveTo(path.Dir(entry.Name)); err != nil {
@@ -86,6 +88,7 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) error {
 		}
 		u.setACLs(u.file, acls{access: lists.access})
 		u.call(unix.SYS_UTIMENSAT, u.file, 0, u.times(entry.ModTime), 0)
+		u.setOwner(u.file, "", ownerOf(entry))
 		u.finishFile(name)
 	case tar.TypeLink:
 		u.openInTree(u.other, path.Dir(entry.Linkname), unix.O_PATH)
@@ -98,6 +101,7 @@ func (u *unpacker) add(entry *tar.Header, content io.Reader) error {
 				u.call(unix.SYS_MKNODAT, u.dir, name, unix.S_IFIFO|mode, 0)
 			}
 			u.call(unix.SYS_UTIMENSAT, u.dir, name, u.times(entry.ModTime), unix.AT_SYMLINK_NOFOLLOW)
+			u.setOwner(u.dir, name, ownerOf(entry))
 		})
 	}
 	u.bytes += 2 * (len(entry.Name) + len(entry.Linkname))
@@ -211,6 +215,7 @@ func (u *unpacker) finish() error {
 		}
 		u.call(unix.SYS_FCHMOD, u.dir, dir.mode)
 		u.setACLs(u.dir, dir.acls)
+		u.setOwner(u.dir, "", dir.owner)
 		if err := u.runIfFull(); err != nil {
 			return err
 		}

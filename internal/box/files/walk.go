@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/fstree/glob"
 )
 
 // lookupBatch is how many files are open at once.
@@ -35,9 +36,11 @@ type walker struct {
 	// listed is the name of the directory in FS.dir.
 	listed string
 	// avoid is the destination of a copy, which is skipped if it lies inside the source.
-	avoid  fstree.FileID
-	links  fstree.HardLinks
-	budget fstree.Budget
+	avoid fstree.FileID
+	// excluded, if set, matches the entries to leave out.
+	excluded *glob.Set
+	links    fstree.HardLinks
+	budget   fstree.Budget
 }
 
 func (f *FS) newWalker(source, prefix string) *walker {
@@ -65,12 +68,16 @@ func (w *walker) walk(dir string) error {
 		for i, file := range all {
 			name := path.Join(dir, some[i])
 			switch {
-			case err != nil, errors.Is(file.err, unix.ENOENT):
+			case err != nil, errors.Is(file.err, unix.ENOENT), w.isExcluded(name, file):
 			case file.err != nil:
 				err = errorAt(path.Join(w.source, name), file.err)
+			case w.skipsNothing && (file.IsSpecial() || file.IsMountPoint):
+				err = errorAt(path.Join(w.source, name), errors.New("a socket, a device or a shared or hidden path cannot be moved to there"))
+			case w.skipsNothing && file.ID() == w.avoid:
+				err = errorAt(w.source, errIntoItself)
 			case !file.IsDir():
 				err = w.visitFile(name, file)
-			case file.ID() != w.avoid && !file.isHidden():
+			case file.ID() != w.avoid && !file.isHidden:
 				subdirs = append(subdirs, describe(name, file))
 			}
 			file.close()
@@ -155,6 +162,8 @@ func (f *FS) openSource(path string, flags lookupFlags) (openFile, error) {
 	switch {
 	case err != nil:
 		return source, err
+	case source.isHidden:
+		err = f.errorHere(errHidden)
 	case source.isPseudoFile():
 		err = f.errorHere(errPseudoFile)
 	case source.IsSpecial():

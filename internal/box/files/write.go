@@ -27,6 +27,8 @@ func (f *FS) Write(path string, in io.Reader) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case old.isHidden:
+		return f.errorHere(errHidden)
 	case old.IsDir():
 		return f.errorHere(unix.EISDIR)
 	case exists && !old.IsRegular():

@@ -13,8 +13,8 @@ func FuzzLogFrames(f *testing.F) {
 		var out bytes.Buffer
 		var reader Reader
 		err := reader.copyFrames(bytes.NewReader(data), int64(len(data)), [2]io.Writer{&out, &out})
-		if err != nil || reader.offset > int64(len(data)) || int64(out.Len()) > reader.offset {
-			t.Errorf("took %d bytes of %q, and wrote %d: %v", reader.offset, data, out.Len(), err)
+		if err != nil || reader.place > int64(len(data)) || int64(out.Len()) > reader.place {
+			t.Errorf("took %d bytes of %q, and wrote %d: %v", reader.place, data, out.Len(), err)
 		}
 	})
 }

@@ -81,7 +81,7 @@ func (k *keeper) obeyCaller(caller *protocol.Conn, execution *sandbox.Execution,
 
 // reportStart ignores a caller that is gone, as the other reports do, since obeyCaller notices that.
 func (k *keeper) reportStart(caller *protocol.Conn, streams []int) {
-	_ = caller.Send(protocol.VerbStarted, protocol.Fields{}.WithNumber(protocol.FieldMaxOutput, k.policy.MaxOutput), streams...)
+	_ = caller.Send(protocol.VerbStarted, protocol.Fields{}.WithNumber(protocol.FieldMaxOutput, k.currentPolicy().MaxOutput), streams...)
 }
 
 func reportStop(caller *protocol.Conn, by unix.Signal) {

@@ -16,13 +16,13 @@ func (k *keeper) lendExecutor(caller *protocol.Conn, request protocol.Message) e
 	if err != nil {
 		return err
 	}
-	loan, err := k.sandbox.LendExecutor(request.Get(protocol.FieldUser), request.Get(protocol.FieldPath))
+	loan, err := k.sandbox.LendExecutor(request.Get(protocol.FieldUser), request.Has(protocol.FieldAllOwners), request.All(protocol.FieldPath))
 	done()
 	if err != nil {
 		return err
 	}
 	defer loan.Begin()()
-	reply := protocol.Fields{}.WithNumber(protocol.FieldRoom, loan.Room).With(protocol.FieldPath, loan.Path).WithFlag(protocol.FieldTemporary, temporary)
+	reply := protocol.Fields{}.WithNumber(protocol.FieldRoom, loan.Room).With(protocol.FieldPath, loan.Paths...).WithFlag(protocol.FieldTemporary, temporary)
 	err = caller.Send(protocol.VerbOK, reply, loan.Socket)
 	unix.Close(loan.Socket)
 	for err == nil && !caller.IsReadable(reviveMillis) {

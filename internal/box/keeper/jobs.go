@@ -43,6 +43,9 @@ type runningJob struct {
 	input   jobInput
 	waiters map[*protocol.Conn]bool
 
+	// terminal is a copy of its pty's master, or -1.
+	terminal int
+
 	outputs []*stdio.Output
 	order   *stdio.Order
 	// stopLogging returns once the job's last output is in its log.
@@ -70,7 +73,7 @@ func (k *keeper) startJob(caller *protocol.Conn, request protocol.Command) (_ pr
 	}
 	k.life.commandBegins()
 	job := &runningJob{
-		log:     joblog.NewWriter(k.dir.JobDir(record.ID), cmp.Or(request.MaxOutput, k.policy.MaxOutput, defaultLogSize)),
+		log:     joblog.NewWriter(k.dir.JobDir(record.ID), cmp.Or(request.MaxOutput, k.currentPolicy().MaxOutput, defaultLogSize)),
 		waiters: map[*protocol.Conn]bool{},
 	}
 	p, err := k.launchJob(job, k.commandFor(request, caller.Notify)) // events after the caller has gone are dropped
@@ -115,9 +118,10 @@ func (k *keeper) launchJob(job *runningJob, command sandbox.Command) (p *process
 // connect starts to log the job's output, and to take its input. Even after an error, the job must be finished.
 func (job *runningJob) connect(p *process, hasTerminal bool) error {
 	var inputErr, logErr error
-	job.Running, job.input = p.Running, jobInput{fd: p.input}
+	job.Running, job.input, job.terminal = p.Running, jobInput{fd: p.input}, -1
 	if hasTerminal {
 		job.input, inputErr = terminalInput(p.outputs[0])
+		job.terminal = stdio.Duplicate(p.outputs[0])
 	}
 	for i, fd := range p.outputs {
 		job.outputs = append(job.outputs, &stdio.Output{FD: fd, To: job.log.Stream(i + 1)})
@@ -151,7 +155,7 @@ func (k *keeper) finishJob(job *runningJob, record boxdir.Job, outcome result.Re
 		stdio.Notify(job.ended)
 	})
 	job.input.close()
-	unix.Close(job.ended)
+	stdio.CloseAll(job.ended, job.terminal)
 }
 
 // serveJob answers [protocol.VerbJob]. It stays connected to the caller, which takes a hang-up to mean that the keeper has died.
@@ -196,4 +200,20 @@ func (k *keeper) actOnJob(caller *protocol.Conn, request protocol.Message) (*run
 	state, _ := k.life.state()
 	reply := protocol.Fields{}.WithFlag(protocol.FieldPaused, state == protocol.StatePaused).With(protocol.FieldLogError, job.log.Failure())
 	return job, caller.Send(protocol.VerbOK, reply, fds...)
+}
+
+// resizeJob answers [protocol.VerbResize]. The kernel tells the job, with SIGWINCH.
+func (k *keeper) resizeJob(request protocol.Message) error {
+	k.jobs.mutex.Lock()
+	defer k.jobs.mutex.Unlock()
+	id := request.Get(protocol.FieldJob)
+	job := k.jobs.running[id]
+	switch {
+	case job == nil:
+		return fmt.Errorf("job %s of box %s has ended", id, k.dir.Name)
+	case job.terminal < 0:
+		return fmt.Errorf("job %s of box %s has no terminal; start it with --tty", id, k.dir.Name)
+	}
+	size := unix.Winsize{Col: uint16(request.Number(protocol.FieldColumns)), Row: uint16(request.Number(protocol.FieldRows))}
+	return unix.IoctlSetWinsize(job.terminal, unix.TIOCSWINSZ, &size)
 }

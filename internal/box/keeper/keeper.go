@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,8 +29,9 @@ import (
 // keeper serves one start of a box. Once the box has stopped, it stays only to enforce a --ttl.
 type keeper struct {
 	dir boxdir.Dir
-	// policy is as it was at the start.
-	policy policy.Policy
+	// latestPolicy is replaced, and never changed, while life's mutex is held. The sandbox has the shares from the start.
+	latestPolicy atomic.Pointer[policy.Policy]
+	policy       policy.Policy
 	// record is guarded by life.
 	record boxdir.Record
 	// sandbox may be used only while life says that the box has not stopped.
@@ -59,7 +61,7 @@ func Run(dir string) error {
 	}
 	starter.Close()
 	k.trimTimer = time.AfterFunc(0, trimMemory)
-	k.life = newLifecycle(k.dir.Name, k.policy, k.record.Expires, k)
+	k.life = newLifecycle(k.dir.Name, *k.currentPolicy(), k.record.Expires, k)
 	k.life.startTimers()
 	go func() {
 		k.sandbox.AwaitEnd()
@@ -75,8 +77,17 @@ func Run(dir string) error {
 	}
 }
 
+func (k *keeper) currentPolicy() *policy.Policy { return k.latestPolicy.Load() }
+
+func (k *keeper) load() error {
+	record, p, err := k.dir.Read()
+	k.record, k.policy = record, p
+	k.latestPolicy.Store(&p)
+	return err
+}
+
 func (k *keeper) start(starter *protocol.Conn) (listener int, err error) {
-	if k.record, k.policy, err = k.dir.Read(); err != nil {
+	if err = k.load(); err != nil {
 		return -1, err
 	}
 	var secrets protocol.Message
@@ -85,7 +96,7 @@ func (k *keeper) start(starter *protocol.Conn) (listener int, err error) {
 			return -1, err
 		}
 	}
-	p := k.policy
+	p := *k.currentPolicy()
 	if p.Seccomp != "" {
 		p.Seccomp = k.dir.Entry(boxdir.SeccompFile)
 	}

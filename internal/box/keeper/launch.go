@@ -19,7 +19,7 @@ import (
 func (k *keeper) commandFor(request protocol.Command, events event.Sink) sandbox.Command {
 	return sandbox.Command{
 		Args: request.Args, Env: request.Env, Workdir: request.Workdir, User: request.User, Terminal: request.Terminal, Named: request.Named,
-		Timeout: cmp.Or(request.Timeout, k.policy.Timeout), CPUTime: cmp.Or(request.CPUTime, k.policy.CPUTime), Why: request.Why, Events: events,
+		Timeout: cmp.Or(request.Timeout, k.currentPolicy().Timeout), CPUTime: cmp.Or(request.CPUTime, k.currentPolicy().CPUTime), Why: request.Why, Events: events,
 	}
 }
 

@@ -20,6 +20,8 @@ type effects interface {
 	thaw() error
 	// stopSandbox ends every process, frozen or not. Running commands report the cause.
 	stopSandbox(cause event.Event)
+	// lastTraffic returns when a published port last carried any, or the zero time.
+	lastTraffic() time.Time
 	saveExpiry(time.Time)
 	removeBox()
 	// exit ends the keeper.
@@ -309,7 +311,12 @@ func (l *lifecycle) stopLocked(quit bool) {
 
 func (l *lifecycle) stopIfIdle() {
 	l.mutex.Lock()
-	if l.users == 0 {
+	switch left := time.Until(l.effects.lastTraffic().Add(l.idleTimeout)); {
+	case l.users > 0 || l.idleTimeout == 0:
+	case left > 0:
+		l.cancelIdleTimer()
+		l.cancelIdleTimer = l.clock.After(left, l.stopIfIdle)
+	default:
 		l.awaitsRemoval = l.removeWhenIdle
 		l.stopLocked(false)
 	}

@@ -20,6 +20,7 @@ type testBox struct {
 	cause       event.Event
 	savedExpiry time.Time
 	freezeError error
+	traffic     time.Time
 }
 
 func (b *testBox) note(effect string) { b.happened = append(b.happened, effect) }
@@ -28,6 +29,7 @@ func (b *testBox) freeze() error                 { b.note("freeze"); return b.fr
 func (b *testBox) thaw() error                   { b.note("thaw"); return nil }
 func (b *testBox) stopSandbox(cause event.Event) { b.note("stop"); b.cause = cause }
 func (b *testBox) saveExpiry(at time.Time)       { b.savedExpiry = at }
+func (b *testBox) lastTraffic() time.Time        { return b.traffic }
 func (b *testBox) removeBox()                    { b.note("remove") }
 func (b *testBox) exit()                         { b.note("exit") }
 

@@ -53,12 +53,16 @@ func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protoc
 		return k.startJob(caller, k.commandIn(request))
 	case protocol.VerbJob:
 		return nil, k.serveJob(caller, request)
+	case protocol.VerbResize:
+		return nil, k.resizeJob(request)
 	case protocol.VerbFiles:
 		return nil, k.lendExecutor(caller, request)
 	case protocol.VerbRoom:
 		return k.measureRoom()
 	case protocol.VerbPublish:
 		return k.publish(request.Get(protocol.FieldPort))
+	case protocol.VerbUnpublish:
+		return nil, k.unpublish(request.Get(protocol.FieldPort))
 	case protocol.VerbAllow:
 		return nil, k.allow(request.All(protocol.FieldHost))
 	case protocol.VerbSecrets:
@@ -79,7 +83,7 @@ func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protoc
 		k.life.quit(stopCause(request))
 		return nil, nil
 	}
-	return nil, fmt.Errorf("box %s was started by a lockrun that knows no %q; stop it and start it again", k.dir.Name, request.Verb)
+	return nil, protocol.OldKeeperError(k.dir.Name, string(request.Verb))
 }
 
 // commandIn returns a request's command, with a placeholder for any secret that its caller passed with --env.
@@ -129,37 +133,4 @@ func (k *keeper) hold(caller *protocol.Conn) error {
 	caller.Reply(nil, nil)
 	_, _ = caller.Receive()
 	return release()
-}
-
-func (k *keeper) publish(port string) (protocol.Fields, error) {
-	var address string
-	err := k.life.unlessStopped(func(bool) (err error) {
-		address, err = k.sandbox.Publish(port)
-		return err
-	})
-	return protocol.Fields{}.With(protocol.FieldAddress, address), err
-}
-
-func (k *keeper) allow(hosts []string) error {
-	return k.life.unlessStopped(func(bool) error {
-		gate, err := k.sandbox.Gate()
-		if err != nil {
-			return err
-		}
-		changed := k.policy
-		changed.AllowHosts = nil
-		for _, host := range hosts {
-			if err := changed.Set("allow-host", host); err != nil {
-				return fmt.Errorf("%q: %w", host, err)
-			}
-		}
-		// The gate comes first, so that the network is cut even if the disk is full.
-		if err := gate.Allow(changed.AllowHosts); err != nil {
-			return err
-		}
-		if err := k.dir.WritePolicy(changed); err != nil {
-			return fmt.Errorf("the new list applies only until the box stops: %w", err)
-		}
-		return nil
-	})
 }

@@ -66,6 +66,11 @@ func PausedError(name string) error {
 	return Errorf(BoxPaused, "box %s is paused; continue it with lockrun box resume %[1]s", name)
 }
 
+// OldKeeperError returns the error for something that the keeper of an earlier release cannot do.
+func OldKeeperError(name, unknown string) error {
+	return fmt.Errorf("box %s was started by a lockrun that knows no %q; stop it and start it again", name, unknown)
+}
+
 const (
 	fieldCode Field = "code"
 	fieldText Field = "text"

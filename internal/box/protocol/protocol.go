@@ -24,15 +24,19 @@ const (
 	// running, the reply has FieldPaused and FieldLogError, and passes an eventfd that becomes readable when the
 	// job ends. With FieldInput it also passes the job's input, unless that is closed.
 	VerbJob Verb = "job"
+	// VerbResize gives the terminal of the job FieldJob FieldColumns and FieldRows.
+	VerbResize Verb = "resize"
 
-	// VerbFiles borrows an executor to work on FieldPath as FieldUser, until the caller hangs up. The reply
-	// passes the executor's socket, and has FieldPath, FieldRoom and FieldTemporary.
+	// VerbFiles borrows an executor to work on each FieldPath as FieldUser, until the caller hangs up. The reply
+	// passes the executor's socket, and has each FieldPath, FieldRoom and FieldTemporary.
 	VerbFiles Verb = "files"
 	// VerbRoom measures the free private space exactly. The reply has FieldRoom and FieldCountsUnnamed.
 	VerbRoom Verb = "room"
 
 	// VerbPublish publishes FieldPort. The reply has FieldAddress.
 	VerbPublish Verb = "port"
+	// VerbUnpublish closes FieldPort.
+	VerbUnpublish Verb = "close-port"
 	// VerbAllow replaces the allowed hosts with those in FieldHost.
 	VerbAllow Verb = "allow"
 	// VerbSecrets gets the box's secrets in FieldSecret, for the keeper that is to replace this one or to keep a fork.
@@ -90,9 +94,12 @@ type Field string
 // The fields that the verbs above name. Those of a [Command] or an [Error] are with their types.
 const (
 	FieldAddress Field = "address"
+	// FieldAllOwners asks that a lent executor may read and give away the files of all the box's users.
+	FieldAllOwners Field = "all-owners"
 	// FieldBy is the verb of lockrun box that killed commands are to name as the cause.
 	FieldBy         Field = "by"
 	FieldCloseInput Field = "close"
+	FieldColumns    Field = "columns"
 	// FieldCountsUnnamed is set if FieldRoom allows for a file that an executor is writing and has not yet named.
 	FieldCountsUnnamed Field = "finds-unnamed"
 	FieldHost          Field = "host"
@@ -107,6 +114,7 @@ const (
 	FieldResult        Field = "result"
 	// FieldRoom is how many more bytes can be written.
 	FieldRoom Field = "room"
+	FieldRows Field = "rows"
 	// FieldSecret is NAME=VALUE.
 	FieldSecret Field = "secret"
 	FieldSignal Field = "signal"

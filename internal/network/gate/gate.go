@@ -60,6 +60,8 @@ type Gate struct {
 	maxConnections int
 	// extraConnections counts those that the HTTP layer has open beyond one for each flow.
 	extraConnections atomic.Int32
+	// inboundTraffic is when a published port last took a connection or carried data.
+	inboundTraffic atomic.Pointer[time.Time]
 	// closing is closed once the sandbox is gone. alive ends closingLimit later, or when all its data has left.
 	closing chan struct{}
 	alive   context.Context

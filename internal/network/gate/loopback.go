@@ -20,7 +20,7 @@ import (
 func (g *Gate) noteLoopbackReset(address netip.AddrPort) {
 	to, port := rule.Destination{Addr: address.Addr(), Port: address.Port()}, address.Port()
 	g.mutex.Lock()
-	published := slices.ContainsFunc(g.published, func(p *publication) bool { return p.port == port || p.address.Port() == port })
+	published := slices.ContainsFunc(g.published, func(p *publication) bool { return p.Port == port || p.address.Port() == port })
 	// Clients of localhost try ::1 on their way to 127.0.0.1.
 	allowed := g.list.Allows(to) || to.Addr.Is6() && g.list.Allows(rule.Destination{Addr: rule.Loopback4(), Port: port})
 	g.mutex.Unlock()

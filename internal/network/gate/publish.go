@@ -1,11 +1,13 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,10 +22,19 @@ const acceptPause = 100 * time.Millisecond
 
 // publication is a port of the sandbox, and the host's socket that leads to it.
 type publication struct {
-	port      uint16
+	// Publication is as it was asked for, and address is where it listens.
+	rule.Publication
 	address   netip.AddrPort
 	listener  *net.TCPListener
 	accepting bool
+	// open ends with cut, and the port's connections with it.
+	open context.Context
+	cut  context.CancelFunc
+}
+
+// fits reports whether it listens where a value of --publish says.
+func (p *publication) fits(wanted rule.Publication) bool {
+	return p.address == wanted.Host || wanted.Host == netip.AddrPortFrom(p.address.Addr(), 0)
 }
 
 // Publish returns the host's address that reaches a port, given as to --publish, and binds one if
@@ -42,8 +53,7 @@ func (g *Gate) publish(value string, anyWillDo bool) (address string, err error)
 		return "", errClosed
 	}
 	for _, p := range g.published {
-		fits := p.address == wanted.Host || wanted.Host == netip.AddrPortFrom(p.address.Addr(), 0)
-		if p.port == wanted.Port && (fits || anyWillDo) {
+		if p.Port == wanted.Port && (p.fits(wanted) || anyWillDo) {
 			return p.address.String(), nil
 		}
 	}
@@ -55,13 +65,43 @@ func (g *Gate) publish(value string, anyWillDo bool) (address string, err error)
 		return "", fmt.Errorf("--publish %s: %w", value, err)
 	}
 	bound := netip.AddrPortFrom(wanted.Host.Addr(), uint16(listener.Addr().(*net.TCPAddr).Port))
-	p := &publication{port: wanted.Port, address: bound, listener: listener}
+	p := &publication{Publication: wanted, address: bound, listener: listener}
+	p.open, p.cut = context.WithCancel(g.alive)
 	g.published = append(g.published, p)
 	if g.inside != nil {
 		g.startAccepting(p)
 	}
 	return bound.String(), nil
 }
+
+// Unpublish closes a port, given as to --publish, and resets its connections. A value with only the port closes it at every address.
+// It returns the publications as they were asked for.
+func (g *Gate) Unpublish(value string) (closed []rule.Publication, err error) {
+	wanted, err := rule.ParsePublication(value)
+	if err != nil {
+		return nil, err
+	}
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	g.published = slices.DeleteFunc(g.published, func(p *publication) bool {
+		if p.Port != wanted.Port || !wanted.PortOnly && !p.fits(wanted) {
+			return false
+		}
+		_ = p.listener.Close()
+		p.cut()
+		closed = append(closed, p.Publication)
+		return true
+	})
+	if closed == nil {
+		return nil, fmt.Errorf("port %s is not published", value)
+	}
+	return closed, nil
+}
+
+// LastInboundTraffic returns when a published port last took a connection or carried data, or the zero time.
+func (g *Gate) LastInboundTraffic() time.Time { return *cmp.Or(g.inboundTraffic.Load(), &time.Time{}) }
+
+func (g *Gate) noteInboundTraffic() { g.inboundTraffic.Store(new(time.Now())) }
 
 func listen(address netip.AddrPort) (*net.TCPListener, error) {
 	network := "tcp6" // each family alone, or 0.0.0.0 would open IPv6 too
@@ -85,8 +125,8 @@ func (g *Gate) Published() map[int]string {
 	defer g.mutex.Unlock()
 	addresses := map[int]string{}
 	for _, p := range g.published {
-		if addresses[int(p.port)] == "" {
-			addresses[int(p.port)] = p.address.String()
+		if addresses[int(p.Port)] == "" {
+			addresses[int(p.Port)] = p.address.String()
 		}
 	}
 	return addresses
@@ -111,7 +151,7 @@ func (g *Gate) accept(p *publication) {
 			return
 		}
 		if err != nil {
-			g.reports.fail(event.AcceptFailed{Port: p.port, Err: err})
+			g.reports.fail(event.AcceptFailed{Port: p.Port, Err: err})
 			time.Sleep(acceptPause)
 			<-busy
 			continue
@@ -119,18 +159,19 @@ func (g *Gate) accept(p *publication) {
 		g.workers.Go(func() {
 			entry := netlog.Entry{Type: netlog.Incoming, Address: far.RemoteAddr().(*net.TCPAddr).IP.String(), Allowed: true}
 			g.log.Add(rule.Destination{Addr: p.address.Addr(), Port: p.address.Port()}, entry)
-			g.forwardInbound(far, p.port)
+			g.forwardInbound(p.open, far, p.Port)
 			<-busy
 		})
 	}
 }
 
 // forwardInbound joins a connection to the server inside, which sees it come from its own loopback.
-func (g *Gate) forwardInbound(far stream, port uint16) {
+func (g *Gate) forwardInbound(open context.Context, far stream, port uint16) {
+	g.noteInboundTraffic()
 	g.mutex.Lock()
 	inside := g.inside
 	g.mutex.Unlock()
-	ctx, cancel := context.WithTimeout(g.alive, connectLimit)
+	ctx, cancel := context.WithTimeout(open, connectLimit)
 	defer cancel()
 	near, err := inside.connectToServer(ctx, netip.AddrPortFrom(rule.Loopback4(), port))
 	if errors.Is(err, unix.ECONNREFUSED) {
@@ -140,5 +181,5 @@ func (g *Gate) forwardInbound(far stream, port uint16) {
 		reset(far)
 		return
 	}
-	g.relay(g.alive, near, far)
+	g.relayNoting(open, near, far, g.noteInboundTraffic)
 }

@@ -50,8 +50,15 @@ type side struct {
 var errPeerGone = errors.New("the peer takes no more data")
 
 // relay passes data, half-closes and resets both ways, and closes both streams. near is the sandbox's.
-func (g *Gate) relay(ctx context.Context, near, far stream) {
+func (g *Gate) relay(ctx context.Context, near, far stream) { g.relayNoting(ctx, near, far, func() {}) }
+
+// relayNoting is relay that calls noteTraffic each time that data moves.
+func (g *Gate) relayNoting(ctx context.Context, near, far stream, noteTraffic func()) {
 	var moved atomic.Int64
+	noteMove := func() {
+		moved.Add(1)
+		noteTraffic()
+	}
 	nearSide, farSide := &side{raw: rawOf(near)}, &side{raw: rawOf(far)}
 	for _, s := range []*side{nearSide, farSide} {
 		_ = s.raw.Control(func(fd uintptr) {
@@ -61,8 +68,8 @@ func (g *Gate) relay(ctx context.Context, near, far stream) {
 	sent, received := make(chan error, 1), make(chan error, 1)
 	var pumps sync.WaitGroup
 	defer pumps.Wait()
-	pumps.Go(func() { sent <- g.pump(ctx, nearSide, farSide, &moved) })
-	pumps.Go(func() { received <- g.pump(ctx, farSide, nearSide, &moved) })
+	pumps.Go(func() { sent <- g.pump(ctx, nearSide, farSide, noteMove) })
+	pumps.Go(func() { received <- g.pump(ctx, farSide, nearSide, noteMove) })
 
 	var stalls <-chan time.Time
 	var movedBefore int64
@@ -104,7 +111,7 @@ func (g *Gate) relay(ctx context.Context, near, far stream) {
 }
 
 // pump moves one direction's data, and then its end.
-func (g *Gate) pump(ctx context.Context, from, to *side, moved *atomic.Int64) error {
+func (g *Gate) pump(ctx context.Context, from, to *side, noteMove func()) error {
 	chunk := chunk{pool: &g.pipes}
 	defer chunk.release()
 	for ctx.Err() == nil {
@@ -119,7 +126,7 @@ func (g *Gate) pump(ctx context.Context, from, to *side, moved *atomic.Int64) er
 		if closed := to.raw.Write(func(fd uintptr) bool {
 			to.mutex.Lock()
 			defer to.mutex.Unlock()
-			moved.Add(1)
+			noteMove()
 			err = chunk.empty(int(fd))
 			to.wasReset = to.wasReset || err != nil && !wouldBlock(err) && !errors.Is(err, unix.EPIPE)
 			return !wouldBlock(err)

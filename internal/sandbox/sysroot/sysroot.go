@@ -29,11 +29,11 @@ type Root struct {
 	HasForeignOwner bool
 }
 
-// Open returns the policy's root filesystem, or nil if it has none. It pulls an image that is not stored.
+// Open returns the policy's root filesystem, or nil if it has none. It pulls an image as --pull says.
 func Open(p policy.Policy, events event.Sink) (*Root, error) {
 	switch {
 	case p.Image != "":
-		opened, err := image.Open(p.Image, events)
+		opened, err := openImage(p, events)
 		if err != nil {
 			return nil, err
 		}
@@ -47,6 +47,20 @@ func Open(p policy.Policy, events event.Sink) (*Root, error) {
 		return root, nil
 	}
 	return nil, nil
+}
+
+func openImage(p policy.Policy, events event.Sink) (*image.Image, error) {
+	switch p.Pull {
+	case policy.PullAlways:
+		return image.OpenLatest(p.Image, events)
+	case policy.PullNever:
+		opened, err := image.OpenStored(p.Image, events)
+		if errors.Is(err, image.ErrNotStored) {
+			err = fmt.Errorf("%w, and %s is never; get it with lockrun image pull or import", err, p.Cite("pull"))
+		}
+		return opened, err
+	}
+	return image.Open(p.Image, events)
 }
 
 func openRootfs(path string) (*Root, error) {
