@@ -6,72 +6,81 @@ import asyncio
 import functools
 import inspect
 import json
-import logging
+import select
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ._child import Child, Ended, Sink
 from ._errors import ERROR_OF_CODE, CommandError, SetupError, printable
-from ._input import Input
+from ._exchange import Ended, Exchange, Request
 from ._result import Result
+from ._terminal import TerminalExchange
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_OWN_FAILURE = 125
 _RESULT_VERSION = 1
 # A read that is under way gets these pauses to return in, since the caller may use its file next.
 _READ_PAUSES = (0.001, 0.004, 0.015, 0.03)
-_log = logging.getLogger("lockrun")
 
 
-@dataclass(frozen=True)
-class Call(Generic[T]):
-    verb: Sequence[str]
-    args: Sequence[str]
+@dataclass(frozen=True, kw_only=True)
+class Call(Request, Generic[T]):
     parse: Callable[[Ended], T]
-    input: Input | None = None
-    on_stdout: Sink | None = None
-    on_stderr: Sink | None = None
-    has_result: bool = False
-    env: Mapping[str, str] = field(default_factory=dict)
-    inherits_streams: bool = False
+    exchange: Callable[[Request], Exchange | TerminalExchange] = Exchange
 
     def make(self) -> T:
-        with closing(Child(self.on_stdout, self.on_stderr, self.inherits_streams)) as child:
-            child.start(self.verb, self.args, self.input, self.has_result, self.env)
-            while not child.is_done():
-                for sink, piece in child.pump(block=True):
+        with closing(self.exchange(self)) as exchange:
+            exchange.start()
+            while exchange.ended is None:
+                for sink, piece in exchange.pump(_wait(exchange.descriptors())):
                     sink(piece)
             for pause in _READ_PAUSES:
-                if child.is_reading():
+                if exchange.is_reading():
                     time.sleep(pause)
-            return self.parse(child.finish())
+        return self.parse(exchange.ended)
 
     async def make_async(self) -> T:
-        with closing(Child(self.on_stdout, self.on_stderr, self.inherits_streams)) as child:
-            child.start(self.verb, self.args, self.input, self.has_result, self.env)
-            while not child.is_done():
-                await _readable(child.fileno())
-                for sink, piece in child.pump(block=False):
+        with closing(self.exchange(self)) as exchange:
+            exchange.start()
+            while exchange.ended is None:
+                for sink, piece in exchange.pump(await _wait_async(exchange.descriptors())):
                     if inspect.isawaitable(outcome := sink(piece)):
                         await outcome
             for pause in _READ_PAUSES:
-                if child.is_reading():
+                if exchange.is_reading():
                     await asyncio.sleep(pause)
-            return self.parse(child.finish())
+        return self.parse(exchange.ended)
 
 
-async def _readable(fd: int) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(fd, ready.set)
+def _wait(fds: list[int]) -> list[int]:
+    """Returns the descriptors that are readable. A read of the only one can do the waiting itself."""
+    if len(fds) == 1:
+        return fds
+    poller = select.poll()
+    for fd in fds:
+        poller.register(fd, select.POLLIN)
+    return [fd for fd, _ in poller.poll()]
+
+
+async def _wait_async(fds: list[int]) -> list[int]:
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    readable: list[int] = []
+
+    def note(fd: int) -> None:
+        readable.append(fd)
+        woken.set()
+
     try:
-        await ready.wait()
+        for fd in fds:
+            loop.add_reader(fd, note, fd)
+        await woken.wait()
     finally:
-        loop.remove_reader(fd)
+        for fd in fds:
+            loop.remove_reader(fd)
+    return readable
 
 
 def blocking(describe: Callable[P, Call[T]]) -> Callable[P, T]:
@@ -90,35 +99,19 @@ def awaited(describe: Callable[P, Call[T]]) -> Callable[P, Coroutine[Any, Any, T
     return call
 
 
-def _messages(ended: Ended) -> list[str]:
-    lines = ended.messages.decode(errors="replace").split("\n")
-    messages = [line.removeprefix("lockrun: ") for line in lines if line.startswith("lockrun: ")]
-    for message in messages:
-        _log.log(logging.WARNING if message.startswith("degraded:") else logging.INFO, "lockrun: %s", message)
-    return messages
-
-
-def _failure(ended: Ended, messages: list[str], result: Result | None = None) -> SetupError:
-    for line in ended.messages.splitlines():
-        if line.startswith(b"{"):
-            report = json.loads(line)
-            return ERROR_OF_CODE.get(report["code"], SetupError)(printable(report["error"]), report["code"], result)
-    if ended.status < 0:
-        return SetupError(f"lockrun was killed by signal {-ended.status}")
-    if ended.status >= _OWN_FAILURE and messages:
-        return SetupError(messages[-1], result=result)
-    return SetupError(f"lockrun exited with status {ended.status} and no report: {ended.stderr[-2000:]!r}")
+def _raise_any_error(ended: Ended, result: Result | None = None) -> None:
+    if ended.error is not None:
+        code = ended.error["code"]
+        raise ERROR_OF_CODE.get(code, SetupError)(printable(ended.error["message"]), code, result)
 
 
 def stdout_of(ended: Ended) -> bytes:
-    messages = _messages(ended)
-    if ended.status != 0:
-        raise _failure(ended, messages)
+    _raise_any_error(ended)
     return ended.stdout
 
 
 def nothing_of(ended: Ended) -> None:
-    stdout_of(ended)
+    _raise_any_error(ended)
 
 
 def report_of(ended: Ended) -> Any:
@@ -126,16 +119,13 @@ def report_of(ended: Ended) -> Any:
 
 
 def result_of(ended: Ended, check: bool) -> Result:
-    messages = _messages(ended)
-    if not ended.result.endswith(b"\n"):
-        raise _failure(ended, messages)
-    report = json.loads(ended.result)
-    if report["version"] != _RESULT_VERSION:
-        raise SetupError(f"lockrun's result has version {report['version']}; upgrade this client to read it")
-    result = Result.parse(report, ended.stdout, ended.stderr, messages, ended.order)
-    # A program that is missing or not executable is the command's failure, as in a shell.
-    if result.reason == "setup" and result.returncode == _OWN_FAILURE:
-        raise _failure(ended, messages, result)
+    result = None
+    if ended.result is not None:
+        if (version := ended.result["version"]) != _RESULT_VERSION:
+            raise SetupError(f"lockrun's result has version {version}; upgrade this client to read it")
+        result = Result.parse(ended.result, ended.stdout, ended.stderr, ended.messages, ended.turns)
+    _raise_any_error(ended, result)
+    assert result is not None
     if check and result.returncode != 0:
         raise CommandError(result)
     return result

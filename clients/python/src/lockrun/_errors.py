@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from errno import ENOENT
+from errno import EACCES, EEXIST, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY
 
 from ._result import Result
 
@@ -45,10 +45,48 @@ class BoxStateError(SetupError):
     """The box is `stopped`, `paused` or `busy`, as `code` says."""
 
 
+class NoSuchJobError(SetupError):
+    """The box has no job with that id."""
+
+
+class NoSuchSnapshotError(SetupError):
+    """The box has no snapshot with that tag."""
+
+
 class NoSuchFileError(SetupError, FileNotFoundError):
-    """A file to read or copy does not exist."""
+    """The path does not exist."""
 
     errno = ENOENT
+
+
+class IsDirectoryError(SetupError, IsADirectoryError):
+    """The path is a directory, and a file was wanted."""
+
+    errno = EISDIR
+
+
+class NotDirectoryError(SetupError, NotADirectoryError):
+    """The path, or a part of it, is not a directory."""
+
+    errno = ENOTDIR
+
+
+class PermissionDeniedError(SetupError, PermissionError):
+    """The box's user or its policy does not allow that."""
+
+    errno = EACCES
+
+
+class PathExistsError(SetupError, FileExistsError):
+    """Something else has that path."""
+
+    errno = EEXIST
+
+
+class DirectoryNotEmptyError(SetupError, OSError):
+    """The directory to remove or replace has entries."""
+
+    errno = ENOTEMPTY
 
 
 class ConflictError(SetupError):
@@ -77,6 +115,13 @@ ERROR_OF_CODE: dict[str, type[SetupError]] = {
     "stopped": BoxStateError,
     "paused": BoxStateError,
     "busy": BoxStateError,
+    "no-such-job": NoSuchJobError,
+    "no-such-snapshot": NoSuchSnapshotError,
     "no-such-file": NoSuchFileError,
+    "is-a-directory": IsDirectoryError,
+    "not-a-directory": NotDirectoryError,
+    "permission-denied": PermissionDeniedError,
+    "file-exists": PathExistsError,
+    "directory-not-empty": DirectoryNotEmptyError,
     "conflict": ConflictError,
 }

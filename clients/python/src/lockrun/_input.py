@@ -29,6 +29,10 @@ class Source:
         """Returns the next piece, b"" at the end, or None until `fileno` is readable. It never waits."""
         return _encoded(self._file.read(CHUNK))
 
+    def is_exhausted(self) -> bool:
+        """Tells whether a short read is known to have been the last."""
+        return type(self) is Source
+
     def fileno(self) -> int:
         return int(self._file.fileno())
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ._call import Call, nothing_of, report_of, stdout_of
-from ._child import Ended
 from ._errors import ConflictError, SetupError
-from ._options import flags
+from ._exchange import Ended
+from ._options import command_line
 from ._result import Change, Report
 from ._verbs import Paths, selection
 
@@ -19,21 +19,17 @@ T = TypeVar("T")
 def _changes(verb: str, parse: Callable[[Ended], T], id: str, **options: object) -> Call[T]:
     if not isinstance(id, str):  # a result's `kept` is None if nothing was kept
         raise TypeError(f"want the id of kept changes, not {id!r}")
-    return Call(["changes", verb], [*flags(options), "--", id], parse)
-
-
-def _as_json(call: Call[T]) -> Call[T]:
-    return Call([*call.verb, "--json"], call.args, call.parse)
+    return Call(command_line(f"changes {verb}", id, **options), parse=parse)
 
 
 def ls() -> Call[list[Report]]:
     """Reports on every set of kept changes."""
-    return Call(["changes", "ls", "--json"], [], report_of)
+    return Call(command_line("changes ls --json"), parse=report_of)
 
 
 def show(id: str) -> Call[Report]:
     """Reports on a set, with its `changes` and the `conflicts` that would stop an apply now."""
-    return _as_json(_changes("show", report_of, id))
+    return _changes("show --json", report_of, id)
 
 
 def patch(id: str) -> Call[bytes]:
@@ -48,11 +44,11 @@ def apply(id: str, *, only: Paths = None, except_: Paths = None, force: bool = F
         try:
             return [Change.parse(change) for change in report_of(ended)["changes"]]
         except SetupError as error:
-            if ended.status > 0 and ended.stdout and json.loads(ended.stdout)["conflicts"]:
+            if ended.stdout and json.loads(ended.stdout)["conflicts"]:
                 raise ConflictError(str(error), "conflict") from None
             raise
 
-    return _as_json(_changes("apply", parse, id, force=force, **selection(only, except_)))
+    return _changes("apply --json", parse, id, force=force, **selection(only, except_))
 
 
 def discard(id: str) -> Call[None]:

@@ -12,6 +12,7 @@ Size = str | int
 Duration = str | float | timedelta
 Shares = Path | Sequence[Path] | Mapping[Any, Path]
 Variables = Sequence[str] | Mapping[str, str]
+Labels = str | Sequence[str] | Mapping[str, str]
 
 
 class CommandOptions(TypedDict, total=False):
@@ -43,6 +44,7 @@ class Policy(CommandOptions, total=False):
     home: Path | None
     env_file: Path | Sequence[Path] | None
     image: str | None
+    pull: Literal["missing", "never", "always"] | None
     rootfs: Path | None
     memory: Size | None
     pids: int | None
@@ -74,7 +76,40 @@ class BoxOptions(Policy, total=False):
     idle_timeout: Duration | None
     on_idle: Literal["stop", "remove"] | None
     ttl: Duration | None
+    label: Labels | None
     max_boxes: int | None
+
+
+class UpdateOptions(TypedDict, total=False):
+    """What can be changed in a box that exists. A limit or a lifetime of 0 lifts it."""
+
+    memory: Size | None
+    pids: int | None
+    cpus: float | str | None
+    disk: Size | None
+    timeout: Duration | None
+    cpu_time: Duration | None
+    max_output: Size | None
+    idle_timeout: Duration | None
+    on_idle: Literal["stop", "remove"] | None
+    ttl: Duration | None
+    label: Labels | None
+    unlabel: str | Sequence[str] | None
+    read: Shares | None
+    write: Shares | None
+    cow: Shares | None
+    read_try: Shares | None
+    write_try: Shares | None
+    hide: Path | Sequence[Path] | None
+    protect: Path | Sequence[Path] | None
+    expose: Path | Sequence[Path] | None
+    tmpfs: Path | Sequence[Path] | None
+    unshare: Path | Sequence[Path] | None
+
+
+def command_line(words: str, /, *operands: Path, **options: object) -> list[str]:
+    """Puts the operands after "--", so that none can pass for a flag."""
+    return [*words.split(), *flags(options), "--", *map(os.fsdecode, operands)]
 
 
 def flags(options: Mapping[str, object]) -> list[str]:
@@ -102,9 +137,9 @@ def _texts(name: str, value: object) -> list[str]:
 
 
 def _pair(name: str, key: str, value: str) -> str:
-    if name == "env":
+    if name in ("env", "label"):
         if "=" in key:
-            raise ValueError(f"env: the name {key!r} contains '='")
+            raise ValueError(f"{name}: the name {key!r} contains '='")
         return f"{key}={value}"
     if not value.startswith("/"):  # lockrun would take the pair for one path
         raise ValueError(f"{name}: the place for {key!r} must be an absolute path, not {value!r}")

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import base64
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Report = dict[str, Any]
 """A JSON object, as lockrun printed it."""
+
+Turn = tuple[int, int]
+"""A run of output on one stream: 0 for stdout or 1 for stderr, and its size."""
 
 
 @dataclass(frozen=True)
@@ -69,14 +72,16 @@ class Result:
     degraded: list[str]
     enforced: Report
     report: Report = field(repr=False)
-    _order: bytes = field(default=b"", repr=False, compare=False)
+    _turns: Sequence[Turn] = field(default=(), repr=False, compare=False)
     denied: list[Denial] = field(default_factory=list)
     """What `why=True` found, the likeliest cause of a failure first."""
     kept: str | None = None
     """The id under which `lockrun changes` has the changes, if they were stored and not applied."""
 
     @classmethod
-    def parse(cls, report: Report, stdout: bytes, stderr: bytes, messages: list[str], order: bytes = b"") -> Result:
+    def parse(
+        cls, report: Report, stdout: bytes, stderr: bytes, messages: list[str], turns: Sequence[Turn] = ()
+    ) -> Result:
         return cls(
             returncode=report["exit_code"],
             reason=report["reason"],
@@ -96,7 +101,7 @@ class Result:
             degraded=report["degraded"],
             enforced=report["enforced"],
             report=report,
-            _order=order,
+            _turns=turns,
             kept=report.get("kept"),
             denied=[Denial.parse(denial) for denial in report.get("denied", [])],
         )
@@ -112,13 +117,8 @@ class Result:
         return "".join(parts)
 
     def _runs(self) -> Iterator[str]:
-        """Yields whole lines from each stream in turn, as LOCKRUN_ORDER_FD lists their pieces."""
-        streams, written, taken = (self.stdout, self.stderr), [0, 0], [0, 0]
-        pieces = [(int(fd) - 1, int(size)) for fd, size in map(bytes.split, self._order.splitlines())]
-        for index, size in (*pieces, (0, len(self.stdout)), (1, len(self.stderr))):
-            stream = streams[index]
-            written[index] = min(written[index] + size, len(stream))
-            if written[index] > taken[index]:
-                end = stream.find(b"\n", written[index] - 1) + 1 or len(stream)
-                yield stream[taken[index] : end].decode(errors="replace")
-                taken[index] = end
+        streams, taken = (self.stdout, self.stderr), [0, 0]
+        for index, size in (*self._turns, (0, len(self.stdout)), (1, len(self.stderr))):
+            if run := streams[index][taken[index] : taken[index] + size]:
+                yield run.decode(errors="replace")
+                taken[index] += size

@@ -4,16 +4,31 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from ._call import Call, nothing_of, report_of, result_of, stdout_of
-from ._child import Ended, Sink
+from ._exchange import Ended, Sink
 from ._input import Input
-from ._options import BoxOptions, CommandOptions, Duration, Path, RunOptions, Size, Variables, arguments, flags
+from ._options import (
+    BoxOptions,
+    CommandOptions,
+    Duration,
+    Labels,
+    Path,
+    RunOptions,
+    Size,
+    UpdateOptions,
+    Variables,
+    arguments,
+    command_line,
+)
+from ._reports import Cell, Entry, Log
 from ._result import Change, Report, Result
+from ._terminal import TerminalExchange
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,8 +49,19 @@ class Named:
         return f"<lockrun box {self.name}>"
 
 
-def _box(verb: str, parse: Callable[[Ended], T], *operands: Path, **options: object) -> Call[T]:
-    return Call(["box", verb, "--json"], [*flags(options), "--", *map(os.fsdecode, operands)], parse)
+class NewNames(list[str]):
+    """The names of boxes to make: those given, or a number of fresh ones."""
+
+    def __init__(self, wanted: str | Sequence[str] | int | None) -> None:
+        self.are_fresh = wanted is None or isinstance(wanted, int)
+        if wanted is None or isinstance(wanted, int):
+            super().__init__("box-" + secrets.token_hex(6) for _ in range(1 if wanted is None else wanted))
+        else:
+            super().__init__([wanted] if isinstance(wanted, str) else wanted)
+
+
+def _box(verb: str, parse: Callable[[Ended], T], /, *operands: Path, **options: object) -> Call[T]:
+    return Call(command_line(f"box {verb} --json", *operands, **options), parse=parse)
 
 
 def _changes_of(ended: Ended) -> list[Change]:
@@ -49,7 +75,18 @@ def selection(only: Paths, except_: Paths) -> dict[str, Paths]:
 
 
 def available() -> Call[bool]:
-    return Call(["check"], ["--json"], lambda ended: ended.status == 0)
+    return Call(["check", "--json"], parse=lambda ended: ended.status == 0)
+
+
+def check() -> Call[Report]:
+    """Tries each protection, and reports what this host can enforce."""
+    return Call(["check", "--json"], parse=lambda ended: json.loads(ended.stdout or stdout_of(ended)))
+
+
+def explain(argv: Sequence[Path] = (), **options: Unpack[RunOptions]) -> Call[str]:
+    """Returns the policy that `run` would have with these options. It runs nothing."""
+    args = command_line("--explain", *arguments(argv), **options)
+    return Call(args, parse=lambda ended: stdout_of(ended).decode(errors="replace"))
 
 
 def run(
@@ -62,8 +99,8 @@ def run(
     **options: Unpack[RunOptions],
 ) -> Call[Result]:
     """Runs one command in a fresh sandbox. The options are the long flags of `lockrun options`."""
-    args = [*flags(options), "--", *arguments(argv)]
-    return Call([], args, partial(result_of, check=check), input, on_stdout, on_stderr, has_result=True)
+    args = command_line("", *arguments(argv), **options)
+    return Call(args, input, on_stdout, on_stderr, has_result=True, parse=partial(result_of, check=check))
 
 
 def create(name: str, options: BoxOptions) -> Call[None]:
@@ -74,9 +111,24 @@ def create(name: str, options: BoxOptions) -> Call[None]:
     )
 
 
-def ls() -> Call[list[Report]]:
-    """Reports on every box."""
-    return _box("ls", report_of)
+def update(self: Named, **options: Unpack[UpdateOptions]) -> Call[None]:
+    """Changes the box's limits, lifetimes and labels at once, and its shares from the next start."""
+    return _box("update", nothing_of, self.name, **options)
+
+
+def ls(*, label: Labels | None = None) -> Call[list[Report]]:
+    """Reports on every box, or on those that have all of these labels."""
+    return _box("ls", report_of, label=label)
+
+
+def stats(self: Named) -> Call[Report]:
+    """Reports on the memory, CPU, processes and disk that the box uses."""
+    return _box("stats", lambda ended: report_of(ended)[0], self.name)
+
+
+def stats_of(*names: str) -> Call[list[Report]]:
+    """Returns the `stats` of these boxes, or with no names of every box."""
+    return _box("stats", report_of, *names)
 
 
 def gc() -> Call[Report]:
@@ -108,14 +160,33 @@ def sh(
     timeout: Duration | None = None,
     cpu_time: Duration | None = None,
     max_output: Size | None = None,
+    why: bool | None = None,
     check: bool = False,
     on_stdout: Sink | None = None,
     on_stderr: Sink | None = None,
 ) -> Call[Result]:
     """Runs a script in the box's persistent shell, where `cd` and `export` carry over."""
     parse = partial(result_of, check=check)
-    call = _box("sh", parse, self.name, timeout=timeout, cpu_time=cpu_time, max_output=max_output)
+    call = _box("sh", parse, self.name, timeout=timeout, cpu_time=cpu_time, max_output=max_output, why=why)
     return replace(call, input=script, on_stdout=on_stdout, on_stderr=on_stderr, has_result=True)
+
+
+def code(
+    self: Named,
+    source: str = "",
+    *,
+    restart: bool = False,
+    timeout: Duration | None = None,
+    max_output: Size | None = None,
+) -> Call[Cell]:
+    """Runs Python in the box's lasting interpreter, where variables carry over. An exception is the cell's `error`."""
+
+    def parse(ended: Ended) -> Cell:
+        result = result_of(replace(ended, stdout=b""), check=False)
+        return Cell.parse(json.loads(ended.stdout), result)
+
+    call = _box("code", parse, self.name, restart=restart, timeout=timeout, max_output=max_output)
+    return replace(call, input=source, has_result=True)
 
 
 def shell(
@@ -125,17 +196,18 @@ def shell(
     workdir: Path | None = None,
     user: User = None,
     timeout: Duration | None = None,
+    why: bool | None = None,
 ) -> Call[Result]:
     """Runs an interactive shell on this program's own terminal. The result has no output."""
     parse = partial(result_of, check=False)
-    call = _box("shell", parse, self.name, env=env, workdir=workdir, user=user, timeout=timeout)
-    return replace(call, has_result=True, inherits_streams=True)
+    call = _box("shell", parse, self.name, env=env, workdir=workdir, user=user, timeout=timeout, why=why)
+    return replace(call, exchange=TerminalExchange)
 
 
 def spawn(self: Named, argv: Sequence[Path], *, tty: bool = False, **options: Unpack[CommandOptions]) -> Call[str]:
     """Starts a job, as `exec --detach` does, and returns its id."""
-    call = _box("exec", lambda ended: str(report_of(ended)["id"]), self.name, *arguments(argv), tty=tty, **options)
-    return replace(call, args=["--detach", *call.args])
+    operands = [self.name, *arguments(argv)]
+    return _box("exec --detach", lambda ended: str(report_of(ended)["id"]), *operands, tty=tty, **options)
 
 
 def jobs(self: Named) -> Call[list[Report]]:
@@ -144,11 +216,27 @@ def jobs(self: Named) -> Call[list[Report]]:
 
 
 def logs(
-    self: Named, job: str, *, follow: bool = False, on_stdout: Sink | None = None, on_stderr: Sink | None = None
+    self: Named,
+    job: str,
+    *,
+    follow: bool = False,
+    since: int | None = None,
+    on_stdout: Sink | None = None,
+    on_stderr: Sink | None = None,
 ) -> Call[tuple[bytes, bytes]]:
     """Returns a job's stdout and stderr: so far, or with `follow`, to its end."""
-    call = _box("logs", lambda ended: (stdout_of(ended), ended.stderr), self.name, job, follow=follow, raw=True)
+    call = _box("logs --raw", lambda ended: (stdout_of(ended), ended.stderr), self.name, job, follow=follow, since=since)
     return replace(call, on_stdout=on_stdout, on_stderr=on_stderr)
+
+
+def read_log(self: Named, job: str, *, since: int | None = None, follow: bool = False) -> Call[Log]:
+    """Returns a job's output as text, from an earlier call's `next_offset` on."""
+    return _box("logs", lambda ended: Log.parse(report_of(ended)), self.name, job, since=since, follow=follow)
+
+
+def resize(self: Named, job: str, columns: int, rows: int) -> Call[None]:
+    """Sets the size of a job's terminal."""
+    return _box("resize", nothing_of, self.name, job, f"{columns}x{rows}")
 
 
 def send(self: Named, job: str, data: Input = b"", *, eof: bool = False) -> Call[None]:
@@ -183,6 +271,35 @@ def write(self: Named, path: Path, data: Input, *, user: User = None) -> Call[No
     return replace(_box("write", nothing_of, self.name, path, user=user), input=data)
 
 
+def _entry_of(ended: Ended) -> Entry:
+    return Entry.parse(report_of(ended))
+
+
+def files(self: Named, path: Path = ".", *, user: User = None) -> Call[list[Entry]]:
+    """Lists a directory, by name."""
+    return _box("files", lambda ended: [Entry.parse(entry) for entry in report_of(ended)], self.name, path, user=user)
+
+
+def stat(self: Named, path: Path, *, dereference: bool = False, user: User = None) -> Call[Entry]:
+    """Describes a file. For a symbolic link that is the link itself, unless `dereference` is set."""
+    return _box("stat", _entry_of, self.name, path, dereference=dereference, user=user)
+
+
+def mkdir(self: Named, path: Path, *, user: User = None) -> Call[Entry]:
+    """Makes a directory and its parents, unless they exist."""
+    return _box("mkdir", _entry_of, self.name, path, user=user)
+
+
+def remove(self: Named, path: Path, *, recursive: bool = False, force: bool = False, user: User = None) -> Call[None]:
+    """Removes a file or an empty directory, or with `recursive` a tree. `force` ignores a missing path."""
+    return _box("remove", nothing_of, self.name, path, recursive=recursive, force=force, user=user)
+
+
+def move(self: Named, source: Path, destination: Path, *, user: User = None) -> Call[Entry]:
+    """Renames a file or a tree, or moves it into a directory, as `mv` does."""
+    return _box("move", _entry_of, self.name, source, destination, user=user)
+
+
 def _on_host(path: Path) -> str:
     """Spells a path so that lockrun cannot take it for NAME:PATH."""
     if not os.fsdecode(path):
@@ -200,14 +317,25 @@ def copy_from(self: Named, box_path: Path, host_path: Path, *, user: User = None
     return _box("cp", nothing_of, f"{self.name}:{os.fsdecode(box_path)}", _on_host(host_path), user=user)
 
 
-def export_tar(self: Named, path: Path = ".", *, user: User = None, on_data: Sink | None = None) -> Call[bytes]:
+def export_tar(
+    self: Named,
+    path: Path = ".",
+    *,
+    exclude: Paths = None,
+    keep_owners: bool = False,
+    user: User = None,
+    on_data: Sink | None = None,
+) -> Call[bytes]:
     """Returns a directory as a tar, or passes that to `on_data`."""
-    return replace(_box("export", stdout_of, self.name, path, user=user), on_stdout=on_data)
+    call = _box("export", stdout_of, self.name, path, exclude=exclude, keep_owners=keep_owners, user=user)
+    return replace(call, on_stdout=on_data)
 
 
-def import_tar(self: Named, tar: Input, path: Path = ".", *, user: User = None) -> Call[None]:
+def import_tar(
+    self: Named, tar: Input, path: Path = ".", *, keep_owners: bool = False, user: User = None
+) -> Call[None]:
     """Unpacks a tar in a directory."""
-    return replace(_box("import", nothing_of, self.name, path, user=user), input=tar)
+    return replace(_box("import", nothing_of, self.name, path, keep_owners=keep_owners, user=user), input=tar)
 
 
 def pause(self: Named) -> Call[None]:
@@ -250,6 +378,11 @@ def port(self: Named, port: int | str) -> Call[tuple[str, int]]:
     return _box("port", address_of, self.name, str(port))
 
 
+def close_port(self: Named, port: int | str) -> Call[None]:
+    """Stops publishing a port, and ends its connections."""
+    return _box("port --close", nothing_of, self.name, str(port))
+
+
 def allow(self: Named, *hosts: str) -> Call[None]:
     """Replaces the hosts that the box may reach. With none, it cuts the network."""
     return _box("allow", nothing_of, self.name, *hosts)
@@ -270,13 +403,22 @@ def snapshot(self: Named, tag: str, *, delete: bool = False) -> Call[None]:
     return _box("snapshot", nothing_of, self.name, tag, delete=delete)
 
 
+def snapshots(self: Named) -> Call[list[Report]]:
+    """Reports on the box's snapshots."""
+    return _box("snapshot", report_of, self.name)
+
+
 def rollback(self: Named, tag: str | None = None) -> Call[None]:
     """Returns the box's files to a snapshot, or to how they began."""
     return _box("rollback", nothing_of, self.name, *([] if tag is None else [tag]))
 
 
-def fork(self: Named, name: str) -> Call[None]:
-    return _box("fork", nothing_of, self.name, name)
+def fork(self: Named, names: Sequence[str], from_: str | None, ttl: Duration | None) -> Call[None]:
+    return _box("fork", nothing_of, self.name, *names, ttl=ttl, **{"from": from_})
+
+
+def remove_boxes(names: Sequence[str]) -> Call[None]:
+    return _box("rm", nothing_of, *names, force=True)
 
 
 def apply(self: Named, *, only: Paths = None, except_: Paths = None, force: bool = False) -> Call[list[Change]]:
