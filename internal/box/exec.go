@@ -54,7 +54,7 @@ func (b *Box) Sh(script string, o Options) (result.Result, error) {
 }
 
 func (b *Box) run(verb protocol.Verb, args []string, script string, o Options) (outcome result.Result, err error) {
-	c := &remoteCommand{streams: stdio.New(o.Events), events: o.Events, isScript: verb == protocol.VerbScript, stopForwarding: func() {}}
+	c := &remoteCommand{streams: stdio.New(o.Events), events: o.Events, isScript: verb != protocol.VerbExec, stopForwarding: func() {}}
 	var ended protocol.Message
 	if c.request, err = o.request(args, c.streams); err == nil {
 		c.request.Script, c.request.MergeOutputs, c.request.WantsStops = script, stdio.OutputsAreMerged(), o.Terminal

@@ -1,4 +1,4 @@
-"""The verbs of `lockrun image`, `preset` and `home` as Calls. The modules of those names and `aio` take them from here."""
+"""The verbs of `lockrun image`, `preset` and `home` as Calls, for both the blocking API and `aio`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def pull_image(name: str, *, platform: str | None = None) -> Call[Report]:
 def import_image(
     source: os.PathLike[str] | Input, name: str, *, ref: str | None = None, platform: str | None = None
 ) -> Call[Report]:
-    """Stores an OCI layout, a `docker save` archive or a rootfs tar. `source` is its path, its bytes or an open file."""
+    """Stores an OCI layout, a `docker save` archive or a rootfs tar. `source` is a path, bytes or an open file."""
     if isinstance(source, str | os.PathLike):
         file, data = os.path.join(".", source), None
     else:

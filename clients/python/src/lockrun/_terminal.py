@@ -25,7 +25,8 @@ class TerminalExchange:
         self._resources.callback(os.close, self._pipe)
         try:
             args = [*self._args[:2], f"--result=/dev/fd/{theirs}", *self._args[2:]]
-            self._process = start_program(args, pass_fds=[theirs], env={**os.environ, "LOCKRUN_MESSAGE_FD": str(theirs)})
+            env = {**os.environ, "LOCKRUN_MESSAGE_FD": str(theirs)}
+            self._process = start_program(args, pass_fds=[theirs], env=env)
         finally:
             os.close(theirs)
         self._resources.callback(self._process.wait)

@@ -80,7 +80,8 @@ def available() -> Call[bool]:
 
 def check() -> Call[Report]:
     """Tries each protection, and reports what this host can enforce."""
-    return Call(["check", "--json"], parse=lambda ended: json.loads(ended.stdout or stdout_of(ended)))
+    # A host that can run no sandbox gets a report too, with a status that is not 0.
+    return Call(["check", "--json"], parse=lambda ended: dict(json.loads(ended.stdout or stdout_of(ended))))
 
 
 def explain(argv: Sequence[Path] = (), **options: Unpack[RunOptions]) -> Call[str]:
@@ -123,7 +124,7 @@ def ls(*, label: Labels | None = None) -> Call[list[Report]]:
 
 def stats(self: Named) -> Call[Report]:
     """Reports on the memory, CPU, processes and disk that the box uses."""
-    return _box("stats", lambda ended: report_of(ended)[0], self.name)
+    return _box("stats", lambda ended: dict(report_of(ended)[0]), self.name)
 
 
 def stats_of(*names: str) -> Call[list[Report]]:
@@ -215,6 +216,10 @@ def jobs(self: Named) -> Call[list[Report]]:
     return _box("jobs", report_of, self.name)
 
 
+def _streams_of(ended: Ended) -> tuple[bytes, bytes]:
+    return stdout_of(ended), ended.stderr
+
+
 def logs(
     self: Named,
     job: str,
@@ -225,7 +230,7 @@ def logs(
     on_stderr: Sink | None = None,
 ) -> Call[tuple[bytes, bytes]]:
     """Returns a job's stdout and stderr: so far, or with `follow`, to its end."""
-    call = _box("logs --raw", lambda ended: (stdout_of(ended), ended.stderr), self.name, job, follow=follow, since=since)
+    call = _box("logs --raw", _streams_of, self.name, job, follow=follow, since=since)
     return replace(call, on_stdout=on_stdout, on_stderr=on_stderr)
 
 
