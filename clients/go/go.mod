@@ -1,0 +1,3 @@
+module github.com/lockrun/lockrun/clients/go
+
+go 1.24
