@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 
+	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/changes"
 )
 
@@ -66,9 +67,31 @@ func commitBox(c *boxCall) error {
 	return printEither(c.Call, map[string]string{"name": c.Operands[0], "id": id}, id)
 }
 
-func forkBox(c *boxCall) (err error) {
-	if c.box, err = c.box.Fork(c.Operands[0], events); err != nil {
+func forkBox(c *boxCall) error {
+	options := box.ForkOptions{From: c.Value("from")}
+	if c.Has("from") && options.From == "" {
+		return errors.New("box fork: --from needs a snapshot's tag")
+	}
+	if c.Has("ttl") {
+		options.TTL = &c.options.TTL
+	}
+	forks, err := c.box.Fork(c.Operands, options, events)
+	if err != nil {
 		return err
 	}
-	return c.printNewBox()
+	if c.json && len(forks) > 1 {
+		infos := make([]box.Info, len(forks))
+		for i, fork := range forks {
+			if infos[i], err = fork.Inspect(); err != nil {
+				return err
+			}
+		}
+		return printJSON(infos)
+	}
+	for _, c.box = range forks {
+		if err := c.printNewBox(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -28,6 +28,8 @@ const maxName = 64
 type Box struct {
 	Name string
 	dir  boxdir.Dir
+	// garbage is deleted when the box is next unlocked.
+	garbage garbage
 }
 
 func boxAt(name, path string) *Box { return &Box{Name: name, dir: boxdir.Dir{Name: name, Path: path}} }

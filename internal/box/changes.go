@@ -17,7 +17,7 @@ import (
 	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
-	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
 )
 
 // layer is a directory of the box's changes, with what is needed to read it.
@@ -45,10 +45,14 @@ func (b *Box) withLayers(work func(layers []layer, base *image.Image) error) err
 				root = append(root, filepath.Join(base.Dir, dir))
 			}
 		}
+		stacks, err := store.ReadStacks(b.filesDir())
+		if err != nil {
+			return err
+		}
 		var layers []layer
 		for _, l := range r.Layers {
 			tree := l.Tree(b.dir.Path, root, b.since())
-			tree.Repo = r.RepoTop(p)
+			tree.Repo, tree.Shared = r.RepoTop(p), stack.DefaultPool().Trees(stacks[strings.TrimPrefix(l.Path, store.FilesDir+"/")])
 			// A layer does not exist until the box has started with its present files.
 			if _, err := os.Lstat(cmp.Or(tree.Manifest, tree.Upper)); !errors.Is(err, os.ErrNotExist) {
 				layers = append(layers, layer{l, tree})
@@ -107,6 +111,13 @@ func (b *Box) Apply(selection changes.Selection, force bool, events event.Sink) 
 			}
 		}
 		return b.whileStopped("apply", func() error {
+			if _, err := b.flatten(store.CowDir); err != nil { // an apply takes what it writes out of the upper layer
+				return err
+			}
+			for i := range trees {
+				trees[i].Shared = nil
+				_ = os.Remove(trees[i].Upper + stack.SavedSuffix) // so a name that is gone from there is no longer a deletion
+			}
 			written, left, err := changes.ApplyPart(trees, selection, force)
 			if kept, ok := errors.AsType[*changes.KeptError](err); ok && len(kept.Conflicts) > 0 {
 				return &protocol.Error{Code: protocol.Conflict, Text: err.Error()}
@@ -131,7 +142,7 @@ func (b *Box) forgetChanges() error {
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(writeSince(b.filesDir()), asowner.Remove(doomed))
+	return errors.Join(writeSince(b.filesDir()), b.discard(doomed))
 }
 
 // Commit stores the box's root filesystem, without its shared paths, as an image, and returns its ID.

@@ -15,6 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
@@ -26,11 +27,12 @@ const unfinishedPrefix = ".tmp-"
 type Collected struct {
 	// Expired names the boxes that had outlived their --ttl with no keeper to remove them.
 	Expired []string `json:"expired"`
-	// Leftovers counts half-made and half-removed boxes, snapshots and rollbacks.
+	// Leftovers counts half-made and half-removed boxes, snapshots, rollbacks and shared layers.
 	Leftovers int `json:"leftovers"`
 }
 
-// Collect removes what crashes left behind. It touches nothing that is in use, and no stopped box's files.
+// Collect removes what crashes left behind, and waits for what is being deleted in the background.
+// It touches nothing that is in use, and no stopped box's files.
 func Collect() (Collected, error) {
 	done := Collected{Expired: []string{}}
 	boxes, err := all()
@@ -50,29 +52,42 @@ func Collect() (Collected, error) {
 	}
 	var abandoned []string
 	if lockErr := withBoxesLocked(func() error {
-		abandoned = unfinishedIn(boxesDir())
+		abandoned = withPrefix(boxesDir(), unfinishedPrefix)
 		return nil
 	}); !errors.Is(lockErr, fs.ErrNotExist) {
 		err = errors.Join(err, lockErr)
 	}
 	for _, dir := range abandoned {
-		if lock, lockErr := fstree.LockDir(dir, unix.LOCK_EX|unix.LOCK_NB); lockErr == nil {
-			done.Leftovers, err = done.Leftovers+1, errors.Join(err, asowner.Remove(dir))
-			lock.Close()
+		removed, removeErr := removeIfUnlocked(dir, unix.LOCK_NB)
+		if err = errors.Join(err, removeErr); removed {
+			done.Leftovers++
 		}
 	}
-	return done, err
+	var layers []string
+	entries, _ := os.ReadDir(string(stack.DefaultPool()))
+	for _, entry := range entries {
+		if stack.IsID(entry.Name()) {
+			layers = append(layers, entry.Name())
+		}
+	}
+	_, layersErr := discardUnusedLayers(layers)
+	count, removeErr := removeDiscarded(0)
+	done.Leftovers += count
+	return done, errors.Join(err, layersErr, removeErr)
 }
 
 // unfinishedPath returns a new name in dir for something that is being made or removed.
-func unfinishedPath(dir string) string {
-	return fmt.Sprintf("%s/%s%012x", dir, unfinishedPrefix, rand.Uint64()>>16)
+func unfinishedPath(dir string) string { return temporaryPath(dir, unfinishedPrefix) }
+
+func temporaryPath(dir, prefix string) string {
+	return fmt.Sprintf("%s/%s%012x", dir, prefix, rand.Uint64()>>16)
 }
 
-func unfinishedIn(dir string) (paths []string) {
+// withPrefix returns the paths of a directory's entries whose names start so.
+func withPrefix(dir, prefix string) (paths []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), unfinishedPrefix) {
+		if strings.HasPrefix(entry.Name(), prefix) {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
@@ -81,7 +96,7 @@ func unfinishedIn(dir string) (paths []string) {
 
 // removeLeftovers removes what a killed caller or keeper left in a locked box.
 func (b *Box) removeLeftovers() (leftovers int, err error) {
-	for _, path := range unfinishedIn(b.dir.Path) {
+	for _, path := range withPrefix(b.dir.Path, unfinishedPrefix) {
 		leftovers, err = leftovers+1, errors.Join(err, asowner.Remove(path))
 	}
 	if r, readErr := b.dir.ReadRecord(); readErr == nil && !b.hasKeeper() {

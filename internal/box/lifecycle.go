@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sandbox"
-	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -37,7 +36,28 @@ func (b *Box) Start(events event.Sink) error {
 func (b *Box) start(events event.Sink) error { return b.startWith(os.Environ(), events) }
 
 // startWith replaces any keeper with a new one, and waits until its sandbox is up. It takes the secrets from environ.
+// If the box has shared layers and this host gives it no overlays, it gets a copy of them.
 func (b *Box) startWith(environ []string, events event.Sink) error {
+	if !store.HoldsUppers(b.dir.Path) { // the data directory may have been moved
+		if _, err := b.flatten(store.FilesDir); err != nil {
+			return err
+		}
+	}
+	err := b.spawnKeeper(environ, events)
+	if protocol.CodeOf(err) == keeper.NoOverlay {
+		if hadLayers, flattenErr := b.flatten(store.FilesDir); flattenErr != nil {
+			return flattenErr
+		} else if hadLayers {
+			err = b.spawnKeeper(environ, events)
+		}
+	}
+	if protocol.CodeOf(err) == keeper.NoOverlay { // that code is not for users
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+func (b *Box) spawnKeeper(environ []string, events event.Sink) error {
 	lock, err := b.quitKeeper("start")
 	if err != nil {
 		return err
@@ -145,11 +165,12 @@ func (b *Box) removeAndReport(events event.Sink) error {
 	}
 	defer lock.Close()
 	sandbox.ReportFindings(b.dir.Path, events)
-	doomed := unfinishedPath(filepath.Dir(b.dir.Path))
-	if err := os.Rename(b.dir.Path, doomed); err != nil {
+	layers, _ := b.usedLayers() // gc finds those of a damaged box
+	b.release(layers)
+	if err := b.discard(b.dir.Path); err != nil {
 		return fmt.Errorf("remove box %s: %w", b.Name, errors.Unwrap(err))
 	}
-	return asowner.Remove(doomed)
+	return nil
 }
 
 // whileStopped stops the box for a verb's work on its files, and then returns it to the state that it was in.

@@ -20,8 +20,9 @@ func (b *Box) locked(work func() error) error {
 	} else if err != nil {
 		return fmt.Errorf("box %s: %w", b.Name, textfile.Plain(err))
 	}
-	defer lock.Close()
-	return work()
+	err = work()
+	lock.Close()
+	return errors.Join(err, b.reclaim())
 }
 
 // withBoxesLocked does work while no other caller adds a box.

@@ -1,19 +1,19 @@
 package box
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/box/snapshot"
-	"github.com/lockrun/lockrun/internal/sys/asowner"
+	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
+	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -62,39 +62,39 @@ func (b *Box) base() string {
 	return ""
 }
 
-// replace calls build to make a directory, puts that at path in one step, and removes the old one.
-// around is given that step to run, and may stop the box for it.
-func (b *Box) replace(path string, build func(dir string) error, around func(exchange func() error) error) error {
-	if _, err := b.removeLeftovers(); err != nil {
-		return err
+// sharesLayers reports whether the box's snapshots are made of shared layers. Without overlays they are copies.
+func (b *Box) sharesLayers(r boxdir.Record) bool {
+	if r.Isolation == policy.IsolationNamespaces && store.CanShareLayers(b.dir.Path) {
+		return true
 	}
-	fresh := unfinishedPath(b.dir.Path)
-	err := build(fresh)
-	if err == nil {
-		err = around(func() error {
-			err := unix.Renameat2(unix.AT_FDCWD, fresh, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE)
-			if errors.Is(err, fs.ErrNotExist) {
-				err = unix.Rename(fresh, path)
-			}
-			if err != nil {
-				return fmt.Errorf("replace %s: %w", path, err)
-			}
-			return syncDir(filepath.Dir(path))
-		})
-	}
-	if _, statErr := os.Lstat(fresh); statErr != nil {
-		return err
-	}
-	return errors.Join(err, asowner.Remove(fresh))
+	stacks, err := store.ReadStacks(b.filesDir())
+	return len(stacks) > 0 || err != nil // a copy would lack what is in them
 }
 
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return textfile.Plain(err)
+// saveFiles makes dir a snapshot of a box with this record. A running box is frozen meanwhile.
+func (b *Box) saveFiles(dir string, r boxdir.Record, lease *stack.Lease) error {
+	if !b.sharesLayers(r) {
+		return b.whileFrozen(func() error { return snapshot.Save(b.filesDir(), dir, b.base()) })
 	}
-	defer dir.Close()
-	return dir.Sync()
+	if _, err := datadir.Make(stack.PoolName); err != nil {
+		return err
+	}
+	return b.whileFrozen(func() error { return snapshot.Share(b.filesDir(), dir, b.base(), lease) })
+}
+
+// leaseLayersOf reports whether a snapshot has any.
+func leaseLayersOf(saved string, lease *stack.Lease) (hasLayers bool, err error) {
+	stacks, err := snapshot.Stacks(saved)
+	if err == nil {
+		err = lease.AddSet(stacks)
+	}
+	return len(stacks) > 0, err
+}
+
+// releaseSnapshot notes that a snapshot is about to go.
+func (b *Box) releaseSnapshot(tag string) {
+	stacks, _ := snapshot.Stacks(b.snapshotDir(tag)) // gc finds the layers of a damaged one
+	b.release(stacks.IDs())
 }
 
 // Snapshot saves the box's files under a tag, in place of any snapshot that has it. A running box is frozen meanwhile.
@@ -103,19 +103,22 @@ func (b *Box) Snapshot(tag string) error {
 		return err
 	}
 	return b.locked(func() error {
-		if _, err := b.dir.ReadRecord(); err != nil {
+		r, err := b.dir.ReadRecord()
+		if err != nil {
 			return err
 		}
 		if err := os.MkdirAll(b.dir.Entry(snapshotsDir), 0o700); err != nil {
 			return textfile.Plain(err)
 		}
-		err := b.replace(b.snapshotDir(tag), func(dir string) error {
-			return b.whileFrozen(func() error { return snapshot.Save(b.filesDir(), dir, b.base()) })
-		}, func(exchange func() error) error { return exchange() })
-		if err == nil {
-			b.setBase(tag)
+		lease := stack.Lease{Pool: stack.DefaultPool()}
+		defer lease.Release()
+		b.releaseSnapshot(tag)
+		if err = b.replace(b.snapshotDir(tag), func(dir string) error { return b.saveFiles(dir, r, &lease) }, nil); err != nil {
+			b.release(lease.IDs)
+			return err
 		}
-		return err
+		b.setBase(tag)
+		return nil
 	})
 }
 
@@ -125,11 +128,12 @@ func (b *Box) DeleteSnapshot(tag string) error {
 		if err := b.checkSnapshot(tag); err != nil {
 			return err
 		}
-		doomed := unfinishedPath(b.dir.Path)
+		b.releaseSnapshot(tag)
+		doomed := unfinishedPath(b.dir.Path) // on a full disk, discard does not work in one step
 		if err := os.Rename(b.snapshotDir(tag), doomed); err != nil {
 			return err
 		}
-		return asowner.Remove(doomed)
+		return b.discard(doomed)
 	})
 }
 
@@ -139,15 +143,32 @@ func (b *Box) Rollback(tag string) error {
 		if _, err := b.dir.ReadRecord(); err != nil {
 			return err
 		}
-		whileStopped := func(exchange func() error) error { return b.whileStopped("rollback", exchange) }
-		if tag == "" {
-			return b.replace(b.filesDir(), makeFiles, whileStopped)
+		lease := stack.Lease{Pool: stack.DefaultPool()}
+		defer lease.Release()
+		build, hasLayers := makeFiles, false
+		if tag != "" {
+			err := b.checkSnapshot(tag)
+			if err == nil {
+				hasLayers, err = leaseLayersOf(b.snapshotDir(tag), &lease)
+			}
+			if err != nil {
+				return err
+			}
+			build = func(dir string) error { return snapshot.Restore(b.snapshotDir(tag), dir) }
 		}
-		if err := b.checkSnapshot(tag); err != nil {
-			return err
-		}
-		err := b.replace(b.filesDir(), func(dir string) error { return snapshot.Restore(b.snapshotDir(tag), dir) }, whileStopped)
-		if err == nil {
+		stacks, _ := store.ReadStacks(b.filesDir()) // a rollback is the cure for a damaged list
+		b.release(stacks.IDs())
+		err := b.replace(b.filesDir(), build, func(exchange func() error) error {
+			return b.whileStopped("rollback", func() error {
+				if hasLayers {
+					if err := b.dir.MarkLayered(); err != nil {
+						return err
+					}
+				}
+				return exchange()
+			})
+		})
+		if err == nil && tag != "" {
 			b.setBase(tag)
 		}
 		return err

@@ -24,6 +24,9 @@ type Tree struct {
 	Lowers []string
 	// Upper is the upper directory of an overlay mounted with userxattr. The path may lead through /proc/self/fd.
 	Upper string
+	// Shared are read-only layers, the top one first, that lie beneath Upper and hold the sandbox's earlier changes.
+	// A tree that has any can be listed, patched and written as a layer, but not applied.
+	Shared []string
 	// Manifest, if set, is the file that [Copy] wrote. Upper is then that whole copy.
 	Manifest string
 	// Store, if set, is a directory above Upper and Manifest. No link beneath it is followed,

@@ -99,7 +99,7 @@ func numberContent(steps []step, last int) (files []fileToStore) {
 }
 
 var storeContent = jobAsCallerFirst("changes-store", func(t *openTree, wanted []fileToStore, files []*os.File) (_ struct{}, err error) {
-	s := contentStorer{upper: fstree.NewCursor(t.upper)}
+	s := contentStorer{upper: fstree.NewCursor(t.uppers[0])}
 	defer s.upper.Close()
 	if s.setDir, err = fstree.DirFromFD(int(files[0].Fd()), fstree.Options{}); err != nil {
 		return struct{}{}, err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,9 +25,9 @@ func WriteLayer(out io.Writer, tree Tree, whole bool) error {
 
 var writeLayer = jobAsOwner("changes-layer", func(t *openTree, whole bool, files []*os.File) (struct{}, error) {
 	w := layerWriter{openTree: t, whole: whole, archive: fstree.NewTarWriter(files[0]), links: fstree.HardLinks{}, budget: fstree.Budget{MaxEntries: maxEntries}}
-	layers := fstree.Overlay{t.upper}
+	layers := t.uppers
 	if whole && t.manifest == nil {
-		layers = append(layers, t.lowers...)
+		layers = slices.Concat(t.uppers, t.lowers)
 	}
 	if err := w.writeEntries(layers, ""); err != nil {
 		return struct{}{}, err
@@ -97,19 +98,14 @@ func (w *layerWriter) writeEntry(dir fstree.Overlay, dirPath, name string) error
 
 func (w *layerWriter) writeDir(parent fstree.Overlay, name string, header *tar.Header) error {
 	path := header.Name
-	dir, err := parent.Enter(name)
+	dir, hidesLower, err := parent.EnterUpper(name)
 	if err != nil {
 		return fstree.ErrorAt(path, err)
 	}
 	defer dir.Close()
-	opaque := false
-	if !w.whole && w.manifest == nil && len(w.lowers) > 0 {
-		opaque, err = fstree.IsOpaque(dir[0].FD(), "")
-	}
 	w.pendingDirs = append(w.pendingDirs, header)
 	switch {
-	case err != nil:
-	case opaque:
+	case hidesLower && !w.whole && w.manifest == nil && len(w.lowers) > 0:
 		err = w.writeMarker(fstree.Join(path, fstree.TarOpaqueMarker))
 	case !w.ignored.hasAtOrBeneath(path): // otherwise it may have been made only to hold a mount point
 		err = w.writePendingDirs()

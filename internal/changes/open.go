@@ -20,8 +20,8 @@ const maxEntries = 1 << 21
 
 // openTree is a [Tree] that is ready to be read.
 type openTree struct {
-	upper  *fstree.Dir
-	lowers fstree.Overlay
+	// uppers are the tree's Upper and its Shared layers.
+	uppers, lowers fstree.Overlay
 	// manifest is nil for an overlay.
 	manifest *manifest
 	since    int64
@@ -63,8 +63,9 @@ func jobAsCallerFirst[In, Out any](name string, work treeWork[In, Out]) func(Tre
 }
 
 // request describes a Tree to the process that reads it. With it go the files of the upper directory,
-// the lowers and the manifest, in that order.
+// the shared layers, the lowers and the manifest, in that order.
 type request[In any] struct {
+	Shared      int
 	Lowers      int
 	HasManifest bool
 	Ignore      []safejson.Name
@@ -85,7 +86,7 @@ func sendRequest[In, Out any](tree Tree, in In, extra []*os.File, to func(reques
 	for _, file := range files {
 		defer file.Close()
 	}
-	r := request[In]{Lowers: len(tree.Lowers), HasManifest: tree.Manifest != "", Since: sinceOf(tree), In: in}
+	r := request[In]{Shared: len(tree.Shared), Lowers: len(tree.Lowers), HasManifest: tree.Manifest != "", Since: sinceOf(tree), In: in}
 	for _, ignored := range tree.Ignore {
 		r.Ignore = append(r.Ignore, safejson.Name(strings.TrimPrefix(path.Clean("/"+ignored), "/")))
 	}
@@ -102,22 +103,21 @@ func sendRequest[In, Out any](tree Tree, in In, extra []*os.File, to func(reques
 }
 
 func serveRequest[In, Out any](r request[In], files []*os.File, asOwner bool, work treeWork[In, Out]) (out Out, err error) {
-	t := &openTree{since: r.Since, baseline: r.Baseline, ignored: sparedPaths{}, asOwner: asOwner, lowers: make(fstree.Overlay, r.Lowers)}
-	var upperOptions fstree.Options
+	t := &openTree{since: r.Since, baseline: r.Baseline, ignored: sparedPaths{}, asOwner: asOwner}
+	layers := make(fstree.Overlay, 1+r.Shared+r.Lowers)
+	t.uppers, t.lowers = layers[:1+r.Shared], layers[1+r.Shared:]
+	defer layers.Close()
+	var options fstree.Options
 	if asOwner && os.Geteuid() != 0 { // there is no user namespace to be root in
-		upperOptions = fstree.Options{UnlockDirs: fstree.ToList, UnlockFiles: true}
+		options = fstree.Options{UnlockDirs: fstree.ToList, UnlockFiles: true}
 	}
-	if t.upper, err = fstree.DirFromFD(int(files[0].Fd()), upperOptions); err != nil {
-		return out, err
-	}
-	defer func() { _ = t.upper.Close() }()
-	defer t.lowers.Close()
-	for i := range t.lowers {
-		if t.lowers[i], err = fstree.DirFromFD(int(files[1+i].Fd()), fstree.Options{}); err != nil {
+	for i := range layers {
+		if layers[i], err = fstree.DirFromFD(int(files[i].Fd()), options); err != nil {
 			return out, err
 		}
+		options = fstree.Options{} // the other layers are not this sandbox's alone
 	}
-	if files = files[1+r.Lowers:]; r.HasManifest {
+	if files = files[len(layers):]; r.HasManifest {
 		if t.manifest, err = readManifest(files[0]); err != nil {
 			return out, err
 		}
@@ -137,6 +137,9 @@ func (t Tree) openFiles() (files []*os.File, err error) {
 		}
 	}
 	add(t.openStored(t.Upper, unix.O_PATH|unix.O_DIRECTORY))
+	for i := 0; err == nil && i < len(t.Shared); i++ {
+		add(openOwn(t.Shared[i]))
+	}
 	openLower := openOwn
 	if t.isShare() {
 		openLower = openShare

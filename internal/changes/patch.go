@@ -37,17 +37,17 @@ var patchTree = jobAsOwner("changes-patch", func(t *openTree, prefix safejson.Na
 	if err != nil {
 		return struct{}{}, err
 	}
-	upper := fstree.NewCursor(t.upper)
-	defer upper.Close()
-	lowers := make([]*fstree.Cursor, len(t.lowers))
-	for i, top := range t.lowers {
-		lowers[i] = fstree.NewCursor(top)
-		defer lowers[i].Close()
+	var cursors []*fstree.Cursor
+	for _, top := range slices.Concat(t.uppers, t.lowers) {
+		cursor := fstree.NewCursor(top)
+		defer cursor.Close()
+		cursors = append(cursors, cursor)
 	}
+	uppers, lowers := cursors[:len(t.uppers)], cursors[len(t.uppers):]
 	p := patcher{
 		prefix:  string(prefix),
 		openOld: func(st step) (int, error) { return lowers[st.Layer].OpenFile(st.path()) },
-		openNew: func(st step) (int, error) { return upper.OpenFile(st.path()) },
+		openNew: func(st step) (int, error) { return uppers[st.upper].OpenFile(st.path()) },
 	}
 	return struct{}{}, p.write(files[0], found.Steps)
 })

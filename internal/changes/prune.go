@@ -42,7 +42,7 @@ func newPruneRequest(part, rest []step) []prunedPath {
 // The overlay must not be mounted. Nothing is taken out of a copy or an opaque directory, where that would be a deletion.
 var pruneTree = jobAsOwner("changes-prune", func(t *openTree, paths []prunedPath, _ []*os.File) (pruneResult, error) {
 	result := pruneResult{Entries: make([]fstree.Entry, len(paths))}
-	upper := fstree.NewCursor(t.upper)
+	upper := fstree.NewCursor(t.uppers[0])
 	defer upper.Close()
 	opaqueAbove := ""
 	for i, p := range paths {

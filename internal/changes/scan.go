@@ -47,15 +47,22 @@ type specialKey struct {
 
 // dirPair is one directory as the sandbox left it and as the host has it. Either side may be missing.
 type dirPair struct {
-	path   string
-	upper  *fstree.Dir
-	lowers fstree.Overlay
-	// opaque says that the sandbox deleted whatever is not in upper.
+	path           string
+	uppers, lowers fstree.Overlay
+	// opaque says that the sandbox deleted whatever is not in uppers.
 	opaque bool
 	// hostChangedNames says that the host added or removed names here.
 	hostChangedNames bool
 	// hostMayHaveReplaced says that the host may have put another directory here or above. Its files would have old ctimes.
 	hostMayHaveReplaced bool
+}
+
+// holderOfNew returns nil if the sandbox has no such directory.
+func (d dirPair) holderOfNew(st step) *fstree.Dir {
+	if d.uppers == nil {
+		return nil
+	}
+	return d.uppers[st.upper]
 }
 
 func (t *openTree) scan() (scanResult, error) {
@@ -71,7 +78,7 @@ func (t *openTree) scan() (scanResult, error) {
 	}
 	top, _, err := t.lowers.Lstat("")
 	if err == nil {
-		err = s.scanDir(dirPair{upper: t.upper, lowers: t.lowers, hostChangedNames: s.hostChanged("", top), hostMayHaveReplaced: t.baseline.wasReplaced("", top)})
+		err = s.scanDir(dirPair{uppers: t.uppers, lowers: t.lowers, hostChangedNames: s.hostChanged("", top), hostMayHaveReplaced: t.baseline.wasReplaced("", top)})
 	}
 	if err != nil {
 		return scanResult{}, err
@@ -92,7 +99,7 @@ func (s *scanner) hostChanged(path string, now fstree.Entry) bool {
 }
 
 func (s *scanner) scanDir(dir dirPair) error {
-	names, err := dir.upper.Names()
+	names, err := dir.uppers.Names()
 	if err != nil {
 		return fstree.ErrorAt(dir.path, err)
 	}
@@ -114,7 +121,7 @@ func (s *scanner) scanDir(dir dirPair) error {
 func (s *scanner) scanEntry(dir dirPair, name string) error {
 	path := fstree.Join(dir.path, name)
 	if s.ignored[path] {
-		if old, _, _ := dir.lowers.Lstat(name); old.Exists() && dir.upper == nil {
+		if old, _, _ := dir.lowers.Lstat(name); old.Exists() && dir.uppers == nil {
 			s.stays.add(path)
 		}
 		return nil
@@ -122,7 +129,7 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 	copied := s.manifest.entry(dir.path, name)
 	if applied := s.baseline.applied(path).Sandbox; applied != nil {
 		copied = *applied
-		if now, err := dir.upper.Lstat(name); err == nil && !copied.Exists() && (!now.Exists() || now.IsWhiteout()) {
+		if now, _, err := dir.uppers.Lstat(name); err == nil && !copied.Exists() && !now.Exists() {
 			return nil // the deletion was applied, so what the host has there now is its own
 		}
 	}
@@ -134,14 +141,14 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 		return fstree.ErrorAt(path, err)
 	}
 	if len(s.lowers) == 1 { // no other tree is ever applied
-		if err := st.recordACLs(dir.upper, name); err != nil {
+		if err := st.recordACLs(dir.holderOfNew(st), name); err != nil {
 			return fstree.ErrorAt(path, err)
 		}
 	}
 	// goneFromHost says that the sandbox started from a file which the host does not have at this path now.
 	goneFromHost := !st.Old.Exists() && copied.Exists()
 	if s.manifest == nil && !st.Old.Exists() && dir.hostChangedNames {
-		if goneFromHost, err = fstree.WasCopiedUp(dir.upper.FD(), name); s.ignoreUnreadable(err) != nil {
+		if goneFromHost, err = dir.uppers.WasCopiedUp(name); s.ignoreUnreadable(err) != nil {
 			return fstree.ErrorAt(path, err)
 		}
 	}
@@ -156,14 +163,14 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 // copied is the path's entry in the manifest, or what the sandbox had there when the path was applied.
 func (s *scanner) readBothSides(dir dirPair, name, path string, copied fstree.Entry) (st step, err error) {
 	st.Path = safejson.Name(path)
-	if st.New, err = dir.upper.Lstat(name); err != nil || s.manifest.provesUntouched(st.New, copied) {
+	if st.New, st.upper, err = dir.uppers.Topmost(name); err != nil || s.manifest.provesUntouched(st.New, copied) {
 		return step{}, err
 	}
 	if st.Old, st.Layer, err = dir.lowers.Lstat(name); s.ignoreUnreadable(err) != nil {
 		return step{}, err
 	}
 	if st.Old.Exists() && !copied.Exists() && s.wasLeftOut(dir, path, st.Old) {
-		if s.leftOut.add(path); dir.upper == nil {
+		if s.leftOut.add(path); dir.uppers == nil {
 			s.stays.add(path)
 		}
 		st.Old = fstree.Entry{}
@@ -198,7 +205,7 @@ func (s *scanner) wasLeftOut(dir dirPair, path string, old fstree.Entry) bool {
 func (s *scanner) addFile(dir dirPair, name string, st step, goneFromHost bool) (err error) {
 	same := st.Old.Mode == st.New.Mode && st.Old.Size == st.New.Size && st.Old.Target == st.New.Target
 	if same && st.New.IsRegular() {
-		if same, err = s.sameContent(dir.upper, dir.lowers[st.Layer], name, st.New.Size); err != nil {
+		if same, err = s.sameContent(dir.holderOfNew(st), dir.lowers[st.Layer], name, st.New.Size); err != nil {
 			return err
 		}
 	}
@@ -244,15 +251,16 @@ func (s *scanner) addDir(parent dirPair, name string, st step, preexisting bool)
 	dir.hostMayHaveReplaced = parent.hostMayHaveReplaced || st.Old.IsMountPoint ||
 		changed && (s.baseline.mayHaveMoved(dir.path, st.Old) || parent.hostChangedNames && s.baseline.wasReplaced(dir.path, st.Old))
 	if st.New.IsDir() {
-		if dir.upper, err = parent.upper.Enter(name); err != nil {
+		if s.manifest != nil || !st.Old.IsDir() { // no mark in it is overlayfs's, or has anything to hide
+			dir.uppers, err = parent.uppers.Enter(name)
+		} else {
+			dir.uppers, dir.opaque, err = parent.uppers.EnterUpper(name)
+			dir.opaque = dir.opaque || parent.opaque
+		}
+		if err != nil {
 			return fstree.ErrorAt(dir.path, err)
 		}
-		defer func() { _ = dir.upper.Close() }()
-		if !dir.opaque && s.manifest == nil && st.Old.IsDir() {
-			if dir.opaque, err = fstree.IsOpaque(dir.upper.FD(), ""); err != nil {
-				return fstree.ErrorAt(dir.path, err)
-			}
-		}
+		defer dir.uppers.Close()
 	}
 	if st.Old.IsDir() {
 		if dir.lowers, err = parent.lowers.Enter(name); s.ignoreUnreadable(err) != nil {

@@ -16,6 +16,9 @@ const (
 	originXattr        = overlayXattrPrefix + "origin"
 )
 
+// escapedXattrPrefix begins an attribute that overlayfs ignores. From Linux 6.7 it shows it with the plain prefix.
+const escapedXattrPrefix = overlayXattrPrefix + "overlay."
+
 // IsWhiteout reports whether the entry hides the files of its name in lower layers. A whiteout is
 // the character device 0:0; overlayfs shows any other device as what it is.
 func (e Entry) IsWhiteout() bool { return e.Type() == unix.S_IFCHR && e.Rdev == 0 }
@@ -34,11 +37,6 @@ func IsOpaque(dir int, name string) (bool, error) {
 // MarkOpaque makes a directory, named as for [Lstat], opaque.
 func MarkOpaque(dir int, name string) error { return Xattrs{opaqueXattr: "y"}.Set(dir, name, nil) }
 
-// WasCopiedUp reports whether overlayfs made an entry of its upper layer by copying a lower one.
-func WasCopiedUp(dir int, name string) (bool, error) {
-	return getOverlayXattr(dir, name, originXattr, nil)
-}
-
 func getOverlayXattr(dir int, name, xattr string, into []byte) (found bool, err error) {
 	file := xattrFileAt(dir, name)
 	_, err = file.get(file.path, xattr, into)
@@ -54,11 +52,18 @@ type Overlay []*Dir
 
 // Lstat describes the entry that the overlay shows under a name, and returns the layer that holds it.
 func (o Overlay) Lstat(name string) (Entry, int, error) {
+	e, layer, err := o.Topmost(name)
+	if e.IsWhiteout() {
+		return Entry{}, 0, err
+	}
+	return e, layer, err
+}
+
+// Topmost is [Overlay.Lstat] for layers that have others beneath them, so it returns a whiteout too.
+func (o Overlay) Topmost(name string) (Entry, int, error) {
 	for layer, d := range o {
-		if e, err := d.Lstat(name); err != nil || e.IsWhiteout() {
-			return Entry{}, 0, err
-		} else if e.Exists() {
-			return e, layer, nil
+		if e, err := d.Lstat(name); err != nil || e.Exists() {
+			return e, layer, err
 		}
 	}
 	return Entry{}, 0, nil
@@ -66,28 +71,48 @@ func (o Overlay) Lstat(name string) (Entry, int, error) {
 
 // Enter opens a subdirectory in each layer that adds to it.
 func (o Overlay) Enter(name string) (Overlay, error) {
-	child := make(Overlay, len(o))
-	for layer, d := range o {
-		e, err := d.Lstat(name)
-		if err == nil && !e.Exists() {
-			continue
-		}
-		hidesLower := !e.IsDir()
-		if e.IsDir() {
-			child[layer], err = d.Enter(name)
-			if err == nil && layer < len(o)-1 {
-				hidesLower, err = IsOpaque(child[layer].fd, "")
-			}
-		}
-		if err != nil {
-			child.Close()
-			return nil, err
-		}
-		if hidesLower {
-			break
+	child, _, err := o.enter(name, len(o)-1)
+	return child, err
+}
+
+// EnterUpper is [Overlay.Enter] for layers that have others beneath them. It also reports whether they hide
+// what those others have in the subdirectory.
+func (o Overlay) EnterUpper(name string) (child Overlay, hidesLower bool, err error) {
+	return o.enter(name, len(o))
+}
+
+// enter looks for opaque directories only in as many layers as mayHide.
+func (o Overlay) enter(name string, mayHide int) (child Overlay, hidesLower bool, err error) {
+	child = make(Overlay, len(o))
+	for layer := 0; layer < len(o) && !hidesLower && err == nil; layer++ {
+		var e Entry
+		if e, err = o[layer].Lstat(name); !e.IsDir() {
+			hidesLower = e.Exists()
+		} else if child[layer], err = o[layer].Enter(name); err == nil && layer < mayHide {
+			hidesLower, err = IsOpaque(child[layer].fd, "")
 		}
 	}
-	return child, nil
+	if err != nil {
+		child.Close()
+		return nil, false, err
+	}
+	return child, hidesLower, nil
+}
+
+// WasCopiedUp reports whether overlayfs made an entry by copying one from beneath all of these layers.
+func (o Overlay) WasCopiedUp(name string) (copied bool, err error) {
+	for _, d := range o {
+		e, err := d.Lstat(name)
+		if err != nil || e.IsWhiteout() {
+			return copied, err
+		} else if !e.Exists() {
+			continue
+		}
+		if copied, err = getOverlayXattr(d.fd, name, originXattr, nil); !copied {
+			return false, err
+		}
+	}
+	return copied, nil
 }
 
 // Names returns the names in all layers, sorted. They include whiteouts, for which Lstat finds nothing.

@@ -47,6 +47,40 @@ func DiskUsage(path string, unlock bool) (int64, error) {
 	return Unmeasurable, nil
 }
 
+// IsSmallerThan reports whether [DiskUsage] would be less than a size. It reads no more of the tree than that takes,
+// and counts what the caller cannot list as empty.
+func IsSmallerThan(path string, size int64) bool {
+	d, err := OpenDir(path, Options{OneMount: true})
+	if err != nil {
+		return true
+	}
+	defer func() { _ = d.Close() }()
+	u := usage{counted: map[FileID]bool{}}
+	return u.addUntil(size, d) == nil
+}
+
+// addUntil fails once the total has reached a size.
+func (u *usage) addUntil(size int64, d *Dir) error {
+	err := d.EachName(func(name string) error {
+		e, _ := lstatWithoutTarget(d.fd, name)
+		if u.add(e); u.total >= size || d.depth == levelsKeptOpen {
+			return unix.EFBIG
+		} else if !e.IsDir() {
+			return nil
+		}
+		child, err := d.Enter(name)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = child.Close() }()
+		return u.addUntil(size, child)
+	})
+	if errors.Is(err, unix.EACCES) {
+		return nil
+	}
+	return err
+}
+
 type usage struct {
 	total   int64
 	counted map[FileID]bool

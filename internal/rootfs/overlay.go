@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"strings"
@@ -16,10 +17,12 @@ var ErrOverlayMount = errors.New("the overlay cannot be mounted")
 
 // Overlay is a writable layer over directories of the host, which never change.
 type Overlay struct {
-	// Lower is a bind mount's source and id mapping.
+	// Lower is a bind mount's source and id mapping. It has no source if the overlay has only Shared layers.
 	Lower specs.Mount
 	// Layers are directories in Lower, the top one first. With none, Lower is the one layer.
 	Layers []string
+	// Shared are directories in [Scratch.Pool], the top one first. They lie between Upper and all the other layers.
+	Shared []string
 	// Upper and Work are in the store. Upper gives the overlay's top its mode and owner.
 	Upper Dir
 	Work  string
@@ -42,11 +45,25 @@ type Dir struct {
 
 // mountOverlay returns the overlay, mounted beneath scratchStage.
 func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Slot, error) {
-	p := b.plan
-	p.Doing("make a private layer over", o.Lower.Source)
-	lower, err := b.stage(o.Lower)
-	if err != nil {
-		return 0, err
+	p, what := b.plan, cmp.Or(o.Lower.Source, o.Upper.Path)
+	p.Doing("make a private layer over", what)
+	var layers []string
+	for _, layer := range o.Shared {
+		layers = append(layers, b.poolPath+"/"+layer)
+	}
+	var above placeholderLayer
+	if o.Lower.Source != "" {
+		lower, err := b.stage(o.Lower)
+		if err != nil {
+			return 0, err
+		}
+		if len(placeholders) > 0 {
+			above = b.makePlaceholders(lower, placeholders)
+			layers = append(layers, above.path)
+		}
+		// Mount options are limited to one page, so these layers are named relative to their directory.
+		p.Call(unix.SYS_CHDIR, lower)
+		layers = append(layers, cmp.Or(strings.Join(o.Layers, ":"), "."))
 	}
 	b.makeDir(b.store, o.Upper)
 	for _, dir := range o.CopiedUp {
@@ -55,23 +72,12 @@ func (b *Builder) mountOverlay(o Overlay, placeholders []Placeholder) (nsexec.Sl
 	}
 	p.Close(p.OpenIn(b.store, o.Work, nsexec.CreateDirectory, 0).Result())
 
-	// Mount options are limited to one page, so the layers are named relative to their directory.
-	layers := "."
-	if len(o.Layers) > 0 {
-		layers = strings.Join(o.Layers, ":")
-	}
-	var above placeholderLayer
-	if len(placeholders) > 0 {
-		above = b.makePlaceholders(lower, placeholders)
-		layers = above.path + ":" + layers
-	}
-	options := "userxattr,index=off,lowerdir=" + layers + ",upperdir=" + b.storePath + "/" + o.Upper.Path + ",workdir=" + b.storePath + "/" + o.Work
+	options := "userxattr,index=off,lowerdir=" + strings.Join(layers, ":") + ",upperdir=" + b.storePath + "/" + o.Upper.Path + ",workdir=" + b.storePath + "/" + o.Work
 	if !b.Options.Scratch.Instance {
 		options += ",volatile" // or the unmount would wait for all of the store's filesystem to be written
 	}
 	name := b.newScratchDir(0o755)
-	p.Call(unix.SYS_CHDIR, lower)
-	p.DoingAs(ErrOverlayMount, "mount an overlay on", o.Lower.Source)
+	p.DoingAs(ErrOverlayMount, "mount an overlay on", what)
 	p.Call(unix.SYS_MOUNT, "overlay", scratchStage+"/"+name, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 	if o.Refreshed {
 		b.sendOverlayCache(b.pickOverlay(scratchStage+"/"+name).Result(), OverlayCache{lower: o.Lower.Source}, above)

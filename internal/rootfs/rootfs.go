@@ -61,6 +61,8 @@ type Builder struct {
 	// store is the top of the scratch's store, which is at storePath until the pivot.
 	store     nsexec.Slot
 	storePath string
+	// poolPath is where the shared layers are until then.
+	poolPath string
 	// readOnlyLater are mounts that stay writable until everything beneath them is in place.
 	readOnlyLater []string
 	// mountIDs holds the id of the mount at each destination, for [Builder.verifyMount].

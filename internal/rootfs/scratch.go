@@ -38,6 +38,8 @@ type Scratch struct {
 	// Store, a bind mount's source and id mapping, holds the upper layers and the stored directories.
 	// If it is nil, they are in the tmpfs.
 	Store *specs.Mount
+	// Pool, which is given like Store, holds the overlays' shared layers. It is nil if they have none.
+	Pool *specs.Mount
 	// Instance is set if the store will be used again, as in a box.
 	Instance bool
 	// HasKeptDirs is set if mounts are made in a directory that an earlier sandbox has written, other than the store.
@@ -98,6 +100,12 @@ func (b *Builder) makeScratchRoot() (err error) {
 			return err
 		}
 		b.store = p.Open(b.storePath, unix.O_PATH).Keep()
+	}
+	if scratch.Pool != nil {
+		p.Doing("mount", scratch.Pool.Source)
+		if b.poolPath, err = b.stage(*scratch.Pool); err != nil {
+			return err
+		}
 	}
 	if overlay, layered := scratch.Overlays["/"]; layered {
 		if b.root, err = b.mountOverlay(overlay, scratch.Placeholders["/"]); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/seccomp"
 	"github.com/lockrun/lockrun/internal/sys/proctree"
@@ -65,16 +66,21 @@ func (s *sandbox) limitWrites(process *specs.Process, isFull bool) []*landlock.R
 	return nil
 }
 
-// watchAllocations stands in for RLIMIT_FSIZE in a box with namespaces and a --write path, where one
-// fallocate could otherwise take any amount between two samples.
-func (s *sandbox) watchAllocations(profile *seccomp.Filter, observer *broker.Observer) (*seccomp.Filter, func(listener int) error) {
+// allocationCheck stands in for RLIMIT_FSIZE in a box with namespaces and a --write path, where one
+// fallocate could otherwise take any amount between two samples. It returns nil for any other sandbox.
+func (s *sandbox) allocationCheck() func(path string, bytes int64) bool {
 	if !s.IsBox || !s.Policy.WritesToHost() || !s.Limits.DiskAsked() {
-		return profile, nil
+		return nil
 	}
-	config := broker.Config{Observer: observer, HasRoom: func(path string, bytes int64) bool {
+	return func(path string, bytes int64) bool {
 		inMemory := hostpath.Within(path, "/dev/shm") || strings.HasPrefix(path, "/memfd:")
 		return inMemory || s.IsSharedWritable(path) || s.watcher.AdmitAllocation(bytes)
-	}}
+	}
+}
+
+// watchAllocations has a broker make the allocationCheck, for a command that has no other broker.
+func (s *sandbox) watchAllocations(profile *seccomp.Filter, command isolation.Command) (*seccomp.Filter, func(listener int) error) {
+	config := broker.Config{Observer: command.Observer, HasRoom: command.HasRoom}
 	return profile.WithNotifications([]string{"fallocate"}), func(listener int) error { return s.allocationBrokers.Start(listener, config) }
 }
 

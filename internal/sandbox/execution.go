@@ -124,13 +124,13 @@ func (e *Execution) stopLimits() limits.Set {
 // exec loads the seccomp filter in a process that has been confined, and runs the program.
 func (e *Execution) exec(process *engine.Process, program engine.Program, profile *seccomp.Filter) error {
 	s := e.sandbox
-	command := isolation.Command{TopPid: s.processes.Pid(), Obstacles: e.obstacles, AdmitAllocation: s.watcher.AdmitAllocation}
+	command := isolation.Command{TopPid: s.processes.Pid(), Obstacles: e.obstacles, AdmitAllocation: s.watcher.AdmitAllocation, HasRoom: s.allocationCheck()}
 	if e.observer != nil {
 		command.Observer = &broker.Observer{} // execObserved completes it
 	}
 	filter, listen := s.isolation.Filter(profile, command)
-	if listen == nil { // a process can have only one listener
-		filter, listen = s.watchAllocations(profile, command.Observer)
+	if listen == nil && command.HasRoom != nil { // a process can have only one listener
+		filter, listen = s.watchAllocations(profile, command)
 	}
 	if e.observer != nil {
 		return e.execObserved(process, program, filter, listen, command.Observer)

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -48,7 +49,7 @@ func StartInstance(p policy.Policy, dir string, pinned PinnedInputs, secrets []s
 		err = s.resolve()
 	}
 	if err == nil {
-		err = s.Store.SaveBaselines(p.Cow)
+		err = cmp.Or(s.Store.SaveBaselines(p.Cow), s.Store.OpenStacks())
 	}
 	if err == nil {
 		err = s.isolate(i.attempt)

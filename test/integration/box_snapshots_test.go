@@ -13,7 +13,7 @@ import (
 
 // listFiles is a script that describes the working directory, HOME and the temporary directory.
 const listFiles = `for dir in . "$HOME" "${TMPDIR:-/tmp}"; do (cd "$dir"
-	find . -mindepth 1 -exec stat -c '%n %A %u:%g %h %Y' {} + | sort; find . -type f -exec md5sum {} + | sort) 2>/dev/null; done; true`
+	find . -mindepth 1 -exec stat -c '%n %A %u:%g %Y' {} + | sort; find . ! -type d -exec stat -c '%n %h' {} + | sort; find . -type f -exec md5sum {} + | sort) 2>/dev/null; done; true`
 
 func TestBoxSnapshotRollbackAndFork(t *testing.T) {
 	forKindsOfBox(t, func(c *caller, _ string, options []string) {

@@ -2,8 +2,12 @@
 // box's record, its policy, and the records of its jobs. Start reading at [Dir]. docs/formats.md has the format.
 package boxdir
 
-// FormatVersion is the version of the directory's format.
-const FormatVersion = 1
+// The versions of the directory's format. A box gets LayeredVersion with its first shared layer, since
+// an earlier lockrun would show it without the files in that.
+const (
+	FormatVersion  = 1
+	LayeredVersion = 2
+)
 
 // The entries of a box's directory.
 const (

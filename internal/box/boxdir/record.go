@@ -58,8 +58,8 @@ func (d Dir) ReadRecord() (r Record, err error) {
 	if err == nil {
 		err = json.Unmarshal(text, &head)
 	}
-	if err == nil && head.Version != FormatVersion {
-		return r, fmt.Errorf("box %s has format %d; this lockrun reads format %d", d.Name, head.Version, FormatVersion)
+	if err == nil && head.Version != FormatVersion && head.Version != LayeredVersion {
+		return r, fmt.Errorf("box %s has format %d; this lockrun reads formats %d and %d", d.Name, head.Version, FormatVersion, LayeredVersion)
 	}
 	if err == nil {
 		err = json.Unmarshal(text, &r)
@@ -83,11 +83,24 @@ func (d Dir) Read() (r Record, p policy.Policy, err error) {
 
 // WriteRecord replaces the record atomically.
 func (d Dir) WriteRecord(r Record) error {
+	if stored, err := d.ReadRecord(); err == nil { // the keeper of a stopped box does not hear of MarkLayered
+		r.Version = max(r.Version, stored.Version)
+	}
 	text, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
 	}
 	return WriteFile(d.Entry(recordFile), append(text, '\n'), fstree.SyncContent)
+}
+
+// MarkLayered gives a stopped box [LayeredVersion].
+func (d Dir) MarkLayered() error {
+	r, err := d.ReadRecord()
+	if err != nil || r.Version == LayeredVersion {
+		return err
+	}
+	r.Version = LayeredVersion
+	return d.WriteRecord(r)
 }
 
 // WritePolicy replaces the policy atomically.

@@ -19,6 +19,9 @@ type builder struct {
 	dir  *fstree.Dir
 	open []*record
 	done bool
+
+	copier fstree.Copier
+	syncer *fstree.Syncer
 	// A file with several names waits in the directory staging, under its link group, until it has them all.
 	// By then its first name could be too deep to reach, or in a directory whose mode keeps the builder out.
 	staging     *fstree.Dir
@@ -26,19 +29,14 @@ type builder struct {
 	linksMade   map[int64]uint32
 }
 
-// build calls fill to add a whole tree to the empty directory at path, and returns once that is on disk.
-func build(path string, fill func(*builder) error) error {
+// build calls fill to add a whole tree to the empty directory at path, and gives the syncer all that it makes.
+func build(path string, syncer *fstree.Syncer, fill func(*builder) error) error {
 	top, err := fstree.OpenDir(path, fstree.Options{})
 	if err != nil {
 		return err
 	}
-	b := &builder{path: path, dir: top, stagingName: fstree.TemporaryName(), linksMade: map[int64]uint32{}}
+	b := &builder{path: path, dir: top, syncer: syncer, stagingName: fstree.TemporaryName(), linksMade: map[int64]uint32{}}
 	defer b.close()
-	filesystem, err := top.OpenSelf()
-	if err != nil {
-		return err
-	}
-	defer unix.Close(filesystem)
 	if err := top.RemoveACLs(); err != nil {
 		return err
 	}
@@ -51,7 +49,7 @@ func build(path string, fill func(*builder) error) error {
 	if !b.done {
 		return errDamaged
 	}
-	return unix.Syncfs(filesystem)
+	return nil
 }
 
 func (b *builder) close() {
@@ -87,6 +85,11 @@ func (b *builder) add(r *record, write func(fd int) error) (err error) {
 	return unix.Linkat(b.dir.FD(), r.name, b.staging.FD(), stagedName(r), 0)
 }
 
+// addCopy is add for a record of a scanner's.
+func (b *builder) addCopy(r *record, content int) error {
+	return b.add(r, func(fd int) error { return b.copier.Copy(fd, content, r.Size) })
+}
+
 func stagedName(r *record) string { return strconv.FormatInt(r.linkGroup, 10) }
 
 func (b *builder) addLink(r *record) error {
@@ -110,6 +113,9 @@ func (b *builder) beginDir(r *record) error {
 
 func (b *builder) endDir() error {
 	r, filled := b.open[len(b.open)-1], b.dir
+	if err := b.syncer.AddDir(filled); err != nil {
+		return err
+	}
 	if b.open = b.open[:len(b.open)-1]; len(b.open) == 0 {
 		b.done = true
 		return errors.Join(filled.Remove(b.stagingName), setMetadata(unix.AT_FDCWD, b.path, r))
@@ -123,7 +129,7 @@ func (b *builder) createFile(name string, write func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(write(fd), unix.Close(fd))
+	return errors.Join(write(fd), b.syncer.Add(fd), unix.Close(fd))
 }
 
 // setMetadata gives a new entry its owner, attributes, mode and time.

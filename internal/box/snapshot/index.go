@@ -24,8 +24,10 @@ const (
 	restoredName = "restored"
 	dataName     = "data"
 
-	magic         = "lockrun snapshot "
-	version       = 1
+	magic = "lockrun snapshot "
+	// A snapshot of packedVersion has all of its files. One of layeredVersion also has shared layers.
+	packedVersion, layeredVersion = 1, 2
+
 	maxIndexBytes = 2 << 30
 )
 
@@ -79,7 +81,7 @@ func (r *record) appendTo(to []byte) []byte {
 }
 
 // writeIndex stores the records that fill adds. The file gets its name only when it is whole and on disk.
-func writeIndex(dir *fstree.Dir, name string, fill func(add func(*record) error) error) error {
+func writeIndex(dir *fstree.Dir, name string, version int, fill func(add func(*record) error) error) error {
 	return fstree.StreamFileAt(dir.FD(), name, fstree.WriteOptions{Mode: 0o400, Durability: fstree.SyncAll}, func(file io.Writer) error {
 		out, checksum, total := bufio.NewWriterSize(file, 64<<10), uint32(0), 0
 		write := func(data []byte) error {
@@ -106,19 +108,27 @@ func writeIndex(dir *fstree.Dir, name string, fill func(add func(*record) error)
 
 // readIndex calls visit for each record of a stored index.
 func readIndex(dir *fstree.Dir, name string, visit func(*record) error) error {
-	fd, err := dir.OpenFile(name)
-	if errors.Is(err, unix.ENOENT) {
-		return errors.New("the snapshot was never finished")
-	} else if err != nil {
-		return err
-	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxIndexBytes))
+	content, err := loadIndex(dir, name)
 	if err != nil {
 		return err
 	}
 	return parseIndex(content, visit)
+}
+
+func loadIndex(dir *fstree.Dir, name string) ([]byte, error) {
+	fd, err := dir.OpenFile(name)
+	if errors.Is(err, unix.ENOENT) {
+		return nil, errors.New("the snapshot was never finished")
+	} else if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxIndexBytes))
+}
+
+func isLayered(index []byte) bool {
+	return bytes.HasPrefix(index, fmt.Appendf(nil, "%s%d\n", magic, layeredVersion))
 }
 
 func parseIndex(content []byte, visit func(*record) error) error {
@@ -127,8 +137,8 @@ func parseIndex(content []byte, visit func(*record) error) error {
 	stored, _ := strconv.Atoi(string(number))
 	end := len(content) - crc32.Size
 	switch {
-	case isIndex && stored > version:
-		return fmt.Errorf("the snapshot has format version %d, and this lockrun reads up to %d", stored, version)
+	case isIndex && stored > layeredVersion:
+		return fmt.Errorf("the snapshot has format version %d, and this lockrun reads up to %d", stored, layeredVersion)
 	case !isIndex || stored < 1 || len(rest) < crc32.Size || crc32.ChecksumIEEE(content[:end]) != binary.LittleEndian.Uint32(content[end:]):
 		return errDamaged
 	}

@@ -1,45 +1,110 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
-func restore(saved, dest string) error {
-	snapshot, err := openReader(saved)
-	if err != nil {
-		return err
-	}
-	defer snapshot.close()
+type restoreRequest struct {
+	Saved safejson.Name
+	Dests []safejson.Name
+	// IsRollback is set if the next snapshot of the one tree will build on this one.
+	IsRollback bool
+}
+
+// Restore makes dest, a directory that does not exist, a tree like the one that was saved. It is for the box that
+// has the snapshot. The caller holds a lease on any shared layers.
+func Restore(saved, dest string) error {
+	_, err := restoreJob(restoreRequest{safejson.Name(saved), namesOf([]string{dest}), true})
+	return describe("restore", err)
+}
+
+// RestoreForks is [Restore] for any number of other boxes.
+func RestoreForks(saved string, dests []string) error {
+	_, err := restoreJob(restoreRequest{safejson.Name(saved), namesOf(dests), false})
+	return describe("restore", err)
+}
+
+// restorer makes trees from one snapshot.
+type restorer struct {
+	*reader
+	index  []byte
+	stacks stack.Set
+	syncer fstree.Syncer
 	// made has the new regular files as they are on disk, so that the next Save need not read them.
-	var made []*record
-	err = build(dest, func(b *builder) error {
-		return readIndex(snapshot.dir, indexName, func(r *record) error {
-			err := b.add(r, func(fd int) error { return snapshot.copyContent(fd, r) })
-			if err == nil && r.IsRegular() {
-				r.Entry, err = b.dir.Lstat(r.name)
-				made = append(made, r)
+	made []*record
+}
+
+func restore(request restoreRequest, _ []*os.File) (none struct{}, err error) {
+	r := &restorer{syncer: fstree.Syncer{Deferred: true}}
+	if r.reader, err = openReader(string(request.Saved)); err != nil {
+		return none, err
+	}
+	defer r.close()
+	if r.index, err = loadIndex(r.dir, indexName); err == nil {
+		r.stacks, err = Stacks(string(request.Saved))
+	}
+	if err != nil || isLayered(r.index) && r.stacks == nil {
+		return none, cmp.Or(err, errDamaged)
+	}
+	var dests []string
+	for _, dest := range request.Dests {
+		dests = append(dests, string(dest))
+	}
+	err = inNewDirs(dests, func() (err error) {
+		for i := 0; err == nil && i < len(dests); i++ {
+			err = r.fill(dests[i])
+		}
+		return cmp.Or(err, r.syncer.Finish())
+	})
+	if err == nil && request.IsRollback {
+		r.rememberFiles()
+	}
+	return none, err
+}
+
+func (r *restorer) fill(dest string) error {
+	r.made = nil
+	err := build(dest, &r.syncer, func(b *builder) error {
+		return parseIndex(r.index, func(saved *record) error {
+			err := b.add(saved, func(fd int) error { return r.copyContent(fd, saved) })
+			if err == nil && saved.IsRegular() {
+				saved.Entry, err = b.dir.Lstat(saved.name)
+				r.made = append(r.made, saved)
 			}
-			return b.dir.ErrorAt(r.name, err)
+			return b.dir.ErrorAt(saved.name, err)
 		})
 	})
-	if err != nil {
-		return err
+	for path, layers := range r.stacks {
+		if err == nil {
+			err = writeAndSync(dest+"/"+path+stack.BaseSuffix, layers, &r.syncer)
+		}
 	}
-	// If this fails, the next Save is only slower.
-	_ = writeIndex(snapshot.dir, restoredName, func(add func(*record) error) error {
-		for _, r := range made {
-			if err := add(r); err != nil {
+	return err
+}
+
+// rememberFiles ignores a failure, which only makes the next Save slower.
+func (r *restorer) rememberFiles() {
+	if isLayered(r.index) && !slices.ContainsFunc(r.made, func(file *record) bool { return file.linkGroup != 0 }) {
+		return // there are only lockrun's own small files
+	}
+	_ = writeIndex(r.dir, restoredName, packedVersion, func(add func(*record) error) error {
+		for _, file := range r.made {
+			if err := add(file); err != nil {
 				return err
 			}
 		}
-		return awaitClockTick(snapshot.dir)
+		return awaitClockTick(r.dir)
 	})
-	return nil
 }
 
 const maxOpenDataFiles = 64

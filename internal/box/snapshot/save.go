@@ -1,12 +1,15 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
+	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
 // A file smaller than packBelow shares a data file with others, so it costs no inode, and no link in each later snapshot.
@@ -15,6 +18,7 @@ const packBelow = 1 << 20
 // saver stores the content of a new snapshot.
 type saver struct {
 	copier fstree.Copier
+	syncer fstree.Syncer
 	data   *fstree.Dir
 	// written has the IDs of the new data files. One of them is the pack, which takes the small files.
 	written []int64
@@ -30,13 +34,31 @@ type saver struct {
 	trustCtimes bool
 }
 
-func save(source, dest, previous string) error {
+type saveRequest struct{ Source, Dest, Previous safejson.Name }
+
+// Save makes dest, a directory that does not exist, a snapshot of the tree at source. What has not
+// changed since previous is shared with it and not copied. previous is "", or the snapshot that the
+// tree was last saved to or restored from. The snapshot is on disk when Save returns.
+func Save(source, dest, previous string) error {
+	_, err := saveJob(saveRequest{safejson.Name(source), safejson.Name(dest), safejson.Name(previous)})
+	return describe("save", err)
+}
+
+func saveTree(r saveRequest, _ []*os.File) (struct{}, error) {
+	source, dest := string(r.Source), string(r.Dest)
+	return struct{}{}, inNewDirs([]string{dest}, func() error {
+		return save(source, dest, string(r.Previous), packedVersion, func(_ *saver, index *scanner) error { return index.scan(source) })
+	})
+}
+
+// save stores the records that fill has the scanner emit.
+func save(source, dest, previous string, version int, fill func(*saver, *scanner) error) error {
 	dir, err := fstree.OpenDir(dest, fstree.Options{Frozen: true})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = dir.Close() }()
-	s := &saver{packFD: noFile, trustCtimes: hasReliableCtimes(source), shared: map[int64]bool{}}
+	s := &saver{packFD: noFile, trustCtimes: hasReliableCtimes(source), shared: map[int64]bool{}, syncer: fstree.Syncer{Deferred: true}}
 	if s.data, err = dir.MakeDir(dataName); err != nil {
 		return err
 	}
@@ -47,19 +69,19 @@ func save(source, dest, previous string) error {
 		defer s.previous.close()
 		s.readPrevious()
 	}
-	return writeIndex(dir, indexName, func(add func(*record) error) error {
-		err := scan(source, s.reuse, func(r *record, content int) error {
+	return writeIndex(dir, indexName, version, func(add func(*record) error) error {
+		err := fill(s, newScanner(s.reuse, func(r *record, content int) error {
 			if content != noFile && r.Size > 0 {
 				if err := s.store(r, content); err != nil {
 					return err
 				}
 			}
 			return add(r)
-		})
-		if err != nil {
-			return err
+		}))
+		if err == nil {
+			err = errors.Join(s.addDataToSync(), awaitClockTick(dir))
 		}
-		return errors.Join(s.sync(), awaitClockTick(dir))
+		return cmp.Or(err, s.syncer.Finish())
 	})
 }
 
@@ -144,15 +166,14 @@ func (s *saver) newDataFile(start *location) (int, error) {
 	return s.data.CreateFile(dataFileName(start.dataID), 0o400)
 }
 
-// sync puts the new data files, and the links to old ones, on disk.
-func (s *saver) sync() error {
-	var syncer fstree.Syncer
-	err := syncer.AddDir(s.data)
+// addDataToSync gives the syncer the new data files, and the links to old ones.
+func (s *saver) addDataToSync() error {
+	err := s.syncer.AddDir(s.data)
 	for i := 0; err == nil && i < len(s.written); i++ {
 		var fd int
 		if fd, err = s.data.OpenFile(dataFileName(s.written[i])); err == nil {
-			err = errors.Join(syncer.Add(fd), unix.Close(fd))
+			err = errors.Join(s.syncer.Add(fd), unix.Close(fd))
 		}
 	}
-	return errors.Join(err, syncer.Finish())
+	return err
 }

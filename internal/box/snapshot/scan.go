@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/fstree/longpath"
+	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
 )
 
 // noFile stands for the content of a record that has none to read.
@@ -19,12 +20,32 @@ type scanner struct {
 	emit  func(r *record, content int) error
 	// linked has the first record of each file that has several names.
 	linked map[fstree.FileID]*record
-	paths  longpath.Tally
+	// diverted has the entries that other code deals with.
+	diverted map[fstree.FileID]func(parent *fstree.Dir, r *record) error
+	paths    longpath.Tally
 }
 
-// scan calls emit for each record of a tree, with a descriptor if there is content to read. It first offers each
-// regular file to reuse, which may be nil. If that fills in the location and attributes, the file is not opened.
-func scan(path string, reuse func(*record) bool, emit func(r *record, content int) error) error {
+// newScanner returns one that calls emit for each record, with a descriptor if there is content to read. It first offers
+// each regular file to reuse, which may be nil. If that fills in the location and attributes, the file is not opened.
+func newScanner(reuse func(*record) bool, emit func(r *record, content int) error) *scanner {
+	return &scanner{reuse: reuse, emit: emit, linked: map[fstree.FileID]*record{}, diverted: map[fstree.FileID]func(*fstree.Dir, *record) error{}}
+}
+
+// divertUpper leaves a directory to visit, and leaves out the files that list its shared layers.
+func (s *scanner) divertUpper(path string, visit func(parent *fstree.Dir, r *record) error) error {
+	skip := func(*fstree.Dir, *record) error { return nil }
+	for suffix, visit := range map[string]func(*fstree.Dir, *record) error{"": visit, stack.BaseSuffix: skip, stack.SavedSuffix: skip} {
+		e, err := fstree.Lstat(unix.AT_FDCWD, path+suffix)
+		if err != nil {
+			return fstree.ErrorAt(path+suffix, err)
+		} else if e.Exists() {
+			s.diverted[e.ID()] = visit
+		}
+	}
+	return nil
+}
+
+func (s *scanner) scan(path string) error {
 	defer fstree.LockModes(path)()
 	e, err := fstree.Lstat(unix.AT_FDCWD, path) // before the mode is unlocked
 	if err != nil {
@@ -34,7 +55,6 @@ func scan(path string, reuse func(*record) bool, emit func(r *record, content in
 	if err != nil {
 		return err
 	}
-	s := &scanner{reuse: reuse, emit: emit, linked: map[fstree.FileID]*record{}}
 	return s.visitDir(top, &record{Entry: e, name: "."}, len("./"))
 }
 
@@ -68,8 +88,10 @@ func (s *scanner) visit(d *fstree.Dir, name string, pathLength int) error {
 	switch {
 	case !e.Exists(): // its record would read as the end of the directory
 		return d.ErrorAt(name, unix.ENOENT)
+	case s.diverted[e.ID()] != nil:
+		return s.diverted[e.ID()](d, r)
 	case !e.IsDir():
-		return d.ErrorAt(name, s.visitFile(d, r))
+		return d.ErrorAt(name, s.readFile(d, r, nil, s.emit))
 	}
 	child, err := d.Enter(name)
 	if err != nil {
@@ -78,12 +100,12 @@ func (s *scanner) visit(d *fstree.Dir, name string, pathLength int) error {
 	return s.visitDir(child, r, pathLength+1)
 }
 
-// visitFile emits anything but a directory.
-func (s *scanner) visitFile(d *fstree.Dir, r *record) (err error) {
+// readFile completes the record of anything but a directory, and passes it to emit. convert, if set, changes its attributes.
+func (s *scanner) readFile(d *fstree.Dir, r *record, convert func(fstree.Xattrs) (fstree.Xattrs, error), emit func(r *record, content int) error) (err error) {
 	if first := s.linked[r.ID()]; first != nil {
 		again := *first
 		again.name = r.name
-		return s.emit(&again, noFile)
+		return emit(&again, noFile)
 	}
 	if r.Links > 1 {
 		s.linked[r.ID()] = r
@@ -93,7 +115,9 @@ func (s *scanner) visitFile(d *fstree.Dir, r *record) (err error) {
 	switch {
 	case !r.IsRegular():
 		r.xattrs, err = d.Xattrs(r.name, fstree.AllXattrs)
-	case s.reuse == nil || !s.reuse(r):
+	case s.reuse != nil && s.reuse(r):
+		return emit(r, noFile)
+	default:
 		if content, err = d.OpenFile(r.name); err != nil {
 			return err
 		}
@@ -103,8 +127,11 @@ func (s *scanner) visitFile(d *fstree.Dir, r *record) (err error) {
 			r.xattrs, err = d.Xattrs(r.name, fstree.AllXattrs)
 		}
 	}
+	if err == nil && convert != nil {
+		r.xattrs, err = convert(r.xattrs)
+	}
 	if err != nil {
 		return err
 	}
-	return s.emit(r, content)
+	return emit(r, content)
 }

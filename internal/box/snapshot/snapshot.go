@@ -3,7 +3,9 @@
 // A tree comes back with its owners, modes, modification times, extended attributes, hard links,
 // holes and special files. A scanner turns a tree into records, and a builder turns records into a tree.
 // [Save] stores the scanner's records, [Restore] gives stored ones to the builder, and [Copy] joins the two directly.
-// The stored format is in docs/formats.md.
+//
+// Where a box can have overlays, [Share] takes the place of Save. A differ (diff.go) then builds layers of what is new,
+// and leaves only a few records to be stored and restored. The stored format is in docs/formats.md.
 package snapshot
 
 import (
@@ -16,50 +18,41 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
+// All the work is done as the files' owner.
 var (
-	saveJob    = newJob("save", save)
-	restoreJob = newJob("restore", func(saved, dest, _ string) error { return restore(saved, dest) })
-	copyJob    = newJob("copy", func(source, dest, _ string) error { return copyTree(source, dest) })
+	saveJob    = asowner.Job("snapshot-save", saveTree)
+	shareJob   = asowner.Job("snapshot-share", share)
+	restoreJob = asowner.Job("snapshot-restore", restore)
+	copyJob    = asowner.Job("snapshot-copy", copyTree)
 )
 
-// Save makes dest, a directory that does not exist, a snapshot of the tree at source. What has not
-// changed since previous is shared with it and not copied. previous is "", or the snapshot that the
-// tree was last saved to or restored from. The snapshot is on disk when Save returns.
-func Save(source, dest, previous string) error { return saveJob(source, dest, previous) }
-
-// Restore makes dest, a directory that does not exist, a tree like the one that was saved.
-func Restore(saved, dest string) error { return restoreJob(saved, dest, "") }
-
-// Copy makes dest, a directory that does not exist, a tree like source.
-func Copy(source, dest string) error { return copyJob(source, dest, "") }
-
-type operation func(source, dest, previous string) error
-
-// newJob returns an operation that runs as the files' owner. It makes dest for fill, and removes it again if fill fails.
-func newJob(verb string, fill operation) operation {
-	type request struct{ Source, Dest, Previous safejson.Name }
-	job := asowner.Job("snapshot-"+verb, func(r request, _ []*os.File) (none struct{}, err error) {
-		if err := os.Mkdir(string(r.Dest), 0o700); err != nil {
-			return none, textfile.Plain(err)
+// inNewDirs makes directories for fill, and removes them again if that fails.
+func inNewDirs(paths []string, fill func() error) (err error) {
+	made := 0
+	for made < len(paths) && err == nil {
+		if err = textfile.Plain(os.Mkdir(paths[made], 0o700)); err == nil {
+			made++
 		}
-		if err = fill(string(r.Source), string(r.Dest), string(r.Previous)); err != nil {
-			_ = fstree.Remove(string(r.Dest)) // the first error is the one to report
-		}
-		return none, err
-	})
-	return func(source, dest, previous string) error {
-		if _, err := job(request{safejson.Name(source), safejson.Name(dest), safejson.Name(previous)}); err != nil {
-			return fmt.Errorf("%s the files: %w", verb, err)
-		}
-		return nil
 	}
+	if err == nil {
+		err = fill()
+	}
+	for i := 0; err != nil && i < made; i++ {
+		_ = fstree.Remove(paths[i]) // the first error is the one to report
+	}
+	return err
 }
 
-func copyTree(source, dest string) error {
-	var copier fstree.Copier
-	return build(dest, func(b *builder) error {
-		return scan(source, nil, func(r *record, content int) error {
-			return b.add(r, func(fd int) error { return copier.Copy(fd, content, r.Size) })
-		})
-	})
+func describe(verb string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s the files: %w", verb, err)
+	}
+	return nil
+}
+
+func namesOf(paths []string) (names []safejson.Name) {
+	for _, path := range paths {
+		names = append(names, safejson.Name(path))
+	}
+	return names
 }

@@ -34,7 +34,7 @@ type Config struct {
 	Obstacles *Obstacles
 	// Network is needed if the filter sends notifications for connect and listen.
 	Network Network
-	// Watchers, if set, replace all the above. Each sees the system call of its name before the kernel carries it out.
+	// Watchers, if set, replace all the above but HasRoom. Each sees the system call of its name before the kernel carries it out.
 	Watchers map[string]func(Notification)
 	// Observer is set if the filter comes from [seccomp.Filter.Observed].
 	Observer *Observer
@@ -64,7 +64,9 @@ func Start(listener int, config Config) (*Broker, error) {
 	b := &Broker{Config: config, listener: listener, stop: stop, stopped: make(chan struct{}), handlers: map[uint32]handler{}}
 	byName := handlers()
 	if config.Watchers != nil {
-		byName = observeOnly(config.Watchers)
+		if byName = observeOnly(config.Watchers); config.HasRoom != nil {
+			byName["fallocate"] = handleFallocate
+		}
 	}
 	for name, handle := range byName {
 		if number, exists := seccomp.Number(name); exists {

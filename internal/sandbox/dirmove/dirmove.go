@@ -39,18 +39,21 @@ func (m *Mover) Add(overlay int) error {
 }
 
 // Filter returns the filter to load for a profile, and the function that serves its seccomp listener.
-func (m *Mover) Filter(profile *seccomp.Filter, observer *broker.Observer) (*seccomp.Filter, func(listener int) error) {
+// A process can have only one listener, so this one also does the work that config describes.
+func (m *Mover) Filter(profile *seccomp.Filter, config broker.Config) (*seccomp.Filter, func(listener int) error) {
 	if len(m.mounts) == 0 {
 		return profile, nil
 	}
-	watchers := map[string]func(broker.Notification){
+	config.Watchers = map[string]func(broker.Notification){
 		"rename":    func(h broker.Notification) { m.prepare(h, argument{unix.AT_FDCWD, 0}, argument{unix.AT_FDCWD, 1}, 0) },
 		"renameat":  func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, 0) },
 		"renameat2": func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, h.Int(4)) },
 	}
-	return profile.WithNotifications(slices.Sorted(maps.Keys(watchers))), func(listener int) error {
-		return m.brokers.Start(listener, broker.Config{Watchers: watchers, Observer: observer})
+	calls := slices.Sorted(maps.Keys(config.Watchers))
+	if config.HasRoom != nil {
+		calls = append(calls, "fallocate")
 	}
+	return profile.WithNotifications(calls), func(listener int) error { return m.brokers.Start(listener, config) }
 }
 
 // WaitIdle returns once no directory is half rebuilt. It is for a sandbox whose processes are frozen.

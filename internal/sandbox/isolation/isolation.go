@@ -73,6 +73,8 @@ type Command struct {
 	Obstacles *broker.Obstacles
 	// AdmitAllocation reports whether a file in the private space may grow by some bytes at once.
 	AdmitAllocation func(bytes int64) bool
+	// HasRoom is set if a sandbox with namespaces must have its calls to fallocate checked. It is [broker.Config.HasRoom].
+	HasRoom func(path string, bytes int64) bool
 	// Observer is nil without --why.
 	Observer *broker.Observer
 }

@@ -44,7 +44,7 @@ func (l Layer) Tree(storeDir string, imageLayers []string, since time.Time) chan
 
 // CowLayer returns the layer of a --cow share.
 func (s *Store) CowLayer(m view.Mount) Layer {
-	layer := Layer{Inside: m.Dest, Host: m.Source, Path: CowDir + "/" + m.Name + "/upper"}
+	layer := Layer{Inside: m.Dest, Host: m.Source, Path: CowDir + "/" + m.Name + "/" + cowUpperName}
 	if s.CopiesCow { // under the directory's own name, which tools take for the project's
 		layer.Path = CowDir + "/" + m.Name + "/copy/" + filepath.Base(m.Source)
 		layer.Manifest = CowDir + "/" + m.Name + "/manifest"

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sandbox/privatedir"
+	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/kernel"
@@ -26,6 +27,8 @@ const (
 	RootLayer = FilesDir + "/root"
 	// SharedMemoryDir stands in for /dev/shm in a sandbox without mounts.
 	SharedMemoryDir = "shm"
+
+	cowUpperName = "upper"
 )
 
 // PrivateLayer returns the part of a store that holds one of the private directories, such as "home".
@@ -37,6 +40,9 @@ type Store struct {
 	Dir string
 	// CopiesCow is set if the --cow shares are copied into it, since they can have no overlay.
 	CopiesCow bool
+	// Pool has the layers of a box's stacks, with symbolic links resolved. It is "" if there are none.
+	Pool   stack.Pool
+	stacks stack.Set
 
 	// temporary is set for a single run. copiedSize is then the size of its copies as they began.
 	temporary  *privatedir.Dir

@@ -140,13 +140,20 @@ func (s *sandbox) complete(c *engine.Container) (mounts livehost.Mounts, err err
 	return mounts, nil
 }
 
-// addOverlaysToMover has a process that has entered its root hand each --cow overlay to the directory mover.
+// addOverlaysToMover has a process that has entered its root hand overlays to the directory mover: those
+// of the --cow shares, and those in which the box's own directories have become part of a lower layer.
 func (s *sandbox) addOverlaysToMover(plan *nsexec.Plan) {
+	add := func(dest string) {
+		plan.Doing("open", dest)
+		plan.TakeFile(plan.Open(dest, unix.O_PATH), s.mover.Add)
+	}
 	for _, m := range s.View.Mounts {
-		if m.Kind == view.Cow && !s.Store.CopiesCow && s.View.Covering(m.Dest).Kind == view.Cow {
-			plan.Doing("open", m.Dest)
-			plan.TakeFile(plan.Open(m.Dest, unix.O_PATH), s.mover.Add)
+		if (m.Kind == view.Cow && !s.Store.CopiesCow || s.hasSharedLayers(m)) && s.View.Covering(m.Dest).Kind == m.Kind {
+			add(m.Dest)
 		}
+	}
+	if len(s.Store.StackOf(store.RootLayer)) > 0 {
+		add("/")
 	}
 }
 
@@ -206,7 +213,7 @@ func (s *sandbox) CheckUserSwitch() error { return nil }
 func (s *sandbox) HasOwnTerminals() bool { return true }
 
 func (s *sandbox) Filter(profile *seccomp.Filter, command isolation.Command) (*seccomp.Filter, func(int) error) {
-	return s.mover.Filter(profile, command.Observer)
+	return s.mover.Filter(profile, broker.Config{Observer: command.Observer, HasRoom: command.HasRoom})
 }
 
 func (s *sandbox) AfterCommand(events event.Sink) {

@@ -43,6 +43,9 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 	if s.Store.Dir != "" {
 		scratch.Store = new(s.storedSource(s.Store.Dir))
 	}
+	if s.Store.Pool != "" {
+		scratch.Pool = new(s.storedSource(string(s.Store.Pool)))
+	}
 	if s.IsBox && s.Policy.Memory > 0 {
 		// Shared memory outlives the command that filled it, and must leave room for the one that empties it.
 		scratch.Size = min(scratch.Size, s.Policy.Memory/2)
@@ -52,10 +55,11 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 		case m.Kind == view.Cow && s.Store.CopiesCow:
 			scratch.Stored[m.Dest] = s.dirOwnedByUser(s.Store.CowLayer(m).Path, m.Mode)
 		case m.Kind == view.Cow:
-			scratch.Overlays[m.Dest] = rootfs.Overlay{
-				Lower: s.cowSource(m), Upper: s.dirOwnedByUser(s.Store.CowLayer(m).Path, m.Mode), Work: "work/" + m.Name,
-				Refreshed: s.IsBox || scratch.Placeholders[m.Dest] != nil,
-			}
+			overlay := s.overlayOn(s.dirOwnedByUser(s.Store.CowLayer(m).Path, m.Mode), m.Name)
+			overlay.Lower, overlay.Refreshed = s.cowSource(m), s.IsBox || scratch.Placeholders[m.Dest] != nil
+			scratch.Overlays[m.Dest] = overlay
+		case s.hasSharedLayers(m):
+			scratch.Overlays[m.Dest] = s.overlayOn(s.dirOwnedByUser(store.PrivateLayer(m.Name), m.Mode), m.Name)
 		case m.Kind == view.Private && m.Name != "" && s.IsBox:
 			scratch.Stored[m.Dest] = s.dirOwnedByUser(store.PrivateLayer(m.Name), m.Mode)
 		}
@@ -71,6 +75,16 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 		}
 	}
 	return scratch
+}
+
+// overlayOn returns an overlay with this upper layer, and the shared layers that are beneath it. name is unique to it.
+func (s *sandbox) overlayOn(upper rootfs.Dir, name string) rootfs.Overlay {
+	return rootfs.Overlay{Upper: upper, Shared: s.Store.StackOf(upper.Path).Paths(), Work: "work/" + name}
+}
+
+// hasSharedLayers reports whether a mount is a box's private directory that a fork or a rollback has made an overlay.
+func (s *sandbox) hasSharedLayers(m view.Mount) bool {
+	return m.Kind == view.Private && m.Name != "" && len(s.Store.StackOf(store.PrivateLayer(m.Name))) > 0
 }
 
 // linksToWritableFiles returns the host's links, such as ~/.vimrc, that lead to a file that is shared on its own.
@@ -112,12 +126,13 @@ func (s *sandbox) cowSource(m view.Mount) specs.Mount {
 }
 
 func (s *sandbox) rootOverlay(files []rootfs.File) rootfs.Overlay {
-	overlay := rootfs.Overlay{Lower: s.storedSource(s.Root.Dir), Upper: rootfs.Dir{Path: store.RootLayer, Mode: 0o755}, Work: "work/root"}
+	overlay := s.overlayOn(rootfs.Dir{Path: store.RootLayer, Mode: 0o755}, "root")
+	overlay.Lower = s.storedSource(s.Root.Dir)
 	overlay.Upper.UID, overlay.Upper.GID = s.User.RootOwner()
 	if overlay.Refreshed = s.IsBox && s.Root.Image == nil; s.Root.Image != nil {
 		overlay.Layers = s.Root.Image.Layers
 	}
-	if !s.Root.HasForeignOwner {
+	if !s.Root.HasForeignOwner || len(overlay.Shared) > 0 { // those layers have the directories already
 		return overlay
 	}
 	written := []string{isolation.CgroupMountPoint, s.View.Workdir}

@@ -1,0 +1,19 @@
+package keeper
+
+import (
+	"errors"
+
+	"github.com/lockrun/lockrun/internal/box/protocol"
+	"github.com/lockrun/lockrun/internal/rootfs"
+)
+
+// NoOverlay is the code with which a keeper tells its starter that the kernel has refused an overlay.
+const NoOverlay protocol.Code = "no-overlay"
+
+// withOverlayCode gives an error that code, if it applies.
+func withOverlayCode(err error) error {
+	if errors.Is(err, rootfs.ErrOverlayMount) {
+		return &protocol.Error{Code: NoOverlay, Text: err.Error()}
+	}
+	return err
+}
