@@ -4,10 +4,7 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lockrun/lockrun/internal/sandbox/result"
-	"github.com/lockrun/lockrun/internal/sys/sigcatch"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
@@ -22,8 +19,7 @@ func runCode(c *boxCall) error {
 		} else if !c.json {
 			return c.box.Code(source, c.options)
 		}
-		signals, _ := sigcatch.Catch(unix.SIGINT, unix.SIGTERM) // otherwise a signal ends the caller, which interrupts too
-		cell, outcome, err := c.box.CaptureCode(source, c.options, signals)
+		cell, outcome, err := c.box.CaptureCode(source, c.options)
 		if err != nil {
 			return outcome, err
 		}

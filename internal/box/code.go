@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -44,25 +43,7 @@ type CellError struct {
 
 // Code is [Box.Sh] for Python in the box's lasting interpreter, which prints each result's text and any traceback.
 func (b *Box) Code(source string, o Options) (result.Result, error) {
-	c := &remoteCommand{streams: stdio.New(o.Events), events: o.Events, isScript: true}
-	c.request, _ = o.request(nil, nil)
-	c.request.Script, c.request.MergeOutputs, c.request.WantsResult = source, stdio.OutputsAreMerged(), true
-	c.request.WantsOrder = stdio.WantsOrder() && !c.request.MergeOutputs
-	fields, _ := c.request.Encode()
-	var outcome result.Result
-	var err error
-	if c.keeper, err = b.send(protocol.VerbCode, fields); err != nil {
-		return outcome, err
-	}
-	defer c.keeper.Close()
-	ended, err := c.follow()
-	c.streams.Close()
-	c.emitNotices()
-	if err == nil {
-		err = json.Unmarshal([]byte(ended.Get(protocol.FieldResult)), &outcome)
-	}
-	outcome.SetTruncated(c.streams.ReportTruncation())
-	return outcome, err
+	return b.run(protocol.VerbCode, nil, source, o)
 }
 
 // RestartInterpreter ends the box's interpreter, if it has one, so that the next cell starts another.
@@ -71,8 +52,7 @@ func (b *Box) RestartInterpreter() error {
 }
 
 // CaptureCode is [Box.Code], but returns the output and the results, and leaves the caller's streams alone.
-// Anything that arrives on signals interrupts the cell.
-func (b *Box) CaptureCode(source string, o Options, signals <-chan os.Signal) (cell Cell, outcome result.Result, err error) {
+func (b *Box) CaptureCode(source string, o Options) (cell Cell, outcome result.Result, err error) {
 	request, err := o.request(nil, nil)
 	if err != nil {
 		return cell, outcome, err
@@ -84,7 +64,6 @@ func (b *Box) CaptureCode(source string, o Options, signals <-chan os.Signal) (c
 		return cell, outcome, err
 	}
 	defer keeper.Close()
-	defer forwardTo(keeper, signals)()
 	ended, err := cell.capture(keeper, o)
 	if errors.Is(err, protocol.ErrHungUp) {
 		err = b.noKeeperError()
@@ -99,19 +78,6 @@ func (b *Box) CaptureCode(source string, o Options, signals <-chan os.Signal) (c
 	cell.complete(ended, outcome, o.Events)
 	outcome.SetTruncated(cell.OutputTruncated)
 	return cell, outcome, nil
-}
-
-// forwardTo passes signals to the keeper until stop is called.
-func forwardTo(keeper *protocol.Conn, signals <-chan os.Signal) (stop func()) {
-	stopped := make(chan struct{})
-	go func() {
-		select {
-		case signal := <-signals:
-			_ = keeper.Send(protocol.VerbSignal, protocol.Fields{}.WithNumber(protocol.FieldSignal, int64(signal.(unix.Signal))))
-		case <-stopped:
-		}
-	}()
-	return func() { close(stopped) }
 }
 
 // capture reads the cell's output until it has ended, and returns the keeper's message about that.
@@ -130,6 +96,11 @@ func (c *Cell) capture(keeper *protocol.Conn, o Options) (ended protocol.Message
 	if err != nil {
 		return ended, err
 	}
+	defer stdio.HandleSignals(func(number unix.Signal) {
+		if number == unix.SIGINT || number == unix.SIGTERM || number == unix.SIGHUP || number == unix.SIGQUIT {
+			_ = keeper.Send(protocol.VerbSignal, protocol.Fields{}.WithNumber(protocol.FieldSignal, int64(number))) // AwaitReply notices a failure
+		}
+	})()
 	captured := stdio.NewCapture(cmp.Or(o.MaxOutput, started.Number(protocol.FieldMaxOutput), defaultCaptureLimit))
 	outputs := captured.Outputs(started.FDs)
 	stop, err := stdio.PumpInBackground(outputs, order)

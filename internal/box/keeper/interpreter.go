@@ -94,7 +94,7 @@ func (k *keeper) runCell(caller *protocol.Conn, request protocol.Command, captur
 	}()
 
 	report, alive := p.run(cellRequest{
-		source: request.Script, capture: capture, mergeOutputs: request.MergeOutputs, maxText: cmp.Or(request.MaxOutput, k.policy.MaxOutput),
+		source: request.Script, capture: capture, mergeOutputs: request.MergeOutputs, maxText: cmp.Or(request.MaxOutput, k.currentPolicy().MaxOutput),
 	})
 	outcome := execution.Finish(cellStatus(report.status, unix.Signal(signalled.Load())))
 	if !alive {
@@ -128,7 +128,7 @@ func (k *keeper) beginCell(caller *protocol.Conn, command sandbox.Command) (*int
 	}
 	done()
 	p := k.python.process.Load()
-	if p == nil || p.hasEnded() || !p.IsAlive() || p.RetireIfOutdated(command) {
+	if p == nil || p.mustBeReplaced(command) {
 		if p, err = k.replaceInterpreter(p); err != nil {
 			return nil, nil, err
 		}

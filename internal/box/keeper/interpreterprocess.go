@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -33,8 +32,6 @@ const (
 	// working directory off the path for now, since a file such as json.py there would keep the interpreter from starting.
 	pythonLauncher   = `import sys; sys.path[:] = filter(None, sys.path); exec(compile(sys.stdin.buffer.read(%d), "<lockrun>", "exec"))`
 	pythonStartLimit = time.Minute
-	// lastReportsLimit is how long the reports of an interpreter that has ended are read. Its forks may hold the pipe open.
-	lastReportsLimit = 200 * time.Millisecond
 
 	// These bound what the keeper holds for one cell. Together they fit in one message.
 	maxResults       = 1000
@@ -48,7 +45,7 @@ const (
 
 // interpreterProcess is one run of the interpreter. The cells can make it send anything at all.
 type interpreterProcess struct {
-	*shellProcess
+	*lastingProcess
 	// lines has its reports, and is closed once there are no more.
 	lines chan []byte
 	// lossIsKnown is set once the user has asked for its end, or been told of it.
@@ -59,7 +56,7 @@ type interpreterProcess struct {
 
 func (k *keeper) startInterpreter() (*interpreterProcess, error) {
 	args := []string{pythonProgram, "-u", "-c", fmt.Sprintf(pythonLauncher, len(interpreterSource))}
-	running, err := k.launch(sandbox.Command{Args: args, IsShell: true}, pipeOptions{input: true, outputs: 3})
+	running, reports, err := k.launchLasting(sandbox.Command{Args: args})
 	if failure, ok := errors.AsType[commandError](err); ok && failure.outcome.ExitCode == result.ExitNotFound {
 		return nil, fmt.Errorf("box %s has no %s on its PATH; install Python in it, or make it from an image that has Python", k.dir.Name, pythonProgram)
 	} else if ok {
@@ -67,37 +64,24 @@ func (k *keeper) startInterpreter() (*interpreterProcess, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	p := &interpreterProcess{lines: make(chan []byte)}
-	p.shellProcess = &shellProcess{Running: running.Running, input: os.NewFile(uintptr(running.input), "python"), ended: make(chan struct{})}
-	for i, fd := range running.outputs[:2] {
-		p.outputs[i] = shellOutput{fd: fd, file: os.NewFile(uintptr(fd), "python")}
-	}
-	reports := os.NewFile(uintptr(running.outputs[2]), "python")
+	p := &interpreterProcess{lastingProcess: running, lines: make(chan []byte)}
 	go func() {
 		defer reports.Close()
 		readLines(reports, maxReportSize, p.lines)
 	}()
-	var outcome result.Result
-	go func() {
-		defer close(p.ended)
-		outcome = running.Wait()
-		_ = reports.SetReadDeadline(time.Now().Add(lastReportsLimit)) // it may be closed already
-		p.input.Close()
-	}()
-
 	defer k.sandbox.Clock.After(pythonStartLimit, running.Kill)()
 	if _, alive := p.exchange(interpreterSource, "start"); !alive {
 		defer p.release()
-		return nil, fmt.Errorf("the box's %s ended as it started, with status %d: %s", pythonProgram, outcome.ExitCode, p.startFailure(outcome))
+		return nil, fmt.Errorf("the box's %s ended as it started, with status %d: %s", pythonProgram, p.outcome.ExitCode, p.startFailure())
 	}
 	p.startDiscarding()
 	return p, nil
 }
 
 // startFailure returns lockrun's own explanation, or else the last line that Python wrote to stderr.
-func (p *interpreterProcess) startFailure(outcome result.Result) string {
-	if outcome.Explanation != "" {
-		return outcome.Explanation
+func (p *interpreterProcess) startFailure() string {
+	if p.outcome.Explanation != "" {
+		return p.outcome.Explanation
 	}
 	text := make([]byte, 64<<10)
 	count, _ := unix.Read(p.outputs[1].fd, text)

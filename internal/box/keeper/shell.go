@@ -91,7 +91,7 @@ func (k *keeper) beginScript(command sandbox.Command) (p *shellProcess, executio
 		return nil, nil, err
 	}
 	done()
-	if p = k.shell.process; p != nil && (p.hasEnded() || !p.IsAlive() || p.RetireIfOutdated(command)) {
+	if p = k.shell.process; p != nil && p.mustBeReplaced(command) {
 		<-p.ended
 		p.stopDiscarding()
 		p.release()
