@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/box/keeper"
 	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/internal/hostcheck"
@@ -57,6 +58,8 @@ func dispatch(args []string) int {
 	// lockrun starts copies of itself with these.
 	case word == keeper.Flag && len(rest) == 1:
 		return statusOf(keeper.Run(rest[0]))
+	case word == box.ReclaimFlag:
+		return statusOf(box.Reclaim(rest))
 	case word == privatedir.RemoveFlag && len(rest) == 1:
 		return statusOf(privatedir.RemoveAbandoned(rest[0]))
 	case word == hostcheck.TrialFlag && len(rest) > 0:
