@@ -34,8 +34,9 @@ type Config struct {
 	Obstacles *Obstacles
 	// Network is needed if the filter sends notifications for connect and listen.
 	Network Network
-	// Watchers, if set, replace all the above but HasRoom. Each sees the system call of its name before the kernel carries it out.
-	Watchers map[string]func(Notification)
+	// Watchers, if set, replace all the above but HasRoom. Each sees the system call of its name before the kernel
+	// carries it out. If it returns an errno, the call fails with that instead.
+	Watchers map[string]func(Notification) error
 	// Observer is set if the filter comes from [seccomp.Filter.Observed].
 	Observer *Observer
 }

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -41,12 +42,11 @@ type Notification struct {
 	call   *call
 }
 
-func observeOnly(observers map[string]func(Notification)) map[string]handler {
+func observeOnly(observers map[string]func(Notification) error) map[string]handler {
 	handlers := map[string]handler{}
 	for name, observe := range observers {
 		handlers[name] = func(b *Broker, c *call) (int, error) {
-			observe(Notification{b, c})
-			return 0, errContinue
+			return 0, cmp.Or(observe(Notification{b, c}), errContinue)
 		}
 	}
 	return handlers

@@ -6,6 +6,7 @@
 //
 // The work is done with the caller's ids and no capabilities, through descriptors that never leave the
 // overlay. Where it cannot be done, the tree keeps its entries and the caller gets the kernel's EXDEV.
+// link.go deals with a like oddity of hard links.
 package dirmove
 
 import (
@@ -44,10 +45,12 @@ func (m *Mover) Filter(profile *seccomp.Filter, config broker.Config) (*seccomp.
 	if len(m.mounts) == 0 {
 		return profile, nil
 	}
-	config.Watchers = map[string]func(broker.Notification){
-		"rename":    func(h broker.Notification) { m.prepare(h, argument{unix.AT_FDCWD, 0}, argument{unix.AT_FDCWD, 1}, 0) },
-		"renameat":  func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, 0) },
-		"renameat2": func(h broker.Notification) { m.prepare(h, argument{h.Int(0), 1}, argument{h.Int(2), 3}, h.Int(4)) },
+	config.Watchers = map[string]func(broker.Notification) error{
+		"rename":    func(h broker.Notification) error { return m.prepare(h, plainArguments(), 0) },
+		"renameat":  func(h broker.Notification) error { return m.prepare(h, atArguments(h), 0) },
+		"renameat2": func(h broker.Notification) error { return m.prepare(h, atArguments(h), h.Int(4)) },
+		"link":      func(h broker.Notification) error { return m.checkLink(h, plainArguments()) },
+		"linkat":    func(h broker.Notification) error { return m.checkLink(h, atArguments(h)) },
 	}
 	calls := slices.Sorted(maps.Keys(config.Watchers))
 	if config.HasRoom != nil {
@@ -66,16 +69,26 @@ func (m *Mover) WaitIdle() {
 func (m *Mover) Stop() { m.brokers.Stop() }
 
 // prepare copies up the directories of one rename. It reports no error, since the caller gets one from the kernel.
-func (m *Mover) prepare(h broker.Notification, from, to argument, flags int) {
-	source, err := from.read(h)
+func (m *Mover) prepare(h broker.Notification, paths arguments, flags int) error {
+	source, err := paths.from.read(h)
 	if err != nil {
-		return
+		return nil
 	}
 	defer source.close()
 	exchange := flags == unix.RENAME_EXCHANGE
 	if !exchange && (flags&^unix.RENAME_NOREPLACE != 0 || !m.isOverlayDir(source)) {
-		return
+		return nil
 	}
+	m.withOperands(h, source, paths.to, func(who caller, operands operands) {
+		if operands.couldSucceed(flags) && copyUpTree(who, h.IsWaiting, operands[0]) == nil && exchange {
+			_ = copyUpTree(who, h.IsWaiting, operands[1])
+		}
+	})
+	return nil
+}
+
+// withOperands does work as the caller, if the source is in one of the overlays.
+func (m *Mover) withOperands(h broker.Notification, source path, to argument, work func(caller, operands)) {
 	target, err := to.read(h)
 	if err != nil {
 		return
@@ -96,11 +109,8 @@ func (m *Mover) prepare(h broker.Notification, from, to argument, flags int) {
 			return
 		}
 		defer operands.close()
-		if !slices.Contains(m.mounts, operands[0].mount) || !operands.couldSucceed(flags) {
-			return
-		}
-		if copyUpTree(who, h.IsWaiting, operands[0]) == nil && exchange {
-			_ = copyUpTree(who, h.IsWaiting, operands[1])
+		if slices.Contains(m.mounts, operands[0].mount) {
+			work(who, operands)
 		}
 	})
 }

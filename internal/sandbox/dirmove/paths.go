@@ -16,6 +16,17 @@ import (
 // argument locates a path of a rename: the caller's descriptor that it is relative to, and its index among the arguments.
 type argument struct{ dir, index int }
 
+// arguments are the two paths of a rename or a link.
+type arguments struct{ from, to argument }
+
+func plainArguments() arguments {
+	return arguments{argument{unix.AT_FDCWD, 0}, argument{unix.AT_FDCWD, 1}}
+}
+
+func atArguments(h broker.Notification) arguments {
+	return arguments{argument{h.Int(0), 1}, argument{h.Int(2), 3}}
+}
+
 // path is a rename's source or target. root is the caller's root, and start is where a relative path starts, or -1.
 type path struct {
 	root, start int
