@@ -19,6 +19,10 @@ import (
 const systemPath = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == editorFlag {
+		editorMain(os.Args[2:])
+		return
+	}
 	flag.Parse()
 	if run := flag.Lookup("test.run"); lacksNamespaces() && run.Value.String() == "" {
 		_ = run.Value.Set(testsForAnyHost())

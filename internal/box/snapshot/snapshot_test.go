@@ -182,7 +182,7 @@ func TestBadSnapshotIsRefusedAndLeavesNothing(t *testing.T) {
 		{"damaged", func(_, data string) error { return os.Remove(data) }},
 		{"damaged", func(_, data string) error { return rewrite(data, func(b []byte) []byte { return b[:len(b)-1] }) }},
 		{"format version 3", func(index, _ string) error {
-			return rewrite(index, func(b []byte) []byte { return bytes.Replace(b, []byte("1\n"), []byte("2\n"), 1) })
+			return rewrite(index, func(b []byte) []byte { return bytes.Replace(b, []byte("1\n"), []byte("3\n"), 1) })
 		}},
 	} {
 		dir := tempDir(t)
