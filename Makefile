@@ -14,11 +14,11 @@ COMMIT := $(shell git describe --always --dirty 2>/dev/null)
 # Without these tags, Go's net and os/user call parts of glibc that cannot be linked statically.
 STATIC := -trimpath -tags netgo,osusergo
 LDFLAGS := -linkmode external -extldflags -static
-GO_TEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun go test -count=1 $(STATIC)
-PYTEST := LOCKRUN_BIN=$(CURDIR)/bin/lockrun PYTHONDONTWRITEBYTECODE=1 pytest -q clients/python
-NPM := LOCKRUN_BIN=$(CURDIR)/bin/lockrun npm --silent --prefix clients/typescript
-GO_CLIENT := $(wildcard clients/go/go.mod)
-TS_CLIENT := $(wildcard clients/typescript/package.json)
+# Some tests run make, which must not take this one's options.
+TEST_ENV := MAKEFLAGS= LOCKRUN_BIN=$(CURDIR)/bin/lockrun
+GO_TEST := $(TEST_ENV) go test -count=1 $(STATIC)
+PYTEST := $(TEST_ENV) PYTHONDONTWRITEBYTECODE=1 pytest -q clients/python
+NPM := $(TEST_ENV) npm --silent --prefix clients/typescript
 
 # The program that writes the manual page and the completions runs on this host, whatever ARCH is.
 BUILD_GENERATOR := go build $(STATIC) -o build/generate ./packaging/generate
@@ -38,41 +38,53 @@ CROSS := GOARCH=arm64 CC=aarch64-linux-gnu-gcc CGO_LDFLAGS=-L$(ARM64_LIBS) \
 	PKG_CONFIG_SYSROOT_DIR=$(CURDIR)/build/arm64 PKG_CONFIG_LIBDIR=$(ARM64_LIBS)/pkgconfig
 endif
 
-.PHONY: build install uninstall dist demo test test-python test-typescript test-vm test-k8s test-binaries fuzz soak lint bench clean
+.PHONY: build install uninstall dist demo test test-go test-clients test-python test-typescript test-vm test-k8s test-binaries fuzz soak lint bench clean
 
 build:
 	@scripts/setup build $(CROSS_SETUP)
 	$(CROSS) go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT) $(LDFLAGS)' -o $(BINARY) ./cmd/lockrun
-	$(if $(wildcard cmd/lockrun-mcp),$(CROSS) go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT) $(LDFLAGS)' -o $(MCP_BINARY) ./cmd/lockrun-mcp)
+	CGO_ENABLED=0 GOARCH=$(ARCH) go build $(STATIC) -ldflags '-s -w -X main.commit=$(COMMIT)' -o $(MCP_BINARY) ./cmd/lockrun-mcp
 	$(BUILD_GENERATOR)
 
 # These are built only if they are out of date, so that `make && sudo make install` needs no Go as root.
-$(BINARY): go.mod $(shell find cmd internal profiles -type f ! -name '*_test.go' ! -path '*/testdata/*')
+$(BINARY): go.mod $(shell find cmd internal profiles clients/go -type f ! -name '*_test.go' ! -path '*/testdata/*')
 	$(MAKE) build
+
+$(MCP_BINARY): | $(BINARY)
+	test -e $@ || $(MAKE) build
 
 build/generate: $(wildcard packaging/generate/*.go internal/cli/*.go) | $(BINARY)
 	$(BUILD_GENERATOR)
 
-install: $(BINARY) build/generate
+install: $(BINARY) $(MCP_BINARY) build/generate
 	scripts/install $(BINARY) "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
 
 uninstall:
-	cd "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)" && rm -rf bin/lockrun share/{,doc/,bash-completion/completions/}lockrun \
-		share/{man/man1/lockrun.1,zsh/site-functions/_lockrun,fish/vendor_completions.d/lockrun.fish}
+	cd "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)" && rm -rf bin/lockrun{,-mcp} share/{,doc/,bash-completion/completions/}lockrun \
+		share/{man/man1/lockrun{,-mcp}.1,zsh/site-functions/_lockrun,fish/vendor_completions.d/lockrun.fish}
 
 dist: build
+	@scripts/setup dist
 	scripts/dist $(BINARY) $(ARCH) build/dist
 
 demo: build
 	@scripts/setup demo
 	bin/lockrun -m 256M --pids 64 -t 30 -- python3 examples/demo.py
 
+# The Go tests often wait, so the clients' tests run beside them.
 test: build
 	@scripts/setup test
+	@$(MAKE) --no-print-directory --keep-going --jobs=2 --old-file=build test-go test-clients
+
+test-go: build
+	@scripts/setup test
 	$(GO_TEST) ./...
-	$(if $(GO_CLIENT),cd clients/go && $(GO_TEST) ./...)
+
+test-clients: build
+	@scripts/setup test
 	$(PYTEST)
-	$(if $(TS_CLIENT),$(NPM) run build && $(NPM) test)
+	$(NPM) test
+	cd clients/go && $(GO_TEST) ./...
 
 test-python: build
 	@scripts/setup test
@@ -80,7 +92,6 @@ test-python: build
 
 test-typescript: build
 	@scripts/setup test
-	$(NPM) run build
 	$(NPM) test
 
 test-binaries: build
@@ -104,13 +115,13 @@ soak: build
 
 lint:
 	@scripts/setup build lint
-	go vet ./...
 	golangci-lint run
-	$(if $(GO_CLIENT),cd clients/go && go vet ./... && golangci-lint run)
-	$(if $(TS_CLIENT),$(NPM) run typecheck && $(NPM) run lint)
+	cd clients/go && golangci-lint run
+	$(NPM) run typecheck
+	$(NPM) run lint
 	for cc in gcc clang; do $$cc -fsyntax-only -Wall -Wextra -Wshadow -Werror internal/nsexec/*.c || exit; done
-	ruff check --no-cache clients examples test
-	mypy --strict --cache-dir=/dev/null --enable-incomplete-feature=Unpack clients/python/{src,tests} examples
+	ruff check --no-cache clients examples internal test
+	mypy --strict --cache-dir=/dev/null --enable-incomplete-feature=Unpack clients/python/{src,tests} examples internal/box/keeper/interpreter.py
 	shellcheck packaging/completions/*.bash $$(grep -rlE '^#!/bin/(ba)?sh' .ci scripts packaging examples test/vm)
 
 bench: build

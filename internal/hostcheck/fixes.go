@@ -7,13 +7,14 @@ import (
 	"github.com/opencontainers/cgroups/systemd"
 
 	"github.com/lockrun/lockrun/internal/cgroups"
+	"github.com/lockrun/lockrun/internal/sys/display"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // namespacesFix looks for what stands in the way, once a trial has shown that something does.
 func namespacesFix(t trial) string {
-	const appArmor = "install lockrun's .deb; or make install, copy /usr/local/share/lockrun/apparmor/lockrun to /etc/apparmor.d/, and: " +
-		"sudo apparmor_parser -r /etc/apparmor.d/lockrun"
+	self, _ := os.Executable()
+	appArmor := appArmorFix(self)
 	label := textfile.Kernel("/proc/self/attr/apparmor/current")
 	switch {
 	case textfile.Kernel("/proc/sys/user/max_user_namespaces") == "0":
@@ -33,6 +34,17 @@ func namespacesFix(t trial) string {
 		return "run from a root that is a real mount, not an initramfs or a chroot"
 	}
 	return "use a kernel with CONFIG_USER_NS, outside any chroot or sandbox that forbids namespaces"
+}
+
+// appArmorFix keeps the permission to a path that only root can write. pip and npm install elsewhere, and without the profile.
+func appArmorFix(program string) string {
+	const load = "sudo apparmor_parser -r /etc/apparmor.d/lockrun"
+	if program == "/usr/bin/lockrun" || program == "/usr/local/bin/lockrun" {
+		return "install lockrun's .deb; or make install, copy /usr/local/share/lockrun/apparmor/lockrun to /etc/apparmor.d/, and: " + load
+	}
+	return "use a copy that has a profile: sudo install " + display.QuoteShell(program) + " /usr/local/bin/lockrun && " +
+		"echo 'abi <abi/4.0>, profile lockrun /usr/{,local/}bin/lockrun flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/lockrun && " +
+		load + " && export LOCKRUN_BIN=/usr/local/bin/lockrun"
 }
 
 func cgroupFix(limit string) string {

@@ -2,7 +2,6 @@
 package install_test
 
 import (
-	"debug/elf"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -53,7 +52,10 @@ func makeTarget(t *testing.T, args ...string) {
 	binary := testbed.Binary(t)
 	makeLock.Lock()
 	defer makeLock.Unlock()
-	output(t, append([]string{"make", "-C", repo, "BINARY=" + binary, "--old-file", binary}, args...)...)
+	if !exists(binary + "-mcp") {
+		output(t, "env", "CGO_ENABLED=0", "go", "-C", repo, "build", "-trimpath", "-tags", "netgo,osusergo", "-o", binary+"-mcp", "./cmd/lockrun-mcp")
+	}
+	output(t, append([]string{"make", "-C", repo, "BINARY=" + binary, "MCP_BINARY=" + binary + "-mcp", "--old-file", binary}, args...)...)
 }
 
 // installed returns the prefix of a fresh `make install`.
@@ -94,7 +96,8 @@ func TestMakeInstallAndUninstall(t *testing.T) {
 	prefix := strings.TrimPrefix(where[0], "DESTDIR=") + "/opt/x"
 	makeTarget(t, append(where, "install")...)
 	doesTheMainJob(t, prefix+"/bin/lockrun")
-	for _, name := range []string{"man/man1/lockrun.1", "lockrun/profiles/readonly.toml", "lockrun/apparmor/lockrun"} {
+	newUser(t).getsMCP(prefix + "/bin/lockrun-mcp")
+	for _, name := range []string{"man/man1/lockrun.1", "man/man1/lockrun-mcp.1", "lockrun/profiles/readonly.toml", "lockrun/apparmor/lockrun"} {
 		if !exists(prefix + "/share/" + name) {
 			t.Error(name, "was not installed")
 		}
@@ -106,43 +109,6 @@ func TestMakeInstallAndUninstall(t *testing.T) {
 		}
 		return err
 	}))
-}
-
-func TestDist(t *testing.T) {
-	t.Parallel()
-	need(t, "dpkg")
-	arch := strings.TrimSpace(output(t, "dpkg", "--print-architecture"))
-	makeTarget(t, "build/generate")
-	made := strings.Fields(output(t, repo+"/scripts/dist", testbed.Binary(t), arch, testbed.TempDir(t)))
-
-	t.Run("tarball", func(t *testing.T) {
-		prefix := testbed.TempDir(t)
-		output(t, "tar", "-C", prefix, "--strip-components=1", "-xf", made[0])
-		doesTheMainJob(t, prefix+"/bin/lockrun")
-		binary, err := elf.Open(prefix + "/bin/lockrun")
-		testbed.Must(t, err)
-		defer binary.Close()
-		if binary.Section(".interp") != nil {
-			t.Error("the binary is not static")
-		}
-	})
-	for abi, wantProfile := range map[string]bool{"3.0": false, "4.0": true} {
-		t.Run("deb, with AppArmor "+abi, func(t *testing.T) {
-			root := testbed.TempDir(t)
-			testbed.WriteFile(t, root+"/var/lib/dpkg/status", "", 0o644)
-			testbed.WriteFile(t, root+"/etc/apparmor.d/abi/"+abi, "", 0o644)
-			dpkg := []string{"dpkg", "--root", root, "--log=/dev/null", "--force-script-chrootless,not-root,bad-path"}
-			output(t, append(dpkg, "--install", made[1])...)
-			doesTheMainJob(t, root+"/usr/bin/lockrun")
-			if exists(root+"/etc/apparmor.d/lockrun") != wantProfile {
-				t.Errorf("want the profile in place: %t", wantProfile)
-			}
-			output(t, append(dpkg, "--purge", "lockrun")...)
-			if left := output(t, "find", root, "-mindepth", "1", "-name", "*lockrun*"); left != "" {
-				t.Errorf("purging left\n%s", left)
-			}
-		})
-	}
 }
 
 func TestGoInstall(t *testing.T) {

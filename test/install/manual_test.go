@@ -87,7 +87,7 @@ func TestCompletions(t *testing.T) {
 		{"lockrun box sn", "snapshot"},
 		{"lockrun box create one --idl", "--idle-timeout"},
 		{"lockrun --root /tmp delete --f", "--force"},
-		{"lockrun -t 5 -- lockru", "lockrun"},
+		{"lockrun -t 5 -- lockru", "lockrun lockrun-mcp"},
 	}
 	var lines []string
 	for _, test := range cases {
@@ -108,6 +108,22 @@ func TestManualPageRendersWithoutWarnings(t *testing.T) {
 	outcome := testbed.Run(t, exec.Command("groff", "-man", "-ww", "-Tascii", "-P-cbou", installed(t)+"/share/man/man1/lockrun.1"))
 	if outcome.Stderr != "" || !strings.Contains(outcome.Stdout, "-m, --memory SIZE") {
 		t.Error(outcome)
+	}
+}
+
+func TestMCPManualPageHasTheServersOwnOptions(t *testing.T) {
+	t.Parallel()
+	need(t, "groff")
+	prefix := installed(t)
+	page := testbed.Run(t, exec.Command("groff", "-man", "-ww", "-Tascii", "-P-cbou", prefix+"/share/man/man1/lockrun-mcp.1"))
+	if page.Stderr != "" {
+		t.Error(page)
+	}
+	shared := output(t, prefix+"/bin/lockrun", "box", "create", "--help")
+	for _, flag := range regexp.MustCompile(`--[a-z-]+`).FindAllString(output(t, prefix+"/bin/lockrun-mcp", "--help"), -1) {
+		if !strings.Contains(shared, flag) && !strings.Contains(page.Stdout, flag) {
+			t.Error("the manual lacks", flag)
+		}
 	}
 }
 
@@ -161,8 +177,7 @@ func TestEverythingInTheHelpIsCompletedAndInTheManual(t *testing.T) {
 	// All three shells get the same rows, and TestCompletions shows that each reads them.
 	offered := inBash(t, prefix, lines)
 	for i, command := range commands {
-		_, section, _ := strings.Cut(manual, "\n.SS "+command)
-		section, _, _ = strings.Cut(section, "\n.SS ")
+		section := regexp.MustCompile(`(?s)\n\.SS ` + command + `\s.*?\n\.S[SH] `).FindString(manual)
 		for _, word := range named[command] {
 			inManual := strings.Contains(manual, ".SS "+command+" "+word) || word[0] == '-' && strings.Contains(section, " "+word)
 			if !inManual || !slices.Contains(slices.Concat(offered[2*i], offered[2*i+1]), word) {

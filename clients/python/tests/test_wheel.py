@@ -1,10 +1,9 @@
-"""The package as a user installs it."""
+"""The client as a user installs it from its source. test/install covers the wheel that has the programs inside."""
 
 import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,20 +12,25 @@ from support import REPOSITORY, cli
 import lockrun
 
 
-def test_the_wheel_works_outside_the_checkout(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    source = shutil.copytree(REPOSITORY / "clients/python", tmp_path / "source")
+def test_the_client_installs_from_a_git_url(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    source = tmp_path / "source"
+    shutil.copytree(REPOSITORY / "clients/python", source / "clients/python", symlinks=True)
+    shutil.copy(REPOSITORY / "LICENSE", source)
+    git = ["git", "-C", str(source), "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for step in ["init", "-q"], ["add", "."], ["commit", "-qm", "client"]:
+        subprocess.run([*git, *step], check=True)
     monkeypatch.delenv("PYTHONPATH")
-    pip = [sys.executable, "-m", "pip", "--quiet", "--isolated", "--no-cache-dir"]
-    subprocess.run([*pip, "wheel", "--no-index", "--no-build-isolation", source], check=True)
+    # The system's setuptools stands in for the one that pip would download.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", "venv"], check=True)
+    pip = ["venv/bin/python", "-m", "pip", "--quiet", "--isolated", "--no-cache-dir"]
+    url = f"git+{source.as_uri()}#subdirectory=clients/python"
+    subprocess.run([*pip, "install", "--no-index", "--no-build-isolation", url], check=True)
     shutil.rmtree(source)
 
-    (wheel,) = Path().glob("*.whl")
-    assert wheel.name == f"lockrun-{cli('--version').split()[2].decode()}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel) as archive:
-        assert {"py.typed", "LICENSE"} <= {Path(name).name for name in archive.namelist()}
-
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "venv"], check=True)
-    subprocess.run([pip[0], *pip[1:3], "--python", "venv", *pip[3:], "install", "--no-index", wheel], check=True)
+    (site,) = Path().glob("venv/lib/*/site-packages")
+    version = cli("--version").split()[2].decode()
+    assert (site / f"lockrun-{version}.dist-info/LICENSE").read_text() == (REPOSITORY / "LICENSE").read_text()
+    assert (site / "lockrun/py.typed").exists()
     program = "import lockrun; print(lockrun.__file__, lockrun.run(['echo', 'hello']).stdout)"
     path, output = subprocess.check_output(["venv/bin/python", "-I", "-c", program], text=True).split()
     assert "/venv/" in path and path != lockrun.__file__ and output == r"b'hello\n'"
