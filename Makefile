@@ -126,6 +126,7 @@ lint:
 
 bench: build
 	@scripts/setup bench
+	$(NPM) run build
 	go run ./test/bench -lockrun bin/lockrun $(BENCHFLAGS)
 
 clean:
