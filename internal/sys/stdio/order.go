@@ -156,7 +156,10 @@ func (o *Order) copyBurst(b *burst, outputs []*Output) (paused bool) {
 			}
 			unread[i], _ = unix.IoctlGetInt(out.FD, unix.TIOCINQ) // a stream that has ended has none
 		}
-		gap := unix.NsecToTimespec(int64(burstGap))
+		var gap unix.Timespec
+		if hasData := len(b.data[0])+len(b.data[1])+unread[0]+unread[1] > 0; hasData && b.closed != [2]bool{true, true} {
+			gap = unix.NsecToTimespec(int64(burstGap)) // otherwise no write can be waiting for its signal
+		}
 		count, err := unix.Ppoll([]unix.PollFd{{Fd: int32(o.signals), Events: unix.POLLIN}}, &gap, nil)
 		paused = count == 0 && err == nil
 	}

@@ -48,6 +48,27 @@ def log_message(message: str) -> None:
     _log.log(logging.WARNING if message.startswith("degraded:") else logging.INFO, "lockrun: %s", message)
 
 
+def _variable_frames(variables: Mapping[str, str]) -> bytes:
+    return b"".join(frame(b"e", os.fsencode(f"{name}={value}")) for name, value in variables.items())
+
+
+class _Environment:
+    """Encodes `os.environ` only when it has changed. That takes as long as all the rest of a call's Python."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[object, bytes] = None, b""
+
+    def frames(self) -> bytes:
+        variables = getattr(os.environ, "_data", os.environ)  # comparing the mapping itself would decode it
+        seen, frames = self._latest
+        if seen != variables:
+            self._latest = _, frames = dict(variables), _variable_frames(os.environ)
+        return frames
+
+
+_environment = _Environment()
+
+
 class Exchange:
     """Call `start`, then `pump` until `ended` is set. Always call `close`."""
 
@@ -115,8 +136,7 @@ class Exchange:
         if any(len(arg) >= _LONGEST_ARGUMENT for arg in args):
             raise SetupError("the arguments are too long for Linux; pass large text as input=")
         frames = [frame(b"a", arg) for arg in args]
-        frames += [frame(b"e", b"=".join(variable)) for variable in os.environb.items()]
-        frames += [frame(b"e", os.fsencode(f"{name}={value}")) for name, value in request.env.items()]
+        frames += _environment.frames(), _variable_frames(request.env)
         with suppress(OSError):  # it has been deleted
             frames.append(frame(b"d", os.getcwdb()))
         settings = {
