@@ -54,7 +54,7 @@ def matches(got: Any, want: Any) -> bool:
     return bool(got == want)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
 def test_case(case: dict[str, Any]) -> None:
     Box.create("case", **keywords(case))
     for step in case["steps"]:

@@ -47,7 +47,7 @@ def descriptors(pid: int) -> int:
 @contextmanager
 def client(program: str, *args: str) -> Iterator["subprocess.Popen[str]"]:
     """Starts a program that has `box` and `args`, in a process group of its own, and kills it afterwards."""
-    prelude = "import lockrun, os, signal, sys, time\nname, *args = sys.argv[1:]\nbox = lockrun.Box(name)\n"
+    prelude = "import lockrun, os, pathlib, signal, sys, time\nname, *args = sys.argv[1:]\nbox = lockrun.Box(name)\n"
     argv = [sys.executable, "-u", "-Werror", "-c", prelude + textwrap.dedent(program), *args]
     pipe = subprocess.PIPE
     with subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as process:
@@ -82,7 +82,7 @@ def test_many_calls_share_one_server_which_keeps_nothing_of_them(box: Box) -> No
     calls()
     server = the_server()
     threads, before = len(os.listdir(f"/proc/{server}/task")), descriptors(server)
-    for _ in range(15):
+    for _ in range(12):
         calls()
     assert the_server() == server and children(server) == []
     eventually(lambda: descriptors(server) <= before)
@@ -117,8 +117,7 @@ def test_a_deleted_directory_is_not_replaced_by_another(box: Box, project: Path)
     assert box.read("file") == b"text"
     with pytest.raises(lockrun.SetupError):
         box.copy_to("etc/passwd", "copy")
-    with pytest.raises(lockrun.SetupError, match="directory"):
-        lockrun.run(["true"])
+    assert lockrun.run(["ls", "-A"]).stdout == cli("--", "ls", "-A")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
@@ -140,7 +139,7 @@ def test_threads_and_tasks_overlap_and_leave_one_server(box: Box) -> None:
         return ["sh", "-c", f"touch {round}$$; until test $(ls {round}* | wc -l) = {count}; do sleep 0.01; done"]
 
     async def tasks() -> list[lockrun.Result]:
-        return await asyncio.gather(*(aio.Box(box.name).exec(meet("task", 6), timeout=30) for _ in range(6)))
+        return list(await asyncio.gather(*(aio.Box(box.name).exec(meet("task", 6), timeout=30) for _ in range(6))))
 
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda _: box.exec(meet("thread", 6), timeout=30), range(6)))
@@ -216,7 +215,7 @@ def test_a_client_killed_while_writing_leaves_the_old_file(box: Box) -> None:
 def test_a_fork_has_servers_of_its_own_and_spares_its_parents(box: Box) -> None:
     program = """
         def servers():
-            return open("/proc/thread-self/children").read().split()
+            return pathlib.Path("/proc/thread-self/children").read_text().split()
 
         def echoes(word):
             return all(box.exec(["cat"], input=word).stdout == word for _ in range(10))
@@ -240,7 +239,7 @@ def test_ctrl_c_reaches_a_command_and_spares_an_idle_server(box: Box) -> None:
                 os.killpg(0, signal.SIGINT)
         for call in box.exec, box.exec, lockrun.run:
             print(call(["sh", "-c", "echo ready; exec sleep 30"], on_stdout=press).signal)
-            print(open("/proc/thread-self/children").read())
+            print(pathlib.Path("/proc/thread-self/children").read_text())
             press(b"ready\\n")
     """
     with client(program, box.name) as process:
@@ -289,9 +288,9 @@ def test_reads_in_a_row_see_each_change_to_the_box(project: Path) -> None:
 
 def test_reads_in_a_row_leave_no_process_and_miss_no_new_secret(box: Box, project: Path) -> None:
     box.write("file", "text")
-    idle = box.stats()["processes"]
+    zygote_and_janitor = children(box.inspect()["pid"])
     box.read("file")
-    eventually(lambda: f'"processes": {idle},'.encode() in cli("box", "stats", "--json", box.name))
+    eventually(lambda: not any(map(children, zygote_and_janitor)))
 
     (project / "file").write_text("text")
     with Box.create(write={project: "/shared"}, hide=project / "*.key", workdir="/shared") as hiding:

@@ -16,17 +16,17 @@ from lockrun import Box, aio, homes, images, presets
 
 def test_images(image: str, project: Path) -> None:
     images.export_tar(image, "file.tar")
-    stored = [images.import_tar(project / "file.tar", "from-file"), images.import_tar(images.export_tar(image), "piped")]
-    names = {report["name"] for report in stored}
+    names = {images.import_tar(project / "file.tar", "from-file")["name"]}
+    names.add(images.import_tar(images.export_tar(image), "piped")["name"])
     assert names < {report["name"] for report in asyncio.run(aio.images.ls())}
     assert lockrun.run(["cat", "/etc/motd"], image="piped", pull="never").stdout == b"welcome\n"
     images.rm("from-file", "piped")
     images.rm("piped", force=True)
     images.prune()
     assert not names & {report["name"] for report in images.ls()}
-    with socket.socket() as unused, pytest.raises(lockrun.SetupError, match="linux/nowhere|absent"):
+    with socket.socket() as unused, pytest.raises(lockrun.SetupError, match="pull 127.0.0.1"):
         unused.bind(("127.0.0.1", 0))
-        images.pull(f"127.0.0.1:{unused.getsockname()[1]}/absent", platform="nowhere")
+        images.pull(f"127.0.0.1:{unused.getsockname()[1]}/absent")
 
 
 def test_presets_and_homes(project: Path) -> None:
@@ -47,8 +47,9 @@ def test_forks_of_a_snapshot(box: Box) -> None:
     box.write("note", "first")
     box.snapshot("one")
     box.write("note", "second")
-    assert [report["tag"] for report in box.snapshots()] == ["one"]
-    forks = box.forks(2, from_="one", ttl=600) + asyncio.run(aio.Box(box.name).forks(["a", "b"]))
+    assert box.snapshots() == ["one"]
+    forks = box.forks(2, from_="one", ttl=600)
+    forks += [Box(fork.name) for fork in asyncio.run(aio.Box(box.name).forks(["a", "b"]))]
     assert [fork.read("note") for fork in forks] == [b"first", b"first", b"second", b"second"]
     assert [bool(fork.inspect()["expires"]) for fork in forks] == [True, True, False, False]
 

@@ -408,8 +408,8 @@ def snapshot(self: Named, tag: str, *, delete: bool = False) -> Call[None]:
     return _box("snapshot", nothing_of, self.name, tag, delete=delete)
 
 
-def snapshots(self: Named) -> Call[list[Report]]:
-    """Reports on the box's snapshots."""
+def snapshots(self: Named) -> Call[list[str]]:
+    """Returns the tags of the box's snapshots."""
     return _box("snapshot", report_of, self.name)
 
 
