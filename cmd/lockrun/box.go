@@ -31,14 +31,12 @@ type boxCall struct {
 
 func boxHandlers() map[string]func(*boxCall) error {
 	return map[string]func(*boxCall) error{
-		"create": createBox, "rm": removeBoxes, "ls": listBoxes, "inspect": inspectBox, "gc": collectBoxes,
+		"create": createBox, "update": updateBox, "rm": removeBoxes, "ls": listBoxes, "inspect": inspectBox, "stats": printStats, "gc": collectBoxes,
 		"exec": execInBox, "sh": runInShell, "code": runCode, "shell": startShell,
 		"jobs": listJobs, "logs": printLogs, "send": sendToJob, "resize": resizeJob, "wait": waitForJob, "kill": killJob,
 		"read": readFromBox, "write": writeToBox, "cp": copyWithBox, "export": exportFromBox, "import": importToBox,
 		"files": listFiles, "stat": statFile, "mkdir": makeDirectory, "remove": removeFile, "move": moveFile,
 		"port": publishPort, "diff": diffBox, "snapshot": snapshotBox, "fork": forkBox, "apply": applyBox, "commit": commitBox,
-
-		"update": notYet, "stats": notYet,
 
 		"start":    func(c *boxCall) error { return c.describeUnless(c.box.Start(events)) },
 		"stop":     func(c *boxCall) error { return c.describeUnless(c.box.Stop(events)) },
@@ -85,10 +83,11 @@ func parseBoxCall(verb *cli.Command, args []string) (*boxCall, error) {
 		args = slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "--json" })
 	}
 	p, call, err := policy.ParseFlags(verb, args, defaults)
+	if verb.Word() == "update" { // its values are checked against the box's own policy
+		call, err = verb.Parse(args)
+	}
 	c.Call, c.options = call, box.Options{Policy: p, Input: call.Bool("interactive"), Terminal: call.Bool("tty"), Events: events}
 	own, _ := cli.CutAtDashes(args)
 	c.json = c.json || call.Bool("json") || err != nil && slices.Contains(own, "--json")
 	return c, cmp.Or(err, call.CheckOperands())
 }
-
-func notYet(*boxCall) error { return errors.ErrUnsupported }

@@ -21,6 +21,8 @@ type Limits struct {
 	CPUs         float64
 	// CPUTime and PeakMemory ask for accounting.
 	CPUTime, PeakMemory bool
+	// Changeable asks for the memory and cpu controllers even without their limits, so that [Group.Change] can set those.
+	Changeable bool
 	// Freezer asks for a way to freeze the group.
 	Freezer bool
 	// AllowSlowSetup lets lockrun move itself, or ask systemd, if cgroup v2 offers no quick way to make the group.

@@ -14,8 +14,8 @@ func (g *Group) createLegacy(limits Limits) error {
 	own := ownPaths()
 	var dirs []string
 	for controller, needed := range map[string]bool{
-		"pids": limits.Pids > 0, "memory": limits.Memory > 0 || limits.PeakMemory, "cpu": limits.CPUs > 0, "cpuacct": limits.CPUTime,
-		"freezer": limits.Freezer,
+		"pids": limits.Pids > 0, "memory": limits.Memory > 0 || limits.PeakMemory || limits.Changeable, "cpu": limits.CPUs > 0 || limits.Changeable,
+		"cpuacct": limits.CPUTime, "freezer": limits.Freezer,
 	} {
 		if !needed {
 			continue
@@ -35,7 +35,7 @@ func (g *Group) createLegacy(limits Limits) error {
 func (g *Group) limitLegacy(limits Limits) error {
 	g.Enforced = Enforced{
 		Pids: g.Dirs["pids"] != "", Memory: g.Dirs["memory"] != "" && limits.Memory > 0,
-		CPUs: g.Dirs["cpu"] != "", CPUTime: g.Dirs["cpuacct"] != "",
+		CPUs: g.Dirs["cpu"] != "" && limits.CPUs > 0, CPUTime: g.Dirs["cpuacct"] != "",
 	}
 	var errs []error
 	if g.Enforced.Pids {

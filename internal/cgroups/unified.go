@@ -14,8 +14,9 @@ import (
 
 // controllers returns the v2 controllers that a child of the cgroup own needs for these limits.
 func (l Limits) controllers(own string) (needed []string) {
-	memory := l.Memory > 0 || l.PeakMemory && lists(own, "cgroup.controllers", "memory")
-	for name, wanted := range map[string]bool{"pids": l.Pids > 0, "memory": memory, "cpu": l.CPUs > 0} {
+	memory := l.Memory > 0 || (l.PeakMemory || l.Changeable) && lists(own, "cgroup.controllers", "memory")
+	cpu := l.CPUs > 0 || l.Changeable && lists(own, "cgroup.controllers", "cpu")
+	for name, wanted := range map[string]bool{"pids": l.Pids > 0, "memory": memory, "cpu": cpu} {
 		if wanted {
 			needed = append(needed, name)
 		}

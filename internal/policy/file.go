@@ -170,3 +170,10 @@ func ReadFile(path string) (Policy, error) {
 	err := (&loader{policy: &p}).loadFile(path)
 	return p, err
 }
+
+// ReadText is [ReadFile] for a file's content.
+func ReadText(text []byte) (Policy, error) {
+	p := Default()
+	err := (&loader{policy: &p}).loadText(text, "")
+	return p, err
+}

@@ -83,7 +83,7 @@ func (p *Policy) loadFilesOf(call *cli.Call) error {
 // addLayer calls apply, which sets the options of one file or of the flags. If that shares a path that
 // an earlier layer shares too, the later share wins, unless it is an optional one whose own source is missing.
 func (p *Policy) addLayer(apply func()) {
-	lists := []*[]Share{&p.Read, &p.Write, &p.ReadTry, &p.WriteTry, &p.Cow}
+	lists := p.shareLists()
 	earlier := make([][]Share, len(lists))
 	for i, list := range lists {
 		earlier[i], *list = *list, nil

@@ -49,11 +49,13 @@ type Running struct {
 	// Status is set by [Running.Wait].
 	Status     unix.WaitStatus
 	supervisor *engine.Supervisor
+	// rlimits are those that it started with.
+	rlimits map[int]uint64
 }
 
 // Start runs a command. If that fails, it returns the result instead.
 func (i *Instance) Start(c Command) (*Running, *result.Result) {
-	r := &Running{Execution: i.sandbox.newBoxExecution(c), Master: -1}
+	r := &Running{Execution: i.sandbox.newBoxExecution(c), Master: -1, rlimits: i.sandbox.rlimits()}
 	err := i.start(r, c)
 	if err == nil {
 		r.supervisor.OnLoss = func() { r.Blame(event.SupervisorLost{}) }
@@ -71,7 +73,7 @@ func (i *Instance) Start(c Command) (*Running, *result.Result) {
 		r.conclude(result.StatusKilled, killedFor)
 		err = nil
 	} else if errors.Is(err, unix.EAGAIN) {
-		err = fmt.Errorf("%w: the box has reached its cap of %d processes and threads (--pids)", err, i.sandbox.Policy.Pids)
+		err = fmt.Errorf("%w: the box has reached its cap of %d processes and threads (--pids)", err, i.sandbox.Limits.Policy().Pids)
 	}
 	return nil, new(r.complete(err))
 }
@@ -88,7 +90,7 @@ func (s *sandbox) newBoxExecution(c Command) *Execution {
 
 // beginInBox is register and startLimits, for a command that may have a CPU time limit which the box has not.
 func (e *Execution) beginInBox(kill func(), top func() int) error {
-	if p := e.sandbox.Policy; e.command.CPUTime > 0 && p.CPUTime == 0 {
+	if p := e.sandbox.Limits.Policy(); e.command.CPUTime > 0 && p.CPUTime == 0 {
 		sampled := []event.Event{event.WeakLimit{Option: "cpu-time", Cause: event.CgroupShared}}
 		if p.Strict {
 			return refusedByStrict(sampled...)
@@ -149,7 +151,7 @@ func (i *Instance) start(r *Running, c Command) error {
 
 func (i *Instance) specFor(c Command) (*specs.Process, error) {
 	s, spec := i.sandbox, *i.defaults
-	spec.Args, spec.User.Umask = c.Args, nil
+	spec.Args, spec.User.Umask, spec.Rlimits = c.Args, nil, s.Limits.Rlimits()
 	if c.User != "" {
 		if err := s.switchUser(&spec, c.User); err != nil {
 			return nil, fmt.Errorf("--user %s: %w", c.User, err)
@@ -204,15 +206,16 @@ func (r *Running) Wait() result.Result {
 	status, usage := r.supervisor.Wait()
 	r.Status = status
 	r.result.CPUMillis, r.result.PeakMemoryBytes = result.Millis(limits.CPUTimeOf(usage)), usage.Maxrss<<10
+	r.sandbox.watcher.AddCPUTime(limits.CPUTimeOf(usage))
 	r.sandbox.watcher.AddWrites(usage.Oublock * 512)
 	return r.Finish(status)
 }
 
-// RetireIfOutdated ends a box's shell if it cannot run the next script: what a process may write past --disk, and
-// whether --why can observe it, are fixed at its start. What the shell left running is spared.
+// RetireIfOutdated ends a box's shell if it cannot run the next script: what a process may write past --disk, its
+// rlimits, and whether --why can observe it, are fixed at its start. What the shell left running is spared.
 func (r *Running) RetireIfOutdated(next Command) (retired bool) {
 	s := r.sandbox
-	if s.watcher.IsOverDisk() == r.canOnlyDelete && (next.Why || s.Policy.Why) == (r.observer != nil) {
+	if s.watcher.IsOverDisk() == r.canOnlyDelete && (next.Why || s.Policy.Why) == (r.observer != nil) && !r.hasLowerRlimits() {
 		return false
 	}
 	r.supervisor.KillSparing(proctree.Beneath(r.supervisor.Pid()).Pids)

@@ -57,7 +57,9 @@ func (e *Execution) explainObstacle() event.Event {
 // complete returns the result. failure is set if lockrun could not do its own part.
 func (e *Execution) complete(failure error) result.Result {
 	lapses, fatalLapse := e.lapses.collect()
+	e.sandbox.mutex.Lock() // a box's weaknesses change with its limits
 	e.result.AddWeaknesses(slices.Concat(e.sandbox.weaknesses, e.weaknesses, lapses)...)
+	e.sandbox.mutex.Unlock()
 	e.result.WallMillis, e.result.Refused = result.Millis(time.Since(e.started)), e.refused()
 	if err := errors.Join(fatalLapse, failure); err != nil {
 		exitCode, cause := result.ExitSetup, event.Event(event.Failure{Err: err})

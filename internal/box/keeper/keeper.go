@@ -31,10 +31,9 @@ type keeper struct {
 	dir boxdir.Dir
 	// latestPolicy is replaced, and never changed, while life's mutex is held. The sandbox has the shares from the start.
 	latestPolicy atomic.Pointer[policy.Policy]
-	policy       policy.Policy
 	// record is guarded by life.
 	record boxdir.Record
-	// sandbox may be used only while life says that the box has not stopped.
+	// sandbox may be used only while life says that the box has not stopped. It is nil in a keeper from [SpawnForTTL].
 	sandbox *sandbox.Instance
 	life    *lifecycle
 	jobs    jobTable
@@ -62,11 +61,15 @@ func Run(dir string) error {
 	starter.Close()
 	k.trimTimer = time.AfterFunc(0, trimMemory)
 	k.life = newLifecycle(k.dir.Name, *k.currentPolicy(), k.record.Expires, k)
-	k.life.startTimers()
-	go func() {
-		k.sandbox.AwaitEnd()
-		k.life.stop(nil)
-	}()
+	if k.sandbox == nil {
+		k.life.awaitExpiry()
+	} else {
+		k.life.startTimers()
+		go func() {
+			k.sandbox.AwaitEnd()
+			k.life.stop(nil)
+		}()
+	}
 	for {
 		fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
 		if err == nil {
@@ -81,7 +84,7 @@ func (k *keeper) currentPolicy() *policy.Policy { return k.latestPolicy.Load() }
 
 func (k *keeper) load() error {
 	record, p, err := k.dir.Read()
-	k.record, k.policy = record, p
+	k.record = record
 	k.latestPolicy.Store(&p)
 	return err
 }
@@ -89,6 +92,9 @@ func (k *keeper) load() error {
 func (k *keeper) start(starter *protocol.Conn) (listener int, err error) {
 	if err = k.load(); err != nil {
 		return -1, err
+	}
+	if os.Getenv(onlyForTTL) != "" {
+		return protocol.Listen(k.dir.Entry(boxdir.Socket))
 	}
 	var secrets protocol.Message
 	if len(k.record.Placeholders) > 0 {

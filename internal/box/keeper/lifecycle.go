@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/policy"
@@ -43,22 +44,23 @@ const (
 // A running box is frozen while it is paused or held. A pause is the user's, and refuses commands. A hold
 // is that of a caller which is reading the box's files, and makes commands wait.
 type lifecycle struct {
-	name           string
-	effects        effects
-	idleTimeout    time.Duration
-	removeWhenIdle bool
+	name    string
+	effects effects
 	// clock times --idle-timeout and --ttl, and stands still while the box is frozen.
 	clock deadline.Clock
 
 	// freezing lets one change of paused or holds happen at a time. It is taken before mutex.
-	freezing sync.Mutex
-	mutex    sync.Mutex
-	changed  sync.Cond
-	phase    phase
-	paused   bool
-	holds    int
-	// expires is zero without a --ttl.
-	expires time.Time
+	freezing       sync.Mutex
+	mutex          sync.Mutex
+	changed        sync.Cond
+	phase          phase
+	paused         bool
+	holds          int
+	idleTimeout    time.Duration
+	removeWhenIdle bool
+	// expires is zero without a --ttl. expirySet is when an update last set it.
+	expires, expirySet time.Time
+	cancelExpiry       func()
 	// temporary is set if the box was started only for work on its files. It then stops once nothing uses it.
 	temporary bool
 	// awaitsRemoval is set once the box has gone idle with --on-idle remove.
@@ -77,7 +79,7 @@ type lifecycle struct {
 func newLifecycle(name string, p policy.Policy, expires time.Time, effects effects) *lifecycle {
 	l := &lifecycle{
 		name: name, effects: effects, idleTimeout: p.IdleTimeout, removeWhenIdle: p.OnIdle == policy.IdleRemove,
-		expires: expires, cancelIdleTimer: func() {},
+		expires: expires, cancelIdleTimer: func() {}, cancelExpiry: func() {},
 	}
 	l.changed.L = &l.mutex
 	return l
@@ -88,9 +90,45 @@ func (l *lifecycle) startTimers() {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.cancelIdleTimer = l.clock.After(l.idleTimeout, l.stopIfIdle)
-	if !l.expires.IsZero() {
-		l.clock.After(max(time.Until(l.expires), 1), l.expire)
+	l.startExpiryTimer()
+}
+
+// awaitExpiry is startTimers for a box that is stopped from the beginning.
+func (l *lifecycle) awaitExpiry() {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.phase = stopped
+	l.startExpiryTimer()
+}
+
+func (l *lifecycle) startExpiryTimer() {
+	if l.cancelExpiry(); !l.expires.IsZero() {
+		l.cancelExpiry = l.clock.After(max(time.Until(l.expires), 1), l.expire)
 	}
+}
+
+// update takes a policy's lifetimes if apply, which is given the expiry to store, succeeds. With newTTL, the --ttl counts from now.
+// The request is one of the users, so the new --idle-timeout starts to count when that ends.
+func (l *lifecycle) update(p policy.Policy, newTTL bool, apply func(expires time.Time) error) error {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.awaitZero(&l.starting) // they would take the old rlimits too late to have them lowered
+	if l.phase != running {
+		return protocol.StoppedError(l.name)
+	}
+	expires := l.expires
+	if newTTL {
+		expires = boxdir.ExpiryAfter(p.TTL)
+	}
+	if err := apply(expires); err != nil {
+		return err
+	}
+	l.idleTimeout, l.removeWhenIdle = p.IdleTimeout, p.OnIdle == policy.IdleRemove
+	if newTTL {
+		l.expires, l.expirySet = expires, time.Now()
+		l.startExpiryTimer()
+	}
+	return nil
 }
 
 func (l *lifecycle) isFrozen() bool { return l.paused || l.holds > 0 }
@@ -271,7 +309,7 @@ func (l *lifecycle) changeFreeze(change, undo func()) (err error) {
 
 func (l *lifecycle) resumeClock() {
 	if frozenFor := l.clock.Resume(); !l.expires.IsZero() {
-		l.expires = l.expires.Add(frozenFor)
+		l.expires = l.expires.Add(min(frozenFor, time.Since(l.expirySet)))
 		l.effects.saveExpiry(l.expires)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
@@ -22,7 +23,7 @@ func (k *keeper) serve(caller *protocol.Conn) {
 		return
 	}
 	defer stdio.CloseAll(request.FDs...)
-	if request.Verb == protocol.VerbStatus {
+	if request.Verb == protocol.VerbStatus || request.Verb == protocol.VerbUsage {
 		defer k.trimTimer.Reset(trimDelay)
 	} else {
 		defer k.use()()
@@ -42,6 +43,9 @@ func (k *keeper) use() (done func()) {
 
 // answer returns the last reply to a request.
 func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protocol.Fields, error) {
+	if k.sandbox == nil && !slices.Contains([]protocol.Verb{protocol.VerbStatus, protocol.VerbStop, protocol.VerbQuit}, request.Verb) {
+		return nil, protocol.StoppedError(k.dir.Name)
+	}
 	switch request.Verb {
 	case protocol.VerbExec:
 		return nil, k.exec(caller, k.commandIn(request))
@@ -70,6 +74,10 @@ func (k *keeper) answer(caller *protocol.Conn, request protocol.Message) (protoc
 	case protocol.VerbStatus:
 		text, err := json.Marshal(k.status())
 		return protocol.Fields{}.With(protocol.FieldStatus, string(text)), err
+	case protocol.VerbUsage:
+		return k.usage()
+	case protocol.VerbUpdate:
+		return nil, k.update(request, caller.Notify)
 	case protocol.VerbPause, protocol.VerbResume:
 		return nil, k.life.setPaused(request.Verb == protocol.VerbPause)
 	case protocol.VerbHold:

@@ -12,6 +12,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/network/secret"
+	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
 
 // Flag, followed by a box's directory, is the command line that makes lockrun call [Run].
@@ -27,6 +28,37 @@ const (
 // The keeper replies on the connection once the box has started, or has failed to.
 // secrets has NAME=VALUE for each of the box's. They are sent on the connection, since /proc shows an environment.
 func Spawn(dir boxdir.Dir, lock *os.File, secrets []string) (*protocol.Conn, error) {
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return holdsSecret(variable, secrets) })
+	if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper has another working directory
+		home, _ = filepath.Abs(home)
+		env = append([]string{"LOCKRUN_HOME=" + home}, env...)
+	}
+	conn, err := spawn(dir, lock, env)
+	if err == nil && len(secrets) > 0 {
+		_ = conn.Send(protocol.VerbSecrets, protocol.Fields{}.With(protocol.FieldSecret, secrets...)) // a keeper that has failed says why
+	}
+	return conn, err
+}
+
+// onlyForTTL is set in the environment of a keeper that is to leave its box stopped.
+const onlyForTTL = "LOCKRUN_KEEPER_ONLY_FOR_TTL"
+
+// SpawnForTTL is [Spawn] for a stopped box, whose keeper only removes it when its --ttl is over. It returns once the keeper listens.
+func SpawnForTTL(dir boxdir.Dir, lock *os.File) error {
+	home, err := filepath.Abs(datadir.Data())
+	if err != nil {
+		return err
+	}
+	conn, err := spawn(dir, lock, []string{onlyForTTL + "=1", "LOCKRUN_HOME=" + home, "PATH=" + os.Getenv("PATH")})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.AwaitReply(nil)
+	return err
+}
+
+func spawn(dir boxdir.Dir, lock *os.File, env []string) (*protocol.Conn, error) {
 	path, err := filepath.EvalSymlinks(dir.Path)
 	if err != nil {
 		return nil, err
@@ -48,11 +80,6 @@ func Spawn(dir boxdir.Dir, lock *os.File, secrets []string) (*protocol.Conn, err
 	defer unix.Close(pair[1])
 	// The keeper must inherit none of the caller's pipes, or whoever reads them would wait for it.
 	if err = unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err == nil {
-		env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return holdsSecret(variable, secrets) })
-		if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper has another working directory
-			home, _ = filepath.Abs(home)
-			env = append([]string{"LOCKRUN_HOME=" + home}, env...)
-		}
 		_, err = syscall.ForkExec("/proc/self/exe", []string{"lockrun", Flag, path}, &syscall.ProcAttr{
 			Dir: "/", Env: append(env, "GOMAXPROCS=2"), Files: []uintptr{null.Fd(), null.Fd(), log.Fd(), uintptr(pair[1]), lock.Fd()},
 			Sys: &syscall.SysProcAttr{Setsid: true},
@@ -62,11 +89,7 @@ func Spawn(dir boxdir.Dir, lock *os.File, secrets []string) (*protocol.Conn, err
 		unix.Close(pair[0])
 		return nil, err
 	}
-	conn := &protocol.Conn{FD: pair[0]}
-	if len(secrets) > 0 {
-		_ = conn.Send(protocol.VerbSecrets, protocol.Fields{}.With(protocol.FieldSecret, secrets...)) // a keeper that has failed says why
-	}
-	return conn, nil
+	return &protocol.Conn{FD: pair[0]}, nil
 }
 
 // holdsSecret is false for a proxy's variable, without which the gate would connect another way.

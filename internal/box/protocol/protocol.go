@@ -43,7 +43,7 @@ const (
 	// It is also the first message to a new keeper whose box has secrets, and then carries them.
 	VerbSecrets Verb = "secrets"
 
-	// VerbStatus gets a [Status] in FieldStatus. It is the one request that does not count as activity.
+	// VerbStatus gets a [Status] in FieldStatus. It does not count as activity.
 	VerbStatus Verb = "status"
 	// VerbPause freezes the box until VerbResume.
 	VerbPause  Verb = "pause"

@@ -26,7 +26,7 @@ type Command struct {
 
 // ForLimit returns the hint for the first of the limits that a failed command reached, or nil.
 func (c Command) ForLimit(reached limits.Set) event.Event {
-	p := c.Sandbox.Policy
+	p := c.Sandbox.Limits.Policy()
 	switch {
 	case reached.Has(limits.Timeout):
 		return event.TimedOut{Limit: c.Timeout}

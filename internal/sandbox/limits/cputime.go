@@ -24,7 +24,7 @@ func CPUTimeFromNow(top int) func() time.Duration {
 // cancel is called first. It does not rely on the [Watcher], which a walk of the disk can delay for seconds.
 func (l *Limits) LimitCPUTime(limit time.Duration, top int, exceeded func()) (cancel func()) {
 	// Only a single run has a cgroup to itself.
-	if l.group.Enforced.CPUTime && !l.config.IsBox {
+	if l.enforced().CPUTime && !l.config.IsBox {
 		return watchCPUTime(limit, l.group.CPUTime, exceeded)
 	}
 	return watchCPUTime(limit, CPUTimeFromNow(top), func() {

@@ -31,8 +31,7 @@ const (
 // the estimate passes the limit. Others share that filesystem, so only a walk's result can end a command.
 // The sandbox is frozen during a slow walk, so that the overshoot does not depend on the walk's length.
 type diskGauge struct {
-	dir   string
-	limit int64
+	dir string
 	// size walks the files. top returns the process beneath which the sandbox lives, or 0.
 	size   func() (int64, error)
 	top    func() int
@@ -41,6 +40,7 @@ type diskGauge struct {
 	// walking is held during a walk. mutex guards the fields below; it is taken second, and not held during a walk.
 	walking sync.Mutex
 	mutex   sync.Mutex
+	limit   int64
 	// used is the size at the last walk.
 	used int64
 	walk timing
@@ -104,10 +104,16 @@ func (d *diskGauge) sample() int64 {
 // growth counts the sandbox's own writes where others have freed space just as fast.
 func (d *diskGauge) growth() int64 { return max(d.grown, min(d.wrote, d.churn)) }
 
-func (d *diskGauge) estimate() int64 {
+func (d *diskGauge) seemsOver() bool {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	return d.sample()
+	return d.sample() > d.limit
+}
+
+func (d *diskGauge) setLimit(limit int64) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.limit = limit
 }
 
 // set changes frozen or empty, once what came before has been counted.
@@ -157,9 +163,10 @@ func (d *diskGauge) measure() {
 	start, written := time.Now(), proctree.Beneath(d.top()).Written()
 	d.mutex.Lock()
 	estimate, last, grown, churn, wrote := d.sample(), d.used, d.grown, d.churn, d.wrote
+	wasWithin := last <= d.limit
 	incomplete := d.unnamedWriters > 0 && (churn > smallChurn || d.incomplete)
 	d.mutex.Unlock()
-	if last <= d.limit { // past it, commands are refused their writes
+	if wasWithin { // past it, commands are refused their writes
 		done := make(chan struct{})
 		defer close(done)
 		go d.freezeIfOver(done)
@@ -180,7 +187,7 @@ func (d *diskGauge) measure() {
 // No walk may wait for it: a cgroup cannot be frozen while a process waits for the broker, and the
 // broker may be waiting for the walk.
 func (d *diskGauge) freezeIfOver(done <-chan struct{}) {
-	for over := false; !over; over = d.estimate() > d.limit {
+	for over := false; !over; over = d.seemsOver() {
 		select {
 		case <-done:
 			return

@@ -7,6 +7,7 @@ package limits
 import (
 	"errors"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,9 +35,11 @@ type Config struct {
 
 // Limits is the means by which one sandbox's limits are enforced.
 type Limits struct {
-	config Config
-	group  *cgroups.Group
-	await  func() error
+	// changing guards what [Watcher.Change] replaces: config.Policy, group.Enforced and maxPids.
+	changing sync.RWMutex
+	config   Config
+	group    *cgroups.Group
+	await    func() error
 	// maxPids is the policy's cap, or less where a limit on the caller leaves less.
 	maxPids int64
 	// rlimitWorks is set if RLIMIT_NPROC counts this sandbox's processes and no others.
@@ -70,17 +73,11 @@ func (l *Limits) Await() error { return l.await() }
 
 // makeGroup returns a group, if only an empty one, even with an error.
 func (l *Limits) makeGroup() (*cgroups.Group, error) {
-	p, isBox := l.config.Policy, l.config.IsBox
-	// The Go runtime aborts if it cannot make a thread, so the command must not take the last of the caller's.
-	const ownThreads = 16
-	if l.maxPids = min(p.Pids, max(cgroups.RoomForPids()-ownThreads, 1)); l.maxPids < p.Pids {
+	p := l.config.Policy
+	if l.maxPids = roomForPids(p.Pids); l.maxPids < p.Pids {
 		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	}
-	group, err := cgroups.NewGroup(cgroups.Limits{
-		Memory: p.Memory, Pids: l.maxPidsWithOurs(), CPUs: p.CPUs,
-		CPUTime: p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "", Freezer: isBox,
-		AllowSlowSetup: isBox || p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
-	})
+	group, err := cgroups.NewGroup(l.groupLimits())
 	if err != nil {
 		return &cgroups.Group{}, err
 	}
@@ -90,6 +87,22 @@ func (l *Limits) makeGroup() (*cgroups.Group, error) {
 	return group, nil
 }
 
+// roomForPids returns as many of the wanted processes and threads as the limits on the caller leave.
+func roomForPids(wanted int64) int64 {
+	// The Go runtime aborts if it cannot make a thread, so the command must not take the last of the caller's.
+	const ownThreads = 16
+	return min(wanted, max(cgroups.RoomForPids()-ownThreads, 1))
+}
+
+func (l *Limits) groupLimits() cgroups.Limits {
+	p, isBox := l.Policy(), l.config.IsBox
+	return cgroups.Limits{
+		Memory: p.Memory, Pids: l.maxPidsWithOurs(), CPUs: p.CPUs,
+		CPUTime: isBox || p.CPUTime > 0 || p.Result != "", PeakMemory: p.Result != "", Freezer: isBox, Changeable: isBox,
+		AllowSlowSetup: isBox || p.Memory > 0 || p.CPUs > 0 || p.CPUTime > 0 || l.pidsAsked() || !l.rlimitWorks,
+	}
+}
+
 // Release removes the cgroup, once the sandbox's processes are gone.
 func (l *Limits) Release() error { return l.group.Remove() }
 
@@ -97,17 +110,34 @@ func (l *Limits) Release() error { return l.group.Remove() }
 func (l *Limits) CgroupDirs() map[string]string { return l.group.Dirs }
 
 // MaxPids returns how many processes and threads a command may have.
-func (l *Limits) MaxPids() int64 { return l.maxPids }
+func (l *Limits) MaxPids() int64 {
+	l.changing.RLock()
+	defer l.changing.RUnlock()
+	return l.maxPids
+}
+
+// Policy returns the policy whose limits are in force. In a box, that may be a later one than the sandbox was set up with.
+func (l *Limits) Policy() policy.Policy {
+	l.changing.RLock()
+	defer l.changing.RUnlock()
+	return l.config.Policy
+}
+
+func (l *Limits) enforced() cgroups.Enforced {
+	l.changing.RLock()
+	defer l.changing.RUnlock()
+	return l.group.Enforced
+}
 
 // maxPidsWithOurs adds lockrun's own processes in the sandbox, so that the command has all that was asked for.
 func (l *Limits) maxPidsWithOurs() int64 {
 	switch {
 	case l.config.IsBox && l.config.OnHost:
-		return l.maxPids + 3 // the init, the zygote and a supervisor
+		return l.MaxPids() + 3 // the init, the zygote and a supervisor
 	case l.config.IsBox:
-		return l.maxPids + 2 // the zygote and a supervisor
+		return l.MaxPids() + 2 // the zygote and a supervisor
 	}
-	return l.maxPids + 1 // the init
+	return l.MaxPids() + 1 // the init
 }
 
 // Rlimits returns the resource limits that the command must take.
@@ -122,7 +152,7 @@ func (l *Limits) Rlimits() []specs.POSIXRlimit {
 
 // MemoryLacksCgroup reports whether there is a memory limit that no cgroup's files could show to a runtime.
 func (l *Limits) MemoryLacksCgroup() bool {
-	return l.config.Policy.Memory > 0 && !l.group.Enforced.Memory
+	return l.Policy().Memory > 0 && !l.enforced().Memory
 }
 
 // MemoryIsInvisible reports whether there is a memory limit that a runtime cannot find in /sys/fs/cgroup.
@@ -131,21 +161,21 @@ func (l *Limits) MemoryIsInvisible() bool { return l.config.OnHost && l.MemoryLa
 // DiskAsked reports whether --disk differs from its default.
 func (l *Limits) DiskAsked() bool {
 	if l.config.IsBox {
-		return l.config.Policy.Disk != policy.DefaultBoxDisk
+		return l.Policy().Disk != policy.DefaultBoxDisk
 	}
-	return l.config.Policy.Disk != policy.DefaultDisk
+	return l.Policy().Disk != policy.DefaultDisk
 }
 
-func (l *Limits) pidsAsked() bool    { return l.config.Policy.Pids != policy.DefaultPids() }
-func (l *Limits) pidsByRlimit() bool { return !l.group.Enforced.Pids && l.rlimitWorks }
+func (l *Limits) pidsAsked() bool    { return l.Policy().Pids != policy.DefaultPids() }
+func (l *Limits) pidsByRlimit() bool { return !l.enforced().Pids && l.rlimitWorks }
 
 func (l *Limits) samplesMemory() bool {
-	return l.MemoryLacksCgroup() || l.config.Policy.Memory > 0 && l.group.Enforced.SwapUncounted
+	return l.MemoryLacksCgroup() || l.Policy().Memory > 0 && l.enforced().SwapUncounted
 }
 func (l *Limits) samplesCPUTime() bool {
-	return l.config.Policy.CPUTime > 0 && !l.group.Enforced.CPUTime
+	return l.Policy().CPUTime > 0 && !l.enforced().CPUTime
 }
-func (l *Limits) samplesPids() bool { return !l.group.Enforced.Pids && !l.rlimitWorks }
+func (l *Limits) samplesPids() bool { return !l.enforced().Pids && !l.rlimitWorks }
 func (l *Limits) samplesDisk() bool { return l.config.StoreDir != "" }
 
 // Method names the weakest means in use for memory, processes and CPU time.
@@ -165,13 +195,13 @@ func (l *Limits) Weaknesses() (found []event.Event) {
 		found = append(found, event.WeakLimit{Option: option, Cause: cause})
 	}
 	switch {
-	case l.group.Enforced.SwapUncounted:
+	case l.enforced().SwapUncounted:
 		add("memory", event.SwapNotAccounted)
 	case l.samplesMemory():
 		add("memory", event.NoCgroup)
 	}
 	switch {
-	case l.config.IsBox && l.config.Policy.CPUTime > 0:
+	case l.config.IsBox && l.Policy().CPUTime > 0:
 		add("cpu-time", event.CgroupShared)
 	case l.samplesCPUTime():
 		add("cpu-time", event.NoCgroup)
@@ -220,7 +250,7 @@ func (l *Limits) ReachedSince(mark Mark) (reached Set) {
 // Usage returns what a single run has used, once its watcher has stopped. It takes the cgroup's figures,
 // or else the kernel's sums over the processes that were waited for.
 func (l *Limits) Usage(waitedFor unix.Rusage) (cpuTime time.Duration, peakMemory int64) {
-	if cpuTime = CPUTimeOf(waitedFor); l.group.Enforced.CPUTime {
+	if cpuTime = CPUTimeOf(waitedFor); l.enforced().CPUTime {
 		cpuTime = l.group.CPUTime()
 	}
 	if peakMemory = l.group.PeakMemory(); peakMemory == 0 {

@@ -59,7 +59,7 @@ func (w *Watcher) sample() (next schedule, empty bool) {
 	if isSingleRun && needsTree {
 		l.peakCPUTime = max(l.peakCPUTime, tree.CPUTime())
 	}
-	if isSingleRun && l.pidsByRlimit() && tree.Threads() >= l.maxPids {
+	if isSingleRun && l.pidsByRlimit() && tree.Threads() >= l.MaxPids() {
 		w.sawMaxPids.Store(true)
 	}
 	if l.samplesPids() {
@@ -95,7 +95,7 @@ func (w *Watcher) listProcesses(needed bool) proctree.Tree {
 
 // enforcePids returns how many more threads the sandbox may have.
 func (w *Watcher) enforcePids(tree proctree.Tree) (left int64) {
-	allowed := w.limits.maxPids
+	allowed := w.limits.MaxPids()
 	if w.limits.config.IsBox { // its tree has some of lockrun's own processes
 		allowed = w.limits.maxPidsWithOurs()
 	}
@@ -108,7 +108,10 @@ func (w *Watcher) enforcePids(tree proctree.Tree) (left int64) {
 // enforceMemory returns how much more memory the sandbox may take. Past the limit, a single run
 // is ended, and a box loses its largest process, as it would to the kernel.
 func (w *Watcher) enforceMemory(tree proctree.Tree) (left int64) {
-	limit, used := w.limits.config.Policy.Memory, w.target.Scratch().Memory
+	limit, used := w.limits.Policy().Memory, w.target.Scratch().Memory
+	if limit == 0 { // it has just been lifted
+		return proctree.Unlimited
+	}
 	used += tree.Memory(limit - used)
 	w.limits.peakMemory = max(w.limits.peakMemory, used)
 	switch {

@@ -61,6 +61,8 @@ type Watcher struct {
 	treeWalk timing
 	// sawMaxPids is set if a sample found a single run at its RLIMIT_NPROC.
 	sawMaxPids atomic.Bool
+	// endedCPUTime is that of a box's commands that have ended.
+	endedCPUTime atomic.Int64
 }
 
 // Watch returns the watcher of a sandbox that has been set up. It takes no sample before [Watcher.Wake].
@@ -71,7 +73,7 @@ func (l *Limits) Watch(target Target) *Watcher {
 		w.freezer.group = &cgroups.Group{}
 	}
 	if l.samplesDisk() {
-		w.disk = newDiskGauge(l.config.StoreDir, l.config.Policy.Disk, target.StoreSize, target.Pid, w.freezer.hold)
+		w.disk = newDiskGauge(l.config.StoreDir, l.Policy().Disk, target.StoreSize, target.Pid, w.freezer.hold)
 		w.workers.Go(w.checkEstimate)
 	}
 	if w.sampleInterval() > 0 {
@@ -180,7 +182,7 @@ func (w *Watcher) sleep(duration time.Duration) bool {
 func (w *Watcher) ReachedSince(mark Mark) Set {
 	reached := w.limits.ReachedSince(mark)
 	// The command that has ended has given up its own place.
-	isFull := func() bool { return proctree.Beneath(w.target.Pid()).Threads() >= max(w.limits.maxPids-1, 2) }
+	isFull := func() bool { return proctree.Beneath(w.target.Pid()).Threads() >= max(w.limits.MaxPids()-1, 2) }
 	if !w.limits.pidsByRlimit() {
 		return reached
 	}
