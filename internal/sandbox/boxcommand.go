@@ -51,6 +51,8 @@ type Running struct {
 	supervisor *engine.Supervisor
 	// rlimits are those that it started with.
 	rlimits map[int]uint64
+	// runsScripts is set for a shell, whose state outlasts its process. An interpreter is not replaced just to raise its rlimits.
+	runsScripts bool
 }
 
 // Start runs a command. If that fails, it returns the result instead.
@@ -215,7 +217,7 @@ func (r *Running) Wait() result.Result {
 // rlimits, and whether --why can observe it, are fixed at its start. What the shell left running is spared.
 func (r *Running) RetireIfOutdated(next Command) (retired bool) {
 	s := r.sandbox
-	if s.watcher.IsOverDisk() == r.canOnlyDelete && (next.Why || s.Policy.Why) == (r.observer != nil) && !r.hasLowerRlimits() {
+	if s.watcher.IsOverDisk() == r.canOnlyDelete && (next.Why || s.Policy.Why) == (r.observer != nil) && (!r.runsScripts || !r.hasLowerRlimits()) {
 		return false
 	}
 	r.supervisor.KillSparing(proctree.Beneath(r.supervisor.Pid()).Pids)
@@ -225,6 +227,7 @@ func (r *Running) RetireIfOutdated(next Command) (retired bool) {
 // Script begins the execution of one script that a running shell is about to be given. Killing it kills the
 // shell and what that starts from now on, and spares what earlier scripts left running.
 func (r *Running) Script(c Command) (*Execution, error) {
+	r.runsScripts = true
 	return r.beginWithin(c, func(_ *Execution, kill func()) { kill() })
 }
 

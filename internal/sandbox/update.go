@@ -84,11 +84,15 @@ func CheckLimits(p policy.Policy, dir, isolation string) error {
 
 // checkEnforcement refuses limits that are too weak for the rest of a policy.
 func checkEnforcement(p policy.Policy, l *limits.Limits) error {
-	if i := slices.IndexFunc(p.Tmpfs, func(t policy.Tmpfs) bool { return t.Size > 0 }); i >= 0 && l.MemoryLacksCgroup() {
-		return fmt.Errorf("--tmpfs %s: without a cgroup, --memory cannot count a tmpfs that has a size of its own; leave that out, and --disk limits it", p.Tmpfs[i])
-	}
 	if weak := l.Weaknesses(); p.Strict && len(weak) > 0 {
 		return refusedByStrict(weak...)
+	}
+	return checkTmpfsIsCounted(p, l)
+}
+
+func checkTmpfsIsCounted(p policy.Policy, l *limits.Limits) error {
+	if i := slices.IndexFunc(p.Tmpfs, func(t policy.Tmpfs) bool { return t.Size > 0 }); i >= 0 && l.MemoryLacksCgroup() {
+		return fmt.Errorf("--tmpfs %s: without a cgroup, --memory cannot count a tmpfs that has a size of its own; leave that out, and --disk limits it", p.Tmpfs[i])
 	}
 	return nil
 }

@@ -143,3 +143,25 @@ func TestPullShowsProgressOnATerminal(t *testing.T) {
 	terminal.Expect("2 of 2 layers unpacked")
 	terminal.Expect("\r\x1b[K" + name + ":latest sha256:")
 }
+
+func TestPullOption(t *testing.T) {
+	u, r := newUser(t), startRegistry(t, false)
+	r.push(saved(t, "greeting text=old"), "app:1")
+	var requests atomic.Int32
+	name := r.behind(func(http.ResponseWriter, *http.Request, http.Handler) bool { return requests.Add(1) < 0 }) + "/app:1"
+	for _, args := range []string{"--pull never --image " + name + " -- true", "box create dev --pull never --image " + name} {
+		if o := u.run(strings.Fields(args)...); o.Code != 125 || !strings.Contains(o.Stderr, "no such image in the store, and --pull is never") {
+			t.Error(o)
+		}
+	}
+	equal(t, "requests under never", requests.Load(), 0)
+	u.sees(name, "cat /greeting", "old", "--pull", "missing")
+	u.succeeded(u.run("box", "create", "dev", "--pull", "always", "--image", name))
+	defer u.run("box", "rm", "-f", "dev")
+	r.push(saved(t, "greeting text=new"), "app:1")
+	u.sees(name, "cat /greeting", "old", "--pull", "never")
+	u.sees(name, "cat /greeting", "new", "--pull", "always")
+	requests.Store(0)
+	equal(t, "the box's image", u.shell("$LOCKRUN box stop dev; $LOCKRUN box start dev; $LOCKRUN box read dev /greeting"), "old")
+	equal(t, "requests for a start", requests.Load(), 0)
+}

@@ -3,8 +3,11 @@ package joblog
 import (
 	"bytes"
 	"io"
+	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 func FuzzLogFrames(f *testing.F) {
@@ -32,5 +35,41 @@ func TestAFollowerThatKeepsUpMissesNothing(t *testing.T) {
 	}
 	if read.String() != written.String() || reader.Skipped || !writer.Dropped {
 		t.Errorf("read %q of %q; skipped %v, dropped %v", &read, &written, reader.Skipped, writer.Dropped)
+	}
+}
+
+// Each poll is a new reader, as each call of lockrun box logs is. Writes end in the middle of characters, on both streams.
+func TestPollingByOffsetGetsWholeCharactersOrReportsTheLoss(t *testing.T) {
+	random, losses := rand.New(rand.NewPCG(1, 7)), 0
+	for round := range 100 {
+		dir, sent := t.TempDir(), [2]string{strings.Repeat("aé€😀", 10), strings.Repeat("😀ßb", 10)}
+		writer, left := NewWriter(dir, int64(40+round*4)), sent
+		var got [2]bytes.Buffer
+		var since int64
+		skipped := false
+		for done := false; !done; {
+			for range random.IntN(12) {
+				stream := random.IntN(2)
+				size := min(random.IntN(9), len(left[stream]))
+				_, _ = io.WriteString(writer.Stream(stream+1), left[stream][:size])
+				left[stream] = left[stream][size:]
+			}
+			reader := Reader{Dir: dir, Since: since, WholeCharacters: true}
+			if err := reader.CopyNew(&got[0], &got[1]); err != nil || !utf8.Valid(got[0].Bytes()) || !utf8.Valid(got[1].Bytes()) {
+				t.Fatalf("round %d: got %q and %q: %v", round, &got[0], &got[1], err)
+			}
+			since, skipped, done = reader.NextOffset(), skipped || reader.Skipped, left == [2]string{}
+		}
+		writer.Close()
+		isWhole := got[0].String() == sent[0] && got[1].String() == sent[1]
+		if !isWhole {
+			losses++
+		}
+		if isWhole == skipped || since != int64(len(sent[0])+len(sent[1])) {
+			t.Errorf("round %d: got %q and %q up to %d; skipped %v", round, &got[0], &got[1], since, skipped)
+		}
+	}
+	if losses == 0 || losses > 50 {
+		t.Errorf("%d rounds of 100 lost output; the test needs some of each kind", losses)
 	}
 }

@@ -214,3 +214,52 @@ func TestStartKeepsATemporaryBoxRunning(t *testing.T) {
 		b.expect(protocol.StateRunning)
 	})
 }
+
+func (b *testBox) mustUpdate(p policy.Policy) {
+	b.t.Helper()
+	defer b.use()()
+	b.must(b.update(p, true, func(time.Time) error { return nil }))
+}
+
+func TestTrafficPutsOffTheIdleTimeout(t *testing.T) {
+	withBox(t, policy.Policy{IdleTimeout: time.Minute}, func(b *testBox) {
+		time.Sleep(50 * time.Second)
+		b.mutex.Lock()
+		b.traffic = time.Now()
+		b.mutex.Unlock()
+		time.Sleep(59 * time.Second)
+		b.expect(protocol.StateRunning)
+		time.Sleep(2 * time.Second)
+		b.expect(protocol.StateStopped, "stop", "exit")
+	})
+}
+
+func TestAnUpdateReplacesTheLifetimesUnlessItFails(t *testing.T) {
+	withBox(t, policy.Policy{IdleTimeout: time.Minute, TTL: time.Minute}, func(b *testBox) {
+		b.mustUpdate(policy.Policy{TTL: time.Hour})
+		if b.update(policy.Policy{TTL: time.Second}, true, func(time.Time) error { return errors.New("the disk is full") }) == nil {
+			t.Error("the update did not fail")
+		}
+		time.Sleep(59 * time.Minute)
+		b.expect(protocol.StateRunning)
+		time.Sleep(2 * time.Minute)
+		b.expect(protocol.StateStopped, "remove", "stop", "exit")
+	})
+}
+
+func TestATTLThatIsSetDuringAPauseCountsFromItsEnd(t *testing.T) {
+	withBox(t, policy.Policy{}, func(b *testBox) {
+		b.must(b.setPaused(true))
+		time.Sleep(time.Hour)
+		b.mustUpdate(policy.Policy{TTL: time.Minute})
+		time.Sleep(time.Hour)
+		b.must(b.setPaused(false))
+		if left := time.Until(b.savedExpiry); left != time.Minute {
+			t.Errorf("the stored expiry is %v away", left)
+		}
+		time.Sleep(59 * time.Second)
+		b.expect(protocol.StateRunning, "freeze", "thaw")
+		time.Sleep(2 * time.Second)
+		b.expect(protocol.StateStopped, "remove", "stop", "exit")
+	})
+}

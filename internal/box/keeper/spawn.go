@@ -12,7 +12,6 @@ import (
 	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/network/secret"
-	"github.com/lockrun/lockrun/internal/sys/datadir"
 )
 
 // Flag, followed by a box's directory, is the command line that makes lockrun call [Run].
@@ -28,12 +27,7 @@ const (
 // The keeper replies on the connection once the box has started, or has failed to.
 // secrets has NAME=VALUE for each of the box's. They are sent on the connection, since /proc shows an environment.
 func Spawn(dir boxdir.Dir, lock *os.File, secrets []string) (*protocol.Conn, error) {
-	env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return holdsSecret(variable, secrets) })
-	if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper has another working directory
-		home, _ = filepath.Abs(home)
-		env = append([]string{"LOCKRUN_HOME=" + home}, env...)
-	}
-	conn, err := spawn(dir, lock, env)
+	conn, err := spawn(dir, lock, slices.DeleteFunc(os.Environ(), func(variable string) bool { return holdsSecret(variable, secrets) }))
 	if err == nil && len(secrets) > 0 {
 		_ = conn.Send(protocol.VerbSecrets, protocol.Fields{}.With(protocol.FieldSecret, secrets...)) // a keeper that has failed says why
 	}
@@ -45,11 +39,11 @@ const onlyForTTL = "LOCKRUN_KEEPER_ONLY_FOR_TTL"
 
 // SpawnForTTL is [Spawn] for a stopped box, whose keeper only removes it when its --ttl is over. It returns once the keeper listens.
 func SpawnForTTL(dir boxdir.Dir, lock *os.File) error {
-	home, err := filepath.Abs(datadir.Data())
-	if err != nil {
-		return err
+	env := []string{onlyForTTL + "=1"}
+	for _, name := range []string{"PATH", "HOME", "XDG_DATA_HOME"} { // the removal needs no others, which may hold secrets
+		env = append(env, name+"="+os.Getenv(name))
 	}
-	conn, err := spawn(dir, lock, []string{onlyForTTL + "=1", "LOCKRUN_HOME=" + home, "PATH=" + os.Getenv("PATH")})
+	conn, err := spawn(dir, lock, env)
 	if err != nil {
 		return err
 	}
@@ -80,6 +74,10 @@ func spawn(dir boxdir.Dir, lock *os.File, env []string) (*protocol.Conn, error) 
 	defer unix.Close(pair[1])
 	// The keeper must inherit none of the caller's pipes, or whoever reads them would wait for it.
 	if err = unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err == nil {
+		if home := os.Getenv("LOCKRUN_HOME"); home != "" { // the keeper has another working directory
+			home, _ = filepath.Abs(home)
+			env = append([]string{"LOCKRUN_HOME=" + home}, env...)
+		}
 		_, err = syscall.ForkExec("/proc/self/exe", []string{"lockrun", Flag, path}, &syscall.ProcAttr{
 			Dir: "/", Env: append(env, "GOMAXPROCS=2"), Files: []uintptr{null.Fd(), null.Fd(), log.Fd(), uintptr(pair[1]), lock.Fd()},
 			Sys: &syscall.SysProcAttr{Setsid: true},

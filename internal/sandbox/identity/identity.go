@@ -202,6 +202,8 @@ func (id User) Switch(text string, accounts Accounts) (*User, error) {
 // CheckMapped fails if the user namespace lacks the user's ids.
 func (id User) CheckMapped() error {
 	switch {
+	case !id.UIDs.HasSeveral() && id.UID == 0:
+		return errors.New("this box has one user; make a box with -u root, or give the caller a range in /etc/subuid and /etc/subgid, and newuidmap (package uidmap)")
 	case !id.UIDs.HasSeveral():
 		return errors.New("this box has one user; more need a range for the caller in /etc/subuid and /etc/subgid, and newuidmap (package uidmap)")
 	case !id.UIDs.Has(id.UID) || !id.GIDs.Has(id.GID):
