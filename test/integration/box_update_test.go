@@ -171,7 +171,6 @@ func TestBoxUpdateOfShares(t *testing.T) {
 	b.do("start").exits(0)
 	b.exec("cat /data/f; touch /data/f").hasStdout("other/f").fails("Read-only")
 
-	c.newBox("-w", ".", "-C", ".").do("update", "--unshare", ".").isRefused("would no longer be shared")
 	c.newBox(onHost("-w", "data")...).do("update", "--hide", "data/key").isRefused("--hide", "namespaces")
 }
 

@@ -27,9 +27,11 @@ type Reader struct {
 	number, place, offset int64
 	// partial is, for each stream, how many of its next bytes may be the rest of a character whose start was dropped.
 	partial [2]int
-	// unfinished is, for each stream, the start of a character. lastStream is the one that was read last.
+	// unfinished is, for each stream, the start of a character.
 	unfinished [2][]byte
+	// lastStream is the one that was read last, and lastRun how many of its bytes have come since the other's.
 	lastStream byte
+	lastRun    int
 }
 
 // logFile is an open file of a log.
@@ -133,7 +135,10 @@ func (r *Reader) take(stream byte, frame []byte) []byte {
 		r.Skipped = true
 	}
 	before := min(max(r.Since-r.offset, 0), int64(len(data)))
-	r.offset, r.lastStream = r.offset+int64(len(data)), stream
+	if stream != r.lastStream {
+		r.lastStream, r.lastRun = stream, 0
+	}
+	r.offset, r.lastRun = r.offset+int64(len(data)), r.lastRun+len(data)
 	if !r.WholeCharacters {
 		return data[before:]
 	}
@@ -165,8 +170,10 @@ func (r *Reader) Flush(stdout, stderr io.Writer) (err error) {
 	return err
 }
 
-// NextOffset returns the Since with which another reader goes on from this one.
-func (r *Reader) NextOffset() int64 { return r.offset - int64(len(r.unfinished[r.lastStream])) }
+// NextOffset returns the Since with which another reader goes on from this one. It is before any unfinished character at the end.
+func (r *Reader) NextOffset() int64 {
+	return r.offset - int64(min(len(r.unfinished[r.lastStream]), r.lastRun))
+}
 
 // trimPartialCharacter drops the continuation bytes at the start of data, as many as left allows.
 func trimPartialCharacter(data []byte, left *int) []byte {
