@@ -2,6 +2,7 @@ package lockrun
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 )
 
@@ -33,6 +34,24 @@ type Home struct {
 	Path      string    `json:"path"`
 	LastUsed  time.Time `json:"last_used"`
 	SizeBytes int64     `json:"size_bytes"`
+}
+
+// UnmarshalJSON reads a home as lockrun prints it, where a project's path that is not UTF-8 is an object.
+func (h *Home) UnmarshalJSON(text []byte) error {
+	type plain Home
+	fields := struct {
+		*plain
+		Project json.RawMessage `json:"project"`
+	}{plain: (*plain)(h)}
+	if err := json.Unmarshal(text, &fields); err != nil {
+		return err
+	}
+	var exact struct{ Bytes []byte }
+	if json.Unmarshal(fields.Project, &exact) == nil {
+		h.Project = string(exact.Bytes)
+		return nil
+	}
+	return json.Unmarshal(fields.Project, &h.Project)
 }
 
 // ListHomes describes the kept homes.

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	lockrun "github.com/lockrun/lockrun/clients/go"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
@@ -18,29 +18,47 @@ import (
 const maxSnapshots = 32
 
 type diffArgs struct {
-	Path  string `json:"path,omitempty" jsonschema:"only the changes beneath this directory"`
+	Path  string `json:"path,omitempty" jsonschema:"only the changes beneath this directory; by default the list has all, and a patch has those in the working directory"`
 	Patch bool   `json:"patch,omitempty" jsonschema:"show a unified diff of the content"`
 }
 
 func (s *session) diff(ctx context.Context, r *reply, args diffArgs) error {
-	dir := cmp.Or(args.Path, "/")
-	if !path.IsAbs(dir) {
-		dir = path.Join(r.policy.workdir, dir)
+	dir := r.policy.absolute(args.Path)
+	if args.Patch {
+		return s.addPatch(ctx, r, dir)
 	}
-	if !args.Patch {
-		changes, err := s.box.Diff(ctx, dir)
-		if err == nil {
-			r.addChanges(changes)
-		}
+	if args.Path == "" {
+		dir = "/"
+	}
+	changes, err := s.box.Diff(ctx, dir)
+	if err != nil {
 		return err
 	}
+	// Caches in HOME must not push the work out of a list that is too long.
+	var work, others []lockrun.Change
+	for _, change := range changes {
+		if change.Dir != "" || hostpath.Within(change.Path, r.policy.workdir) {
+			work = append(work, change)
+		} else {
+			others = append(others, change)
+		}
+	}
+	r.addChanges(append(work, others...))
+	return nil
+}
+
+func (s *session) addPatch(ctx context.Context, r *reply, dir string) error {
 	patch := &headWriter{limit: r.policy.maxText}
 	err := s.box.Patch(ctx, dir, patch)
-	if r.add(string(patch.data)); errors.Is(err, errFull) {
+	switch r.add(string(patch.data)); {
+	case errors.Is(err, errFull):
 		r.note("the rest of the patch is left out; give a path to see a part of it")
-		return nil
+	case err != nil:
+		return err
+	case len(patch.data) == 0:
+		r.note("there are no changes in %s", display.QuotePath(dir))
 	}
-	return err
+	return nil
 }
 
 func (r *reply) addChanges(changes []lockrun.Change) {

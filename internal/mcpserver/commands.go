@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	lockrun "github.com/lockrun/lockrun/clients/go"
 )
@@ -34,11 +33,7 @@ func (s *session) runCommand(ctx context.Context, r *reply, args commandArgs) er
 	if err != nil {
 		return err
 	}
-	if result.OutputTruncated {
-		r.add(markCut(string(result.Stdout)))
-	} else {
-		r.add(string(result.Stdout))
-	}
+	r.add(string(result.Stdout))
 	r.add(string(result.Stderr))
 	r.noteEnding(result.Messages, result.Reason, timeout)
 	if r.failed = result.ExitCode != 0; r.failed {
@@ -76,11 +71,7 @@ func (s *session) runCode(ctx context.Context, r *reply, args codeArgs) error {
 	if err != nil {
 		return err
 	}
-	if cell.OutputTruncated && len(cell.Output) > r.policy.maxText-2*utf8.UTFMax {
-		r.add(markCut(cell.Output))
-	} else {
-		r.add(cell.Output)
-	}
+	r.add(cell.Output)
 	unshown := 0
 	for _, result := range cell.Results {
 		encoded := cmp.Or(result["image/png"], result["image/jpeg"], result["image/gif"], result["image/webp"])

@@ -16,12 +16,17 @@ import (
 
 const maxEditedBytes = 16 << 20
 
+// absolute returns a path in the box as an absolute one.
+func (p *boxPolicy) absolute(name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join(p.workdir, name)
+}
+
 // explain adds the policy to an error about a file, where that may be the cause.
 func (p *boxPolicy) explain(name string, err error) error {
-	isElsewhere := !strings.HasPrefix(name, "~") && !hostpath.Within(path.Join(p.workdir, name), p.workdir)
-	if path.IsAbs(name) {
-		isElsewhere = !hostpath.Within(path.Clean(name), p.workdir)
-	}
+	isElsewhere := !hostpath.Within(p.absolute(name), p.workdir)
 	if errors.Is(err, lockrun.ErrPermissionDenied) || errors.Is(err, lockrun.ErrNoSuchFile) && isElsewhere {
 		return fmt.Errorf("%w\nThe operator's policy decides which paths the sandbox can use. The working directory is %s. %s", err, p.workdir, p.describeFiles())
 	}

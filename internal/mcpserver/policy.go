@@ -70,7 +70,7 @@ func (p *boxPolicy) timeoutFor(seconds float64) (time.Duration, error) {
 	return min(max(asked, time.Millisecond), longest), nil
 }
 
-// timeoutAdvice says what a model can do after a timeout, in place of lockrun's own line, which is for the operator.
+// timeoutAdvice says what a model can do after a timeout. lockrun's own line is for the operator.
 func (p *boxPolicy) timeoutAdvice(timeout time.Duration) string {
 	if timeout == p.timeout {
 		return fmt.Sprintf("the operator allows no timeout above %v", timeout)

@@ -17,7 +17,8 @@ const (
 	maxImages     = 8
 	maxImageBytes = 3 << 20
 
-	cutMark = "\n[... left out ...]\n"
+	// cutMark is the one that lockrun puts where it leaves out the middle of some output.
+	cutMark = "\n[...]\n"
 )
 
 // reply collects a tool's answer, and keeps it within bounds.
@@ -102,7 +103,7 @@ func (r *reply) result() *mcp.CallToolResult {
 		}
 	}
 	for _, block := range blocks {
-		if size > r.policy.maxText {
+		if size > r.policy.maxText+len(cutMark) {
 			block.Text = clip(block.Text, r.policy.maxText/len(blocks))
 		}
 	}
@@ -120,9 +121,6 @@ func clip(text string, limit int) string {
 	}
 	return text[:characterStart(text, limit/2)] + cutMark + text[characterStart(text, len(text)-limit/2):]
 }
-
-// markCut marks the place where lockrun has left out the middle of some output, which is within a character of the text's middle.
-func markCut(text string) string { return clip(text, max(len(text)-2*utf8.UTFMax, 0)) }
 
 // characterStart returns the offset of the character that has the byte at an offset.
 func characterStart(text string, offset int) int {
