@@ -35,6 +35,7 @@ func readShared[T any](name string) (value T) {
 }
 
 func TestCases(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	for _, c := range readShared[[]struct {
 		Name    string
@@ -42,6 +43,7 @@ func TestCases(t *testing.T) {
 		Steps   []step
 	}]("cases.json") {
 		t.Run(c.Name, func(t *testing.T) {
+			defer failOnPanic(t)
 			t.Parallel()
 			r := runner{client: newClient(t), boxes: map[string]*lockrun.Box{}}
 			r.boxes["absent"] = must(r.client.CreateBox(t.Context(), "absent", nil))

@@ -2,6 +2,7 @@ package lockrun
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 )
@@ -41,8 +42,15 @@ func (c *Client) ApplyChanges(ctx context.Context, id string, options *ApplyOpti
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	applied, err := report[KeptChanges](ctx, c, newCall("changes apply", options, id))
-	return applied.Changes, err
+	answer, err := c.do(ctx, newCall("changes apply", options, id))
+	applied, reportErr := decode[KeptChanges](answer.stdout)
+	if refusal := new(Error); errors.As(err, &refusal) && len(applied.Conflicts) > 0 { // only a box's verbs give codes
+		refusal.Code = ErrConflict
+	}
+	if err != nil {
+		return nil, err
+	}
+	return applied.Changes, reportErr
 }
 
 // DiscardChanges forgets a set.

@@ -53,6 +53,7 @@ func onlyChild(t *testing.T, parent int) int {
 }
 
 func TestCallsShareOneChildAndOutliveItsDeath(t *testing.T) {
+	defer failOnPanic(t)
 	_, box := newBox(t, lockrun.Policy{})
 	child := onlyChild(t, os.Getpid())
 	check(box.WriteFile(t.Context(), "note", []byte("kept"), nil))
@@ -71,6 +72,7 @@ func TestCallsShareOneChildAndOutliveItsDeath(t *testing.T) {
 }
 
 func TestGoroutinesGetTheirOwnAnswersAndLeaveNothing(t *testing.T) {
+	defer failOnPanic(t)
 	client, box := newBox(t, lockrun.Policy{})
 	descriptors := len(must(os.ReadDir("/proc/self/fd")))
 	var group sync.WaitGroup
@@ -125,6 +127,7 @@ func player(client *lockrun.Client, box *lockrun.Box, role string) *exec.Cmd {
 }
 
 func TestAKilledClientLeavesNothing(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	client, box := newBox(t, lockrun.Policy{})
 	cmd := player(client, box, "hold")
@@ -142,6 +145,7 @@ func TestAKilledClientLeavesNothing(t *testing.T) {
 }
 
 func TestShellUsesTheProgramsOwnStreams(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	client, box := newBox(t, lockrun.Policy{})
 	cmd := player(client, box, "shell")
@@ -152,6 +156,7 @@ func TestShellUsesTheProgramsOwnStreams(t *testing.T) {
 }
 
 func TestAReaderThatFailsLeavesTheFileAsItWas(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	_, box := newBox(t, lockrun.Policy{})
 	check(box.WriteFile(t.Context(), "note", []byte("old"), nil))
@@ -162,6 +167,7 @@ func TestAReaderThatFailsLeavesTheFileAsItWas(t *testing.T) {
 }
 
 func TestAWriterThatFailsOrPanicsKillsTheCommand(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	_, box := newBox(t, lockrun.Policy{})
 	broken := errors.New("broken")
@@ -175,6 +181,7 @@ func TestAWriterThatFailsOrPanicsKillsTheCommand(t *testing.T) {
 }
 
 func TestInputAndOutputStreamAndInputNeedNotEnd(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	stdin, typed := io.Pipe()
 	defer func() { check(typed.Close()) }()
@@ -187,6 +194,7 @@ func TestInputAndOutputStreamAndInputNeedNotEnd(t *testing.T) {
 }
 
 func TestACancelledCreateLeavesNoBox(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	client := newClient(t)
 	for limit := time.Millisecond; ; limit += limit / 2 {
@@ -203,6 +211,7 @@ func TestACancelledCreateLeavesNoBox(t *testing.T) {
 }
 
 func TestAMissingOrWrongProgram(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	missing := &lockrun.Client{Path: "/no/such/lockrun"}
 	_, err := missing.Run(t.Context(), []string{"true"}, nil)

@@ -54,6 +54,7 @@ func flagsOf(method any) (flags []string) {
 }
 
 func TestEveryCommandHasAMethodAndEveryOptionAField(t *testing.T) {
+	defer failOnPanic(t)
 	var commands map[string]struct{ Options []string }
 	check(json.Unmarshal(must(exec.Command(os.Getenv("LOCKRUN_BIN"), "serve", "--commands").Output()), &commands))
 	exempt := readShared[map[string]map[string]string]("exempt.json")

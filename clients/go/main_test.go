@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"testing"
 	"time"
@@ -42,6 +43,7 @@ func newClient(t *testing.T) *lockrun.Client {
 	home := must(os.MkdirTemp("", "lockrun-go-"))
 	client := &lockrun.Client{Env: []string{"LOCKRUN_HOME=" + home}}
 	t.Cleanup(func() {
+		defer failOnPanic(t)
 		ctx := context.Background()
 		for _, info := range must(client.ListBoxes(ctx)) {
 			check(client.RemoveBoxes(ctx, []string{info.Name}, &lockrun.ForceOptions{Force: true}))
@@ -57,6 +59,13 @@ func newBox(t *testing.T, policy lockrun.Policy) (*lockrun.Client, *lockrun.Box)
 	t.Helper()
 	client := newClient(t)
 	return client, must(client.CreateBox(t.Context(), "", &lockrun.BoxOptions{Policy: policy}))
+}
+
+// failOnPanic is deferred by each test that calls check or must, so that the other tests still clean up after one fails.
+func failOnPanic(t *testing.T) {
+	if cause := recover(); cause != nil {
+		t.Errorf("%v\n%s", cause, debug.Stack())
+	}
 }
 
 func check(err error) {

@@ -21,6 +21,7 @@ import (
 // These tests cover what the shared cases do not.
 
 func TestOptionsOfEachTypeReachLockrun(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	client := newClient(t)
 	client.Dir = must(filepath.EvalSymlinks(t.TempDir()))
@@ -37,6 +38,7 @@ func TestOptionsOfEachTypeReachLockrun(t *testing.T) {
 }
 
 func TestErrorsHaveTypes(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	client, box := newBox(t, lockrun.Policy{})
 	_, err := box.ReadFile(t.Context(), "absent\x1b", nil)
@@ -57,6 +59,7 @@ func TestErrorsHaveTypes(t *testing.T) {
 }
 
 func TestTheLifeOfABox(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	ctx := t.Context()
 	client, box := newBox(t, lockrun.Policy{Memory: "256M", Timeout: time.Hour})
@@ -95,6 +98,7 @@ func TestTheLifeOfABox(t *testing.T) {
 }
 
 func TestJobsAndPorts(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	ctx := t.Context()
 	_, box := newBox(t, lockrun.Policy{})
@@ -117,6 +121,7 @@ func TestJobsAndPorts(t *testing.T) {
 }
 
 func TestTreesGoInAndOut(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	ctx := t.Context()
 	client, box := newBox(t, lockrun.Policy{})
@@ -135,6 +140,7 @@ func TestTreesGoInAndOut(t *testing.T) {
 }
 
 func TestChangesAreKeptAndApplied(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	ctx, client := t.Context(), newClient(t)
 	client.Dir = t.TempDir()
@@ -164,6 +170,7 @@ func TestChangesAreKeptAndApplied(t *testing.T) {
 }
 
 func TestImages(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	ctx, client := t.Context(), newClient(t)
 	busybox := must(os.ReadFile(must(exec.LookPath("busybox"))))
@@ -194,6 +201,7 @@ func TestImages(t *testing.T) {
 }
 
 func TestPresetsHomesAndTheHost(t *testing.T) {
+	defer failOnPanic(t)
 	t.Parallel()
 	ctx, client := t.Context(), newClient(t)
 	equal(t, must(client.Available(ctx)), true)

@@ -33,6 +33,7 @@ func (s *session) runCommand(ctx context.Context, r *reply, args commandArgs) er
 	if err != nil {
 		return err
 	}
+	r.wasCut = result.OutputTruncated
 	r.add(string(result.Stdout))
 	r.add(string(result.Stderr))
 	r.noteEnding(result.Messages, result.Reason, timeout)
@@ -71,6 +72,7 @@ func (s *session) runCode(ctx context.Context, r *reply, args codeArgs) error {
 	if err != nil {
 		return err
 	}
+	r.wasCut = cell.OutputTruncated
 	r.add(cell.Output)
 	unshown := 0
 	for _, result := range cell.Results {

@@ -17,8 +17,7 @@ const (
 	maxImages     = 8
 	maxImageBytes = 3 << 20
 
-	// cutMark is the one that lockrun puts where it leaves out the middle of some output.
-	cutMark = "\n[...]\n"
+	cutMark = "\n[... left out ...]\n"
 )
 
 // reply collects a tool's answer, and keeps it within bounds.
@@ -28,6 +27,8 @@ type reply struct {
 	content    []mcp.Content
 	images     int
 	imageBytes int
+	// wasCut is set if lockrun has left out the middle of the output that the content begins with.
+	wasCut bool
 	// notes are the lines that follow the content. They have a bound of their own, so that no output can push them out.
 	notes  []string
 	failed bool
@@ -102,9 +103,13 @@ func (r *reply) result() *mcp.CallToolResult {
 			blocks, size = append(blocks, block), size+len(block.Text)
 		}
 	}
+	limit := r.policy.maxText
+	if r.wasCut { // lockrun does not mark its cut, so make a wider one at the same place
+		limit = max(limit-len(cutMark), 0)
+	}
 	for _, block := range blocks {
-		if size > r.policy.maxText+len(cutMark) {
-			block.Text = clip(block.Text, r.policy.maxText/len(blocks))
+		if size > limit {
+			block.Text = clip(block.Text, limit/len(blocks))
 		}
 	}
 	r.add(clip(strings.Join(r.notes, "\n"), maxNotes))
