@@ -75,7 +75,7 @@ func (r runner) take(ctx context.Context, s step) error {
 	}
 	got, err := r.call(ctx, s, stdout)
 	if !errors.Is(err, wanted) {
-		return fmt.Errorf("got the error %w, want %w", err, wanted)
+		return fmt.Errorf("got the error %q, want %q", fmt.Sprint(err), fmt.Sprint(wanted))
 	}
 	switch value := got.(type) {
 	case []byte:

@@ -97,7 +97,7 @@ func TestGoroutinesGetTheirOwnAnswersAndLeaveNothing(t *testing.T) {
 	}
 	group.Wait()
 	waitFor(t, "the commands to end", func() bool { return must(box.Inspect(t.Context())).Commands == 0 })
-	check(client.Close())
+	client.Close()
 	equal(t, childrenOf(os.Getpid()), "[]")
 	if now := len(must(os.ReadDir("/proc/self/fd"))); now > descriptors {
 		t.Errorf("%d descriptors are open, and %d were before", now, descriptors)

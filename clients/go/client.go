@@ -41,10 +41,7 @@ type Client struct {
 
 // Close ends the client's idle child processes. Boxes go on, and so do calls in progress.
 // A later call still works, but its child is not kept.
-func (c *Client) Close() error {
-	c.pool.close()
-	return nil
-}
+func (c *Client) Close() { c.pool.close() }
 
 func (c *Client) program() (string, error) {
 	path, err := exec.LookPath(cmp.Or(c.Path, os.Getenv("LOCKRUN_BIN"), "lockrun"))

@@ -41,7 +41,7 @@ func ExampleClient_CreateBox() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer box.Close()
+	defer func() { _ = box.Close() }()
 
 	if err := box.WriteFile(ctx, "hello.sh", []byte("echo hello"), nil); err != nil {
 		log.Fatal(err)
@@ -68,7 +68,7 @@ func ExampleBox_Code() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer box.Close()
+	defer func() { _ = box.Close() }()
 
 	for _, source := range []string{"x = 6", "x / 0", "x * 7"} {
 		cell, err := box.Code(ctx, source, nil)

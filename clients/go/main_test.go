@@ -49,7 +49,7 @@ func newClient(t *testing.T) *lockrun.Client {
 			check(client.RemoveBoxes(ctx, []string{info.Name}, &lockrun.ForceOptions{Force: true}))
 		}
 		must(client.PruneImages(ctx, &lockrun.PruneOptions{All: true}))
-		check(client.Close())
+		client.Close()
 		check(os.RemoveAll(home))
 	})
 	return client

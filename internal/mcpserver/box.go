@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,60 +24,63 @@ const OwnerFlag = "--own-box"
 var ErrReported = errors.New("the failure has been reported")
 
 // newClient returns a client for $LOCKRUN_BIN, or else the lockrun beside this program, or else the one on PATH.
-func newClient() *lockrun.Client {
-	client := &lockrun.Client{}
+func newClient(messages io.Writer) *lockrun.Client {
+	client := &lockrun.Client{Logger: slog.New(slog.NewTextHandler(messages, &slog.HandlerOptions{Level: slog.LevelDebug}))}
 	if self, err := os.Executable(); err == nil && os.Getenv("LOCKRUN_BIN") == "" {
 		client.Path, _ = exec.LookPath(filepath.Join(filepath.Dir(self), "lockrun"))
 	}
 	return client
 }
 
+// operatorClient returns a client for a few calls, which keeps no child between them, and whose messages go to stderr.
+func operatorClient() *lockrun.Client {
+	client := newClient(os.Stderr)
+	client.Close()
+	return client
+}
+
 // Explain returns the policy that the box would have.
 func Explain(ctx context.Context, o Options) (string, error) {
-	client := newClient()
-	defer client.Close()
-	return client.ExplainBox(ctx, boxOptions(o.boxFlags))
+	return operatorClient().ExplainBox(ctx, boxOptions(o.boxFlags))
 }
 
-// openBox returns the box to serve, and the function to call when the client has gone.
-func openBox(ctx context.Context, client *lockrun.Client, o Options) (box *lockrun.Box, release func() error, err error) {
+// provideBox returns the name of the box to serve, and the function to call when the client has gone.
+func provideBox(ctx context.Context, o Options) (name string, release func() error, err error) {
 	if o.Name != "" {
-		box, err = openNamedBox(ctx, client, o)
-		return box, func() error { return nil }, err
+		return o.Name, func() error { return nil }, provideNamedBox(ctx, o)
 	}
-	name := "mcp-" + strings.ToLower(rand.Text()[:12])
-	if release, err = startOwner(ctx, name, o.boxFlags); err != nil {
-		return nil, nil, err
-	}
-	if box, err = client.AttachBox(ctx, name); err != nil {
-		return nil, nil, errors.Join(err, release())
-	}
-	return box, release, nil
+	name = "mcp-" + strings.ToLower(rand.Text()[:12])
+	release, err = startOwner(ctx, name, o.boxFlags)
+	return name, release, err
 }
 
-// openNamedBox makes the operator's box, or finds it. Options are never dropped: a box that exists must have the policy that they give.
-func openNamedBox(ctx context.Context, client *lockrun.Client, o Options) (*lockrun.Box, error) {
-	box, err := client.CreateBox(ctx, o.Name, boxOptions(o.boxFlags))
+// provideNamedBox makes the operator's box if it is missing. Options are never dropped: a box that exists must have the policy that they give.
+func provideNamedBox(ctx context.Context, o Options) error {
+	client := operatorClient()
+	_, err := client.CreateBox(ctx, o.Name, boxOptions(o.boxFlags))
 	if !errors.Is(err, lockrun.ErrBoxExists) {
-		return box, err
+		return err
+	} else if len(o.boxFlags) == 0 {
+		return nil
 	}
-	if box, err = client.AttachBox(ctx, o.Name); err != nil || len(o.boxFlags) == 0 {
-		return box, err
-	}
-	wanted, err := client.ExplainBox(ctx, boxOptions(o.boxFlags))
+	wanted, err := Explain(ctx, o)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	box, err := client.AttachBox(ctx, o.Name)
+	if err != nil {
+		return err
 	}
 	info, err := box.Inspect(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	const why = "why = true\n" // it allows and refuses nothing
 	if strings.Replace(wanted, why, "", 1) != strings.Replace(info.Policy, why, "", 1) {
-		return nil, fmt.Errorf("%s: the box %s exists, and its policy is not the one that these options give; "+
+		return fmt.Errorf("%s: the box %s exists, and its policy is not the one that these options give; "+
 			"give none to use it as it is, or remove it with lockrun box rm %[2]s", program, o.Name)
 	}
-	return box, nil
+	return nil
 }
 
 // startOwner starts the process that makes the box, and that removes it once release is called or this process is gone, even by SIGKILL.
@@ -100,7 +104,7 @@ func startOwner(ctx context.Context, name string, flags []string) (release func(
 		if err := owner.Wait(); err == nil {
 			return nil
 		} else if !owner.ProcessState.Exited() {
-			return fmt.Errorf("%s: the owner of the box %s ended with %w; remove the box with lockrun box rm -f %[2]s", program, name, err)
+			return removeBox(ctx, name) // the owner was killed
 		}
 		return ErrReported
 	}
@@ -120,10 +124,7 @@ func OwnBox(ctx context.Context, name string, flags []string) error {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		serverGone()
 	}()
-	client := newClient()
-	_ = client.Close() // two calls are not worth a child that waits between them
-
-	_, err := client.CreateBox(ctx, name, boxOptions(append(flags, "--label="+program)))
+	_, err := operatorClient().CreateBox(ctx, name, boxOptions(append(flags, "--label="+program)))
 	if err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -131,5 +132,9 @@ func OwnBox(ctx context.Context, name string, flags []string) error {
 		fmt.Println(name)
 	}
 	<-ctx.Done()
-	return client.RemoveBoxes(context.WithoutCancel(ctx), []string{name}, &lockrun.ForceOptions{Force: true})
+	return removeBox(ctx, name)
+}
+
+func removeBox(ctx context.Context, name string) error {
+	return operatorClient().RemoveBoxes(context.WithoutCancel(ctx), []string{name}, &lockrun.ForceOptions{Force: true})
 }

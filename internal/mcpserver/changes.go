@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -149,8 +150,12 @@ type applyArgs struct {
 
 func (s *session) apply(ctx context.Context, r *reply, args applyArgs) error {
 	changes, err := s.box.Apply(ctx, &lockrun.ApplyOptions{Only: args.Only})
-	if err == nil {
-		r.addChanges(changes)
+	if err != nil {
+		return err
 	}
-	return err
+	for i, change := range changes {
+		changes[i].Path = path.Join(change.Dir, change.Path)
+	}
+	r.addChanges(changes)
+	return nil
 }

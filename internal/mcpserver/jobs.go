@@ -90,13 +90,18 @@ func (s *session) killJob(ctx context.Context, r *reply, args killArgs) error {
 	return nil
 }
 
-func (s *session) listJobs(ctx context.Context, r *reply, _ struct{}) error {
+type jobsArgs struct {
+	Running bool `json:"running,omitempty" jsonschema:"leave out the jobs that have ended"`
+}
+
+func (s *session) listJobs(ctx context.Context, r *reply, args jobsArgs) error {
 	jobs, err := s.box.Jobs(ctx)
 	if err != nil {
 		return err
 	}
+	jobs = slices.DeleteFunc(jobs, func(job lockrun.Job) bool { return args.Running && job.Result != nil })
 	if len(jobs) == 0 {
-		r.note("there are no jobs")
+		r.note("there are no such jobs")
 	}
 	slices.Reverse(jobs) // if some must be left out, let it be the oldest
 	addLines(r, jobs, func(job lockrun.Job) string {

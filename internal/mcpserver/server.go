@@ -33,13 +33,18 @@ type session struct {
 
 // Serve answers a client on stdin and stdout, until the client goes or the context is cancelled.
 func Serve(ctx context.Context, o Options, version string) (err error) {
-	client := newClient()
-	defer client.Close()
-	box, release, err := openBox(ctx, client, o)
+	name, release, err := provideBox(ctx, o)
 	if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(release(), err) }()
+
+	client := newClient(io.Discard) // the messages of a tool's call are for the model
+	defer client.Close()
+	box, err := client.AttachBox(ctx, name)
+	if err != nil {
+		return err
+	}
 
 	s := &session{box: box, why: o.Why}
 	policy, _, err := s.prepare(ctx)
@@ -54,9 +59,11 @@ func Serve(ctx context.Context, o Options, version string) (err error) {
 	})
 	s.addTools(server, policy, o.AllowApply)
 
+	transport := &mcp.StdioTransport{MaxLineLength: -1} // a longer line would end the connection, and so remove the box
+
 	// Run would wait for the calls in progress. Their commands end with this process.
 	ended := make(chan error, 1)
-	go func() { ended <- server.Run(context.WithoutCancel(ctx), &mcp.StdioTransport{}) }()
+	go func() { ended <- server.Run(context.WithoutCancel(ctx), transport) }()
 	select {
 	case <-ctx.Done():
 		return nil

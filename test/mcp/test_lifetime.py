@@ -52,6 +52,13 @@ def test_the_box_goes_after_a_sigkill(kill):
         wait_for(lambda: boxes() == [])
 
 
+def test_the_box_goes_with_the_server_if_its_owner_was_killed():
+    with start() as server:
+        owner = run("pgrep", "--parent", str(server.pid), "--full", "own-box").stdout
+        os.kill(int(owner), signal.SIGKILL)
+    assert boxes() == []
+
+
 def test_a_sigkill_during_the_start_leaves_no_box():
     for milliseconds in range(0, 100, 10):
         with subprocess.Popen([SERVER], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as server:

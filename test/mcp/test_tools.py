@@ -102,6 +102,7 @@ async def test_jobs():
 
         await tools.ok("start_job", command="sleep 600", tty=True)
         assert await tools.ok("list_jobs") == "2\trunning\tsleep 600\n1\texit status 3\techo ready; read word; echo got $word; exit 3\n"
+        assert await tools.ok("list_jobs", running=True) == "2\trunning\tsleep 600\n"
         await tools.ok("kill_job", job="2")
         assert "exit status 137" in await tools.ok("job_output", job="2", wait=60)
         assert "no job" in await tools.fails("kill_job", job="9")
