@@ -75,8 +75,7 @@ func provideNamedBox(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	const why = "why = true\n" // it allows and refuses nothing
-	if strings.Replace(wanted, why, "", 1) != strings.Replace(info.Policy, why, "", 1) {
+	if !isSamePolicy(wanted, info.Policy) {
 		return fmt.Errorf("%s: the box %s exists, and its policy is not the one that these options give; "+
 			"give none to use it as it is, or remove it with lockrun box rm %[2]s", program, o.Name)
 	}

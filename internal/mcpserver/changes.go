@@ -19,11 +19,14 @@ import (
 const maxSnapshots = 32
 
 type diffArgs struct {
-	Path  string `json:"path,omitempty" jsonschema:"only the changes beneath this directory; by default the list has all, and a patch has those in the working directory"`
+	Path  string `json:"path,omitempty" jsonschema:"only the changes at or beneath this path; by default the list has all, and a patch has those in the working directory"`
 	Patch bool   `json:"patch,omitempty" jsonschema:"show a unified diff of the content"`
 }
 
 func (s *session) diff(ctx context.Context, r *reply, args diffArgs) error {
+	if shares := r.policy.describeWritableShares(); shares != "" {
+		defer r.note("%s", strings.TrimSpace(shares))
+	}
 	dir := r.policy.absolute(args.Path)
 	if args.Patch {
 		return s.addPatch(ctx, r, dir)

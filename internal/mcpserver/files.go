@@ -28,7 +28,7 @@ func (p *boxPolicy) absolute(name string) string {
 func (p *boxPolicy) explain(name string, err error) error {
 	isElsewhere := !hostpath.Within(p.absolute(name), p.workdir)
 	if errors.Is(err, lockrun.ErrPermissionDenied) || errors.Is(err, lockrun.ErrNoSuchFile) && isElsewhere {
-		return fmt.Errorf("%w\nThe operator's policy decides which paths the sandbox can use. The working directory is %s. %s", err, p.workdir, p.describeFiles())
+		return fmt.Errorf("%w\nThe operator's policy decides which paths the sandbox can use. The working directory is %s. %s", err, p.startDir, p.describeFiles())
 	}
 	return err
 }

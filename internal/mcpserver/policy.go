@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	lockrun "github.com/lockrun/lockrun/clients/go"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sys/display"
 )
@@ -26,7 +28,7 @@ const (
 // boxPolicy is the part of a box's policy that the tools heed, or tell the model about.
 type boxPolicy struct {
 	Read, Write, Cow, Hide []string
-	Image                  string
+	Repo, Image            string
 	Net                    string
 	AllowHost              []string `toml:"allow-host"`
 	AllowHTTP              []string `toml:"allow-http"`
@@ -34,7 +36,9 @@ type boxPolicy struct {
 	Memory, Timeout        string
 	MaxOutput              string `toml:"max-output"`
 
-	workdir string
+	// workdir is the working directory as the file verbs and diff name it, and startDir as a command sees it. They differ without namespaces.
+	workdir, startDir string
+	hasNamespaces     bool
 	// timeout is 0 if the operator set none.
 	timeout time.Duration
 	// maxText limits the text of an answer, in bytes.
@@ -42,7 +46,10 @@ type boxPolicy struct {
 }
 
 func readPolicy(info *lockrun.BoxInfo) (*boxPolicy, error) {
-	p := &boxPolicy{workdir: info.Workdir}
+	p := &boxPolicy{workdir: info.Workdir, startDir: info.Workdir, hasNamespaces: info.Enforced.Isolation == policy.IsolationNamespaces}
+	if hostpath.Within(info.Workdir, info.Dir) {
+		p.workdir = "/workspace"
+	}
 	err := toml.Unmarshal([]byte(info.Policy), p)
 	if err == nil && p.Timeout != "" {
 		p.timeout, err = policy.ParseDuration(p.Timeout)
@@ -54,6 +61,15 @@ func readPolicy(info *lockrun.BoxInfo) (*boxPolicy, error) {
 	}
 	p.maxText = int(maxText)
 	return p, nil
+}
+
+// isSamePolicy compares two policy files, apart from their comments and from "why", which allows and refuses nothing.
+func isSamePolicy(first, second string) bool {
+	var firstKeys, secondKeys map[string]any
+	err := errors.Join(toml.Unmarshal([]byte(first), &firstKeys), toml.Unmarshal([]byte(second), &secondKeys))
+	delete(firstKeys, "why")
+	delete(secondKeys, "why")
+	return err == nil && reflect.DeepEqual(firstKeys, secondKeys)
 }
 
 // timeoutFor returns the timeout of a call that asks for that many seconds, or with 0 for the default.
@@ -85,7 +101,7 @@ func (p *boxPolicy) allowsNetwork() bool {
 // instructions tell a model what it can do in the box.
 func (p *boxPolicy) instructions(o Options) string {
 	lines := []string{
-		"These tools work in one Linux sandbox. Commands start in " + p.workdir + ", and relative paths are resolved from there.",
+		"These tools work in one Linux sandbox. Commands start in " + p.startDir + ", and relative paths are resolved from there.",
 		"Files stay between calls, and are deleted when this connection ends.",
 		p.describeFiles(),
 		p.describeNetwork(),
@@ -113,12 +129,23 @@ func (p *boxPolicy) describeFiles() string {
 	if p.Image != "" {
 		text = "The system is the image " + p.Image + "."
 	}
-	return text + " HOME and /tmp are writable." +
-		describeList("Shared with the host, so that a write reaches it at once and is not rolled back", p.Write) +
+	temporary := "$TMPDIR"
+	if p.hasNamespaces {
+		temporary = "/tmp"
+	}
+	return text + " $HOME and " + temporary + " are writable." + p.describeWritableShares() +
 		describeList("Writable copies of the host's directories", p.Cow) +
 		describeList("Shared read-only", p.Read) +
 		describeList("Hidden", p.Hide) +
-		" The host's other files are not in the sandbox."
+		" The host's other files are not available."
+}
+
+func (p *boxPolicy) describeWritableShares() string {
+	shares := p.Write
+	if p.Repo != "" {
+		shares = append([]string{p.Repo}, shares...)
+	}
+	return describeList("Shared with the host, so that a write reaches it at once, and diff and rollback leave it out", shares)
 }
 
 func (p *boxPolicy) describeNetwork() string {

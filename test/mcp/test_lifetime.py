@@ -76,7 +76,7 @@ def test_a_named_box_stays_and_its_command_does_not():
 
 @pytest.mark.anyio
 async def test_a_named_box_is_used_again_but_not_with_another_policy():
-    options = ["--name", "dev", "-m", "256M", "--ttl", "1h", "-e", "HOME"]
+    options = ["--name", "dev", "-m", "256M", "--ttl", "1h", "-e", "HOME", "--preset", "browser"]
     async with connect(*options) as tools:
         await tools.ok("write_file", path="note", content="kept")
     lockrun("box", "stop", "dev")

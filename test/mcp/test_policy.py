@@ -30,7 +30,7 @@ async def test_a_path_is_refused_with_the_reason_unless_it_is_shared(tmp_path):
     async with connect() as tools:
         assert f"allow it with -r {note}" in await tools.fails("run_command", command=f"cat {note}")
         assert f"allow it with -r {note}" in await tools.fails("run_code", code=f"open('{note}')")
-        assert "other files are not in the sandbox" in await tools.fails("read_file", path=str(note))
+        assert "other files are not available" in await tools.fails("read_file", path=str(note))
         assert "operator" not in await tools.fails("read_file", path="absent")
     async with connect("--why=false") as tools:
         assert "allow it" not in await tools.fails("run_command", command=f"cat {note}")
@@ -41,6 +41,7 @@ async def test_a_path_is_refused_with_the_reason_unless_it_is_shared(tmp_path):
         assert "denied writing" in await tools.fails("run_command", command=f"echo >{note}")
     async with connect("-w", tmp_path) as tools:
         await tools.ok("edit_file", path=str(note), old_text="on", new_text="to")
+        assert f"diff and rollback leave it out: {tmp_path}" in await tools.ok("diff")
     assert note.read_text() == "to the host"
 
 

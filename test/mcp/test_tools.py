@@ -133,6 +133,13 @@ async def test_snapshots():
         assert "the limit" in await tools.fails("snapshot")
 
 
+async def test_without_namespaces():
+    async with connect("--isolation", "landlock") as tools:
+        start = (await tools.ok("run_command", command="echo one >note; pwd")).strip()
+        assert f"start in {start}," in tools.instructions and "$TMPDIR" in tools.instructions
+        assert "+one\n" in await tools.ok("diff", patch=True)
+
+
 @pytest.mark.parametrize(
     ("name", "key", "source"),
     [
