@@ -18,7 +18,7 @@ type workload struct {
 	report func(b *bench, w workload, dir string) ([]row, error)
 }
 
-var workloads = slices.Concat(ociWorkloads, directWorkloads, overheadWorkloads, scaleWorkloads, imageWorkloads, boxWorkloads, limitWorkloads, networkWorkloads)
+var workloads = slices.Concat(ociWorkloads, directWorkloads, overheadWorkloads, scaleWorkloads, imageWorkloads, boxWorkloads, forkWorkloads, clientWorkloads, limitWorkloads, networkWorkloads)
 
 func lockrun(dir string, args ...string) command {
 	return command{program: "lockrun", args: args, dir: dir}
