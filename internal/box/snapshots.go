@@ -165,6 +165,7 @@ func (b *Box) Rollback(tag string) error {
 						return err
 					}
 				}
+				_ = b.discard(b.dir.Entry(store.WorkDir)) // if there is one, the old overlays may not have let go of it yet
 				return exchange()
 			})
 		})

@@ -194,6 +194,10 @@ func (i *Instance) Resume() error {
 	return err
 }
 
+// AbandonFiles is for a process that exits after [Instance.Stop], when the files will not be used again. The kernel then
+// unmounts the overlays after it has closed the process's sockets, so nobody waits while it writes them back and frees their caches.
+func (i *Instance) AbandonFiles() { i.sandbox.Follower.KeepMounts() }
+
 // Stop ends every process, and returns once they and the sandbox's mounts and cgroups are gone.
 func (i *Instance) Stop() (err error) {
 	s := i.sandbox

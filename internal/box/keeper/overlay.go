@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/lockrun/lockrun/internal/box/protocol"
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
 )
 
@@ -16,4 +17,11 @@ func withOverlayCode(err error) error {
 		return &protocol.Error{Code: NoOverlay, Text: err.Error()}
 	}
 	return err
+}
+
+// prepareToStop lets the verbs that throw the box's files away return before its overlays are unmounted.
+func (k *keeper) prepareToStop(cause event.Event) {
+	if by, _ := cause.(event.KilledByVerb); by.Verb == "rm" || by.Verb == "rollback" {
+		k.sandbox.AbandonFiles()
+	}
 }

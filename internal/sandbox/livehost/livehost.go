@@ -36,6 +36,8 @@ type Mounts struct {
 	Spec func(view.Mount) specs.Mount
 	// HasOwnRoot is set for a sandbox on an image or a --rootfs.
 	HasOwnRoot bool
+	// MayBeKept is set if [Follower.KeepMounts] is to work.
+	MayBeKept bool
 }
 
 // Follower follows the host for one sandbox. Once it has started, any goroutine may call its methods.
@@ -73,7 +75,7 @@ func (f *Follower) AddSetupSteps(plan *nsexec.Plan, mounts Mounts, readsFiles bo
 	if len(mounts.Covers)+len(mounts.PatternShares) > 0 {
 		f.covers = cover.NewWatcher(plan, mounts.Covers, mounts.PatternShares)
 	}
-	if mounts.Spec != nil || f.covers != nil {
+	if mounts.Spec != nil || f.covers != nil || mounts.MayBeKept {
 		engine.FetchMountNamespace(plan, func(namespace engine.MountNamespace) { f.namespace = namespace })
 	}
 }
@@ -154,6 +156,15 @@ func (f *Follower) ReadFile(path string, maxSize int64) []byte {
 
 func (f *Follower) openInside(path string, resolve uint64) (int, error) {
 	return unix.Openat2(f.root, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | resolve})
+}
+
+// KeepMounts keeps the sandbox's filesystems mounted until this process has exited.
+func (f *Follower) KeepMounts() {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.namespace >= 0 {
+		_, _ = unix.FcntlInt(uintptr(f.namespace), unix.F_DUPFD_CLOEXEC, 0)
+	}
 }
 
 // Stop reports the last lapses, and lets go of the sandbox's mounts. It may be called again.

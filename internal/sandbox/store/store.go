@@ -25,6 +25,8 @@ const (
 	CowDir = FilesDir + "/cow"
 	// RootLayer is the upper layer of an image or a --rootfs.
 	RootLayer = FilesDir + "/root"
+	// WorkDir holds the work directories of its overlays.
+	WorkDir = "work"
 	// SharedMemoryDir stands in for /dev/shm in a sandbox without mounts.
 	SharedMemoryDir = "shm"
 

@@ -134,7 +134,7 @@ func (s *sandbox) complete(c *engine.Container) (mounts livehost.Mounts, err err
 	c.Spec.Linux.MaskedPaths = append(c.Spec.Linux.MaskedPaths, s.View.Masked...)
 
 	mounts = livehost.Mounts{Covers: s.covers, BusyDirs: s.busyDirs(scratch, bare), HasOwnRoot: s.Root != nil, PatternShares: s.View.PatternShares}
-	if s.IsBox && len(s.Policy.Read)+len(s.Policy.Write) > 0 {
+	if mounts.MayBeKept = s.IsBox && len(scratch.Overlays) > 0; s.IsBox && len(s.Policy.Read)+len(s.Policy.Write) > 0 {
 		mounts.Spec = s.mount
 	}
 	return mounts, nil

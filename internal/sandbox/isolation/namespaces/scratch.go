@@ -79,7 +79,7 @@ func (s *sandbox) scratch() *rootfs.Scratch {
 
 // overlayOn returns an overlay with this upper layer, and the shared layers that are beneath it. name is unique to it.
 func (s *sandbox) overlayOn(upper rootfs.Dir, name string) rootfs.Overlay {
-	return rootfs.Overlay{Upper: upper, Shared: s.Store.StackOf(upper.Path).Paths(), Work: "work/" + name}
+	return rootfs.Overlay{Upper: upper, Shared: s.Store.StackOf(upper.Path).Paths(), Work: store.WorkDir + "/" + name}
 }
 
 // hasSharedLayers reports whether a mount is a box's private directory that a fork or a rollback has made an overlay.
