@@ -30,18 +30,18 @@ func (c timedClient) report(b *bench, w workload, dir string) (rows []row, err e
 	if err != nil {
 		return nil, err
 	}
-	bare := callFigure(c.bare, samples["bare"])
 	for _, call := range []struct {
 		name, title string
 		target      float64
-	}{{"read", "`read` of 1 KiB", 1}, {"exec", "`exec` of `true`", 4}} {
+	}{{"read", "`read` of 1 KiB, in a series", 1}, {"first-read", "`read` of 1 KiB, after a command", 0}, {"exec", "`exec` of `true`", 4}} {
+		bare := callFigure(c.bare, samples[call.name].Bare)
 		bare.target = call.target
-		rows = append(rows, ratios(workload{title: call.title + ", from " + w.title}, callFigure("", samples[call.name]), bare)...)
+		rows = append(rows, ratios(workload{title: "from " + w.title + ": " + call.title}, callFigure("", samples[call.name].Call), bare)...)
 	}
 	return rows, nil
 }
 
-func (c timedClient) measure(b *bench, dir string) (samples map[string]timings, err error) {
+func (c timedClient) measure(b *bench, dir string) (samples map[string]struct{ Call, Bare timings }, err error) {
 	checkout, err := os.Getwd()
 	if err != nil {
 		return nil, err

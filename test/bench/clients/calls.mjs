@@ -5,19 +5,25 @@ const [boxName, runs, warmup, client] = process.argv.slice(2);
 const { Box } = await import(client);
 const box = await Box.attach(boxName);
 await box.write("small", new Uint8Array(1024));
-const calls = {
-  bare: () => spawnSync("true", { stdio: "inherit" }),
-  read: () => box.read("small"),
-  exec: () => box.exec(["true"], { check: true }),
-};
-const samples = { bare: [], read: [], exec: [] };
-let names = Object.keys(calls);
-for (let turn = 0; turn < Number(warmup) + Number(runs); turn++) {
-  names = turn % names.length === 0 ? names.toReversed() : [...names.slice(1), names[0]];
-  for (const name of names) {
-    const start = process.hrtime.bigint();
-    await calls[name]();
-    if (turn >= Number(warmup)) samples[name].push(Number(process.hrtime.bigint() - start));
-  }
+
+const bare = () => spawnSync("true", { stdio: "inherit" });
+const read = () => box.read("small");
+const execute = () => box.exec(["true"], { check: true });
+
+async function nanoseconds(call) {
+  const start = process.hrtime.bigint();
+  await call();
+  return Number(process.hrtime.bigint() - start);
 }
-console.log(JSON.stringify(samples));
+
+async function compare(call, before) {
+  const samples = { call: [], bare: [] };
+  for (let turn = 0; turn < Number(warmup) + Number(runs); turn++) {
+    await before?.();
+    samples.bare.push(await nanoseconds(bare));
+    samples.call.push(await nanoseconds(call));
+  }
+  return { call: samples.call.slice(Number(warmup)), bare: samples.bare.slice(Number(warmup)) };
+}
+
+console.log(JSON.stringify({ read: await compare(read), "first-read": await compare(read, execute), exec: await compare(execute) }));

@@ -10,18 +10,34 @@ import lockrun
 
 box, runs, warmup = lockrun.Box(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 box.write("small", bytes(1024))
-calls: dict[str, Callable[[], object]] = {
-    "bare": lambda: subprocess.run(["true"], check=True),
-    "read": lambda: box.read("small"),
-    "exec": lambda: box.exec(["true"], check=True),
-}
-samples: dict[str, list[int]] = {name: [] for name in calls}
-names = list(calls)
-for turn in range(warmup + runs):
-    # Every order comes up, so that what one call leaves for the kernel to clean up falls on all alike.
-    names = names[::-1] if turn % len(names) == 0 else [*names[1:], names[0]]
-    for name in names:
-        start = time.perf_counter_ns()
-        calls[name]()
-        samples[name].append(time.perf_counter_ns() - start)
-print(json.dumps({name: times[warmup:] for name, times in samples.items()}))
+
+
+def bare() -> None:
+    subprocess.run(["true"], check=True)
+
+
+def read() -> None:
+    box.read("small")
+
+
+def execute() -> None:
+    box.exec(["true"], check=True)
+
+
+def nanoseconds(call: Callable[[], None]) -> int:
+    start = time.perf_counter_ns()
+    call()
+    return time.perf_counter_ns() - start
+
+
+def compare(call: Callable[[], None], before: Callable[[], None] = lambda: None) -> dict[str, list[int]]:
+    """Takes turns with the bare process, so that drift falls on both alike."""
+    samples: dict[str, list[int]] = {"call": [], "bare": []}
+    for _ in range(warmup + runs):
+        before()
+        samples["bare"].append(nanoseconds(bare))
+        samples["call"].append(nanoseconds(call))
+    return {name: times[warmup:] for name, times in samples.items()}
+
+
+print(json.dumps({"read": compare(read), "first-read": compare(read, before=execute), "exec": compare(execute)}))
