@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/lockrun/lockrun/internal/box"
 	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/internal/serve"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
@@ -14,11 +15,15 @@ func serveMain(args []string) int {
 		if call.Bool("commands") {
 			return printJSON(describeCommands())
 		}
-		return serve.Run(serve.Program{RunsInProcess: runsInProcess, Main: runForClient}, func(stderr stdio.File, err error) int {
+		return serve.Run(serve.Program{Prepare: prepareForCall, RunsInProcess: runsInProcess, Main: runForClient}, func(stderr stdio.File, err error) int {
 			messages = stderr
 			return statusOf(err)
 		})
 	})
+}
+
+func prepareForCall(args []string) {
+	box.ExpectReads(len(args) > 1 && args[0] == "box" && slices.Contains([]string{"read", "stat", "files"}, args[1]))
 }
 
 // runsInProcess picks the verbs that are quick enough for lockrun's start to matter. They must leave no descriptor,

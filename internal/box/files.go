@@ -2,14 +2,11 @@ package box
 
 import (
 	"errors"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/box/files"
 	"github.com/lockrun/lockrun/internal/box/protocol"
-	"github.com/lockrun/lockrun/internal/nsexec"
-	"github.com/lockrun/lockrun/internal/sandbox"
 )
 
 // FileAccess says as whom a file verb works.
@@ -22,35 +19,17 @@ type FileAccess struct {
 
 // WithFiles does work on paths in the box. work is given the names that the paths have there.
 // A stopped box is started for the operation, then stopped again.
-func (b *Box) WithFiles(access FileAccess, paths []string, work func(files *files.FS, paths []string) error) error {
-	request := protocol.Fields{}.With(protocol.FieldUser, access.User).WithFlag(protocol.FieldAllOwners, access.AllOwners).With(protocol.FieldPath, paths...)
-	conn, reply, err := b.borrowExecutor(request)
-	if err != nil {
-		return err
+func (b *Box) WithFiles(access FileAccess, paths []string, work func(files *files.FS, paths []string) error) (err error) {
+	l, located := loans.take(loanKey{b.dir.Path, access}, paths)
+	if l == nil {
+		if l, located, err = b.borrow(access, paths); err != nil {
+			return err
+		}
 	}
-	defer conn.Close()
-	if reply.Has(protocol.FieldTemporary) { // the last user returns only once the box has stopped
-		defer awaitHangUp(conn)
-		defer conn.Shutdown(unix.SHUT_WR)
+	if err = work(l.files, located); err != nil || !loans.keep(l) {
+		l.close()
 	}
-	if len(reply.FDs) != 1 {
-		return protocol.ErrMalformed
-	}
-	executor, err := nsexec.Attach(reply.FDs[0])
-	if err != nil {
-		return err
-	}
-	defer executor.Close()
-	located := reply.All(protocol.FieldPath)
-	// The keeper of an earlier release answers for one path, and takes ~ for a name.
-	if len(located) < len(paths) {
-		return protocol.OldKeeperError(b.Name, "move")
-	} else if slices.ContainsFunc(located, sandbox.StartsAtHome) {
-		return protocol.OldKeeperError(b.Name, "~")
-	}
-	files := files.New(executor, reply.Number(protocol.FieldRoom))
-	files.MeasureRoom = b.measureRoom
-	return withFileCode(work(files, located))
+	return withFileCode(err)
 }
 
 // withFileCode gives an error the code for its errno, if there is one.

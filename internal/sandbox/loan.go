@@ -11,6 +11,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
 // Loan is an executor inside a box, which is lent to a caller to read or write files there.
@@ -23,6 +25,9 @@ type Loan struct {
 	Revive func()
 	// Begin is called as the caller gets the executor, and end once it has hung up.
 	Begin func() (end func())
+	// RenewIn is the executor's working directory, if it may go on to read other paths. Renew then returns its names for them.
+	RenewIn string
+	Renew   func(paths []string) []string
 }
 
 // LendExecutor returns an executor that acts as a user of the sandbox. allOwners asks for the capabilities
@@ -46,9 +51,7 @@ func (i *Instance) LendExecutor(user string, allOwners bool, paths []string) (lo
 		loan.Socket, loan.Revive, err = i.zygote.Lend(spec)
 	}
 	for _, path := range paths {
-		if StartsAtHome(path) {
-			path = homeOf(spec) + path[1:]
-		}
+		path = expandHome(path, spec)
 		absolute := path
 		if path != "" && !filepath.IsAbs(path) {
 			absolute = workdir + "/" + path
@@ -68,8 +71,31 @@ func (i *Instance) LendExecutor(user string, allOwners bool, paths []string) (lo
 			endOperation()
 		}
 	}
+	if spec.Cwd == workdir && s.canRenewLoans() {
+		loan.RenewIn = workdir
+		loan.Renew = func(paths []string) (located []string) {
+			s.catchUpWithHost(s.Events)
+			for _, path := range paths {
+				located = append(located, s.isolation.Locate(expandHome(path, spec)))
+			}
+			return located
+		}
+	}
 	s.watcher.Wake()
 	return loan, err
+}
+
+// canRenewLoans is false if the sandbox guards a project or covers a path. Those are brought up to date
+// as each operation begins, and rely on knowing when the sandbox has no process.
+func (s *sandbox) canRenewLoans() bool {
+	return s.project.users == nil && len(s.View.CoveredPaths(view.Hidden))+len(s.View.CoveredPaths(view.Read)) == 0
+}
+
+func expandHome(path string, process *specs.Process) string {
+	if StartsAtHome(path) {
+		return homeOf(process) + path[1:]
+	}
+	return path
 }
 
 // hasIDsOfItsOwn reports whether the sandbox has several users, and capabilities over them give nothing over the host's.

@@ -44,6 +44,7 @@ func (s *server) run(c *call, fds [streamCount]int) (int, error) {
 	if fds[streamStdin] < 0 {
 		fds[streamStdin] = s.null
 	}
+	s.program.Prepare(c.args)
 	if !s.program.RunsInProcess(c.args) {
 		return s.runChild(c, fds)
 	}

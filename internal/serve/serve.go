@@ -32,6 +32,8 @@ const (
 
 // Program is lockrun's command line, as the server needs it.
 type Program struct {
+	// Prepare comes before each call, wherever that will run.
+	Prepare func(args []string)
 	// RunsInProcess reports whether a command line leaves nothing behind in its process. Any other gets a new lockrun.
 	RunsInProcess func(args []string) bool
 	// Main runs such a command line on descriptors 0 to 2, and returns the exit status. order is zero if none is wanted.
