@@ -36,6 +36,12 @@ func (b *Box) Update(flags []cli.Flag, events event.Sink) error {
 		if err != nil {
 			return err
 		}
+		// Otherwise all that the host has changed there since the box was made would be a conflict.
+		if len(u.old.Cow) == 0 && len(u.changed.Cow) > 0 {
+			if err := writeSince(b.filesDir()); err != nil {
+				return err
+			}
+		}
 		if err = b.updateRunning(u, events); isStopped(err) {
 			return b.updateStopped(u, events)
 		} else if err == nil && !u.changed.HasSharesOf(u.old) {

@@ -171,6 +171,14 @@ func TestBoxUpdateOfShares(t *testing.T) {
 	b.do("start").exits(0)
 	b.exec("cat /data/f; touch /data/f").hasStdout("other/f").fails("Read-only")
 
+	late := c.newBox()
+	c.write("other/f", "edited before it was shared")
+	late.do("update", "--cow", "other:/other").exits(0)
+	late.restart()
+	late.exec("echo applied > /other/f").exits(0)
+	late.do("apply").exits(0)
+	c.wantFile("other/f", "applied\n")
+
 	c.newBox(onHost("-w", "data")...).do("update", "--hide", "data/key").isRefused("--hide", "namespaces")
 }
 

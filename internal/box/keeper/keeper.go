@@ -116,7 +116,7 @@ func (k *keeper) start(starter *protocol.Conn) (listener int, err error) {
 		}
 	}
 	if k.sandbox, err = sandbox.StartInstance(p, k.dir.Path, k.record.PinnedInputs, secrets.All(protocol.FieldSecret), starter.Notify); err != nil {
-		return -1, err
+		return -1, withOverlayCode(err)
 	}
 	if err = k.recordStart(); err == nil {
 		if listener, err = protocol.Listen(k.dir.Entry(boxdir.Socket)); err == nil {
