@@ -6,7 +6,7 @@ const (
 	// paths with FieldPins. With FieldNewTTL, the policy's --ttl counts from now.
 	VerbUpdate Verb = "update"
 	// VerbUsage gets a [Usage] in FieldStatus. Like VerbStatus, it does not count as activity.
-	VerbUsage Verb = "usage"
+	VerbUsage Verb = "stats"
 )
 
 // The fields of [VerbUpdate].
