@@ -149,6 +149,7 @@ func (k *keeper) freeze() error { return k.sandbox.Pause() }
 func (k *keeper) thaw() error { return k.sandbox.Resume() }
 
 func (k *keeper) stopSandbox(cause event.Event) {
+	k.prepareToStop(cause)
 	k.sandbox.Blame(cause)
 	logError(k.sandbox.Stop())
 }
