@@ -71,10 +71,12 @@ export class Server {
     this.#stdin = stdin;
     this.#pipes = [stdin, stdout, stderr];
     this.#frames = decode(stdout);
-    this.#exited = once(child, "exit");
+    this.#exited = new Promise((resolve) => child.once("exit", resolve));
     this.#stderr = text(stderr).catch(() => "");
     // A server that has died is noticed by the end of its frames.
     stdin.on("error", () => undefined);
+    // A process that has changed its user may not signal its server, which also ends when its stdin does.
+    child.on("error", () => stdin.destroy());
   }
 
   send(frames: Buffer): void {

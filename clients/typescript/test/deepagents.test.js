@@ -56,8 +56,8 @@ test("a deep agent's tools all work in the box", async () => {
     ["execute", { command: "sh app/main.sh; [[ 1 ]] && echo bad >&2; exit 3" }],
     ["read_file", { file_path: path }],
     ["ls", { path: "/workspace" }],
-    ["glob", { pattern: "**/*.sh", path: "/workspace" }],
-    ["grep", { pattern: "new", path: "/workspace" }],
+    ["glob", { pattern: "**/*.sh" }],
+    ["grep", { pattern: "new" }],
     ["write_file", { file_path: "/usr/planted", content: "x" }],
     ["execute", { command: "seq 50000" }],
     (answer) => [
@@ -68,8 +68,8 @@ test("a deep agent's tools all work in the box", async () => {
   assert.match(ran, /^new\nbad\n[^]*exit code 3/);
   assert.match(read, /echo new/);
   assert.match(listed, /\/workspace\/app\//);
-  assert.match(globbed, /app\/main.sh/);
-  assert.match(found, /main.sh[^]*echo new/);
+  assert.equal(globbed, path);
+  assert.match(found, /^\s*\/workspace\/app\/main.sh[^/]*echo new$/);
   assert.match(refused, /permission_denied/);
   assert.ok(spilled.length < 10_000);
   assert.match(recalled, /25000/);

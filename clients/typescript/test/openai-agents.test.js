@@ -85,11 +85,12 @@ test("an agent runs commands and edits files in a box that goes with the run", a
 });
 
 test("the run's options limit the box, and the model is told why a command ended", async () => {
-  const [slow] = await outputsOf(agentWith([exec("sleep 60")]), {
+  const [slow, lost] = await outputsOf(agentWith([exec("sleep 60"), exec("true", { workdir: "absent" })]), {
     client: new LockrunSandboxClient(),
     options: { timeout: 0.1 },
   });
   assert.match(slow, /code 124[^]*lockrun: /);
+  assert.match(lost, /code 125[^]*absent/);
 });
 
 test("an agent types into a terminal, and interrupts a command that has none", async () => {
@@ -142,9 +143,10 @@ test("a server that the agent starts is reached through its port", async () => {
   await eventually(async () => (await fetch(url).then((response) => response.text(), String)) === "served");
 });
 
+const parameters = { type: "object", properties: {}, required: [], additionalProperties: false };
+const tools = [tool({ name: "deploy", description: "", parameters, needsApproval: true, execute: () => "deployed" })];
+
 test("a run that waits for approval resumes from its saved state, in the same box", async () => {
-  const parameters = { type: "object", properties: {}, required: [], additionalProperties: false };
-  const tools = [tool({ name: "deploy", description: "", parameters, needsApproval: true, execute: () => "deployed" })];
   const agent = agentWith([exec("echo kept > /tmp/note"), use("deploy", {}), exec("cat /tmp/note")], { tools });
   const saved = (await runAgent(agent, { client: new LockrunSandboxClient() })).state.toString();
   const [{ name }] = await Box.ls();
@@ -154,6 +156,16 @@ test("a run that waits for approval resumes from its saved state, in the same bo
   state.approve(state.getInterruptions()[0]);
   assert.match((await outputsOf(agent, { client: new LockrunSandboxClient() }, state)).at(-1), /Output:\nkept\n/);
   assert.deepEqual(await Box.ls(), []);
+});
+
+test("a run whose box expires while it waits goes on from its snapshot", async () => {
+  const client = new LockrunSandboxClient({ snapshot: { type: "local", baseDir: newDirectory() } });
+  const agent = agentWith([exec("echo kept > note"), use("deploy", {}), exec("cat note")], { tools });
+  const { state } = await runAgent(agent, { client });
+  const [{ name }] = await Box.ls();
+  await new Box(name).rm();
+  state.approve(state.getInterruptions()[0]);
+  assert.match((await outputsOf(agent, { client }, state)).at(-1), /Output:\nkept\n/);
 });
 
 for (const kind of ["local", "remote"]) {

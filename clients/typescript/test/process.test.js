@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdirSync, rmdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { copyFileSync, cpSync, existsSync, mkdirSync, rmdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
@@ -124,6 +124,20 @@ test("a killed server fails its call, and an idle one fails none", async () => {
   while (killed.some(isRunning));
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
   assert.equal((await box.exec(["echo", "again"])).output, "again\n");
+});
+
+test("calls run as the new user once the process has changed its own", { skip: process.getuid() !== 0 }, async () => {
+  copyFileSync(process.env.LOCKRUN_BIN, "lockrun");
+  process.env.LOCKRUN_BIN = resolve("lockrun");
+  writeFileSync("policy.toml", "", { mode: 0o600 });
+  const node =
+    startNode(`const explain = () => lockrun.explain([], { policy: "policy.toml" }).then(() => "read", String);
+    console.log(await explain());
+    process.setuid(65534);
+    console.log(await explain());`);
+  const [output, ending] = await Promise.all([text(node.stdout), once(node, "exit")]);
+  assert.match(output, /^read\n.*permission denied/);
+  assert.deepEqual(ending, [0, null]);
 });
 
 test("a worker that ends reaps its servers", async () => {

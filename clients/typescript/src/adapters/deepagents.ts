@@ -1,11 +1,14 @@
 // A sandbox backend for deepagents.
 
+import { posix } from "node:path";
 import {
   BaseSandbox,
   type ExecuteResponse,
   type FileDownloadResponse,
   type FileOperationError,
   type FileUploadResponse,
+  type GlobResult,
+  type GrepResult,
 } from "deepagents";
 import { Box, BoxStateError, NoSuchBoxError, SetupError, type BoxOptions } from "../index.js";
 import { inShell } from "./shell.js";
@@ -35,12 +38,32 @@ export class LockrunSandbox extends BaseSandbox implements AsyncDisposable {
     tmpfs = [],
     ...options
   }: BoxOptions = {}): Promise<LockrunSandbox> {
-    return new this(await Box.create({ ...options, timeout, maxOutput, tmpfs: SPILL_DIRECTORIES.concat(tmpfs) }));
+    const spill = options.isolation === "landlock" ? [] : SPILL_DIRECTORIES;
+    return new this(await Box.create({ ...options, timeout, maxOutput, tmpfs: spill.concat(tmpfs) }));
   }
 
   async execute(command: string): Promise<ExecuteResponse> {
     const { output, exitCode, outputTruncated } = await this.box.exec(inShell(command));
     return { output, exitCode, truncated: outputTruncated };
+  }
+
+  // The tools search "/" by default, which here would be the whole system. That stands for the working directory.
+  override async glob(pattern: string, path = "/"): Promise<GlobResult> {
+    if (path !== "/") {
+      return super.glob(pattern, path);
+    }
+    const { workdir } = await this.box.inspect();
+    const found = await super.glob(pattern, workdir);
+    return { ...found, files: found.files?.map((file) => ({ ...file, path: posix.resolve(workdir, file.path) })) };
+  }
+
+  override async grep(
+    pattern: string,
+    path = "/",
+    glob?: string | null,
+    maxCount?: number | null,
+  ): Promise<GrepResult> {
+    return super.grep(pattern, path === "/" ? (await this.box.inspect()).workdir : path, glob, maxCount);
   }
 
   async uploadFiles(files: [string, Uint8Array][]): Promise<FileUploadResponse[]> {

@@ -19,7 +19,7 @@ import {
   serializeRuntimeEnvironmentForPersistence,
 } from "@openai/agents-core/sandbox/internal";
 import { Box, NoSuchBoxError, type BoxOptions } from "../../index.js";
-import { assertSupported, withShares } from "./manifest.js";
+import { assertSupported, materialize, withShares } from "./manifest.js";
 import { LockrunSandboxSession, type LockrunSandboxSessionState } from "./session.js";
 import { loadSnapshot, saveSnapshot, savesSnapshots } from "./snapshots.js";
 
@@ -52,7 +52,7 @@ export class LockrunSandboxClient implements SandboxClient<Options, State> {
     savesSnapshots(state.snapshotSpec); // An unknown kind is refused now, not after the agent's work.
     return inNewBox(state, boxOptions, async (session) => {
       session.setArchiveLimits(archiveLimits);
-      await session.applyManifest(manifest);
+      await materialize(session.box, manifest, {});
     });
   }
 
@@ -85,6 +85,11 @@ export class LockrunSandboxClient implements SandboxClient<Options, State> {
     if (await hasOwnBox(state)) {
       await new LockrunSandboxSession(state).close();
     }
+  }
+
+  /** A box can expire while its run waits for an approval. The runner then calls `resume`. */
+  async canReusePreservedOwnedSession(state: State): Promise<boolean> {
+    return hasOwnBox(state);
   }
 
   /** The runner removes a box at the end of its run, so only a snapshot is then worth recording. */

@@ -67,7 +67,9 @@ function listOf(shares: Shares = []): string[] {
 /** Writes a manifest's entries in the box. Its mounts are there from the box's start. */
 export async function materialize(box: Box, manifest: Manifest, as: UserOptions): Promise<void> {
   const entries = [...manifest.iterEntries()].filter(({ entry }) => !isMount(entry));
-  for (const { absolutePath: path, entry } of entries) {
+  for (const { logicalPath, entry } of entries) {
+    // A box without namespaces has its workspace at another path than the manifest's root.
+    const path = `./${logicalPath}`;
     if (entry.type === "file") {
       await box.write(path, entry.content, as);
     } else if (entry.type === "dir") {
@@ -84,13 +86,13 @@ export async function materialize(box: Box, manifest: Manifest, as: UserOptions)
     }
   }
   // Children come first, since a directory's mode may lock them away.
-  const pathsOfMode = entries.toReversed().flatMap(({ absolutePath, logicalPath, entry }) => {
+  const modesAndPaths = entries.toReversed().flatMap(({ logicalPath, entry }) => {
     const keepsRootsMode = logicalPath === "" && entry.permissions === undefined;
     const mode = permissionsForSandboxEntry(entry.permissions).toMode() & 0o7777;
-    return keepsRootsMode ? [] : [`${mode.toString(8)}\0${absolutePath}\0`];
+    return keepsRootsMode ? [] : [`${mode.toString(8)}\0./${logicalPath}\0`];
   });
-  if (pathsOfMode.length > 0) {
-    await box.exec(["xargs", "-0", "-n", "2", "chmod"], { ...as, input: pathsOfMode.join(""), check: true });
+  if (modesAndPaths.length > 0) {
+    await box.exec(["xargs", "-0", "-n", "2", "chmod"], { ...as, input: modesAndPaths.join(""), check: true });
   }
 }
 

@@ -42,6 +42,7 @@ import {
   NoSuchFileError,
   NotDirectoryError,
   PermissionDeniedError,
+  SetupError,
   TimeoutError,
   type FileEntry,
   type UserOptions,
@@ -67,6 +68,7 @@ interface OpenJob {
 const EXEC_YIELD_MS = 10_000;
 const WRITE_STDIN_YIELD_MS = 250;
 
+const OWN_FAILURE = 125;
 const CTRL_C = "\u0003";
 // A manifest's users that the box does not know get ids from here on.
 const FIRST_MANIFEST_UID = 20_000;
@@ -121,7 +123,17 @@ export class LockrunSandboxSession implements SandboxSession<LockrunSandboxSessi
     // The default shell is no login shell, because /etc/profile would take the host's toolchains off PATH.
     const argv = shell ? [shell, login ? "-lc" : "-c", cmd] : inShell(cmd);
     const options = { tty, env: this.state.environment, workdir: this.#resolve(workdir), ...(await this.#as(runAs)) };
-    const job = { id: await this.box.spawn(argv, options), tty, readOffset: 0 };
+    const job = { id: "", tty, readOffset: 0 };
+    try {
+      job.id = await this.box.spawn(argv, options);
+    } catch (error) {
+      // The SDK hides an error's text from the model, which could correct a wrong workdir or shell.
+      if (error instanceof SetupError && error.code === "failed") {
+        const output = `lockrun: ${error.message}\n`;
+        return { output, stdout: "", stderr: output, wallTimeSeconds: elapsedSeconds(started), exitCode: OWN_FAILURE };
+      }
+      throw error;
+    }
     return this.#poll(job, started, wait.yieldTimeMs ?? EXEC_YIELD_MS, wait.maxOutputTokens);
   }
 
@@ -299,10 +311,9 @@ export class LockrunSandboxSession implements SandboxSession<LockrunSandboxSessi
       new Manifest({ root, entries: addition.entries, extraPathGrants }),
       await this.#as(runAs),
     );
-    if (addition !== this.state.manifest) {
-      this.state.environment = { ...this.state.environment, ...(await addition.resolveEnvironment()) };
-      this.state.manifest = mergeManifestDelta(this.state.manifest, addition);
-    }
+    this.state.environment = { ...this.state.environment, ...(await addition.resolveEnvironment()) };
+    // Another call may have added entries meanwhile.
+    this.state.manifest = mergeManifestDelta(this.state.manifest, addition);
   }
 
   /** Returns the workspace as a tar, without its mounts and ephemeral entries. */
