@@ -12,6 +12,7 @@ import { findProgram, startFailure } from "./program.js";
 import { Transcript } from "./result.js";
 
 const MESSAGE_FD = 3;
+const HANGUP_GRACE_MS = 1000;
 
 export async function callOnTerminal(
   verb: readonly string[],
@@ -41,7 +42,10 @@ async function runToEnd(args: readonly string[], signal: AbortSignal | undefined
     throw startFailure(error);
   }
   // A hangup ends an interactive shell, and lets lockrun restore the terminal's modes.
-  const hangUp = (): boolean => child.kill("SIGHUP");
+  const hangUp = (): void => {
+    child.kill("SIGHUP");
+    setTimeout(() => child.kill("SIGKILL"), HANGUP_GRACE_MS).unref();
+  };
   signal?.addEventListener("abort", hangUp);
   const [messages, [status]] = await Promise.all([text(child.stdio[MESSAGE_FD] as Readable), once(child, "exit")]);
   signal?.removeEventListener("abort", hangUp);

@@ -55,7 +55,7 @@ after(async () => {
 
 /** Only root, or a user with subordinate ids, has a box with several users. */
 export async function hasUsers(box) {
-  return box.exec(["true"], { user: "nobody" }).then(
+  return box.exec(["true"], { user: 20_000 }).then(
     () => true,
     () => false,
   );

@@ -38,6 +38,7 @@ export class LockrunSandbox extends BaseSandbox implements AsyncDisposable {
     tmpfs = [],
     ...options
   }: BoxOptions = {}): Promise<LockrunSandbox> {
+    // A tmpfs needs namespaces.
     const spill = options.isolation === "landlock" ? [] : SPILL_DIRECTORIES;
     return new this(await Box.create({ ...options, timeout, maxOutput, tmpfs: spill.concat(tmpfs) }));
   }

@@ -21,7 +21,7 @@ import {
 import { Box, NoSuchBoxError, type BoxOptions } from "../../index.js";
 import { assertSupported, materialize, withShares } from "./manifest.js";
 import { LockrunSandboxSession, type LockrunSandboxSessionState } from "./session.js";
-import { loadSnapshot, saveSnapshot, savesSnapshots } from "./snapshots.js";
+import { assertKnownSpec, loadSnapshot, saveSnapshot, savesSnapshots } from "./snapshots.js";
 
 /** The options of each session's box, whose working directory is the manifest's root. */
 export interface LockrunSandboxClientOptions extends Omit<BoxOptions, "name" | "workdir" | "signal"> {
@@ -49,7 +49,6 @@ export class LockrunSandboxClient implements SandboxClient<Options, State> {
     const { manifest, snapshot, archiveLimits, options: given } = normalizeSandboxClientCreateArgs(args, options);
     const { snapshot: configured, ...boxOptions } = { ...this.#options, ...given };
     const state = { manifest, environment: await manifest.resolveEnvironment(), snapshotSpec: snapshot ?? configured };
-    savesSnapshots(state.snapshotSpec); // An unknown kind is refused now, not after the agent's work.
     return inNewBox(state, boxOptions, async (session) => {
       session.setArchiveLimits(archiveLimits);
       await materialize(session.box, manifest, {});
@@ -99,7 +98,7 @@ export class LockrunSandboxClient implements SandboxClient<Options, State> {
 
   async serializeSessionState(state: State): Promise<Record<string, unknown>> {
     const { boxName, manifest, environment = {}, snapshotSpec } = state;
-    if (snapshotSpec && savesSnapshots(snapshotSpec)) {
+    if (savesSnapshots(snapshotSpec)) {
       const archive = await new LockrunSandboxSession(state).persistWorkspace();
       state.snapshot = await saveSnapshot(archive, snapshotSpec, state.snapshot);
     }
@@ -149,6 +148,7 @@ async function inNewBox(
 ): Promise<LockrunSandboxSession> {
   const { manifest } = state;
   assertSupported(manifest);
+  assertKnownSpec(state.snapshotSpec);
   const label = options.label ?? [];
   const box = await Box.create({
     ...withShares(options, manifest),

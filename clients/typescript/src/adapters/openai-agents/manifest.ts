@@ -40,8 +40,11 @@ export function assertSupported(manifest: Manifest): void {
 }
 
 function isHostMount(entry: Entry): boolean {
-  const strategy = entry.type === "mount" ? (entry.mountStrategy?.type ?? "local_bind") : undefined;
-  return strategy === "local_bind" && isMount(entry) && posix.isAbsolute(entry.source ?? "");
+  return (
+    entry.type === "mount" &&
+    (entry.mountStrategy?.type ?? "local_bind") === "local_bind" &&
+    posix.isAbsolute(entry.source ?? "")
+  );
 }
 
 /** Adds a manifest's path grants and mounts to a box's shares. */

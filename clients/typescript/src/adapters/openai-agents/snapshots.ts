@@ -12,10 +12,13 @@ import {
   type SnapshotSpec,
 } from "@openai/agents-core/sandbox";
 
-export function savesSnapshots(spec: SnapshotSpec | undefined): boolean {
+export function assertKnownSpec(spec: SnapshotSpec | undefined): void {
   if (spec && !["noop", "local", "remote"].includes(spec.type)) {
     throw new SandboxUnsupportedFeatureError(`lockrun does not support snapshots of type ${spec.type}`);
   }
+}
+
+export function savesSnapshots(spec: SnapshotSpec | undefined): spec is SnapshotSpec {
   return spec !== undefined && spec.type !== "noop";
 }
 
