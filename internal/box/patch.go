@@ -5,16 +5,16 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
-// Patch writes the changes as a unified diff. If dir is not /, it must be the top of one of the box's layers.
-// The patch then has only that layer's changes, with paths relative to dir.
+// Patch writes the changes as a unified diff. If dir is not /, the patch has only the changes at or beneath it
+// in the layer that holds it, with paths relative to that layer's top.
 func (b *Box) Patch(dir string, out io.Writer) error {
 	// The patch goes to a file first, so that a slow reader does not keep the box frozen.
 	patch, err := os.Create(unfinishedPath(b.dir.Path))
@@ -25,19 +25,24 @@ func (b *Box) Patch(dir string, out io.Writer) error {
 	_ = os.Remove(patch.Name())
 	err = b.withLayers(func(layers []layer, _ *image.Image) error {
 		var tops []string
+		holder := ""
 		for _, l := range layers {
-			tops = append(tops, l.Inside)
+			if tops = append(tops, l.Inside); hostpath.Within(dir, l.Inside) && len(l.Inside) > len(holder) {
+				holder = l.Inside
+			}
 		}
-		if dir != "/" && !slices.Contains(tops, dir) {
-			return fmt.Errorf("a patch is for the whole box, or for one of: %s", strings.Join(tops, ", "))
+		if dir != "/" && holder == "" {
+			return fmt.Errorf("a patch is for the whole box, or for a path in one of: %s", strings.Join(tops, ", "))
 		}
 		return b.whileFrozen(func() (err error) {
 			spool := &boundedWriter{patch, maxPatch}
 			for _, l := range layers {
 				if dir == "/" {
 					l.tree.Prefix = l.Inside[1:]
+				} else {
+					l.tree.Part = strings.TrimPrefix(strings.TrimPrefix(dir, holder), "/")
 				}
-				if dir == "/" || dir == l.Inside {
+				if dir == "/" || l.Inside == holder {
 					err = errors.Join(err, changes.Patch(spool, l.tree))
 				}
 			}

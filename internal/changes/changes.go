@@ -48,6 +48,8 @@ type Tree struct {
 	Events event.Sink
 	// Prefix is a relative path that [Patch] puts before each name, to tell several trees apart.
 	Prefix string
+	// Part is a relative path, if [Patch] is to show only the changes at or beneath it.
+	Part string
 }
 
 // isShare reports whether the tree is a directory of the host's, and not an image or a private directory.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
@@ -27,12 +28,14 @@ const (
 // express goes in lines that begin with "#". If out is a terminal, control characters are escaped.
 func Patch(out io.Writer, tree Tree) error {
 	return throughPipe(EscapeForTerminal(out), func(pipe *os.File) error {
-		_, err := patchTree(tree, safejson.Name(strings.Trim(tree.Prefix, "/")), pipe)
+		_, err := patchTree(tree, patchRequest{safejson.Name(strings.Trim(tree.Prefix, "/")), safejson.Name(tree.Part)}, pipe)
 		return err
 	})
 }
 
-var patchTree = jobAsOwner("changes-patch", func(t *openTree, prefix safejson.Name, files []*os.File) (struct{}, error) {
+type patchRequest struct{ Prefix, Part safejson.Name }
+
+var patchTree = jobAsOwner("changes-patch", func(t *openTree, request patchRequest, files []*os.File) (struct{}, error) {
 	found, err := t.scan()
 	if err != nil {
 		return struct{}{}, err
@@ -45,11 +48,12 @@ var patchTree = jobAsOwner("changes-patch", func(t *openTree, prefix safejson.Na
 	}
 	uppers, lowers := cursors[:len(t.uppers)], cursors[len(t.uppers):]
 	p := patcher{
-		prefix:  string(prefix),
+		prefix:  string(request.Prefix),
 		openOld: func(st step) (int, error) { return lowers[st.Layer].OpenFile(st.path()) },
 		openNew: func(st step) (int, error) { return uppers[st.upper].OpenFile(st.path()) },
 	}
-	return struct{}{}, p.write(files[0], found.Steps)
+	isOutside := func(st step) bool { return !hostpath.Within("/"+st.path(), "/"+string(request.Part)) }
+	return struct{}{}, p.write(files[0], slices.DeleteFunc(found.Steps, isOutside))
 })
 
 type patcher struct {

@@ -121,6 +121,9 @@ async def test_snapshots():
         await tools.ok("write_file", path="note", content="three\n")
         await tools.ok("rollback")
         assert "+two\n" in await tools.ok("diff", patch=True)
+        await tools.ok("write_file", path="dir/other", content="x\n")
+        for path, shown in [("note", ["note"]), ("dir", ["dir/other"]), ("not", [])]:
+            assert re.findall("diff --git a/(.*) ", await tools.ok("diff", path=path, patch=True)) == shown
         await tools.ok("rollback", tag="one")
         assert await tools.ok("run_command", command="cat note") == "one\n"
 
