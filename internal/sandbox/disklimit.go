@@ -39,7 +39,7 @@ func (e *Execution) reachedDisk(failed bool) bool {
 	}
 	reached, isOver := e.sandbox.watcher.CheckDisk(e.mark, failed)
 	if isOver && !failed {
-		e.events.Emit(event.DiskOvershot{Limit: e.sandbox.Policy.Disk, InBox: e.sandbox.IsBox})
+		e.events.Emit(event.DiskOvershot{Limit: e.sandbox.Limits.Policy().Disk, InBox: e.sandbox.IsBox})
 	}
 	if !isOver && e.canOnlyDelete {
 		e.events.Emit(event.CouldOnlyDelete{})
@@ -58,7 +58,7 @@ func (s *sandbox) limitWrites(process *specs.Process, isFull bool) []*landlock.R
 	}
 	var own unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &own)
-	limit := min(uint64(s.Policy.Disk), own.Cur) // no one file can pass the cap between two samples
+	limit := min(uint64(s.Limits.Policy().Disk), own.Cur) // no one file can pass the cap between two samples
 	if isFull {
 		limit = 0
 	}

@@ -190,8 +190,8 @@ func (s *sandbox) admit(processes processes) error {
 	}
 	s.weaknesses = slices.Concat(s.weaknesses, s.isolation.Weaknesses(), s.Limits.Weaknesses())
 	s.noteProfileTypos()
-	if i := slices.IndexFunc(s.Policy.Tmpfs, func(t policy.Tmpfs) bool { return t.Size > 0 }); i >= 0 && s.Limits.MemoryLacksCgroup() {
-		return fmt.Errorf("--tmpfs %s: without a cgroup, --memory cannot count a tmpfs that has a size of its own; leave that out, and --disk limits it", s.Policy.Tmpfs[i])
+	if err := checkTmpfsIsCounted(s.Policy, s.Limits); err != nil {
+		return err
 	}
 	if noInotify, err := s.Follower.Start(s.View, s.isFollowed, s.noteLapse, s.undoRedirects); err != nil {
 		return err

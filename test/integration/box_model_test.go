@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -56,8 +55,8 @@ func forModels(t *testing.T, seed uint64, test func(*model)) {
 			options = append(options, "--cow", ".", "-C", c.dir)
 		}
 		first := &modelBox{testBox: c.newBox(options...), files: files, snapshots: map[string]modelFiles{}}
-		first.exec("chmod 755 .").prints("")
-		testbed.Must(c.t, os.Chmod(files.dir, 0o755))
+		first.exec("chmod 755 .; touch .").prints("")
+		c.host("cd " + files.dir + "; chmod 755 .; touch .")
 		m.boxes = append(m.boxes, first)
 		m.edit(first)
 		test(m)
