@@ -77,7 +77,7 @@ func (b testBox) connectToEcho() net.Conn {
 	address := strings.TrimSpace(b.do("port", "5000").exits(0).Stdout)
 	conn, err := net.Dial("tcp", address)
 	testbed.Must(b.t, err)
-	b.t.Cleanup(func() { conn.Close() })
+	b.t.Cleanup(func() { _ = conn.Close() })
 	testbed.Must(b.t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	testbed.Must(b.t, echo(conn))
 	return conn
@@ -116,5 +116,5 @@ func TestBoxTrafficIsActivity(t *testing.T) {
 		testbed.Must(t, echo(conn))
 		time.Sleep(50 * time.Millisecond)
 	}
-	b.awaitState("stopped") // although the connection is still open
+	testbed.WaitFor(t, "the box to stop with the connection still open", func() bool { return b.inspect().State == "stopped" })
 }

@@ -72,6 +72,7 @@ func TestBoxUpdateReachesRunningProcessesAndTheShell(t *testing.T) {
 	const forkMany = "(for i in $(seq 40); do sleep 0.4 & done; wait)"
 	b := newCaller(t).newBox("--disk", "1M")
 	b.do("sh", "head -c 2M /dev/zero > large").hasInStderr("--disk")
+	b.do("mkdir", "dir").isRefused("--disk")
 	b.do("update", "--disk", "64M").exits(0)
 	b.do("sh", "head -c 8M /dev/zero > large && rm large").exits(0)
 	b.do("exec", "-d", "--", "sh", "-c", "read go; "+forkMany).prints("1\n")

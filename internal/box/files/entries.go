@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
 )
 
@@ -112,6 +113,11 @@ func (f *FS) Mkdir(dir string) (err error) {
 	f.setSubject(dir)
 	if dir == "" {
 		return f.errorHere(unix.ENOENT)
+	}
+	if existing, _ := f.stat(unix.AT_FDCWD, dir, followLink); !existing.Exists() {
+		if err := f.reserve(fstree.MinEntrySize); err != nil {
+			return f.errorHere(err)
+		}
 	}
 	if err = f.enter(unix.AT_FDCWD, dir, true); errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENOENT) {
 		if existing, _ := f.stat(unix.AT_FDCWD, path.Clean(dir), 0); existing.Exists() {
