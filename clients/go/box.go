@@ -3,7 +3,6 @@ package lockrun
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -99,8 +98,12 @@ func (c *Client) makeBoxes(ctx context.Context, call call, names []string) (boxe
 	if err == nil {
 		return boxes, nil
 	}
-	if answer.outcome == nil && chosen != nil && !errors.Is(err, ErrUnavailable) { // the call broke off, and nobody else could find these
-		err = errors.Join(err, c.RemoveBoxes(context.WithoutCancel(ctx), chosen, &ForceOptions{Force: true}))
+	if answer.outcome == nil { // the call broke off; its error matters more than one in clearing up
+		ctx := context.WithoutCancel(ctx)
+		if chosen != nil { // nobody else could find these
+			_ = c.RemoveBoxes(ctx, chosen, &ForceOptions{Force: true})
+		}
+		_, _ = c.CollectBoxes(ctx)
 	}
 	return nil, err
 }

@@ -197,7 +197,7 @@ func TestACancelledCreateLeavesNoBox(t *testing.T) {
 	defer failOnPanic(t)
 	t.Parallel()
 	client := newClient(t)
-	for limit := time.Millisecond; ; limit += limit / 2 {
+	for limit := time.Millisecond; ; limit += limit / 4 {
 		ctx, cancel := context.WithTimeout(t.Context(), limit)
 		box, err := client.CreateBox(ctx, "", nil)
 		cancel()
@@ -207,6 +207,7 @@ func TestACancelledCreateLeavesNoBox(t *testing.T) {
 		}
 		wantError(t, err, context.DeadlineExceeded)
 		equal(t, must(client.ListBoxes(t.Context())), "[]")
+		equal(t, must(client.CollectBoxes(t.Context())).Leftovers, 0)
 	}
 }
 

@@ -158,16 +158,17 @@ func (s *inputSender) copy(from io.Reader, to io.Writer) error {
 		for size == 0 && err == nil {
 			size, err = from.Read(data)
 		}
-		if err != nil && err != io.EOF {
+		isLast := err == io.EOF //nolint:errorlint // an error that wraps it is a failure
+		if err != nil && !isLast {
 			return err
 		}
 		if frames = frames[:0]; size > 0 {
 			frames = appendFrame(frames, frameInput, data[:size])
 		}
-		if err == io.EOF {
+		if isLast {
 			frames = appendFrame(frames, frameInput, "")
 		}
-		if !s.send(frames, to) || err == io.EOF {
+		if !s.send(frames, to) || isLast {
 			break
 		}
 	}

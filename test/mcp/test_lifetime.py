@@ -65,7 +65,7 @@ def test_a_sigkill_during_the_start_leaves_no_box():
             time.sleep(milliseconds / 1000)
             server.kill()
             assert server.stderr.read() == b""  # it ends when the box's owner does
-        assert boxes() == []
+        assert (boxes(), lockrun("box", "gc")) == ([], "")
 
 
 def test_a_named_box_stays_and_its_command_does_not():
