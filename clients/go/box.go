@@ -108,7 +108,7 @@ func (c *Client) makeBoxes(ctx context.Context, call call, names []string) (boxe
 	return nil, err
 }
 
-// ExplainBox returns the policy that a box with these options would have, as [BoxInfo.Policy] would show it.
+// ExplainBox returns the policy that a box with these options would have, as the text of a policy file.
 func (c *Client) ExplainBox(ctx context.Context, options *BoxOptions) (string, error) {
 	text, err := c.output(ctx, newCall("box create", options, "explained").withFlags("--explain"))
 	return string(text), err

@@ -71,8 +71,21 @@ func (s *server) kill() {
 	s.stdout.Close()
 }
 
+func (s *server) hasExited() bool {
+	select {
+	case <-s.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 // failure returns the error for a server that has broken off.
 func (s *server) failure() error {
+	select {
+	case <-s.exited: // its own status says more than the kill's would
+	case <-time.After(time.Second):
+	}
 	s.kill()
 	return failure(strings.TrimSuffix(fmt.Sprintf("lockrun serve ended with %v: %s", s.cmd.ProcessState, bytes.TrimSpace(s.stderr.Bytes())), ": "))
 }
@@ -83,11 +96,11 @@ func (s *server) exchange(ctx context.Context, request []byte, c call, a *answer
 	defer abort(nil)
 	spare := context.AfterFunc(ctx, s.kill)
 	defer func() {
-		if !spare() {
-			err = context.Cause(ctx)
-		}
-		if a.outcome == nil || err != nil { // a writer that panics leaves neither an outcome nor an error
+		if !spare() || a.outcome == nil || err != nil { // a writer that panics leaves neither an outcome nor an error
 			s.kill()
+		}
+		if err != nil && ctx.Err() != nil { // a call that has ended stands, even if it was cancelled at that moment
+			err = context.Cause(ctx)
 		}
 	}()
 	if _, err := s.stdin.Write(request); err != nil {
@@ -146,7 +159,7 @@ func (p *pool) take(key serverKey) *server {
 func (p *pool) put(s *server) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if p.closed || len(p.idle) == maxIdleServers {
+	if p.closed || len(p.idle) == maxIdleServers || s.hasExited() {
 		s.kill()
 		return
 	}
