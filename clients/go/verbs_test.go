@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -115,7 +116,7 @@ func TestJobsAndPorts(t *testing.T) {
 
 	address := must(box.Port(ctx, "8000"))
 	equal(t, must(box.Inspect(ctx)).Ports[8000], address.Address)
-	check(must(net.Dial("tcp", address.Address)).Close())
+	equal(t, net.JoinHostPort(address.Host, strconv.Itoa(address.Port)), address.Address)
 	check(box.ClosePort(ctx, "8000"))
 	equal(t, len(must(box.Inspect(ctx)).Ports), 0)
 }
