@@ -10,7 +10,7 @@ import (
 
 func runCode(c *boxCall) error {
 	return c.withResult(func() (result.Result, error) {
-		source, err := c.readSource()
+		source, err := c.readCode()
 		if err == nil && c.Bool("restart") {
 			err = c.box.RestartInterpreter()
 		}
@@ -27,19 +27,25 @@ func runCode(c *boxCall) error {
 	})
 }
 
-// readSource returns the operand, or else stdin. A bare --restart on a terminal does not wait for code to be typed.
-func (c *boxCall) readSource() (string, error) {
-	if source := c.Operand(0, "-"); source != "-" {
-		return source, nil
-	} else if len(c.Operands) == 0 && c.Bool("restart") && stdio.IsTerminal(0) {
+// readCode does not wait for code to be typed after a bare --restart on a terminal.
+func (c *boxCall) readCode() (string, error) {
+	if len(c.Operands) == 0 && c.Bool("restart") && stdio.IsTerminal(0) {
 		return "", nil
 	}
-	source, err := io.ReadAll(io.LimitReader(stdio.File(0), maxScript+1))
-	if len(source) > maxScript {
+	return c.operandOrStdin("code")
+}
+
+// operandOrStdin returns the first operand, or stdin if that is absent or "-". what names the text in an error.
+func (c *boxCall) operandOrStdin(what string) (string, error) {
+	if operand := c.Operand(0, "-"); operand != "-" {
+		return operand, nil
+	}
+	text, err := io.ReadAll(io.LimitReader(stdio.File(0), maxScript+1))
+	if len(text) > maxScript {
 		err = fmt.Errorf("it is larger than the limit of %d bytes", maxScript)
 	}
 	if err != nil {
-		return "", fmt.Errorf("read the code: %w", err)
+		return "", fmt.Errorf("read the %s: %w", what, err)
 	}
-	return string(source), nil
+	return string(text), nil
 }

@@ -76,7 +76,7 @@ func TestBoxCodeAsInANotebook(t *testing.T) {
 			"a traceback of the cells' frames alone", got)
 		b.cell(1, "SyntaxError", "x = 0\ndef (")
 		b.cell(3, "SystemExit", "exit(3)")
-		b.cell(0, "", "sys.exit()")
+		b.cell(0, "", "sys.stdout.close(); sys.exit()")
 		b.cell(1, "EOFError", "input()")
 
 		got = b.cell(0, "", `import ctypes, os; os.system("echo shell"); print("err", file=sys.stderr); ctypes.CDLL(None).printf(b"C\n");`)
@@ -263,14 +263,18 @@ func TestBoxCodeLeavesTheBoxIdle(t *testing.T) {
 	skipIfShort(t)
 	c := newCaller(t)
 	idle := c.newPlainPythonBox("--idle-timeout", "2")
+	keeper := idle.inspect().Pid
 	idle.do("code", "1").prints("1\n")
 
 	b := c.newPlainPythonBox()
 	busy := b.begin("code", "import time; print('started'); time.sleep(60)")
 	busy.Await("started")
 	b.do("rm").isRefused("commands running")
+	b.do("pause").exits(0)
+	b.do("code", "1").isRefused("paused")
+	b.do("resume").exits(0)
 	busy.Signal(unix.SIGINT)
 	b.wait(busy).exits(130)
 	b.do("rm").exits(0)
-	idle.awaitState("stopped")
+	awaitKeeperGone(t, keeper)
 }

@@ -56,6 +56,9 @@ func (k *keeper) dismissInterpreter() error {
 func (k *keeper) forgetVariables() bool { return os.Remove(k.dir.Entry(variablesMarker)) == nil }
 
 func (k *keeper) runCell(caller *protocol.Conn, request protocol.Command, capture bool) error {
+	if state, _ := k.life.state(); state == protocol.StatePaused { // a frozen cell may have the turn
+		return protocol.PausedError(k.dir.Name)
+	}
 	k.python.turn.Lock()
 	defer k.python.turn.Unlock()
 	if caller.IsReadable(0) { // it gave up while it waited for its turn

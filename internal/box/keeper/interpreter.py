@@ -62,6 +62,14 @@ def flush_streams() -> None:
             stream.flush()
 
 
+def reopen_closed_streams() -> None:
+    """exit() closes stdin, and a cell may close the others. Their descriptors stay open."""
+    for fd, name in enumerate(["stdin", "stdout", "stderr"]):
+        if getattr(getattr(sys, name), "closed", False):
+            raw = io.FileIO(fd, "w" if fd else "r", closefd=False)
+            setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
+
+
 def describe(error: BaseException) -> dict[str, str]:
     """Leaves the frames of this file and of IPython out of the traceback."""
     frames = error.__traceback__
@@ -134,7 +142,7 @@ class Charts:
     def open_figures(self) -> list[Any]:
         helpers = sys.modules.get("matplotlib._pylab_helpers")
         managers = helpers.Gcf.get_all_fig_managers() if helpers else []
-        return [manager.canvas.figure for manager in sorted(managers, key=lambda manager: manager.num)]
+        return [manager.canvas.figure for manager in sorted(managers, key=lambda manager: int(manager.num))]
 
     def show_all(self) -> None:
         try:
@@ -353,8 +361,7 @@ class Interpreter:
         return exit_status(error)
 
     def run_source(self, source: bytes) -> None:
-        if getattr(sys.stdin, "closed", False):  # exit() closes it
-            sys.stdin = open(os.devnull)
+        reopen_closed_streams()
         importlib.invalidate_caches()  # modules may have been written or installed since the last cell
         self.python.run(source.decode("utf-8-sig"))
 
