@@ -1,15 +1,19 @@
-"""An agent's workspace, with the methods of OpenManus's sandbox client.
+"""A sandbox client for OpenManus.
 
 Usage: agent_workspace.py IMAGE COMMAND...
+
+To plug it in, set app.sandbox.client.SANDBOX_CLIENT = SandboxClient() before the agent and its tools are imported.
 """
 
 import asyncio
 import os
 import posixpath
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import lockrun
 from lockrun import aio
 
 
@@ -24,18 +28,15 @@ class SandboxSettings:
 
 
 class SandboxClient:
-    """Needs no manager: lockrun holds the cap and removes idle boxes, across processes and after a crash."""
+    """Needs no manager: lockrun enforces the cap and removes idle boxes, across processes and after a crash."""
 
     def __init__(self, max_sandboxes: int = 100, idle_timeout: float = 3600) -> None:
         self.max_sandboxes = max_sandboxes
         self.idle_timeout = idle_timeout
-        self._box: aio.Box | None = None
+        self.sandbox: aio.Box | None = None  # OpenManus calls create whenever this is None
 
-    @property
-    def box(self) -> aio.Box:
-        if self._box is None:
-            raise RuntimeError("there is no sandbox; call create first")
-        return self._box
+    def __deepcopy__(self, memo: object) -> "SandboxClient":
+        return self  # pydantic copies each tool's client, and the agent would not clean up a copy's sandbox
 
     async def create(
         self, config: SandboxSettings | None = None, volume_bindings: Mapping[str, str] | None = None
@@ -43,7 +44,7 @@ class SandboxClient:
         """Raises lockrun.TooManyBoxesError at the cap."""
         await self.cleanup()
         config = config or SandboxSettings()
-        self._box = await aio.Box.create(
+        self.sandbox = await aio.Box.create(
             image=config.image,
             workdir=config.work_dir,
             write=volume_bindings,
@@ -57,31 +58,49 @@ class SandboxClient:
             max_boxes=self.max_sandboxes,
         )
 
+    @contextmanager
+    def _box(self) -> Iterator[aio.Box]:
+        if self.sandbox is None:
+            raise RuntimeError("Sandbox not initialized")
+        try:
+            yield self.sandbox
+        except lockrun.NoSuchFileError as error:
+            raise FileNotFoundError(f"File not found: {error}") from error
+        except lockrun.NoSuchBoxError:  # it was idle for too long
+            self.sandbox = None
+            raise
+
     async def run_command(self, command: str, timeout: float | None = None) -> str:
         """Runs in one persistent shell, so `cd` and `export` carry over."""
-        result = await self.box.sh(command, timeout=timeout)
+        with self._box() as box:
+            result = await box.sh(command, timeout=timeout)
         if result.reason == "timeout":
             raise TimeoutError(result.output)
-        return result.output
+        return result.output.strip()
 
     async def read_file(self, path: str) -> str:
-        return (await self.box.read(path)).decode()
+        with self._box() as box:
+            return (await box.read(path)).decode()
 
     async def write_file(self, path: str, content: str) -> None:
-        await self.box.write(path, content)
+        with self._box() as box:
+            await box.write(path, content)
 
     async def copy_to(self, local_path: str, container_path: str) -> None:
-        await self.box.exec(["mkdir", "-p", "--", posixpath.dirname(container_path) or "."], check=True)
-        await self.box.copy_to(local_path, container_path)
+        """A directory's content goes into container_path, even if that exists."""
+        with self._box() as box:
+            await box.mkdir(posixpath.dirname(container_path) or ".")
+            await box.copy_to(f"{local_path}/." if os.path.isdir(local_path) else local_path, container_path)
 
     async def copy_from(self, container_path: str, local_path: str) -> None:
         os.makedirs(os.path.dirname(local_path) or ".", exist_ok=True)
-        await self.box.copy_from(container_path, local_path)
+        with self._box() as box:
+            await box.copy_from(container_path, local_path)
 
     async def cleanup(self) -> None:
-        if self._box is not None:
-            await self._box.rm(force=True)
-            self._box = None
+        if self.sandbox is not None:
+            await self.sandbox.rm(force=True)
+            self.sandbox = None
 
 
 async def main(image: str, *commands: str) -> None:
@@ -89,7 +108,7 @@ async def main(image: str, *commands: str) -> None:
     await client.create(SandboxSettings(image=image))
     try:
         for command in commands:
-            print(await client.run_command(command), end="")
+            print(await client.run_command(command))
     finally:
         await client.cleanup()
 

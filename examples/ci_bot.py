@@ -1,60 +1,126 @@
-"""A CI bot's sandbox, in the shape of packit's sandcastle. For the same job on a cluster, see k8s-job/.
+# mypy: disable-error-code="import, no-redef"
+"""A CI bot's sandbox, to use in place of packit's sandcastle. For the same job on a cluster, see k8s-job/.
 
 Usage: ci_bot.py IMAGE CHECKOUT COMMAND...
+
+To plug it in, set sandcastle.api.Sandcastle = ci_bot.Sandcastle.
 """
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import lockrun
 
-MAPPED_DIR = "/src"
+try:  # packit catches sandcastle's own classes
+    from sandcastle.exceptions import SandcastleCommandFailed, SandcastleTimeoutReached
+except ImportError:
+    SandcastleTimeoutReached = TimeoutError
+
+    @dataclass
+    class SandcastleCommandFailed(Exception):
+        output: str
+        reason: str
+        rc: int
 
 
+@dataclass
+class MappedDir:
+    local_dir: Path
+    path: Path
+
+
+@dataclass
 class Sandcastle:
-    def __init__(self, box: lockrun.Box) -> None:
-        self.box = box
+    image_reference: str
+    k8s_namespace_name: str = ""  # this, storage_class and appcode mean nothing without a cluster
+    env_vars: Mapping[str, object] | None = None
+    working_dir: str | None = None
+    volume_mounts: Sequence[Any] | None = None
+    mapped_dir: MappedDir | None = None
+    storage_class: str | None = None
+    appcode: str | None = None
+    lifetime: float = 30 * 60
+    box: lockrun.Box | None = None
+    _cleanup: ExitStack = field(default_factory=ExitStack)
 
-    def exec(self, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: str | None = None) -> str:
-        """Returns the output, or raises lockrun.CommandError. Either way the checkout gets the changes.
+    def run(self, command: Sequence[str] | None = None) -> None:
+        """Starts the sandbox. Given a command, it runs that and ends, as a pod does."""
+        read: list[str] = []
+        write: list[str] = []
+        for volume in self.volume_mounts or []:  # the bot has a claimed volume at the same path; others start empty
+            source = volume.path if volume.pvc else self._cleanup.enter_context(TemporaryDirectory())
+            (read if volume.read_only else write).append(f"{source}:{volume.path}")
+        cow, workdir = {}, self.working_dir
+        if self.mapped_dir:
+            checkout = self.mapped_dir.local_dir
+            workdir = cow[checkout] = f"{self.mapped_dir.path}/sandcastle-exec-dir"  # where packit expects it
+            # The bot will run git in this checkout, and git runs what .git/config and .git/hooks name.
+            repositories = [git for git in checkout.rglob(".git") if not git.is_symlink()]
+            read += [f"{git}:{workdir}/{git.relative_to(checkout)}" for git in repositories]
+        self.box = lockrun.Box.create(
+            image=self.image_reference,
+            cow=cow,
+            read=read,
+            write=write,
+            workdir=workdir,
+            env=as_text(self.env_vars),
+            memory="768M",
+            max_output="4M",
+            ttl=self.lifetime,
+        )
+        if command:
+            try:
+                self.exec(command)
+            finally:
+                self.delete_pod()
 
-        Files outside the checkout last from one command to the next, but processes do not.
-        """
-        self.box.apply()  # nothing to write yet, but the box now starts from the bot's latest edits
+    def exec(
+        self, command: Sequence[str], env: Mapping[str, object] | None = None, cwd: Path | str | None = None
+    ) -> str:
+        """Returns the output, or raises. Either way the checkout gets the changes. Processes do not last."""
+        if self.box is None:
+            raise SandcastleTimeoutReached("the sandbox has ended, or reached its timeout")
         try:
-            return self.box.exec(command, env=env, workdir=cwd, check=True).output
-        finally:
-            self.box.apply()
+            if self.mapped_dir:
+                self.box.apply()  # nothing to write yet, but the box now starts from the bot's latest edits
+            self.box.mkdir(cwd or ".")
+        except lockrun.NoSuchBoxError as error:
+            raise SandcastleTimeoutReached("the sandbox has reached its timeout") from error
+        result = self.box.exec(command, env=as_text(env), workdir=cwd)
+        if self.mapped_dir:
+            with suppress(lockrun.NoSuchBoxError):  # its time ran out, which killed the command
+                self.box.apply()
+        if result.returncode != 0:
+            raise SandcastleCommandFailed(result.output, f"NonZeroExitCode {result.returncode}", result.returncode)
+        return result.output
+
+    def delete_pod(self) -> None:
+        if self.box is not None:
+            self.box.rm(force=True)
+            self.box = None
+        self._cleanup.close()
 
 
-@contextmanager
-def sandcastle(image: str, checkout: Path, env_vars: Mapping[str, str] | None = None) -> Iterator[Sandcastle]:
-    # The bot will run git in this checkout, and git runs what .git/config and .git/hooks name.
-    git = checkout / ".git"
-    with lockrun.Box.create(
-        image=image,
-        cow={checkout: MAPPED_DIR},
-        read={git: f"{MAPPED_DIR}/.git"} if git.exists() else None,
-        workdir=MAPPED_DIR,
-        env=env_vars,
-        memory="1G",
-        timeout="30m",
-        max_output="4M",
-        ttl="1d",  # in case this process is killed
-    ) as box:
-        yield Sandcastle(box)
+def as_text(env: Mapping[str, object] | None) -> dict[str, str]:
+    return {name: str(value or "") for name, value in (env or {}).items()}
 
 
 def main(image: str, checkout: str, *commands: str) -> int:
-    with sandcastle(image, Path(checkout), {"CI": "true"}) as sandbox:
+    sandbox = Sandcastle(image, env_vars={"CI": "true"}, mapped_dir=MappedDir(Path(checkout), Path("/sandcastle")))
+    sandbox.run()
+    try:
         for command in commands:
-            try:
-                print(sandbox.exec(["sh", "-c", command]), end="")
-            except lockrun.CommandError as failure:
-                print(f"{command}: {failure}", file=sys.stderr)
-                return failure.returncode
+            print(sandbox.exec(["sh", "-c", command]), end="")
+    except SandcastleCommandFailed as failure:
+        print(failure.output, end="", file=sys.stderr)
+        return int(failure.rc)
+    finally:
+        sandbox.delete_pod()
     return 0
 
 

@@ -18,7 +18,7 @@ def test_a_session(image: str, project: Path) -> None:
     async def scenario() -> None:
         client = SandboxClient()
         await client.create(SandboxSettings(image=image), {str(volume): "/data"})
-        assert await client.run_command("pwd; cat /etc/motd") == "/workspace\nwelcome\n"
+        assert await client.run_command("pwd; cat /etc/motd") == "/workspace\nwelcome"
 
         await client.write_file("src/app.sh", 'echo "héllo $WHO"')
         await client.run_command("cd src; export WHO=agent")
@@ -28,10 +28,12 @@ def test_a_session(image: str, project: Path) -> None:
         assert await client.read_file("/data/out") == (volume / "out").read_text() == "héllo agent\n"
 
         await client.copy_to("input.txt", "new/dir/input.txt")
+        await client.copy_to("volume", "new")
+        assert await client.run_command("ls /workspace/new") == "dir\nout"
         await client.copy_from("new", "results/copy")
         assert (project / "results/copy/dir/input.txt").read_text() == "from the host\n"
         for missing in client.read_file("absent"), client.copy_from("absent", "x"), client.copy_to("absent", "x"):
-            with pytest.raises(FileNotFoundError):
+            with pytest.raises(FileNotFoundError, match="not found"):
                 await missing
 
         await client.cleanup()
@@ -69,8 +71,9 @@ def test_an_idle_sandbox_goes_and_frees_its_place(image: str) -> None:
     eventually(lambda: lockrun.Box.ls() == [])
     with pytest.raises(lockrun.NoSuchBoxError):
         asyncio.run(client.run_command("true"))
+    assert client.sandbox is None
     asyncio.run(client.create(SandboxSettings(image=image)))
 
 
 def test_as_a_script(image: str) -> None:
-    assert run_example("agent_workspace.py", image, "cd /etc", "cat motd").stdout == "welcome\n"
+    assert run_example("agent_workspace.py", image, "cd /etc; pwd", "cat motd").stdout == "/etc\nwelcome\n"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from code_interpreter import CodeInterpreter
+from code_interpreter import python_tool
 from support import run_example, serving
 
 import lockrun
@@ -39,34 +39,16 @@ except OSError:
     print("no network")"""
     ran = run_example("code_interpreter.py", index_url, "greeter==1.0", input=program)
     assert ran.stdout.startswith("HI /workspace/.libraries/greeter.py\nno network\n"), ran
-    assert "No module named 'greeter'" in CodeInterpreter(index_url).run("import greeter")
     assert list(project.iterdir()) == [] and lockrun.Box.ls() == []
 
 
 def test_a_library_that_the_index_lacks(index_url: str) -> None:
-    output = CodeInterpreter(index_url).run("print('ran')", ["absent"])
-    assert output.startswith("The libraries could not be installed") and "absent" in output
+    with pytest.raises(lockrun.CommandError, match="absent"), python_tool(index_url, ["absent"]):
+        pass
 
 
-def test_paths(index_url: str, tmp_path: Path) -> None:
-    for name in "data", "out", "secret":
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "file").touch()
-    program = f"""for name in "data", "out", "secret":
-    for mode in "ra":
-        try:
-            open(f"{tmp_path}/{{name}}/file", mode)
-            print(name, mode)
-        except OSError:
-            pass"""
-    interpreter = CodeInterpreter(index_url, read=[f"{tmp_path}/data"], write=[f"{tmp_path}/out"])
-    assert interpreter.run(program).splitlines() == ["data r", "out r", "out a"]
-
-
-def test_memory_process_and_time_limits(index_url: str) -> None:
-    hog = "import time; data = b'x' * (128 << 20); time.sleep(0.3)"
-    crowd = "import subprocess; [subprocess.Popen(['sleep', '9']) for _ in range(20)]"
-    assert CodeInterpreter(index_url).run(f"{hog}\n{crowd}\nprint('fine')") == "fine\n"
-    assert "(oom, " in CodeInterpreter(index_url, memory="64M").run(hog)
-    assert "BlockingIOError" in CodeInterpreter(index_url, pids=10).run(crowd)
-    assert "(timeout, " in CodeInterpreter(index_url, timeout=0.2).run("import time; time.sleep(60)")
+def test_the_model_sees_values_errors_and_limits(index_url: str) -> None:
+    with python_tool(index_url, timeout=2) as run_python:
+        assert run_python("x = 6; print('set'); x * 7") == "set\n42"
+        assert "No module named 'greeter'" in run_python("import greeter")
+        assert "variables are gone" in run_python("import time; x = b'x' * (600 << 20); time.sleep(9)")
