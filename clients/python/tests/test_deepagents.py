@@ -63,6 +63,11 @@ def test_each_file_gets_its_own_error(box: lockrun.Box) -> None:
         backend.download_files(["/workspace/new/file"])
 
 
+def test_a_full_box_is_an_error_for_the_model() -> None:
+    with lockrun.Box.create(disk="1M") as box:
+        assert "--disk" in str(LockrunSandbox(box).upload_files([("/workspace/large", bytes(4 << 20))])[0].error)
+
+
 def test_output_is_bounded_and_in_order(box: lockrun.Box) -> None:
     ran = LockrunSandbox(box, max_output=100).execute("echo 1; echo 2 >&2; seq 3 9999; exit 5")
     assert ran.output.startswith("1\n2\n3\n") and len(ran.output) < 400 and (ran.truncated, ran.exit_code) == (True, 5)

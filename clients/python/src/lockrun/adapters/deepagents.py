@@ -4,12 +4,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileOperationError, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
 
 from .._box import Box
-from .._errors import SetupError
+from .._errors import BoxStateError, NoSuchBoxError, SetupError
 from .._options import Duration, Size
 
 __all__ = ["LockrunSandbox"]
@@ -77,8 +78,8 @@ def _is_valid(path: str) -> bool:
     return path.startswith("/") and "\0" not in path
 
 
-def _file_error(error: SetupError) -> FileOperationError:
-    """Raises an error that is not about the one file, such as that of a stopped box."""
-    if error.code not in _FILE_ERRORS:
+def _file_error(error: SetupError) -> Any:
+    """Returns deepagents' name for an error, or else its text. One that concerns the whole box is raised."""
+    if isinstance(error, NoSuchBoxError | BoxStateError):
         raise error
-    return _FILE_ERRORS[error.code]
+    return _FILE_ERRORS.get(error.code, str(error))
