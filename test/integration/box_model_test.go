@@ -198,7 +198,7 @@ func (m *model) step() {
 	}
 }
 
-// make soak takes more steps, and its seed from their number.
+// The seed is the number of steps, so that LOCKRUN_TEST_KILLS tries other cases.
 func TestBoxesMatchPlainCopies(t *testing.T) {
 	steps := testbed.Kills(48)
 	forModels(t, uint64(steps), func(m *model) {
