@@ -39,7 +39,7 @@ func (p *Process) takeOnIdentity(process *specs.Process) {
 	// on NFS, only to the user.
 	entered := plan.NewSlot()
 	p.enterDirectory(process.Cwd, entered, unix.EACCES)
-	takeCredentials(plan, process, p.events)
+	takeCredentials(plan, process, p.droppedBounding, p.events)
 	plan.If(entered, -1, 0, func() { p.enterDirectory(process.Cwd, entered) }, nil)
 }
 

@@ -54,18 +54,24 @@ func parseCapabilities(spec *specs.LinuxCapabilities, events event.Sink) capabil
 	return caps
 }
 
-// takeCredentials plans the change to the process's user and capabilities.
-func takeCredentials(p *nsexec.Plan, process *specs.Process, events event.Sink) {
-	caps := parseCapabilities(process.Capabilities, events)
+// dropBounding plans to take a set of capabilities out of the bounding set.
+func dropBounding(p *nsexec.Plan, set uint64, mayBeRefused bool) {
 	p.Doing("drop bounding capabilities")
 	for number := range 64 {
-		if caps.bounding>>number&1 == 0 {
+		if set>>number&1 != 0 {
 			drop := p.Call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, number).Tolerate(unix.EINVAL) // past the kernel's last
-			if process.NoNewPrivileges && caps == (capabilities{}) {
-				drop.Tolerate(unix.EPERM) // an ordinary user may not drop them, but here execve cannot grant any
+			if mayBeRefused {
+				drop.Tolerate(unix.EPERM)
 			}
 		}
 	}
+}
+
+// takeCredentials plans the change to the process's user and capabilities. dropped are those that its bounding set already lacks.
+func takeCredentials(p *nsexec.Plan, process *specs.Process, dropped uint64, events event.Sink) {
+	caps := parseCapabilities(process.Capabilities, events)
+	// An ordinary user may not drop them, which does no harm where execve cannot grant any.
+	dropBounding(p, ^(caps.bounding | dropped), process.NoNewPrivileges && caps == (capabilities{}))
 	p.Call(unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
 	takeUser(p, process.User)
 	makeNonDumpable(p)

@@ -43,7 +43,7 @@ func (p *Process) forkCommand() (command *Process, pid nsexec.Slot, id int, err 
 	if command, pid, err = p.forkChild(p.files); err != nil {
 		return nil, 0, 0, err
 	}
-	command.root, command.inUserNamespace, command.events = p.root, p.inUserNamespace, p.events
+	command.root, command.inUserNamespace, command.droppedBounding, command.events = p.root, p.inUserNamespace, p.droppedBounding, p.events
 	plan.Call(unix.SYS_SETPGID, pid, pid)
 	if p.terminal != 0 {
 		plan.Call(unix.SYS_IOCTL, p.terminal, unix.TIOCSPGRP, nsexec.Address(pid))

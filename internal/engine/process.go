@@ -37,6 +37,8 @@ type Process struct {
 	builder *rootfs.Builder
 	// inUserNamespace is set if its ids are not the host's.
 	inUserNamespace bool
+	// droppedBounding has the capabilities that a zygote, which it is or descends from, has taken out of the bounding set.
+	droppedBounding uint64
 	// onHost is set if it has no namespace of its own.
 	onHost bool
 	// ownsSession is from [StartOnHost].

@@ -51,8 +51,10 @@ func (p *Process) BecomeZygote(process *specs.Process, rulesets []*landlock.Rule
 	p, plan := z.process, z.process.plan
 	p.prepareStdio(process.User)
 	if p.onHost {
-		takeCredentials(plan, process, p.events)
+		takeCredentials(plan, process, 0, p.events)
 	} else {
+		p.droppedBounding = ^uint64(zygoteCapabilities) // once here, which saves each command over 50 system calls
+		dropBounding(plan, p.droppedBounding, false)
 		capabilities{effective: zygoteCapabilities, permitted: zygoteCapabilities}.set(plan)
 		setNoNewPrivs(plan)
 	}
@@ -140,7 +142,7 @@ func (z *Zygote) fork() (child *Process, id int, err error) {
 		return nil, 0, err
 	}
 	child = newProcess(executor, 0, []int{-1, -1, -1})
-	child.inUserNamespace, child.onHost = parent.inUserNamespace, parent.onHost
+	child.inUserNamespace, child.onHost, child.droppedBounding = parent.inUserNamespace, parent.onHost, parent.droppedBounding
 	child.root = child.plan.Open("/", unix.O_PATH).Keep()
 	return child, id, nil
 }

@@ -121,6 +121,9 @@ func TestBoxCommandsAreConfined(t *testing.T) {
 	}
 	b.exec("grep -E '^(CapEff|NoNewPrivs|SigBlk)' /proc/self/status; ls /proc/self/fd").
 		prints("SigBlk:\t0000000000000000\nCapEff:\t0000000000000000\nNoNewPrivs:\t1\n0\n1\n2\n3\n")
+	if !lacksNamespaces() { // an ordinary user cannot change it on the host
+		b.exec("grep ^CapBnd /proc/self/status").prints("CapBnd:\t0000000000000000\n")
+	}
 }
 
 func TestBoxRunsManyAtOnce(t *testing.T) {
