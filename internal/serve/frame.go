@@ -16,7 +16,7 @@ const (
 	headerSize = 5
 	// maxRequest bounds a client's frame, and a call's arguments and variables together. It is above what execve takes.
 	maxRequest = 16 << 20
-	maxOutput  = 1 << 20
+	maxOutput  = 64 << 10
 )
 
 // kind is the first byte of a frame.
@@ -41,8 +41,8 @@ const (
 	kindOutcome   kind = 'x'
 )
 
-// readFrame returns io.EOF or io.ErrUnexpectedEOF once the client is gone.
-func readFrame(from io.Reader) (kind, []byte, error) {
+// readFrame puts the body in buffer if it fits. It returns io.EOF or io.ErrUnexpectedEOF once the client is gone.
+func readFrame(from io.Reader, buffer []byte) (kind, []byte, error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(from, header[:]); err != nil {
 		return 0, nil, err
@@ -51,7 +51,7 @@ func readFrame(from io.Reader) (kind, []byte, error) {
 	if size > maxRequest {
 		return 0, nil, fmt.Errorf("a frame of kind %q has %d bytes; the limit is %d", header[0], size, maxRequest)
 	}
-	body := make([]byte, size)
+	body := slices.Grow(buffer[:0], int(size))[:size]
 	_, err := io.ReadFull(from, body)
 	return kind(header[0]), body, err
 }

@@ -11,7 +11,7 @@ import (
 type merger struct {
 	send func(stream int, data []byte)
 	// held is output that has come and has not been sent. These arrays are indexed by a stream's number.
-	held         [streamStderr + 1][]byte
+	held         [streamStderr + 1]bytes.Buffer
 	logged, sent [streamStderr + 1]int64
 	turns        []turn
 	// midLine is the stream whose last line is unfinished, or zero.
@@ -39,7 +39,7 @@ func (m *merger) addTurn(line []byte) {
 }
 
 func (m *merger) addOutput(stream int, data []byte) {
-	m.held[stream] = append(m.held[stream], data...)
+	m.held[stream].Write(data)
 	m.advance()
 }
 
@@ -58,7 +58,7 @@ func (m *merger) advance() {
 		if m.midLine != 0 && m.midLine != next.stream && !m.finishLine() {
 			return
 		}
-		m.release(next.stream, int(min(next.end-m.sent[next.stream], int64(len(m.held[next.stream])))))
+		m.release(next.stream, int(min(next.end-m.sent[next.stream], int64(m.held[next.stream].Len()))))
 		if m.sent[next.stream] < next.end && !m.finished {
 			return
 		}
@@ -67,7 +67,7 @@ func (m *merger) advance() {
 
 // finishLine sends what has come of the unfinished line, and reports whether that was all of it.
 func (m *merger) finishLine() bool {
-	line, _, isWhole := bytes.Cut(m.held[m.midLine], []byte("\n"))
+	line, _, isWhole := bytes.Cut(m.held[m.midLine].Bytes(), []byte("\n"))
 	if isWhole {
 		m.release(m.midLine, len(line)+1)
 	} else {
@@ -80,8 +80,8 @@ func (m *merger) release(stream, size int) {
 	if size == 0 {
 		return
 	}
-	data := m.held[stream][:size]
-	m.held[stream], m.sent[stream], m.midLine = m.held[stream][size:], m.sent[stream]+int64(size), stream
+	data := m.held[stream].Next(size)
+	m.sent[stream], m.midLine = m.sent[stream]+int64(size), stream
 	if data[size-1] == '\n' {
 		m.midLine = 0
 	}

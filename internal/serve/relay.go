@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 
@@ -28,12 +27,10 @@ const (
 // that an earlier one left running can reach them.
 type relay struct {
 	*server
-	// ours and theirs are the two ends of each stream's pipe, or -1.
+	// ours has the end of each output's pipe that is read here, and theirs the command line's end of every pipe. Others are -1.
 	ours, theirs [streamCount]int
-	// stdin is our end of that stream, as a file so that closing it interrupts a write.
-	stdin    *os.File
-	finished chan struct{}
-	running  sync.WaitGroup
+	finished     chan struct{}
+	running      sync.WaitGroup
 
 	// order is nil unless the call wants its output in order.
 	order *merger
@@ -53,11 +50,9 @@ func (s *server) startRelay(c *call) (r *relay, err error) {
 	if c.Ordered {
 		r.order = &merger{send: r.sendOutput}
 	}
-	if r.ours[streamStdin] >= 0 {
-		_ = unix.SetNonblock(r.theirs[streamStdin], true)
-		r.stdin = os.NewFile(uintptr(r.theirs[streamStdin]), "stdin")
-		r.ours[streamStdin], r.theirs[streamStdin] = -1, r.ours[streamStdin]
-		r.running.Go(func() { r.passInput(c.input) })
+	if read, write := r.ours[streamStdin], r.theirs[streamStdin]; read >= 0 {
+		r.ours[streamStdin], r.theirs[streamStdin] = -1, read
+		r.running.Go(func() { r.passInput(c, write) })
 	}
 	r.running.Go(r.passOutput)
 	if err != nil {
@@ -70,29 +65,28 @@ func (s *server) startRelay(c *call) (r *relay, err error) {
 func (r *relay) finish() {
 	close(r.finished)
 	stdio.CloseAll(r.theirs[:]...)
-	if r.stdin != nil {
-		r.stdin.Close()
-	}
 	r.running.Wait()
 }
 
-func (r *relay) passInput(pieces <-chan []byte) {
+// passInput ends with the call, even in a write, since the pipe then has no reader.
+func (r *relay) passInput(c *call, pipe int) {
+	defer unix.Close(pipe)
 	for {
 		select {
 		case <-r.finished:
 			return
-		case piece := <-pieces:
+		case piece := <-c.input:
 			if len(piece) == 0 {
-				r.stdin.Close()
 				return
 			}
-			if len(pieces) == 0 { // the client fetches the next piece while this one is written
+			if len(c.input) == 0 { // the client fetches the next piece while this one is written
 				r.replies.add(kindNextInput, nil)
 				r.flush()
 			}
-			if _, err := r.stdin.Write(piece); err != nil {
+			if _, err := stdio.File(pipe).Write(piece); err != nil {
 				return
 			}
+			offer(c.spent, piece)
 		}
 	}
 }

@@ -157,6 +157,7 @@ def test_output_streams_and_a_callback_that_raises_kills_the_command() -> None:
 
 
 def test_threads_get_their_own_results_and_no_descriptor_leaks() -> None:
+    lockrun.run(["true"])  # one server is kept
     before = os.listdir("/proc/self/fd")
     with ThreadPoolExecutor(8) as pool:
         outputs = list(pool.map(lambda n: lockrun.run(["cat"], input=str(n)).stdout, range(24)))

@@ -16,6 +16,7 @@ from typing import IO, Any
 Input = bytes | bytearray | memoryview | str | IO[bytes] | io.IOBase
 
 CHUNK = 1 << 16
+_LARGEST_PIECE = 1 << 18
 _WIDEST_CHARACTER = 4
 
 
@@ -24,10 +25,16 @@ class Source:
 
     def __init__(self, file: Any) -> None:
         self._file = file
+        self._size = CHUNK // 2
 
     def read(self) -> bytes | None:
         """Returns the next piece, b"" at the end, or None until `fileno` is readable. It never waits."""
-        return _encoded(self._file.read(CHUNK))
+        return _encoded(self._file.read(self._next_size()))
+
+    def _next_size(self) -> int:
+        """Grows, since each piece costs a round trip, while a command that wants little should take little."""
+        self._size = min(2 * self._size, _LARGEST_PIECE)
+        return self._size
 
     def is_exhausted(self) -> bool:
         """Tells whether a short read is known to have been the last."""
@@ -135,7 +142,7 @@ class _Threaded(Source):
         while self._requests.get():
             answer: bytes | BaseException
             try:
-                answer = _encoded(self._read(CHUNK))
+                answer = _encoded(self._read(self._next_size()))
             except BaseException as error:  # the call raises it
                 answer = error
             with self._lock:
