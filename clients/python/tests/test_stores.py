@@ -24,7 +24,7 @@ def test_images(image: str, project: Path) -> None:
     images.rm("piped", force=True)
     images.prune()
     assert not names & {report["name"] for report in images.ls()}
-    with socket.socket() as unused, pytest.raises(lockrun.SetupError, match="pull 127.0.0.1"):
+    with socket.socket() as unused, pytest.raises(lockrun.SetupError, match=r"pull .*absent"):
         unused.bind(("127.0.0.1", 0))
         images.pull(f"127.0.0.1:{unused.getsockname()[1]}/absent")
 
