@@ -78,7 +78,8 @@ func (e editor) editOnce(random *rand.Rand) {
 	case 9:
 		_ = unix.Symlink(pick("nowhere", "/nowhere"), fresh)
 	case 10:
-		if e.links {
+		var stat unix.Stat_t
+		if e.links && unix.Lstat(file, &stat) == nil && int(stat.Uid) == os.Getuid() { // see docs/changes.md on another user's files
 			_ = unix.Link(file, fresh)
 		}
 	case 11:
@@ -119,9 +120,9 @@ func listTree(top string) (paths []string) {
 }
 
 // describeTree has a line for each entry. The reader's own ids are given as 0.
-// It has no inode numbers, which in an overlay can differ between the names of one file.
 func describeTree(top string) string {
 	var text strings.Builder
+	firstNames := map[uint64]string{}
 	for _, path := range listTree(top) {
 		var stat unix.Stat_t
 		name, err := strings.TrimPrefix(path, top), unix.Lstat(path, &stat)
@@ -136,7 +137,10 @@ func describeTree(top string) string {
 		switch stat.Mode & unix.S_IFMT {
 		case unix.S_IFREG:
 			content, err := os.ReadFile(path)
-			fmt.Fprintf(&text, " %v %.6x, %d names", err, sha256.Sum256(content), stat.Nlink)
+			if _, seen := firstNames[stat.Ino]; !seen {
+				firstNames[stat.Ino] = name
+			}
+			fmt.Fprintf(&text, " %v %.6x, %d names from %q", err, sha256.Sum256(content), stat.Nlink, firstNames[stat.Ino])
 		case unix.S_IFLNK:
 			target, _ := os.Readlink(path)
 			text.WriteString(" -> " + target)

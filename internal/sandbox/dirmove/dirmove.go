@@ -6,7 +6,8 @@
 //
 // The work is done with the caller's ids and no capabilities, through descriptors that never leave the
 // overlay. Where it cannot be done, the tree keeps its entries and the caller gets the kernel's EXDEV.
-// link.go deals with a like oddity of hard links.
+//
+// link.go uses the same means to keep a new hard link to a lower file from looking like another file.
 package dirmove
 
 import (
@@ -23,21 +24,30 @@ import (
 
 // Mover serves one sandbox. Its zero value knows no overlay, and adds no filter.
 type Mover struct {
-	mounts  []uint64
+	// mounts has the overlays, by mount id.
+	mounts  map[uint64]Overlay
 	brokers broker.Group
 	// busy keeps the commands of a box from rebuilding the same tree at once.
 	busy sync.Mutex
 }
 
+// Overlay says where the sandbox has an overlay, and where lockrun has its upper layer.
+type Overlay struct{ Inside, Upper string }
+
 // Add takes a descriptor of an overlay as the sandbox has it mounted, and closes it. Call it before any command starts.
-func (m *Mover) Add(overlay int) error {
-	defer unix.Close(overlay)
-	stat, err := fstree.Fstat(overlay)
+func (m *Mover) Add(fd int, overlay Overlay) error {
+	defer unix.Close(fd)
+	stat, err := fstree.Fstat(fd)
+	if m.mounts == nil {
+		m.mounts = map[uint64]Overlay{}
+	}
 	if err == nil {
-		m.mounts = append(m.mounts, stat.MountID)
+		m.mounts[stat.MountID] = overlay
 	}
 	return err
 }
+
+func (m *Mover) knows(mount uint64) bool { return m.mounts[mount].Inside != "" }
 
 // Filter returns the filter to load for a profile, and the function that serves its seccomp listener.
 // A process can have only one listener, so this one also does the work that config describes.
@@ -49,8 +59,8 @@ func (m *Mover) Filter(profile *seccomp.Filter, config broker.Config) (*seccomp.
 		"rename":    func(h broker.Notification) error { return m.prepare(h, plainArguments(), 0) },
 		"renameat":  func(h broker.Notification) error { return m.prepare(h, atArguments(h), 0) },
 		"renameat2": func(h broker.Notification) error { return m.prepare(h, atArguments(h), h.Int(4)) },
-		"link":      func(h broker.Notification) error { return m.checkLink(h, plainArguments()) },
-		"linkat":    func(h broker.Notification) error { return m.checkLink(h, atArguments(h)) },
+		"link":      func(h broker.Notification) error { return m.prepareLink(h, plainArguments()) },
+		"linkat":    func(h broker.Notification) error { return m.prepareLink(h, atArguments(h)) },
 	}
 	calls := slices.Sorted(maps.Keys(config.Watchers))
 	if config.HasRoom != nil {
@@ -109,7 +119,7 @@ func (m *Mover) withOperands(h broker.Notification, source path, to argument, wo
 			return
 		}
 		defer operands.close()
-		if slices.Contains(m.mounts, operands[0].mount) {
+		if m.knows(operands[0].mount) {
 			work(who, operands)
 		}
 	})
@@ -123,5 +133,5 @@ func (m *Mover) isOverlayDir(p path) bool {
 	}
 	defer unix.Close(fd)
 	stat, err := fstree.Fstat(fd)
-	return err == nil && slices.Contains(m.mounts, stat.MountID)
+	return err == nil && m.knows(stat.MountID)
 }

@@ -6,39 +6,78 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
-// checkLink keeps `git clone` of a local repository working. Overlayfs reports another inode number for a new link
-// to a lower file than for the file, which git takes for an attack. After EXDEV, git copies the files instead.
-func (m *Mover) checkLink(h broker.Notification, paths arguments) (refusal error) {
-	if name, _ := os.ReadFile(h.Proc("comm")); string(name) != "git\n" {
-		return nil
-	}
+// Overlayfs shows a file that came from a lower layer with its old inode number, but a new link to it with another.
+// The two names then have separate locks, and `cp a b` empties both, since it takes them for different files.
+
+// prepareLink gives such a file the number that its links will have.
+func (m *Mover) prepareLink(h broker.Notification, paths arguments) (refusal error) {
 	source, err := paths.from.read(h)
 	if err != nil {
 		return nil
 	}
 	defer source.close()
-	if strings.HasPrefix(source.name, "tmp_") { // git is naming an object that it has just written
+	if !m.mayShowLowerInode(source) {
 		return nil
 	}
-	m.withOperands(h, source, paths.to, func(_ caller, operands operands) {
-		if operands[0].mount == operands[1].mount && operands.linkChangesInode() {
-			refusal = unix.EXDEV
+	program, _ := os.ReadFile(h.Proc("comm"))
+	isGit := string(program) == "git\n"
+	m.withOperands(h, source, paths.to, func(who caller, operands operands) {
+		file, dir := operands[0], operands[1].parent
+		before, _ := file.parent.Lstat(file.name)
+		existing, _ := dir.Lstat(operands[1].name)
+		if existing.Exists() || operands[1].mount != file.mount || before.IsDir() || before.Links > 1 || uint64(before.Size) > who.maxFileSize {
+			return
 		}
+		probe := temporaryName()
+		if unix.Linkat(file.parent.FD(), file.name, dir.FD(), probe, 0) != nil {
+			return
+		}
+		switch linked, _ := dir.Lstat(probe); {
+		case linked.ID() == before.ID():
+		case isGit: // `git clone` has the old number already, and takes a new one for an attack. After EXDEV it copies.
+			refusal = unix.EXDEV
+			// Overlayfs has marked the directory, and its ctime moves when that mark is cleared. tar must not be the first to read it.
+			defer func() { _, _ = dir.Names() }()
+		case !file.replaceByLink(dir, probe):
+			return
+		}
+		_ = unix.Unlinkat(dir.FD(), probe, 0)
 	})
 	return refusal
 }
 
-// linkChangesInode finds out by making a link beside the target, since nothing else shows which layer a file came from.
-func (e operands) linkChangesInode() bool {
-	source, dir, name := e[0], e[1].parent, temporaryName()
-	before, _ := source.parent.Lstat(source.name)
-	if unix.Linkat(source.parent.FD(), source.name, dir.FD(), name, 0) != nil {
+// mayShowLowerInode is checked first, so that a link to a file that the sandbox has made costs little.
+func (m *Mover) mayShowLowerInode(p path) bool {
+	dir, err := p.open(p.dir+".", 0)
+	if err != nil {
 		return false
 	}
-	linked, _ := dir.Lstat(name)
-	_ = unix.Unlinkat(dir.FD(), name, 0)
-	return linked.ID() != before.ID()
+	defer unix.Close(dir)
+	shown, _ := fstree.Lstat(dir, p.name)
+	if !m.knows(shown.MountID) {
+		return false
+	}
+	overlay := m.mounts[shown.MountID]
+	inside, _ := os.Readlink(procfd.Path(dir))
+	stored, _ := fstree.Lstat(unix.AT_FDCWD, overlay.Upper+"/"+strings.TrimPrefix(inside, overlay.Inside)+"/"+p.name)
+	return stored.Inode != shown.Inode
+}
+
+// replaceByLink removes a file's name, and makes it again as a link to another of its names. Renaming that over it
+// would be atomic, but overlayfs refuses. It reports whether the file has its name afterwards.
+func (e operand) replaceByLink(dir *fstree.Dir, other string) bool {
+	parent, err := openEntry(e.parent, ".")
+	if err != nil {
+		return true
+	}
+	defer parent.close()
+	if parent.beginEdit() != nil || unix.Unlinkat(e.parent.FD(), e.name, 0) != nil {
+		return true
+	}
+	return unix.Linkat(dir.FD(), other, e.parent.FD(), e.name, 0) == nil
 }

@@ -143,17 +143,23 @@ func (s *sandbox) complete(c *engine.Container) (mounts livehost.Mounts, err err
 // addOverlaysToMover has a process that has entered its root hand overlays to the directory mover: those
 // of the --cow shares, and those in which the box's own directories have become part of a lower layer.
 func (s *sandbox) addOverlaysToMover(plan *nsexec.Plan) {
-	add := func(dest string) {
+	add := func(dest, upper string) {
 		plan.Doing("open", dest)
-		plan.TakeFile(plan.Open(dest, unix.O_PATH), s.mover.Add)
+		plan.TakeFile(plan.Open(dest, unix.O_PATH), func(fd int) error {
+			return s.mover.Add(fd, dirmove.Overlay{Inside: dest, Upper: s.StorePath() + "/" + upper})
+		})
 	}
 	for _, m := range s.View.Mounts {
-		if (m.Kind == view.Cow && !s.Store.CopiesCow || s.hasSharedLayers(m)) && s.View.Covering(m.Dest).Kind == m.Kind {
-			add(m.Dest)
+		switch isCow := m.Kind == view.Cow && !s.Store.CopiesCow; {
+		case !isCow && !s.hasSharedLayers(m), s.View.Covering(m.Dest).Kind != m.Kind:
+		case isCow:
+			add(m.Dest, s.Store.CowLayer(m).Path)
+		default:
+			add(m.Dest, store.PrivateLayer(m.Name))
 		}
 	}
 	if len(s.Store.StackOf(store.RootLayer)) > 0 {
-		add("/")
+		add("/", store.RootLayer)
 	}
 }
 
