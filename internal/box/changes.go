@@ -111,12 +111,10 @@ func (b *Box) Apply(selection changes.Selection, force bool, events event.Sink) 
 			}
 		}
 		return b.whileStopped("apply", func() error {
-			if _, err := b.flatten(store.CowDir); err != nil { // an apply takes what it writes out of the upper layer
-				return err
-			}
-			for i := range trees {
-				trees[i].Shared = nil
-				_ = os.Remove(trees[i].Upper + stack.SavedSuffix) // so a name that is gone from there is no longer a deletion
+			if !selection.IsAll() {
+				if err := b.unshare(trees); err != nil {
+					return err
+				}
 			}
 			written, left, err := changes.ApplyPart(trees, selection, force)
 			if kept, ok := errors.AsType[*changes.KeptError](err); ok && len(kept.Conflicts) > 0 {
@@ -134,8 +132,19 @@ func (b *Box) Apply(selection changes.Selection, force bool, events event.Sink) 
 	return applied, err
 }
 
+// unshare prepares for the apply of a part, which takes what it writes out of the upper layers.
+func (b *Box) unshare(trees []changes.Tree) error {
+	_, err := b.flatten(store.CowDir)
+	for i := range trees {
+		trees[i].Shared = nil
+		_ = os.Remove(trees[i].Upper + stack.SavedSuffix) // the next snapshot would take those names for deleted
+	}
+	return err
+}
+
 // forgetChanges lets the box see its --cow shares as they are now.
 func (b *Box) forgetChanges() error {
+	b.releaseFiles()
 	doomed := unfinishedPath(b.dir.Path)
 	if err := os.Rename(b.dir.Entry(store.CowDir), doomed); errors.Is(err, os.ErrNotExist) {
 		return nil

@@ -42,13 +42,17 @@ func Create(name string, p policy.Policy, events event.Sink) (*Box, error) {
 	if err != nil {
 		return nil, err
 	}
+	origin := blueprint{record: boxdir.Record{Version: boxdir.FormatVersion, PinnedInputs: pinned, PassedByName: true}, policy: p, environ: os.Environ()}
+	if err := origin.readProfile(p.Seccomp); err != nil {
+		return nil, err
+	}
 	drafts, err := newDrafts([]string{name})
 	if err != nil {
 		return nil, err
 	}
-	d, r := drafts[0], boxdir.Record{Version: boxdir.FormatVersion, PinnedInputs: pinned, PassedByName: true}
+	d := drafts[0]
 	if err = makeFiles(d.filesDir()); err == nil {
-		err = d.launch(blueprint{record: r, policy: p, profile: p.Seccomp, environ: os.Environ()}, events)
+		err = d.launch(origin, events)
 	}
 	if err := errors.Join(err, d.finish(err != nil)); err != nil {
 		return nil, err

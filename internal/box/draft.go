@@ -11,6 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/boxdir"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree"
+	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sys/datadir"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
@@ -22,9 +23,26 @@ const maxProfile = 16 << 20
 type blueprint struct {
 	record boxdir.Record
 	policy policy.Policy
-	// profile is the path of any --seccomp file, and environ has the secrets.
-	profile string
+	// profile is the content of any --seccomp file, and environ has the secrets.
+	profile []byte
 	environ []string
+	// image, if set, keeps the image from being removed.
+	image *image.Image
+}
+
+func (b *blueprint) readProfile(path string) (err error) {
+	if b.policy.Seccomp == "" {
+		return nil
+	} else if b.profile, err = textfile.Read(path, maxProfile); err != nil {
+		return fmt.Errorf("--seccomp %w", err)
+	}
+	return nil
+}
+
+func (b *blueprint) close() {
+	if b.image != nil {
+		b.image.Close()
+	}
 }
 
 // draft is a box that is being made. It is locked, and its directory gets its name only once it is complete.
@@ -73,11 +91,7 @@ func (d *draft) launch(origin blueprint, events event.Sink) error {
 func (d *draft) writeSettings(origin blueprint) error {
 	r, p := origin.record, origin.policy
 	if p.Seccomp != "" {
-		text, err := textfile.Read(origin.profile, maxProfile)
-		if err != nil {
-			return fmt.Errorf("--seccomp %w", err)
-		}
-		if err := boxdir.WriteFile(d.dir.Entry(boxdir.SeccompFile), text, fstree.SyncContent); err != nil {
+		if err := boxdir.WriteFile(d.dir.Entry(boxdir.SeccompFile), origin.profile, fstree.SyncContent); err != nil {
 			return err
 		}
 	}

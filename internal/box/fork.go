@@ -13,6 +13,7 @@ import (
 	"github.com/lockrun/lockrun/internal/box/snapshot"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image"
+	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
 )
 
@@ -34,47 +35,52 @@ func (b *Box) Fork(names []string, options ForkOptions, events event.Sink) (fork
 	if err := makeRoomFor(names...); err != nil {
 		return nil, err
 	}
-	r, p, err := b.dir.Read()
-	if err != nil {
-		return nil, err
-	}
-	secrets, err := b.currentSecrets()
-	if err != nil {
-		return nil, err
-	}
-	if r.Image != "" {
-		opened, err := image.Open(r.Image, events)
-		if err != nil {
-			return nil, err
-		}
-		defer opened.Close()
-	}
-	r.Cgroups, p.Publish = nil, nil // the first box has the host's ports
-	if options.TTL != nil {
-		p.TTL = *options.TTL
-	}
-	origin := blueprint{record: r, policy: p, profile: b.dir.Entry(boxdir.SeccompFile), environ: secrets}
-
 	lease := stack.Lease{Pool: stack.DefaultPool()}
+	var origin blueprint
 	drafts, err := newDrafts(names)
 	if err == nil {
-		err = b.locked(func() error { return b.fillForks(drafts, options.From, &origin.record, &lease) })
+		err = b.locked(func() (err error) {
+			if origin, err = b.blueprintOfFork(options); err != nil {
+				return err
+			}
+			return b.fillForks(drafts, options.From, &origin.record, &lease)
+		})
 	}
 	if err == nil {
 		err = launchAll(drafts, origin, events)
 	}
+	origin.close()
 	lease.Release()
-	hasFailed := err != nil
+	hasFailed, inUse := err != nil, stack.Set(nil)
 	for _, d := range drafts {
-		if forks = append(forks, d.Box); hasFailed {
-			d.release(lease.IDs)
+		if forks = append(forks, d.Box); !hasFailed && inUse == nil {
+			inUse, _ = store.ReadStacks(d.filesDir())
 		}
 		err = errors.Join(err, d.finish(hasFailed))
 	}
-	if err != nil {
+	b.release(lease.Others(inUse))
+	if err = errors.Join(err, b.reclaim()); err != nil {
 		return nil, err
 	}
 	return forks, nil
+}
+
+// blueprintOfFork reads all that a fork takes from a locked box. The blueprint must be closed, even after an error.
+func (b *Box) blueprintOfFork(options ForkOptions) (origin blueprint, err error) {
+	if origin.record, origin.policy, err = b.dir.Read(); err != nil {
+		return origin, err
+	}
+	origin.record.Cgroups, origin.policy.Publish = nil, nil // the first box has the host's ports
+	if options.TTL != nil {
+		origin.policy.TTL = *options.TTL
+	}
+	if origin.environ, err = b.currentSecrets(); err == nil {
+		err = origin.readProfile(b.dir.Entry(boxdir.SeccompFile))
+	}
+	if err == nil && origin.record.Image != "" {
+		origin.image, err = image.Open(origin.record.Image, nil)
+	}
+	return origin, err
 }
 
 // fillForks makes the files of new boxes, whose record is r.

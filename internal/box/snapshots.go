@@ -91,6 +91,12 @@ func leaseLayersOf(saved string, lease *stack.Lease) (hasLayers bool, err error)
 	return len(stacks) > 0, err
 }
 
+// releaseFiles notes that the box's files, or some of them, are about to go.
+func (b *Box) releaseFiles() {
+	stacks, _ := store.ReadStacks(b.filesDir()) // gc finds the layers of a damaged list
+	b.release(stacks.IDs())
+}
+
 // releaseSnapshot notes that a snapshot is about to go.
 func (b *Box) releaseSnapshot(tag string) {
 	stacks, _ := snapshot.Stacks(b.snapshotDir(tag)) // gc finds the layers of a damaged one
@@ -113,12 +119,12 @@ func (b *Box) Snapshot(tag string) error {
 		lease := stack.Lease{Pool: stack.DefaultPool()}
 		defer lease.Release()
 		b.releaseSnapshot(tag)
-		if err = b.replace(b.snapshotDir(tag), func(dir string) error { return b.saveFiles(dir, r, &lease) }, nil); err != nil {
-			b.release(lease.IDs)
-			return err
+		if err = b.replace(b.snapshotDir(tag), func(dir string) error { return b.saveFiles(dir, r, &lease) }, nil); err == nil {
+			b.setBase(tag)
 		}
-		b.setBase(tag)
-		return nil
+		kept, _ := snapshot.Stacks(b.snapshotDir(tag))
+		b.release(lease.Others(kept))
+		return err
 	})
 }
 
@@ -156,8 +162,7 @@ func (b *Box) Rollback(tag string) error {
 			}
 			build = func(dir string) error { return snapshot.Restore(b.snapshotDir(tag), dir) }
 		}
-		stacks, _ := store.ReadStacks(b.filesDir()) // a rollback is the cure for a damaged list
-		b.release(stacks.IDs())
+		b.releaseFiles()
 		err := b.replace(b.filesDir(), build, func(exchange func() error) error {
 			return b.whileStopped("rollback", func() error {
 				if hasLayers {

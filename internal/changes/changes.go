@@ -25,7 +25,7 @@ type Tree struct {
 	// Upper is the upper directory of an overlay mounted with userxattr. The path may lead through /proc/self/fd.
 	Upper string
 	// Shared are read-only layers, the top one first, that lie beneath Upper and hold the sandbox's earlier changes.
-	// A tree that has any can be listed, patched and written as a layer, but not applied.
+	// A tree that has any can be applied only as a whole.
 	Shared []string
 	// Manifest, if set, is the file that [Copy] wrote. Upper is then that whole copy.
 	Manifest string

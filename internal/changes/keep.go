@@ -42,6 +42,8 @@ func keep(store *os.File, p plan, trees []Tree, origin string) (s *keptSet, err 
 
 // fileToStore names a file of the sandbox's, and the number under which its content is kept.
 type fileToStore struct {
+	// Upper is the index of the layer that holds it.
+	Upper   int
 	Path    safejson.Name
 	Size    int64
 	Content int
@@ -81,7 +83,7 @@ func numberContent(steps []step, last int) (files []fileToStore) {
 	}
 	numbers := map[linkedFile]int{}
 	for i, st := range steps {
-		if !st.New.IsRegular() {
+		if steps[i].Upper = 0; !st.New.IsRegular() {
 			continue
 		}
 		key := linkedFile{st.New.Inode, st.New.Ctime}
@@ -90,7 +92,7 @@ func numberContent(steps []step, last int) (files []fileToStore) {
 			continue
 		}
 		last++
-		steps[i].Content, files = last, append(files, fileToStore{st.Path, st.New.Size, last})
+		steps[i].Content, files = last, append(files, fileToStore{Path: st.Path, Upper: st.Upper, Size: st.New.Size, Content: last})
 		if st.New.Links > 1 {
 			numbers[key] = last
 		}
@@ -99,8 +101,8 @@ func numberContent(steps []step, last int) (files []fileToStore) {
 }
 
 var storeContent = jobAsCallerFirst("changes-store", func(t *openTree, wanted []fileToStore, files []*os.File) (_ struct{}, err error) {
-	s := contentStorer{upper: fstree.NewCursor(t.uppers[0])}
-	defer s.upper.Close()
+	s := contentStorer{uppers: cursorsIn(t.uppers)}
+	defer s.uppers.close()
 	if s.setDir, err = fstree.DirFromFD(int(files[0].Fd()), fstree.Options{}); err != nil {
 		return struct{}{}, err
 	}
@@ -112,14 +114,14 @@ var storeContent = jobAsCallerFirst("changes-store", func(t *openTree, wanted []
 })
 
 type contentStorer struct {
-	upper  *fstree.Cursor
+	uppers cursors
 	setDir *fstree.Dir
 	copier fstree.Copier
 	syncer fstree.Syncer
 }
 
 func (s *contentStorer) store(file fileToStore) error {
-	from, err := s.upper.OpenFile(string(file.Path))
+	from, err := s.uppers[file.Upper].OpenFile(string(file.Path))
 	if err != nil {
 		return err
 	}

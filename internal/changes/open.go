@@ -40,6 +40,22 @@ func (t *openTree) ignoreUnreadable(err error) error {
 	return err
 }
 
+// cursors has one for each layer of an overlay.
+type cursors []*fstree.Cursor
+
+func cursorsIn(layers fstree.Overlay) (c cursors) {
+	for _, top := range layers {
+		c = append(c, fstree.NewCursor(top))
+	}
+	return c
+}
+
+func (c cursors) close() {
+	for _, cursor := range c {
+		cursor.Close()
+	}
+}
+
 // treeWork reads a tree. It may run in another process, so it gets only its argument and the files that its caller passed.
 type treeWork[In, Out any] func(*openTree, In, []*os.File) (Out, error)
 

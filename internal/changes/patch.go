@@ -40,17 +40,13 @@ var patchTree = jobAsOwner("changes-patch", func(t *openTree, request patchReque
 	if err != nil {
 		return struct{}{}, err
 	}
-	var cursors []*fstree.Cursor
-	for _, top := range slices.Concat(t.uppers, t.lowers) {
-		cursor := fstree.NewCursor(top)
-		defer cursor.Close()
-		cursors = append(cursors, cursor)
-	}
-	uppers, lowers := cursors[:len(t.uppers)], cursors[len(t.uppers):]
+	uppers, lowers := cursorsIn(t.uppers), cursorsIn(t.lowers)
+	defer uppers.close()
+	defer lowers.close()
 	p := patcher{
 		prefix:  string(request.Prefix),
 		openOld: func(st step) (int, error) { return lowers[st.Layer].OpenFile(st.path()) },
-		openNew: func(st step) (int, error) { return uppers[st.upper].OpenFile(st.path()) },
+		openNew: func(st step) (int, error) { return uppers[st.Upper].OpenFile(st.path()) },
 	}
 	isOutside := func(st step) bool { return !hostpath.Within("/"+st.path(), "/"+string(request.Part)) }
 	return struct{}{}, p.write(files[0], slices.DeleteFunc(found.Steps, isOutside))

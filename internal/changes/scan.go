@@ -31,6 +31,8 @@ type scanner struct {
 	// possibleRenames indexes the steps whose files overlayfs copied up, although the host has no file of that name.
 	// Either the sandbox renamed the file or the host deleted it.
 	possibleRenames []int
+	// displacedOwn has the files in shared layers that the sandbox has since deleted or replaced.
+	displacedOwn []fstree.Entry
 	// leftOut has what the copy lacked from the start.
 	leftOut sparedPaths
 	// stays has the left-out and ignored paths that the sandbox's changes would have removed.
@@ -51,6 +53,8 @@ type dirPair struct {
 	uppers, lowers fstree.Overlay
 	// opaque says that the sandbox deleted whatever is not in uppers.
 	opaque bool
+	// beganInSandbox says that a shared layer has this directory, and that the host had none when that was made.
+	beganInSandbox bool
 	// hostChangedNames says that the host added or removed names here.
 	hostChangedNames bool
 	// hostMayHaveReplaced says that the host may have put another directory here or above. Its files would have old ctimes.
@@ -62,7 +66,7 @@ func (d dirPair) holderOfNew(st step) *fstree.Dir {
 	if d.uppers == nil {
 		return nil
 	}
-	return d.uppers[st.upper]
+	return d.uppers[st.Upper]
 }
 
 func (t *openTree) scan() (scanResult, error) {
@@ -134,7 +138,12 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 		}
 	}
 	st, err := s.readBothSides(dir, name, path, copied)
-	if err != nil || !st.Old.Exists() && !st.New.Exists() {
+	isOwn := dir.beganInSandbox
+	if err == nil && len(dir.uppers) > 1 && len(s.lowers) == 1 {
+		isOwn = s.noteEarlierVersions(dir.uppers, name) || isOwn
+	}
+	// What the sandbox deleted was its own, and the host has used the name since.
+	if err != nil || !st.New.Exists() && (!st.Old.Exists() || isOwn && st.Conflict) {
 		return fstree.ErrorAt(path, err)
 	}
 	if err := s.budget.Spend(path); err != nil {
@@ -154,16 +163,34 @@ func (s *scanner) scanEntry(dir dirPair, name string) error {
 	}
 	if st.Old.IsDir() || st.New.IsDir() {
 		st.Conflict = st.Conflict || goneFromHost
+		dir.beganInSandbox = isOwn
 		return s.addDir(dir, name, st, goneFromHost || copied.IsDir())
 	}
 	return fstree.ErrorAt(path, s.addFile(dir, name, st, goneFromHost))
+}
+
+// noteEarlierVersions looks at what the topmost version of a name hides in the shared layers. It reports whether
+// the sandbox made the oldest of those itself. Overlayfs treats them like the host's files, but they cannot conflict.
+func (s *scanner) noteEarlierVersions(uppers fstree.Overlay, name string) (beganInSandbox bool) {
+	_, top, _ := uppers.Topmost(name)
+	for _, layer := range uppers[top+1:] {
+		e, _ := layer.Lstat(name) // without them, a change only counts as a conflict
+		if !e.Exists() {
+			continue
+		} else if e.IsRegular() {
+			s.displacedOwn = append(s.displacedOwn, e)
+		}
+		marks, err := layer.Xattrs(name, fstree.AllXattrs)
+		beganInSandbox = err == nil && !e.IsWhiteout() && !marks.IsCopiedUp() && !marks.IsOpaque()
+	}
+	return beganInSandbox
 }
 
 // readBothSides begins the step for a path. If there is plainly nothing to do, the step has neither side.
 // copied is the path's entry in the manifest, or what the sandbox had there when the path was applied.
 func (s *scanner) readBothSides(dir dirPair, name, path string, copied fstree.Entry) (st step, err error) {
 	st.Path = safejson.Name(path)
-	if st.New, st.upper, err = dir.uppers.Topmost(name); err != nil || s.manifest.provesUntouched(st.New, copied) {
+	if st.New, st.Upper, err = dir.uppers.Topmost(name); err != nil || s.manifest.provesUntouched(st.New, copied) {
 		return step{}, err
 	}
 	if st.Old, st.Layer, err = dir.lowers.Lstat(name); s.ignoreUnreadable(err) != nil {
@@ -246,7 +273,7 @@ func (s *scanner) sameContent(upper, lower *fstree.Dir, name string, size int64)
 // preexisting says that the sandbox did not make the directory.
 func (s *scanner) addDir(parent dirPair, name string, st step, preexisting bool) (err error) {
 	changed := st.Old.IsDir() && s.hostChanged(st.path(), st.Old)
-	dir := dirPair{path: st.path(), opaque: parent.opaque || !st.New.IsDir(), hostChangedNames: changed}
+	dir := dirPair{path: st.path(), opaque: parent.opaque || !st.New.IsDir(), hostChangedNames: changed, beganInSandbox: parent.beganInSandbox}
 	// A change of a directory's entries hides an earlier rename, and then only the baseline's inodes tell.
 	dir.hostMayHaveReplaced = parent.hostMayHaveReplaced || st.Old.IsMountPoint ||
 		changed && (s.baseline.mayHaveMoved(dir.path, st.Old) || parent.hostChangedNames && s.baseline.wasReplaced(dir.path, st.Old))
@@ -306,6 +333,9 @@ func (s *scanner) resolvePossibleRenames() {
 		for _, old := range s.baseline.Displaced {
 			displaced[sizeAndTimeOf(old)] = true
 		}
+	}
+	for _, own := range s.displacedOwn {
+		displaced[sizeAndTimeOf(own)] = true
 	}
 	for _, st := range s.steps {
 		if st.Old.IsRegular() {

@@ -12,8 +12,8 @@ type step struct {
 	New  fstree.Entry  `json:"new,omitzero"`
 	// Layer is the index of the lower that holds Old.
 	Layer int `json:"layer,omitempty"`
-	// upper is the index of the upper layer that holds New. Only the process that scanned knows it.
-	upper int
+	// Upper is the index of the upper layer that holds New. It is cleared once New's content is stored.
+	Upper int `json:"upper,omitempty"`
 	// Link is the path of another hard link to New.
 	Link safejson.Name `json:"link,omitempty"`
 	// Content is the number of the kept file that holds New's bytes.

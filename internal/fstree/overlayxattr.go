@@ -66,5 +66,8 @@ func (x Xattrs) IsCopiedUp() bool {
 // even if no lower layer has that directory.
 func (x Xattrs) WithCopiedUp() Xattrs { return x.with(originXattr, "") }
 
-// WithOpaque adds the mark of a directory that hides those in lower layers.
+// IsOpaque reports whether these are the attributes of a directory that hides those in lower layers.
+func (x Xattrs) IsOpaque() bool { return x[opaqueXattr] == "y" }
+
+// WithOpaque adds the mark that [Xattrs.IsOpaque] looks for.
 func (x Xattrs) WithOpaque() Xattrs { return x.with(opaqueXattr, "y") }

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -108,6 +109,8 @@ func TestBoxForkKeepsWhatAnOverlayWouldChange(t *testing.T) {
 	fork := b.fork().fork()
 	fork.exec("echo two >> b; cat d/a; test d/a -ef b; git clone -q repo clone; cat clone/x").prints("one\ntwo\nx\n")
 	b.exec("cat b").prints("one\n")
+	fork.exec("tar -cf /dev/null clone; ln repo/x y; ! cp repo/x y 2>/dev/null; flock y flock -n repo/x echo locked twice; cat y; ls -A . repo").
+		prints("x\n.:\nb\nclone\nd\nrepo\ny\n\nrepo:\n.git\nx\n")
 	fork.do("exec", python(`import os; os.rename("d", "moved"); print(sorted(os.listdir("moved")), os.getxattr("moved", "user.overlay.opaque"))`)...).prints("['a', 'e'] b'y'\n")
 }
 
@@ -150,6 +153,41 @@ func TestBoxForkTellsItsOwnFilesFromTheHosts(t *testing.T) {
 	fork.do("apply", "--except", "edited").exits(0)
 	c.outside("cat own part made/*").prints("a\nb\nbox\na\n")
 	c.run("changes", "ls").exits(0)
+}
+
+func TestBoxForkDeletesNothingThatTheHostMadeUnderItsOldNames(t *testing.T) {
+	skipInGuest(t)
+	c, _ := newLayeredCaller(t)
+	c.outside("mkdir hosts; echo host > hosts/old").prints("")
+	b := c.newBox("--cow", ".", "-C", c.dir)
+	b.exec("mkdir gone remade; for f in gone/a remade/a file renamed hosts/new; do echo $f > $f; done").prints("")
+	fork := b.fork()
+	fork.exec("rm -r gone remade file hosts; mkdir remade; mv renamed new").prints("")
+	c.outside("mkdir gone remade; for f in gone/mine remade/mine file; do echo host > $f; done").prints("")
+	fork.do("diff").prints(strings.ReplaceAll("D @/hosts/old\nA @/new\n", "@", c.dir))
+	fork.do("apply").exits(0)
+	c.outside("find . -type f | sort | xargs grep .").prints("./file:host\n./gone/mine:host\n./new:renamed\n./remade/mine:host\n")
+}
+
+// Each of these layers is too large to be merged early, and the last is too large for the level that it reaches.
+func TestBoxSnapshotsBeyondTheDeepestStack(t *testing.T) {
+	skipInGuest(t)
+	c, data := newLayeredCaller(t)
+	b := c.newBox()
+	for i := range 18 {
+		b.exec(fmt.Sprintf("head -c 600K /dev/zero > %02d; rm -f %02d; ln -f 00 link", i, 1+i/2)).prints("")
+		b.do("snapshot", "tag").prints("")
+		if i == 8 {
+			b.do("rollback", "tag").exits(0)
+		}
+	}
+	want := b.exec("head -c 8M /dev/zero > large; " + listFiles).exits(0).Stdout
+	fork := b.fork()
+	fork.exec(listFiles + "; echo edit > small").prints(want)
+	before := c.kibibytesIn(data + "/box-layers")
+	if fork.do("snapshot", "own").prints(""); c.kibibytesIn(data+"/box-layers") > before+1024 {
+		t.Error("a small edit made the fork copy its layers")
+	}
 }
 
 func TestBoxForksOnAFullDiskLoseNothing(t *testing.T) {

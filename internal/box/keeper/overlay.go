@@ -3,6 +3,8 @@ package keeper
 import (
 	"errors"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/rootfs"
@@ -13,7 +15,8 @@ const NoOverlay protocol.Code = "no-overlay"
 
 // withOverlayCode gives an error that code, if it applies.
 func withOverlayCode(err error) error {
-	if errors.Is(err, rootfs.ErrOverlayMount) {
+	lacksRoom := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.ENOMEM)
+	if errors.Is(err, rootfs.ErrOverlayMount) && !lacksRoom {
 		return &protocol.Error{Code: NoOverlay, Text: err.Error()}
 	}
 	return err

@@ -55,8 +55,8 @@ type differ struct {
 	linked *partialTree
 	// fromPlain and toPlain are set where the source or the result is an ordinary directory, and not a layer.
 	fromPlain, toPlain bool
-	// isBottom is set if no shared layer lies beneath the sides.
-	isBottom bool
+	// hasAllLayers is set if no shared layer lies beneath the sides, although an image or the host may.
+	hasAllLayers bool
 	// sources has those of each old layer, and is nil if no fingerprint can be trusted. copied has those of the new layer.
 	sources []fingerprints
 	copied  fingerprints
@@ -143,7 +143,7 @@ func (d *differ) diffMissing(dir dirPair, name string, isWhiteout bool, oldHolde
 	case before.Exists():
 	case !isWhiteout || dir.old.hidesLower:
 		return nil
-	case d.isBottom && !dir.isCopiedUp && hasFile(dir.now.layers, name): // all that it hid is being merged away
+	case d.hasAllLayers && !dir.isCopiedUp && hasFile(dir.now.layers, name): // all that it hid is being merged away
 		return nil
 	default:
 		dir.record.xattrs = dir.record.xattrs.WithCopiedUp()

@@ -37,7 +37,7 @@ func copyTree(r copyRequest, _ []*os.File) (struct{}, error) {
 					if err != nil {
 						return err
 					}
-					return (&differ{layer: whole, linked: whole, toPlain: isPrivate, isBottom: true}).diffTop(now, old, top.name, top.Entry)
+					return (&differ{layer: whole, linked: whole, toPlain: isPrivate, hasAllLayers: true}).diffTop(now, old, top.name, top.Entry)
 				}); err != nil {
 					return err
 				}

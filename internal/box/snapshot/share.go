@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 	"github.com/lockrun/lockrun/internal/sys/safejson"
+	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
 // stacksName is the file in which a snapshot lists its shared layers.
@@ -73,7 +75,7 @@ func planUpper(files, path string, lease *stack.Lease) (u upper, err error) {
 	if saved, _ = lease.Add(saved); saved.Common(u.Base) == len(saved) { // its other layers have gone with their snapshots
 		saved = u.Base
 	}
-	u.Kept = saved.Base()
+	u.Kept = saved.WithoutSmallTop().WithRoomFor(0)
 	u.NewID, err = lease.Create()
 	return u, err
 }
@@ -110,48 +112,60 @@ func share(r shareRequest, _ []*os.File) (stack.Set, error) {
 
 // shareUpper puts what is new in a directory into a layer, and gives the index the rest.
 func (s *sharer) shareUpper(u upper, index *scanner, parent *fstree.Dir, top *record) error {
-	common := u.Base.Common(u.Kept)
-	isPrivate := store.IsPrivateDir(u.Path)
-	d := &differ{fromPlain: isPrivate && len(u.Base) == 0, isBottom: common == 0}
-	if s.trustCtimes {
-		d.sources = []fingerprints{}
-		for _, layer := range slices.Backward(u.Kept[common:]) {
-			d.sources = append(d.sources, readSources(s.pool.Dir(layer.ID)))
-		}
-	}
 	// An ordinary directory would show the attributes that are meant for overlayfs, so those take a layer, even an empty one.
 	needsOverlay, watched := false, *index
 	watched.emit = func(r *record, content int) error {
 		needsOverlay = needsOverlay || r.xattrs.NeedOverlay()
 		return index.emit(r, content)
 	}
-	d.linked = &partialTree{scanner: &watched}
-	size := int64(-entryCost) // the top does not count
-	err := os.Mkdir(s.pool.Tree(u.NewID), 0o700)
-	if err == nil {
-		err = build(s.pool.Tree(u.NewID), &s.syncer, func(b *builder) error {
-			d.layer = &partialTree{scanner: &scanner{emit: func(r *record, content int) error {
-				if !r.endsDir() {
-					size += max(r.Blocks*512, entryCost)
-				}
-				return b.addCopy(r, content)
-			}}}
-			now, old, err := openSides(parent, top.name, s.pool.Trees(u.Base[common:]), s.pool.Trees(u.Kept[common:]), isPrivate && common == 0)
-			if err != nil {
-				return err
-			}
-			return d.diffTop(now, old, top.name, top.Entry)
-		})
+	size, err := s.buildLayer(u, &watched, parent, top)
+	if lower := u.Kept.WithRoomFor(size); err == nil && len(lower) < len(u.Kept) { // only now is its size known
+		u.Kept = lower
+		if err = fstree.Remove(s.pool.Tree(u.NewID)); err == nil {
+			size, err = s.buildLayer(u, newScanner(nil, func(*record, int) error { return nil }), parent, top)
+		}
 	}
 	saved := slices.Clone(u.Kept)
-	if err == nil && (size > 0 || needsOverlay && isPrivate && len(saved) == 0) {
+	if size > 0 || needsOverlay && store.IsPrivateDir(u.Path) && len(saved) == 0 {
 		saved = append(saved, stack.Layer{ID: u.NewID, Size: max(size, entryCost)})
-		err = errors.Join(writeSources(s.pool.Dir(u.NewID), d.copied), s.syncer.AddPath(s.pool.Dir(u.NewID)))
 	}
 	if len(saved) > 0 {
 		s.stacks[u.Path] = saved
 	}
 	return err
+}
+
+// buildLayer makes the new layer, and returns its size. index gets the files with several names.
+func (s *sharer) buildLayer(u upper, index *scanner, parent *fstree.Dir, top *record) (size int64, err error) {
+	common, isPrivate := u.Base.Common(u.Kept), store.IsPrivateDir(u.Path)
+	d := &differ{linked: &partialTree{scanner: index}, fromPlain: isPrivate && len(u.Base) == 0, hasAllLayers: common == 0}
+	if s.trustCtimes {
+		d.sources = []fingerprints{}
+		for _, layer := range slices.Backward(u.Kept[common:]) {
+			d.sources = append(d.sources, readSources(s.pool.Dir(layer.ID)))
+		}
+	}
+	if err := os.Mkdir(s.pool.Tree(u.NewID), 0o700); err != nil {
+		return 0, textfile.Plain(err)
+	}
+	size = -entryCost // the top does not count
+	err = build(s.pool.Tree(u.NewID), &s.syncer, func(b *builder) error {
+		d.layer = &partialTree{scanner: newScanner(nil, func(r *record, content int) error {
+			if !r.endsDir() {
+				size += max(r.Blocks*512, entryCost)
+			}
+			return b.addCopy(r, content)
+		})}
+		now, old, err := openSides(parent, top.name, s.pool.Trees(u.Base[common:]), s.pool.Trees(u.Kept[common:]), isPrivate && common == 0)
+		if err != nil {
+			return err
+		}
+		return d.diffTop(now, old, top.name, top.Entry)
+	})
+	if err == nil && size > 0 {
+		err = writeSources(s.pool.Dir(u.NewID), d.copied)
+	}
+	return size, cmp.Or(err, s.syncer.AddPath(s.pool.Dir(u.NewID)))
 }
 
 // openSides opens a directory with the layers beneath it as the new side, and other layers as the old.

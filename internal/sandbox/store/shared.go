@@ -28,7 +28,7 @@ func ListUppers(files string) (paths []string, err error) {
 			continue
 		}
 		shares, err := os.ReadDir(files + "/" + entry.Name())
-		if err != nil {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // an apply has just removed it
 			return nil, textfile.Plain(err)
 		}
 		for _, share := range shares {

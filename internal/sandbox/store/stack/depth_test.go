@@ -7,8 +7,12 @@ import (
 
 // grow adds a layer of new data as a snapshot does, and returns how much that copies.
 func grow(s Stack, size int64) (Stack, int64) {
-	base := s.Base()
-	for _, merged := range s[len(base):] {
+	kept := s.WithoutSmallTop()
+	for _, merged := range s[len(kept):] {
+		size += merged.Size
+	}
+	base := kept.WithRoomFor(size)
+	for _, merged := range kept[len(base):] {
 		size += merged.Size
 	}
 	return append(base[:len(base):len(base)], Layer{Size: size}), size
@@ -40,6 +44,17 @@ func TestSmallEditsNeverCopyALargeLayer(t *testing.T) {
 		if s, _ = grow(s, 8192); s[0].ID != "environment" || i < 50 && len(s) > 8 {
 			t.Fatalf("after %d edits: %v", i, s)
 		}
+	}
+}
+
+func TestSmallEditIsCheapOnTopOfManyLargeLayers(t *testing.T) {
+	var s Stack
+	for range 15 {
+		s, _ = grow(s, 1100<<10)
+	}
+	s, _ = grow(s, 200<<20)
+	if _, cost := grow(s, 8192); cost > 1<<20 {
+		t.Errorf("it copies %d bytes of %v", cost, s)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -53,9 +54,8 @@ func (p Pool) Trees(s Stack) []string {
 // Lease keeps layers from being removed. Whoever stores a stack has a lease on its layers until that is done,
 // so a layer that nothing lists and that can be locked exclusively has no user.
 type Lease struct {
-	Pool Pool
-	// IDs are those of all the layers that it has had.
-	IDs   []string
+	Pool  Pool
+	ids   []string
 	locks []*os.File
 }
 
@@ -97,9 +97,18 @@ func (l *Lease) Create() (id string, err error) {
 func (l *Lease) lock(id string) error {
 	lock, err := fstree.LockDir(l.Pool.Dir(id), unix.LOCK_SH)
 	if err == nil {
-		l.IDs, l.locks = append(l.IDs, id), append(l.locks, lock)
+		l.ids, l.locks = append(l.ids, id), append(l.locks, lock)
 	}
 	return err
+}
+
+// Others returns the layers that the lease has had, and that still exist, apart from those in a set.
+// Their last user may have gone meanwhile, and been unable to remove them.
+func (l *Lease) Others(kept Set) []string {
+	ids := kept.IDs()
+	return slices.DeleteFunc(slices.Clone(l.ids), func(id string) bool {
+		return slices.Contains(ids, id) || unix.Access(l.Pool.Dir(id), unix.F_OK) != nil
+	})
 }
 
 // Release ends the lease.
