@@ -3,6 +3,7 @@ package lockrun
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"io"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ type FileOptions struct {
 
 // Entry describes a file in a box.
 type Entry struct {
+	// Name and Target have the exact bytes, which need not be UTF-8.
 	Name string `json:"name"`
 	// Type is "file", "directory", "symlink", "fifo", "socket" or "device".
 	Type string `json:"type"`
@@ -28,6 +30,30 @@ type Entry struct {
 	GID      int       `json:"gid"`
 	// Target is where a symbolic link leads.
 	Target string `json:"target"`
+}
+
+// UnmarshalJSON reads an entry as lockrun prints it, where a name that is not UTF-8 is an object.
+func (e *Entry) UnmarshalJSON(text []byte) error {
+	type plain Entry
+	fields := struct {
+		*plain
+		Name   *exactPath `json:"name"`
+		Target *exactPath `json:"target"`
+	}{(*plain)(e), (*exactPath)(&e.Name), (*exactPath)(&e.Target)}
+	return json.Unmarshal(text, &fields)
+}
+
+// exactPath is a path that lockrun prints as a string, or as {"bytes": BASE64} if it is not UTF-8.
+type exactPath string
+
+func (p *exactPath) UnmarshalJSON(text []byte) error {
+	if text[0] != '{' {
+		return json.Unmarshal(text, (*string)(p))
+	}
+	var exact struct{ Bytes []byte }
+	err := json.Unmarshal(text, &exact)
+	*p = exactPath(exact.Bytes)
+	return err
 }
 
 // ReadFile returns a file's content.

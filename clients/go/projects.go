@@ -41,17 +41,9 @@ func (h *Home) UnmarshalJSON(text []byte) error {
 	type plain Home
 	fields := struct {
 		*plain
-		Project json.RawMessage `json:"project"`
-	}{plain: (*plain)(h)}
-	if err := json.Unmarshal(text, &fields); err != nil {
-		return err
-	}
-	var exact struct{ Bytes []byte }
-	if json.Unmarshal(fields.Project, &exact) == nil {
-		h.Project = string(exact.Bytes)
-		return nil
-	}
-	return json.Unmarshal(fields.Project, &h.Project)
+		Project *exactPath `json:"project"`
+	}{(*plain)(h), (*exactPath)(&h.Project)}
+	return json.Unmarshal(text, &fields)
 }
 
 // ListHomes describes the kept homes.

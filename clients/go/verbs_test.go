@@ -121,6 +121,22 @@ func TestJobsAndPorts(t *testing.T) {
 	equal(t, len(must(box.Inspect(ctx)).Ports), 0)
 }
 
+func TestANameThatIsNotUTF8KeepsItsBytes(t *testing.T) {
+	defer failOnPanic(t)
+	t.Parallel()
+	ctx := t.Context()
+	client, box := newBox(t, lockrun.Policy{})
+	check(must(box.Exec(ctx, []string{"ln", "-s", "to\xfe", "link\xff"}, nil)).Err())
+	entry := must(box.Files(ctx, ".", nil))[0]
+	equal(t, []string{entry.Name, entry.Type, entry.Target}, "[link\xff symlink to\xfe]")
+	equal(t, must(box.Move(ctx, entry.Name, "plain", nil)).Name, "plain")
+
+	client.Dir = must(filepath.EvalSymlinks(t.TempDir())) + "/project\xff"
+	check(os.Mkdir(client.Dir, 0o755))
+	check(must(client.Run(ctx, []string{"true"}, &lockrun.RunOptions{Policy: lockrun.Policy{Home: "project"}})).Err())
+	equal(t, must(client.ListHomes(ctx))[0].Project, client.Dir)
+}
+
 func TestTreesGoInAndOut(t *testing.T) {
 	defer failOnPanic(t)
 	t.Parallel()
