@@ -40,6 +40,9 @@ func run(ctx context.Context, args []string) error {
 	if len(args) > 1 && args[0] == mcpserver.OwnerFlag {
 		return mcpserver.OwnBox(ctx, args[1], args[2:])
 	}
+	if len(args) == 1 && args[0] == mcpserver.TaskFlag {
+		return mcpserver.RunTask()
+	}
 	options, err := mcpserver.ParseOptions(args)
 	switch {
 	case errors.Is(err, cli.ErrHelp):

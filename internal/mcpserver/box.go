@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	lockrun "github.com/lockrun/lockrun/clients/go"
 )
@@ -84,9 +83,7 @@ func provideNamedBox(ctx context.Context, o Options) error {
 
 // startOwner starts the process that makes the box, and that removes it once release is called or this process is gone, even by SIGKILL.
 func startOwner(ctx context.Context, name string, flags []string) (release func() error, err error) {
-	owner := exec.Command("/proc/self/exe", append([]string{OwnerFlag, name}, flags...)...)
-	owner.Args[0], owner.Stderr = program, os.Stderr
-	owner.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // clients kill the server's whole process group
+	owner := detachedCopy(append([]string{OwnerFlag, name}, flags...)...)
 	lifeline, err := owner.StdinPipe()
 	if err != nil {
 		return nil, err

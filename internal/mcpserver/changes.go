@@ -24,6 +24,9 @@ type diffArgs struct {
 }
 
 func (s *session) diff(ctx context.Context, r *reply, args diffArgs) error {
+	if args.Path == "~" || strings.HasPrefix(args.Path, "~/") { // the file tools take these, so "no changes" would mislead
+		return errors.New("diff does not take ~; give an absolute path")
+	}
 	if shares := r.policy.describeWritableShares(); shares != "" {
 		defer r.note("%s", strings.TrimSpace(shares))
 	}
@@ -83,7 +86,7 @@ func (s *session) snapshot(ctx context.Context, r *reply, args snapshotArgs) err
 	s.snapshots.Lock()
 	defer s.snapshots.Unlock()
 	if args.Delete {
-		err := s.box.DeleteSnapshot(ctx, args.Tag)
+		_, err := s.runDetached(task{Verb: verbDeleteSnapshot, Tag: args.Tag})
 		if err == nil {
 			r.add("deleted the snapshot " + args.Tag)
 		}
@@ -97,7 +100,7 @@ func (s *session) snapshot(ctx context.Context, r *reply, args snapshotArgs) err
 	if len(tags) >= maxSnapshots && !slices.Contains(tags, tag) {
 		return fmt.Errorf("there are %d snapshots, which is the limit; delete or replace one of: %s", len(tags), strings.Join(tags, " "))
 	}
-	if err := s.box.Snapshot(ctx, tag); err != nil {
+	if _, err := s.runDetached(task{Verb: verbSnapshot, Tag: tag}); err != nil {
 		return err
 	}
 	s.lastTag = tag
@@ -135,7 +138,7 @@ func (s *session) rollback(ctx context.Context, r *reply, args rollbackArgs) err
 	case !slices.Contains(tags, tag):
 		return fmt.Errorf("there is no snapshot %q; set to_start, or give one of these tags: %s", tag, cmp.Or(strings.Join(tags, " "), "(none)"))
 	}
-	if err := s.box.Rollback(ctx, tag); err != nil {
+	if _, err := s.runDetached(task{Verb: verbRollback, Tag: tag}); err != nil {
 		return err
 	}
 	if tag == "" {
@@ -151,8 +154,11 @@ type applyArgs struct {
 	Only []string `json:"only,omitempty" jsonschema:"write only the changes at or beneath these paths, as diff lists them"`
 }
 
-func (s *session) apply(ctx context.Context, r *reply, args applyArgs) error {
-	changes, err := s.box.Apply(ctx, &lockrun.ApplyOptions{Only: args.Only})
+func (s *session) apply(_ context.Context, r *reply, args applyArgs) error {
+	if args.Only != nil && len(args.Only) == 0 {
+		return errors.New("the list in only is empty; leave it out to apply every change")
+	}
+	changes, err := s.runDetached(task{Verb: verbApply, Only: args.Only})
 	if err != nil {
 		return err
 	}

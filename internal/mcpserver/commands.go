@@ -86,7 +86,8 @@ func (s *session) runCode(ctx context.Context, r *reply, args codeArgs) error {
 		r.add(textOf(result))
 	}
 	if unshown > 0 {
-		r.note("%d of the images are left out: an answer has room for %d valid ones, of %d MiB in all", unshown, maxImages, maxImageBytes>>20)
+		r.note("%d of the images are left out: an answer has room for %d valid ones, of %d MiB in all and up to %d pixels a side",
+			unshown, maxImages, maxImageBytes>>20, maxImageSide)
 	}
 	if r.failed = cell.Error != nil; r.failed {
 		r.add(cmp.Or(cell.Error.Traceback, cell.Error.Name+": "+cell.Error.Value))

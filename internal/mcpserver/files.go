@@ -72,9 +72,10 @@ func (s *session) readFile(ctx context.Context, r *reply, args readArgs) error {
 		r.note("the file is empty")
 	case isImage && r.addImage(content.data):
 	case bytes.IndexByte(content.data[:min(len(content.data), r.policy.maxText)], 0) >= 0:
-		return fmt.Errorf("the file is neither text nor an image of up to %d MiB; use run_command or run_code on it", maxImageBytes>>20)
+		return fmt.Errorf("the file is neither text nor an image of up to %d MiB and %d pixels a side; use run_command or run_code on it",
+			maxImageBytes>>20, maxImageSide)
 	default:
-		r.addFileText(string(content.data), first, int(args.Limit))
+		r.addFileText(validText(string(content.data)), first, int(args.Limit))
 	}
 	return nil
 }

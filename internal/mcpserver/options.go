@@ -21,7 +21,7 @@ var ownOptions = []cli.Option{
 const about = `Serve the Model Context Protocol on stdin and stdout. The model gets tools for
 commands, Python, files, jobs and snapshots in one box, which is removed when
 the client goes. The options are those of lockrun box create, and fix the policy.
-  lockrun-mcp --cow . -C . -m 2G --allow-host pypi.org
+  lockrun-mcp --cow . -C . -m 2G --allow-host api.example.org
 --timeout is the longest that a tool can ask for, and --max-output (default 32K)
 limits the text of each answer. --why is on unless you give --why=false.`
 

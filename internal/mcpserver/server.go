@@ -75,17 +75,21 @@ func Serve(ctx context.Context, o Options, version string) (err error) {
 	}
 }
 
-// prepare starts the box if it has stopped, as after its --idle-timeout. It returns the present policy, which the operator can update.
-func (s *session) prepare(ctx context.Context) (policy *boxPolicy, wasStopped bool, err error) {
+// prepare starts the box if it has stopped, as after its --idle-timeout. It returns the state that it found the box in,
+// and the present policy, which the operator can update.
+func (s *session) prepare(ctx context.Context) (policy *boxPolicy, state string, err error) {
 	info, err := s.box.Inspect(ctx)
-	if wasStopped = err == nil && info.State == "stopped"; wasStopped {
+	if err != nil {
+		return nil, "", err
+	}
+	if state = info.State; state == "stopped" {
 		if err = s.box.Start(ctx); err == nil {
 			info, err = s.box.Inspect(ctx)
 		}
-	}
-	if err != nil {
-		return nil, false, err
+		if err != nil {
+			return nil, "", err
+		}
 	}
 	policy, err = readPolicy(info)
-	return policy, wasStopped, err
+	return policy, state, err
 }

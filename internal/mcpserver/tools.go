@@ -52,15 +52,17 @@ func (s *session) addTools(server *mcp.Server, p *boxPolicy, allowApply bool) {
 func addTool[Args any](s *session, server *mcp.Server, handle func(context.Context, *reply, Args) error, hints *mcp.ToolAnnotations, name, description string) {
 	tool := &mcp.Tool{Name: name, Description: description, Annotations: hints}
 	mcp.AddTool(server, tool, func(ctx context.Context, _ *mcp.CallToolRequest, args Args) (*mcp.CallToolResult, any, error) {
-		policy, wasStopped, err := s.prepare(ctx)
+		policy, state, err := s.prepare(ctx)
 		if errors.Is(err, lockrun.ErrNoSuchBox) {
 			err = errors.New("lockrun: the sandbox has expired or has been removed; ask the user to restart this server")
+		} else if state == "paused" { // lockrun itself would still apply, or roll back
+			err = errors.New("lockrun: the operator has paused the sandbox, and no tool works until it is resumed")
 		}
 		if err != nil {
 			return nil, nil, err
 		}
 		r := &reply{policy: policy}
-		if wasStopped {
+		if state == "stopped" {
 			r.note("the sandbox had stopped and was started again, with its files but without its processes")
 		}
 		if err := handle(ctx, r, args); err != nil {

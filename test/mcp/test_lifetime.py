@@ -52,6 +52,20 @@ def test_the_box_goes_after_a_sigkill(kill):
         wait_for(lambda: boxes() == [])
 
 
+@pytest.mark.parametrize("ending", ["cancel", "SIGKILL"])
+def test_an_apply_that_has_begun_is_finished(tmp_path, ending):
+    with start("--cow", tmp_path, "-C", tmp_path, "--allow-apply") as server:
+        lockrun("box", "sh", boxes()[0]["name"], "touch $(seq 1000)")
+        send(server, id=3, method="tools/call", params={"name": "apply", "arguments": {}})
+        wait_for(lambda: os.listdir(tmp_path))
+        if ending == "cancel":
+            send(server, method="notifications/cancelled", params={"requestId": 3})
+        else:
+            os.killpg(server.pid, signal.SIGKILL)
+    wait_for(lambda: boxes() == [])
+    assert (len(os.listdir(tmp_path)), json.loads(lockrun("changes", "ls", "--json"))) == (1000, [])
+
+
 def test_the_box_goes_with_the_server_if_its_owner_was_killed():
     with start() as server:
         owner = run("pgrep", "--parent", str(server.pid), "--full", "own-box").stdout

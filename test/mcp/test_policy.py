@@ -100,3 +100,14 @@ async def test_changes_reach_the_host_only_if_the_operator_allows_it(tmp_path):
         (tmp_path / "b").write_text("host")
         assert "conflict" in await tools.fails("apply")
         assert (tmp_path / "b").read_text() == "host"
+
+
+async def test_no_tool_works_while_the_operator_has_paused_the_box(tmp_path):
+    async with connect("--cow", tmp_path, "-C", tmp_path, "--allow-apply", "--name", "dev") as tools:
+        await tools.ok("write_file", path="a", content="")
+        lockrun("box", "pause", "dev")
+        for name in ("apply", "rollback", "snapshot"):
+            assert "paused" in await tools.fails(name)
+        assert list(tmp_path.iterdir()) == []
+        lockrun("box", "resume", "dev")
+        assert await tools.ok("apply") == f"A {tmp_path}/a\n"
