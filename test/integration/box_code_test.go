@@ -278,3 +278,19 @@ func TestBoxCodeLeavesTheBoxIdle(t *testing.T) {
 	b.do("rm").exits(0)
 	awaitKeeperGone(t, keeper)
 }
+
+func TestBoxCodeOutlivesItsStreamsAndAStalledCaller(t *testing.T) {
+	skipInGuest(t)
+	b := newCaller(t).newBox()
+	b.do("code", "import os, sys; x = 1; os.close(1); del sys.stderr").prints("")
+	b.do("code", "print(x); print(2, file=sys.stderr)").exits(0).hasStdout("1\n").hasInStderr("2\n")
+
+	stalled := b.lockrun("box", "code", b.name, `open("began", "w"); print("x" * 150_000)`)
+	unread, err := stalled.StdoutPipe()
+	testbed.Must(t, err)
+	testbed.Must(t, stalled.Start())
+	b.exec("until test -e began; do sleep 0.01; done").prints("")
+	b.do("code", "--restart", "6 * 7").prints("42\n")
+	unread.Close()
+	_ = stalled.Wait()
+}

@@ -46,7 +46,7 @@ func (k *keeper) dismissInterpreter() error {
 			cell.Blame(event.KilledByVerb{Verb: "code --restart"})
 		}
 		p.lossIsKnown.Store(true)
-		p.Kill()
+		p.dismiss()
 		<-p.ended
 	}
 	return nil
@@ -60,7 +60,8 @@ func (k *keeper) runCell(caller *protocol.Conn, request protocol.Command, captur
 		return protocol.PausedError(k.dir.Name)
 	}
 	k.python.turn.Lock()
-	defer k.python.turn.Unlock()
+	endTurn := sync.OnceFunc(k.python.turn.Unlock)
+	defer endTurn()
 	if caller.IsReadable(0) { // it gave up while it waited for its turn
 		return protocol.ErrHungUp
 	}
@@ -83,7 +84,8 @@ func (k *keeper) runCell(caller *protocol.Conn, request protocol.Command, captur
 	k.reportStart(caller, outputs)
 
 	// Once the caller reads no more the keeper must, or the interpreter could not report that it was interrupted.
-	discard := sync.OnceFunc(p.startDiscarding)
+	var discarding sync.Once
+	discard := func() { discarding.Do(p.startDiscarding) }
 	var signalled atomic.Int32
 	callerGone := k.obeyCaller(caller, execution, func(signal unix.Signal) {
 		if signalled.Store(int32(signal)); signal == unix.SIGPIPE {
@@ -110,8 +112,14 @@ func (k *keeper) runCell(caller *protocol.Conn, request protocol.Command, captur
 	fields := append(outcomeFields(request, outcome), report.fields()...).With(protocol.FieldExplanation, outcome.Explanation).
 		WithFlag(protocol.FieldLostBefore, loss != nil).WithFlag(protocol.FieldLostDuring, !alive)
 	k.life.commandEnds(func() { _ = caller.Send(protocol.VerbEnded, fields) })
-	<-callerGone // it has read the cell's output
-	discard()
+	select {
+	case <-callerGone: // it has read the cell's output
+		discard()
+	case <-p.dismissed: // the next cell gets other pipes, and so need not wait for a caller that has stalled
+		discarding.Do(func() {})
+		endTurn()
+		<-callerGone
+	}
 	return nil
 }
 

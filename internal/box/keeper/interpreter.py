@@ -57,15 +57,19 @@ def write_all(fd: int, data: bytes) -> None:
 
 def flush_streams() -> None:
     """A cell may have replaced them with streams that buffer, or closed them."""
-    for stream in (sys.stdout, sys.stderr):
+    for name in ("stdout", "stderr"):
         with contextlib.suppress(Exception):
-            stream.flush()
+            getattr(sys, name).flush()
 
 
-def reopen_closed_streams() -> None:
-    """exit() closes stdin, and a cell may close the others. Their descriptors stay open."""
+def reopen_closed_streams(copies: list[int]) -> None:
+    """exit() closes stdin, and a cell may close or delete any stream. copies has the descriptors as they began."""
     for fd, name in enumerate(["stdin", "stdout", "stderr"]):
-        if getattr(getattr(sys, name), "closed", False):
+        try:
+            os.fstat(fd)
+        except OSError:
+            os.dup2(copies[fd], fd)
+        if not hasattr(sys, name) or getattr(getattr(sys, name), "closed", False):
             raw = io.FileIO(fd, "w" if fd else "r", closefd=False)
             setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
 
@@ -326,6 +330,7 @@ class Interpreter:
         self.requests = open(os.dup(0), "rb")
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
+        self.streams = [os.dup(fd) for fd in range(3)]
         self.interrupts = Interrupts()
         self.python: WithIPython | PlainPython
         try:
@@ -351,6 +356,7 @@ class Interpreter:
         error = attempt(self.run_source, source)
         if os.getpid() != self.pid:  # the cell has forked, and only one process may answer
             os._exit(exit_status(error))
+        attempt(reopen_closed_streams, self.streams)
         was_interrupted = isinstance(error, KeyboardInterrupt)
         chart_error = attempt(self.charts.close_all if was_interrupted else self.charts.show_all)
         if exit_status(error) == 0:
@@ -361,7 +367,6 @@ class Interpreter:
         return exit_status(error)
 
     def run_source(self, source: bytes) -> None:
-        reopen_closed_streams()
         importlib.invalidate_caches()  # modules may have been written or installed since the last cell
         self.python.run(source.decode("utf-8-sig"))
 

@@ -10,6 +10,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,8 @@ const (
 	maxReportSize = maxResultsSize + 1<<10
 	// maxCellText is the most that is asked for of one text, so that a long one is shortened and not left out.
 	maxCellText = 1 << 20
+	// partsBetweenPauses keeps a flood of short lines from using the keeper's time, which --cpus does not count.
+	partsBetweenPauses = 100
 )
 
 // interpreterProcess is one run of the interpreter. The cells can make it send anything at all.
@@ -50,6 +53,9 @@ type interpreterProcess struct {
 	lines chan []byte
 	// lossIsKnown is set once the user has asked for its end, or been told of it.
 	lossIsKnown atomic.Bool
+	// dismissed is closed by dismiss, which kills it for --restart.
+	dismissed chan struct{}
+	dismiss   func()
 	// untoldLoss is for its first cell, if it has replaced one whose variables the user still counts on.
 	untoldLoss event.Event
 }
@@ -64,7 +70,11 @@ func (k *keeper) startInterpreter() (*interpreterProcess, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	p := &interpreterProcess{lastingProcess: running, lines: make(chan []byte)}
+	p := &interpreterProcess{lastingProcess: running, lines: make(chan []byte), dismissed: make(chan struct{})}
+	p.dismiss = sync.OnceFunc(func() {
+		p.Kill()
+		close(p.dismissed)
+	})
 	go func() {
 		defer reports.Close()
 		readLines(reports, maxReportSize, p.lines)
@@ -93,7 +103,10 @@ func (p *interpreterProcess) startFailure() string {
 func readLines(from io.Reader, limit int, lines chan<- []byte) {
 	defer close(lines)
 	var line []byte
-	for reader := bufio.NewReader(from); ; {
+	for reader, count := bufio.NewReader(from), 1; ; count++ {
+		if count%partsBetweenPauses == 0 {
+			time.Sleep(time.Millisecond)
+		}
 		part, isUnfinished, err := reader.ReadLine()
 		if err != nil {
 			return
