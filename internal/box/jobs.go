@@ -226,7 +226,7 @@ func (b *Box) CopyLog(id string, o LogOptions, stdout, stderr io.Writer) (next i
 	switch job, _ := b.Job(id); { // the box may be gone by now
 	case job.LogError != "":
 		loss = event.LogWriteFailed{Cause: job.LogError}
-	case reader.Skipped:
+	case reader.Skipped || reader.Outrun:
 		loss = event.LogRotated{}
 	}
 	return reader.NextOffset(), loss, err

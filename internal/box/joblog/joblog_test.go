@@ -2,8 +2,10 @@ package joblog
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -35,6 +37,17 @@ func TestAFollowerThatKeepsUpMissesNothing(t *testing.T) {
 	}
 	if read.String() != written.String() || reader.Skipped || !writer.Dropped {
 		t.Errorf("read %q of %q; skipped %v, dropped %v", &read, &written, reader.Skipped, writer.Dropped)
+	}
+}
+
+func TestAReaderThatIsOutrunSaysSoAndKeepsItsOffset(t *testing.T) {
+	// Like a file that the writer drops at that moment, a dangling link is listed but cannot be opened.
+	reader := Reader{Dir: t.TempDir(), Since: 70}
+	if err := errors.Join(os.Symlink("dropped", filePath(reader.Dir, 9)), reader.CopyNew(io.Discard, io.Discard)); err != nil {
+		t.Fatal(err)
+	}
+	if !reader.Outrun || reader.NextOffset() != 70 {
+		t.Errorf("outrun is %v, and the next offset %d", reader.Outrun, reader.NextOffset())
 	}
 }
 

@@ -22,6 +22,8 @@ type Reader struct {
 	WholeCharacters bool
 	// Skipped is set if some output after Since was dropped before it could be read.
 	Skipped bool
+	// Outrun is set if the last [Reader.CopyNew] did not reach the end of the log, because the writer dropped that first.
+	Outrun bool
 
 	// number and place are the file and the place in it to read next. offset is that of the output there.
 	number, place, offset int64
@@ -66,9 +68,10 @@ func (r *Reader) open() (files []logFile, err error) {
 	}
 	slices.Sort(numbers)
 	for _, number := range numbers {
-		if file, err := os.Open(filePath(r.Dir, number)); err == nil {
+		file, err := os.Open(filePath(r.Dir, number))
+		if r.Outrun = errors.Is(err, fs.ErrNotExist); err == nil {
 			files = append(files, logFile{file, number})
-		} else if !errors.Is(err, fs.ErrNotExist) { // the writer has just dropped it
+		} else if !r.Outrun {
 			return files, err
 		}
 	}
@@ -172,7 +175,11 @@ func (r *Reader) Flush(stdout, stderr io.Writer) (err error) {
 
 // NextOffset returns the Since with which another reader goes on from this one. It is before any unfinished character at the end.
 func (r *Reader) NextOffset() int64 {
-	return r.offset - int64(min(len(r.unfinished[r.lastStream]), r.lastRun))
+	next := r.offset - int64(min(len(r.unfinished[r.lastStream]), r.lastRun))
+	if r.Outrun {
+		return max(next, r.Since)
+	}
+	return next
 }
 
 // trimPartialCharacter drops the continuation bytes at the start of data, as many as left allows.
