@@ -103,6 +103,12 @@ func TestBoxPortIsClosed(t *testing.T) {
 	described := b.do("inspect")
 	ports := decodeStdout[struct{ Ports map[int]string }](described).Ports
 	described.check(len(ports) == 1 && ports[5001] != "", "only the other port after a restart")
+
+	b.do("stop").exits(0)
+	b.do("port", "5000", "--close").isRefused("not published")
+	b.do("port", "5001", "--close").prints("")
+	described = b.do("start", "--json")
+	described.check(len(decodeStdout[struct{ Ports map[int]string }](described).Ports) == 0, "no port after one was closed in the stopped box")
 }
 
 func TestBoxTrafficIsActivity(t *testing.T) {
