@@ -74,17 +74,11 @@ func execInBox(c *boxCall) error {
 
 func runInShell(c *boxCall) error {
 	return c.withResult(func() (result.Result, error) {
-		if len(c.Operands) > 0 && c.Operands[0] != "-" {
-			return c.box.Sh(c.Operands[0], c.options)
-		}
-		script, err := io.ReadAll(io.LimitReader(stdio.File(0), maxScript+1))
-		if len(script) > maxScript {
-			err = fmt.Errorf("it is larger than the limit of %d bytes", maxScript)
-		}
+		script, err := c.operandOrStdin("script")
 		if err != nil {
-			return result.Result{}, fmt.Errorf("read the script: %w", err)
+			return result.Result{}, err
 		}
-		return c.box.Sh(string(script), c.options)
+		return c.box.Sh(script, c.options)
 	})
 }
 
