@@ -1,6 +1,8 @@
 package box
 
 import (
+	"errors"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -62,7 +64,7 @@ func (b *Box) borrow(access FileAccess, paths []string) (_ *loan, located []stri
 		return nil, nil, protocol.OldKeeperError(b.Name, "~")
 	}
 	l.files = files.New(l.executor, reply.Number(protocol.FieldRoom))
-	l.files.MeasureRoom = b.measureRoom
+	l.files.MeasureRoom, l.files.PrepareRename = b.measureRoom, l.prepareRename
 	return l, located, nil
 }
 
@@ -76,6 +78,17 @@ func (l *loan) renew(paths []string) (located []string, err error) {
 		return nil, err
 	}
 	return reply.All(protocol.FieldPath), l.files.Chdir(l.renewIn) // a command may have replaced the directory
+}
+
+func (l *loan) prepareRename(dirs [2]*os.File, names [2]string) error {
+	err := l.keeper.Send(protocol.VerbPrepareRename, protocol.Fields{}.With(protocol.FieldPath, names[:]...), int(dirs[0].Fd()), int(dirs[1].Fd()))
+	if err == nil {
+		_, err = l.keeper.AwaitReply(nil)
+	}
+	if errors.Is(err, protocol.ErrHungUp) { // the box has stopped
+		return nsexec.ErrGone
+	}
+	return err
 }
 
 func (l *loan) close() {

@@ -148,8 +148,8 @@ func (z *Zygote) fork() (child *Process, id int, err error) {
 }
 
 // Lend returns the socket of an executor that has a process's user and working directory, and no
-// seccomp filter. It ends when the socket is closed. revive continues it if a command has stopped it.
-func (z *Zygote) Lend(process *specs.Process) (socket int, revive func(), err error) {
+// seccomp filter. It ends when the socket is closed. pid returns its id on the host, or 0 once it has ended.
+func (z *Zygote) Lend(process *specs.Process) (socket int, pid func() int, err error) {
 	child, id, err := z.fork()
 	if err != nil {
 		return -1, nil, err
@@ -161,11 +161,7 @@ func (z *Zygote) Lend(process *specs.Process) (socket int, revive func(), err er
 		return -1, nil, err
 	}
 	socket, err = child.executor.HandOver()
-	return socket, func() {
-		if pid := childWithID(z.pid, id); pid != 0 {
-			_ = unix.Kill(pid, unix.SIGCONT) // it may have just ended
-		}
-	}, err
+	return socket, func() int { return childWithID(z.pid, id) }, err
 }
 
 // Orphans returns the processes that finished commands left behind, without their descendants.

@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sandbox/dirmove"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
@@ -21,19 +22,37 @@ type Loan struct {
 	// Paths are the executor's names for those that were asked for. At least Room more bytes can be written at the last.
 	Paths []string
 	Room  int64
-	// Revive continues the executor, in case a command has stopped it.
-	Revive func()
 	// Begin is called as the caller gets the executor, and end once it has hung up.
 	Begin func() (end func())
 	// RenewIn is the executor's working directory, if it may go on to read other paths. Renew then returns its names for them.
 	RenewIn string
 	Renew   func(paths []string) []string
+
+	sandbox *sandbox
+	pid     func() int
+}
+
+// Revive continues the executor, in case a command has stopped it.
+func (l Loan) Revive() {
+	if pid := l.pid(); pid != 0 {
+		_ = unix.Kill(pid, unix.SIGCONT) // it may have just ended
+	}
+}
+
+// PrepareRename lets the executor rename a directory of an overlay's lower layer, wherever a command could.
+// It must have returned before the sandbox is stopped.
+func (l Loan) PrepareRename(rename dirmove.Rename) {
+	s := l.sandbox
+	if overlays, found := s.isolation.(interface{ Mover() *dirmove.Mover }); found && !s.watcher.IsOverDisk() {
+		overlays.Mover().Prepare(rename, l.pid(), uint64(s.Limits.Policy().Disk))
+	}
 }
 
 // LendExecutor returns an executor that acts as a user of the sandbox. allOwners asks for the capabilities
 // to read and give away any of the box's files.
 func (i *Instance) LendExecutor(user string, allOwners bool, paths []string) (loan Loan, err error) {
 	s := i.sandbox
+	loan.sandbox = s
 	s.catchUpWithHost(s.Events)
 	spec, err := i.specFor(Command{User: user})
 	if err != nil {
@@ -44,11 +63,11 @@ func (i *Instance) LendExecutor(user string, allOwners bool, paths []string) (lo
 		spec.Capabilities = &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps}
 	}
 	room, workdir := max(s.watcher.RoomOnDisk(1), 0), spec.Cwd
-	loan.Socket, loan.Revive, err = i.zygote.Lend(spec)
+	loan.Socket, loan.pid, err = i.zygote.Lend(spec)
 	// A command has removed the working directory, or this user cannot enter it.
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
 		spec.Cwd = "/"
-		loan.Socket, loan.Revive, err = i.zygote.Lend(spec)
+		loan.Socket, loan.pid, err = i.zygote.Lend(spec)
 	}
 	for _, path := range paths {
 		path = expandHome(path, spec)

@@ -79,6 +79,34 @@ func TestBoxFileErrorsHaveCodesAndChangeNothing(t *testing.T) {
 	c.wantFile("cow/dir/f", "host")
 }
 
+func TestBoxMoveThatIsRefusedLosesAndLeavesNothing(t *testing.T) {
+	needMounts(t)
+	skipInGuest(t)
+	c := newCaller(t)
+	c.write("share/f", "host")
+	b := c.newBox("-w", "share:/one", "-w", "share:/two", "-r", "share:/ro")
+	b.exec("mkdir -p tree/locked; echo 1 | tee tree/a > tree/locked/b; chmod 555 tree/locked; ln -s tree/a link").exits(0)
+	b.do("move", "/one/f", "/two/f").isRefused("same file")
+	c.wantFile("share/f", "host")
+	b.do("move", "link", "tree/a").isRefused("same file")
+	b.do("move", "tree", "/one/new/place").isRefused("tree/locked", "permission denied")
+	b.do("move", "tree/a", "/ro").isRefused("/ro/a", "read-only")
+	b.do("move", "tree", "tree/new/place").isRefused("into itself")
+	b.exec("ls -A /one tree; cat link tree/locked/b").prints("/one:\nf\n\ntree:\na\nlocked\n1\n1\n")
+}
+
+func TestBoxMoveRenamesAForksDirectoryAsACommandDoes(t *testing.T) {
+	needMounts(t)
+	skipInGuest(t)
+	c := newCaller(t)
+	b, fork := c.newBox(), c.nameBox()
+	b.exec("mkdir -p tree/locked; echo 1 | tee tree/closed > tree/locked/f; chmod 0 tree/closed; chmod 555 tree/locked").exits(0)
+	b.do("fork", fork.name).exits(0)
+	fork.do("move", "tree", "new/place").prints("")
+	fork.exec("ls -A; cd new/place; stat -c %a closed locked; cat locked/f").prints("new\n0\n555\n1\n")
+	b.exec("ls -A . tree").prints(".:\ntree\n\ntree:\nclosed\nlocked\n")
+}
+
 func TestBoxExportExcludes(t *testing.T) {
 	skipIfShort(t)
 	skipInGuest(t)

@@ -97,12 +97,16 @@ func (b *batch) run() error {
 	if err := b.plan.Run(); err != nil {
 		return b.errorHere(err)
 	}
-	if status == -int(unix.ELOOP) && b.linkError != nil {
+	switch errno := unix.Errno(-status); {
+	case status >= 0:
+		return nil
+	case errno == unix.ELOOP && b.linkError != nil:
 		return errorAt(subjects[subject], b.linkError)
-	} else if status < 0 {
-		return errorAt(subjects[subject], unix.Errno(-status))
+	case errno == unix.EOVERFLOW: // an idmapped mount lacks the id
+		return errorAt(subjects[subject], errOtherOwner)
+	default:
+		return errorAt(subjects[subject], errno)
 	}
-	return nil
 }
 
 func (b *batch) runIfFull() error {

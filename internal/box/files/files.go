@@ -14,6 +14,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"syscall"
@@ -35,12 +36,15 @@ type FS struct {
 	// MeasureRoom, if set, gives the exact room. It is slow, so it is asked only once, when room runs out.
 	// It is told the size of the file being written, if that has no name yet and so cannot be found.
 	MeasureRoom func(unnamed int64) int64
+	// PrepareRename, if set, lets the kernel rename a directory that is in an overlay's lower layer.
+	// It is given the directories and the names of the source and the target.
+	PrepareRename func(dirs [2]*os.File, names [2]string) error
 	// appended is the size of the file being written, queued writes included.
 	appended int64
 	// isHost marks the host's side of a copy.
 	isHost bool
-	// skipsNothing marks the source of a move, for which what a copy would leave out is an error.
-	skipsNothing bool
+	// isMoveSource makes an error of what a copy would leave out, and of what could not be removed afterwards.
+	isMoveSource bool
 	owners       ownership
 	// The executor's descriptors: the top of the current tree, a directory in it, another for a hard
 	// link's target, and the file being written. Each is always open, and file keeps the number fileNumber.
@@ -99,6 +103,7 @@ func (r explainedError) Unwrap() error { return r.errno }
 var (
 	errNoRoom     = explainedError{"no space left in the box (--disk sets its size)", unix.ENOSPC}
 	errHidden     = explainedError{"the path is hidden from the box", unix.EACCES}
+	errOtherOwner = explainedError{"a file in a shared path can belong only to the box's own user", unix.EPERM}
 	errNotRegular = errors.New("not a regular file")
 )
 

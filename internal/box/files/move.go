@@ -1,18 +1,19 @@
 package files
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"math"
+	"os"
 	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/lockrun/lockrun/internal/fstree"
 )
 
-var errIntoItself = errors.New("a directory cannot be moved into itself")
+var (
+	errIntoItself = errors.New("a directory cannot be moved into itself")
+	errSameFile   = errors.New("they are the same file")
+)
 
 // Move renames a file or a tree as mv does, and returns its new path. It makes that path's parent directories.
 func (f *FS) Move(from, to string) (moved string, err error) {
@@ -36,19 +37,22 @@ func (f *FS) Move(from, to string) (moved string, err error) {
 	}
 	parent, name := path.Split(to)
 	f.setSubject(from + " to " + to)
+	defer f.removeOnError(&err, f.missingDirs(parent))
 	if err := f.enter(unix.AT_FDCWD, parent, true); err != nil {
 		return "", err
 	}
-	f.call(unix.SYS_RENAMEAT2, f.other, fromName, f.dir, name, 0)
-	switch err = f.run(); {
-	case errors.Is(err, unix.EXDEV):
-		err = f.moveByCopy(strings.TrimRight(from, "/"), to)
-	case errors.Is(err, unix.EINVAL) && source.IsDir():
-		err = f.errorHere(errIntoItself)
-	default:
-		err = explainMountPoint(err)
+	// Two shares can show one file, which would be copied onto itself and then removed. A link must not replace its own file either.
+	replaced, _ := f.stat(f.dir, name, 0)
+	if followed, _ := f.stat(f.other, fromName, followLink); replaced.Exists() && (replaced.ID() == source.ID() || replaced.ID() == followed.ID()) {
+		return "", f.errorHere(errSameFile)
 	}
-	return to, err
+	switch err = f.rename(fromName, name, source.IsDir()); {
+	case errors.Is(err, unix.EXDEV):
+		return to, f.moveByCopy(strings.TrimRight(from, "/"), to)
+	case errors.Is(err, unix.EINVAL) && source.IsDir():
+		return "", f.errorHere(errIntoItself)
+	}
+	return to, explainMountPoint(err)
 }
 
 // placeOfMove returns the path that a source is to have, which is inside to if that is a directory.
@@ -67,25 +71,43 @@ func (f *FS) placeOfMove(to, sourceName string, sourceIsDir bool) (string, error
 	}
 }
 
-// moveByCopy is for a move between two mounts, or of a directory in an overlay's lower layer. The copy takes
-// its name only once it is whole, and only then is the source removed.
-func (f *FS) moveByCopy(from, to string) error {
-	parent, name := path.Split(to)
-	draft, target := fstree.TemporaryName(), New(f.executor, f.room)
-	target.MeasureRoom, target.owners = f.MeasureRoom, ownersIfAllowed
-	origin := New(f.executor, math.MaxInt64)
-	origin.skipsNothing = true
-	err := copyTree(origin, from, target, parent+draft)
-	if err == nil {
-		f.call(unix.SYS_RENAMEAT2, f.dir, draft, f.dir, name, 0)
-		err = explainMountPoint(f.run())
+// rename moves an entry of f.other into f.dir.
+func (f *FS) rename(from, to string, isDir bool) error {
+	attempt := func() error {
+		f.call(unix.SYS_RENAMEAT2, f.other, from, f.dir, to, 0)
+		return f.run()
 	}
-	if err != nil {
-		_ = f.remove(parent+draft, true) // there may be none yet
+	if err := attempt(); !errors.Is(err, unix.EXDEV) || !isDir || f.PrepareRename == nil {
 		return err
 	}
-	if err := f.remove(from, true); err != nil {
-		return fmt.Errorf("made a whole copy, but could not remove %w", err)
+	fromDir, fromErr := f.lookup(f.other, ".", 0)
+	defer fromDir.close()
+	toDir, toErr := f.lookup(f.dir, ".", 0)
+	defer toDir.close()
+	if err := cmp.Or(fromErr, toErr); err != nil {
+		return err
 	}
-	return nil
+	if err := f.PrepareRename([2]*os.File{fromDir.file, toDir.file}, [2]string{from, to}); err != nil {
+		return f.errorHere(err)
+	}
+	return attempt()
+}
+
+// missingDirs returns the directories that would have to be made for this one to exist, deepest first.
+func (f *FS) missingDirs(dir string) []string {
+	parent, name := path.Split(strings.TrimRight(dir, "/"))
+	if existing, err := f.stat(unix.AT_FDCWD, dir, 0); err != nil || existing.Exists() || !isName(name) || strings.Contains("/"+parent, "/../") {
+		return nil
+	}
+	return append([]string{dir}, f.missingDirs(parent)...)
+}
+
+// removeOnError removes those of the directories that are empty.
+func (f *FS) removeOnError(err *error, dirs []string) {
+	if *err != nil {
+		for _, dir := range dirs {
+			f.callIgnoringError(unix.SYS_UNLINKAT, unix.AT_FDCWD, dir, unix.AT_REMOVEDIR)
+		}
+		_ = f.run() // the first error is the one to report
+	}
 }

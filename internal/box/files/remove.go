@@ -50,6 +50,21 @@ func (f *FS) enterParentOfEntry(target string) (parent, name string, err error) 
 
 // removeTree removes a directory beneath w.root, which the kernel has refused to remove only because it is not empty.
 func (w *walker) removeTree(dir string) error {
+	err := w.emptyDir(dir)
+	if err == nil {
+		w.listed = path.Dir(dir)
+		w.setSubject(path.Join(w.source, dir))
+		w.openInTree(w.dir, w.listed, unix.O_PATH)
+		w.call(unix.SYS_UNLINKAT, w.dir, path.Base(dir), unix.AT_REMOVEDIR)
+		err = w.run()
+	}
+	if errors.Is(err, unix.ENOENT) { // a command has removed it meanwhile
+		w.listed, err = ".", nil
+	}
+	return err
+}
+
+func (w *walker) emptyDir(dir string) error {
 	names, err := w.list(dir)
 	if err != nil {
 		return err
@@ -58,14 +73,7 @@ func (w *walker) removeTree(dir string) error {
 	for i := 0; err == nil && i < len(full); i++ {
 		err = w.removeTree(path.Join(dir, full[i]))
 	}
-	if err != nil {
-		return err
-	}
-	w.listed = path.Dir(dir)
-	w.setSubject(path.Join(w.source, dir))
-	w.openInTree(w.dir, w.listed, unix.O_PATH)
-	w.call(unix.SYS_UNLINKAT, w.dir, path.Base(dir), unix.AT_REMOVEDIR)
-	return w.run()
+	return err
 }
 
 // unlinkAll removes entries of w.dir, which is the tree's dir. It returns those that are directories with something in them.

@@ -76,11 +76,7 @@ func (f *FS) Import(dir string, keepOwners bool, in io.Reader) (err error) {
 	if err := f.enter(unix.AT_FDCWD, dir, true); err != nil {
 		return err
 	}
-	err = f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, nil, u.add) })
-	if keepOwners && errors.Is(err, unix.EOVERFLOW) {
-		return errorAt(dir, explainedError{"a file in a shared path cannot be given to another owner", unix.EPERM})
-	}
-	return err
+	return f.unpack(dir, func(u *unpacker) error { return readArchive(checked, f.room, nil, u.add) })
 }
 
 // checkArchive checks a whole tar, and returns a way to read it again.

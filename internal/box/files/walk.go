@@ -61,6 +61,9 @@ func (w *walker) walk(dir string) error {
 	} else if err != nil {
 		return err
 	}
+	if w.isMoveSource && len(names) > 0 {
+		w.call(unix.SYS_FACCESSAT2, w.dir, ".", unix.W_OK, unix.AT_EACCESS)
+	}
 	// Directories come last, so that no descriptor stays open on the way down.
 	var subdirs []*tar.Header
 	for some := range slices.Chunk(names, lookupBatch) {
@@ -71,9 +74,9 @@ func (w *walker) walk(dir string) error {
 			case err != nil, errors.Is(file.err, unix.ENOENT), w.isExcluded(name, file):
 			case file.err != nil:
 				err = errorAt(path.Join(w.source, name), file.err)
-			case w.skipsNothing && (file.IsSpecial() || file.IsMountPoint):
+			case w.isMoveSource && (file.IsSpecial() || file.IsMountPoint):
 				err = errorAt(path.Join(w.source, name), errors.New("a socket, a device or a shared or hidden path cannot be moved to there"))
-			case w.skipsNothing && file.ID() == w.avoid:
+			case w.isMoveSource && file.ID() == w.avoid:
 				err = errorAt(w.source, errIntoItself)
 			case !file.IsDir():
 				err = w.visitFile(name, file)

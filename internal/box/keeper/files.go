@@ -1,12 +1,15 @@
 package keeper
 
 import (
-	"cmp"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/box/protocol"
 	"github.com/lockrun/lockrun/internal/sandbox"
+	"github.com/lockrun/lockrun/internal/sandbox/dirmove"
+	"github.com/lockrun/lockrun/internal/sys/stdio"
 )
 
 // reviveMillis is how often a lent executor is continued, in case a command has stopped it.
@@ -30,7 +33,7 @@ func (k *keeper) lendExecutor(caller *protocol.Conn, request protocol.Message) e
 	unix.Close(loan.Socket)
 	for err == nil {
 		if caller.IsReadable(reviveMillis) {
-			err = k.renew(caller, loan)
+			err = k.answerBorrower(caller, loan)
 			continue
 		}
 		_ = k.life.unlessStopped(func(frozen bool) error {
@@ -43,20 +46,50 @@ func (k *keeper) lendExecutor(caller *protocol.Conn, request protocol.Message) e
 	return nil
 }
 
-// renew answers the next message of a caller that has a loan. An error ends the loan.
-func (k *keeper) renew(caller *protocol.Conn, loan sandbox.Loan) error {
+// answerBorrower answers the next message of a caller that has a loan. An error ends the loan.
+func (k *keeper) answerBorrower(caller *protocol.Conn, loan sandbox.Loan) error {
 	request, err := caller.Receive()
-	if err != nil || request.Verb != protocol.VerbRenew || loan.RenewIn == "" {
-		return cmp.Or(err, protocol.ErrMalformed)
+	if err != nil {
+		return err
 	}
+	defer stdio.CloseAll(request.FDs...)
+	var reply protocol.Fields
 	done, err := k.life.admit()
 	if err == nil {
-		paths := loan.Renew(request.All(protocol.FieldPath))
+		switch paths := request.All(protocol.FieldPath); {
+		case request.Verb == protocol.VerbRenew && loan.RenewIn != "":
+			reply = reply.With(protocol.FieldPath, loan.Renew(paths)...)
+		case request.Verb == protocol.VerbPrepareRename && len(paths) == 2 && len(request.FDs) == 2:
+			k.renames.prepare(loan, caller, dirmove.Rename{Dirs: [2]int(request.FDs), Names: [2]string(paths)})
+		default:
+			err = protocol.ErrMalformed
+		}
 		done()
-		return caller.Send(protocol.VerbOK, protocol.Fields{}.With(protocol.FieldPath, paths...))
 	}
-	caller.Reply(nil, err)
+	caller.Reply(reply, err)
 	return err
+}
+
+// renames are those that the keeper is preparing for `lockrun box move`. They write to the box's files, so a stop must end them first.
+type renames struct {
+	working sync.RWMutex
+	ended   atomic.Bool
+}
+
+// prepare gives up once the caller hangs up.
+func (r *renames) prepare(loan sandbox.Loan, caller *protocol.Conn, rename dirmove.Rename) {
+	r.working.RLock()
+	defer r.working.RUnlock()
+	if rename.IsWanted = func() bool { return !r.ended.Load() && !caller.IsReadable(0) }; rename.IsWanted() {
+		loan.PrepareRename(rename)
+	}
+}
+
+// end returns once no directory is half rebuilt.
+func (r *renames) end() {
+	r.ended.Store(true)
+	r.working.Lock()
+	defer r.working.Unlock()
 }
 
 // measureRoom answers a caller whose data does not fit in the estimate that came with its executor.

@@ -39,6 +39,7 @@ type keeper struct {
 	jobs    jobTable
 	shell   persistentShell
 	python  interpreter
+	renames renames
 	// trimTimer calls trimMemory.
 	trimTimer *time.Timer
 }
@@ -149,6 +150,7 @@ func (k *keeper) freeze() error { return k.sandbox.Pause() }
 func (k *keeper) thaw() error { return k.sandbox.Resume() }
 
 func (k *keeper) stopSandbox(cause event.Event) {
+	k.renames.end()
 	k.prepareToStop(cause)
 	k.sandbox.Blame(cause)
 	logError(k.sandbox.Stop())
