@@ -60,14 +60,14 @@ func (r *Reader) CopyNew(stdout, stderr io.Writer) error {
 // open returns the log's files, oldest first. Even after an error, they must be closed.
 func (r *Reader) open() (files []logFile, err error) {
 	entries, _ := os.ReadDir(r.Dir)
-	var numbers []int64
+	var newest int64
 	for _, entry := range entries {
 		if number, err := strconv.ParseInt(strings.TrimPrefix(entry.Name(), filePrefix), 10, 64); err == nil {
-			numbers = append(numbers, number)
+			newest = max(newest, number)
 		}
 	}
-	slices.Sort(numbers)
-	for _, number := range numbers {
+	// A listing can miss a file that is made meanwhile, so the one before the newest is tried in any case.
+	for number := max(newest-1, 1); number <= newest; number++ {
 		file, err := os.Open(filePath(r.Dir, number))
 		if r.Outrun = errors.Is(err, fs.ErrNotExist); err == nil {
 			files = append(files, logFile{file, number})
