@@ -60,9 +60,9 @@ func typeInto(pty *Output, input bool) error {
 }
 
 // WatchOrder makes the relay keep the order of the writes to a command's stdout and stderr pipes, given
-// by their read ends. It must be called before the command writes.
+// by their read ends. It must be called before the command writes, by the goroutine that relays and closes the streams.
 func (s *Streams) WatchOrder(pipes []int) (err error) {
-	s.order, err = WatchOrder(pipes)
+	s.order, err = watchOrderHere(pipes)
 	return err
 }
 

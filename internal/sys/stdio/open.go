@@ -103,13 +103,13 @@ func (s *Streams) relayOutput(number int) error {
 }
 
 // relayOutputsInOrder relays stdout and stderr for a caller that [WantsOrder].
-func (s *Streams) relayOutputsInOrder() error {
+func (s *Streams) relayOutputsInOrder() (err error) {
 	for number := 1; number <= 2; number++ {
 		if _, err := s.pipeOutput(number); err != nil {
 			return err
 		}
 	}
-	if err := s.WatchOrder(OpenFDs(s.outputs.list)); err != nil {
+	if s.order, err = WatchOrder(OpenFDs(s.outputs.list)); err != nil {
 		return err
 	}
 	stop, err := PumpInBackground(s.outputs.list, s.order)

@@ -36,7 +36,7 @@ type Order struct {
 	watched []int
 	// signals is a signalfd.
 	signals int
-	// work is run on the thread that gets the signals.
+	// work is run on the thread that gets the signals. It is nil if that is the caller's own.
 	work chan func()
 }
 
@@ -46,14 +46,28 @@ func WatchOrder(pipes []int) (*Order, error) {
 	o := &Order{watched: slices.Clone(pipes), signals: -1, work: make(chan func())}
 	go func() {
 		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		// The Go runtime ignores the signals that are still queued when they are unblocked.
-		defer unix.PthreadSigmask(unix.SIG_UNBLOCK, writeSignals(), nil) //nolint:errcheck // it fails only for bad arguments
+		defer releaseThread()
 		for work := range o.work {
 			work()
 		}
 	}()
-	var err error
+	return o.start()
+}
+
+// watchOrderHere is [WatchOrder] for a goroutine that goes on to copy the output and to close the Order itself.
+// Not handing over to another thread saves about 3% of a short command in a box.
+func watchOrderHere(pipes []int) (*Order, error) {
+	runtime.LockOSThread()
+	return (&Order{watched: slices.Clone(pipes), signals: -1}).start()
+}
+
+func releaseThread() {
+	// The Go runtime ignores the signals that are still queued when they are unblocked.
+	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, writeSignals(), nil) // it fails only for bad arguments
+	runtime.UnlockOSThread()
+}
+
+func (o *Order) start() (_ *Order, err error) {
 	if o.onThread(func() { err = o.watch() }); err != nil {
 		o.Close()
 		return nil, fmt.Errorf("watch the order of the command's output: %w", err)
@@ -62,6 +76,10 @@ func WatchOrder(pipes []int) (*Order, error) {
 }
 
 func (o *Order) onThread(work func()) {
+	if o.work == nil {
+		work()
+		return
+	}
 	done := make(chan struct{})
 	o.work <- func() {
 		defer close(done)
@@ -107,9 +125,13 @@ func setAsync(fd int, on bool) {
 
 // Close ends the watch. It does nothing to a nil Order.
 func (o *Order) Close() {
-	if o != nil {
+	if o == nil {
+		return
+	}
+	if unix.Close(o.signals); o.work == nil {
+		releaseThread()
+	} else {
 		close(o.work)
-		unix.Close(o.signals)
 	}
 }
 
