@@ -1,11 +1,11 @@
 package serve
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -34,7 +34,7 @@ func (s *server) answer(c *call) {
 
 // run returns a command line's exit status. fds has a descriptor, or -1, for each stream.
 func (s *server) run(c *call, fds [streamCount]int) (int, error) {
-	if err := c.check(); err != nil {
+	if err := cmp.Or(s.parent.check(), c.check()); err != nil {
 		return 0, err
 	}
 	if err := enter(c.dir); err != nil {
@@ -63,7 +63,7 @@ func (s *server) runChild(c *call, fds [streamCount]int) (int, error) {
 	for _, fd := range fds {
 		files = append(files, uintptr(fd)) // -1 leaves that number closed
 	}
-	adoptUmask()
+	s.parent.adoptUmask()
 	pid, err := syscall.ForkExec("/proc/self/exe", append(os.Args[:1:1], c.argsWithResult(streamResult)...), &syscall.ProcAttr{
 		Env: env, Files: files, Sys: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
 	})
@@ -108,15 +108,5 @@ func setEnvironment(env []string) {
 		if name, value, _ := strings.Cut(variable, "="); name != MessageVariable && name != OrderVariable {
 			_ = os.Setenv(name, value) // one without a name means nothing
 		}
-	}
-}
-
-// adoptUmask takes the client's umask, which the client itself could read only by changing it under its other threads.
-func adoptUmask() {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", os.Getppid()))
-	_, rest, _ := strings.Cut(string(status), "\nUmask:\t")
-	text, _, _ := strings.Cut(rest, "\n")
-	if mask, err := strconv.ParseUint(text, 8, 9); err == nil {
-		unix.Umask(int(mask))
 	}
 }

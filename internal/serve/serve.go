@@ -42,6 +42,7 @@ type Program struct {
 
 type server struct {
 	program Program
+	parent  parent
 	replies frameWriter
 	// null is /dev/null, which descriptors 0 to 2 are between calls.
 	null int
@@ -64,7 +65,7 @@ func Run(program Program, report func(stderr stdio.File, err error) int) error {
 	if err = cmp.Or(err, unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC), debug.SetCrashOutput(os.Stderr, debug.CrashOptions{})); err != nil {
 		return fmt.Errorf("serve: %w", err)
 	}
-	s := &server{program: program, null: null, replies: frameWriter{to: bufio.NewWriterSize(stdio.File(replies), bufferSize)}}
+	s := &server{program: program, parent: findParent(), null: null, replies: frameWriter{to: bufio.NewWriterSize(stdio.File(replies), bufferSize)}}
 	s.exit = func(err error) {
 		if child := s.child.Load(); child != nil {
 			_ = child.Kill()

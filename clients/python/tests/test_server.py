@@ -124,14 +124,19 @@ def test_a_deleted_directory_is_not_replaced_by_another(box: Box, project: Path)
 def test_a_client_that_gives_up_root_does_not_keep_roots_server(box: Box) -> None:
     program = """
         box.inspect()
-        os.seteuid(65534)
+        if args:  # the server must not rely on the client to end it
+            before = lockrun._server._inheritance()
+            lockrun._server._inheritance = lambda: before
+        os.setuid(65534)
         try:
             box.inspect()
-        except lockrun.LockrunError:
-            print("refused")
+        except lockrun.LockrunError as error:
+            print("by the server" if "changed its user" in str(error) else "as that user")
     """
     with client(program, box.name) as process:
-        assert line_of(process) == "refused"
+        assert line_of(process) == "as that user"
+    with client(program, box.name, "keep") as process:
+        assert line_of(process) == "by the server"
 
 
 def test_threads_and_tasks_overlap_and_leave_one_server(box: Box) -> None:
