@@ -2,6 +2,7 @@ package files
 
 import (
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"time"
@@ -65,6 +66,14 @@ func (f *FS) Stat(name string, follow bool) (_ Entry, err error) {
 	return file.entry(path.Base(name)), nil
 }
 
+// The limits on what [FS.List] returns, which takes the host's memory and not the box's. The bytes are those of names and links' targets.
+const (
+	maxListed      = 100_000
+	maxListedBytes = 8 << 20
+)
+
+var errLongList = fmt.Errorf("its names and links' targets add up to more than the limit of %d MiB", maxListedBytes>>20)
+
 // List describes what a directory holds, by name.
 func (f *FS) List(dir string) (entries []Entry, err error) {
 	defer addVerb(&err, "list")
@@ -81,7 +90,8 @@ func (f *FS) List(dir string) (entries []Entry, err error) {
 	case top.isPseudoFile():
 		return nil, f.errorHere(errPseudoFile)
 	}
-	w := f.newWalker(dir, ".")
+	w, bytes := f.newWalker(dir, dir), 0
+	w.budget.MaxEntries = maxListed
 	w.openDir(w.root, unix.AT_FDCWD, dir, unix.O_PATH, 0)
 	names, err := w.list(".")
 	if err != nil {
@@ -96,7 +106,10 @@ func (f *FS) List(dir string) (entries []Entry, err error) {
 			case file.err != nil:
 				err = errorAt(path.Join(dir, some[i]), file.err)
 			default:
-				entries = append(entries, file.entry(some[i]))
+				entry := file.entry(some[i])
+				if entries, bytes = append(entries, entry), bytes+len(entry.Name)+len(entry.Target); bytes > maxListedBytes {
+					err = errorAt(dir, errLongList)
+				}
 			}
 			file.close()
 		}
