@@ -43,8 +43,8 @@ func (l Loan) Revive() {
 // It must have returned before the sandbox is stopped.
 func (l Loan) PrepareRename(rename dirmove.Rename) {
 	s := l.sandbox
-	if overlays, found := s.isolation.(interface{ Mover() *dirmove.Mover }); found && !s.watcher.IsOverDisk() {
-		overlays.Mover().Prepare(rename, l.pid(), uint64(s.Limits.Policy().Disk))
+	if mover := s.isolation.Mover(); mover != nil && !s.watcher.IsOverDisk() {
+		mover.Prepare(rename, l.pid(), uint64(s.Limits.Policy().Disk))
 	}
 }
 

@@ -291,6 +291,5 @@ func TestBoxCodeOutlivesItsStreamsAndAStalledCaller(t *testing.T) {
 	testbed.Must(t, stalled.Start())
 	b.exec("until test -e began; do sleep 0.01; done").prints("")
 	b.do("code", "--restart", "6 * 7").prints("42\n")
-	unread.Close()
-	_ = stalled.Wait()
+	_, _ = unread.Close(), stalled.Wait()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/dirmove"
 	"github.com/lockrun/lockrun/internal/sandbox/limits"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
 	"github.com/lockrun/lockrun/internal/sandbox/why/lookups"
@@ -56,6 +57,8 @@ type Isolation interface {
 	Lookups() *lookups.Listener
 	// ForgetRefusals lets each refused destination be reported once more.
 	ForgetRefusals()
+	// Mover returns what lets the directories of its overlays be renamed, or nil if it has no overlays.
+	Mover() *dirmove.Mover
 	// AwaitFileWork returns once lockrun has finished changing files for a sandbox that is frozen.
 	AwaitFileWork()
 

@@ -258,6 +258,8 @@ func (s *sandbox) ForgetRefusals() {
 	}
 }
 
+func (s *sandbox) Mover() *dirmove.Mover { return &s.mover }
+
 func (s *sandbox) AwaitFileWork() { s.mover.WaitIdle() }
 
 func (s *sandbox) BeforeKill() {}

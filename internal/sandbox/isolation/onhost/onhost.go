@@ -18,6 +18,7 @@ import (
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
+	"github.com/lockrun/lockrun/internal/sandbox/dirmove"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/limits"
 	"github.com/lockrun/lockrun/internal/sandbox/store"
@@ -191,6 +192,8 @@ func (h *sandbox) ForgetRefusals() {
 		h.network.Forget()
 	}
 }
+
+func (h *sandbox) Mover() *dirmove.Mover { return nil }
 
 func (h *sandbox) AwaitFileWork() {}
 
