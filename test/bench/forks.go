@@ -20,7 +20,7 @@ var forkWorkloads = []workload{
 }
 
 // fillScript writes $0 files of 1 KiB, a hundred to a directory.
-const fillScript = `for dir in $(seq $(($0 / 100))); do mkdir -p data/$dir; head -c 102400 /dev/urandom | split -b 1024 - data/$dir/; done`
+const fillScript = `names=$(seq 100); for dir in $(seq $(($0 / 100))); do mkdir -p data/$dir; for name in $names; do printf %1024s $dir/$name > data/$dir/$name; done; done`
 
 // forkSite is one of the settings in which forks are measured.
 type forkSite struct {
@@ -51,7 +51,7 @@ func (s forkSite) script(name, script string) command {
 }
 
 func (s forkSite) edit(name string) command {
-	return s.script(name, "mkdir -p data/1; echo more >> data/1/aa")
+	return s.script(name, "mkdir -p data/1; echo more >> data/1/1")
 }
 
 func (s forkSite) run(commands ...command) error {
@@ -82,7 +82,7 @@ func (s forkSite) prepare() error {
 	}
 	if s.image {
 		busybox, _ := exec.LookPath("busybox")
-		pack := exec.Command("sh", "-ec", `mkdir -p root/bin; cp "$0" root/bin; for name in sh seq mkdir head split true; do ln -s busybox root/bin/$name; done; tar -C root -cf root.tar .`, busybox)
+		pack := exec.Command("sh", "-ec", `mkdir -p root/bin; cp "$0" root/bin; for name in sh seq mkdir true; do ln -s busybox root/bin/$name; done; tar -C root -cf root.tar .`, busybox)
 		if pack.Dir = s.dir; pack.Run() != nil {
 			return errors.New("cannot pack busybox")
 		}
@@ -200,7 +200,7 @@ func inDeepFork(script string) func(*bench, string) ([]command, error) {
 		b.later(s.box("rm", "-f", "plain", "deep0", "deep1"))
 		err := s.run(s.create("plain"), s.script("plain", project), s.create(deep), s.script(deep, project))
 		for i := 1; err == nil && i <= 50; i++ {
-			edit, next := fmt.Sprintf("echo '// %d' >> src/all.h; echo more >> data/%[1]d/aa; git commit -qam edit", i), fmt.Sprint("deep", i%2)
+			edit, next := fmt.Sprintf("echo '// %d' >> src/all.h; echo more >> data/%[1]d/1; git commit -qam edit", i), fmt.Sprint("deep", i%2)
 			err = s.run(s.script("plain", edit), s.script(deep, edit), s.box("snapshot", deep, "tag"), s.box("fork", deep, next, "--from", "tag"), s.box("rm", deep))
 			deep = next
 		}
