@@ -190,21 +190,24 @@ func reportForks(b *bench, w workload, dir string) (rows []row, err error) {
 	return append(rows, row{Work: "disk that a fork takes", Lockrun: fmt.Sprint(largest, " KiB"), Target: verdict("1 MiB", largest <= 1024)}), nil
 }
 
-// inDeepFork compares a script in two boxes that have had the same edits. One was forked from a snapshot after each.
+// inDeepFork compares a script in boxes that have had the same edits. The first was forked from a snapshot after each.
 func inDeepFork(script string) func(*bench, string) ([]command, error) {
 	const project = fillScript + `; mkdir src; for i in $(seq 40); do printf '#include <stdio.h>\n#include "all.h"\nint f%d(void) { return puts("x"); }\n' $i > src/$i.c; done
 		echo > src/all.h; echo '*.o' > .gitignore; git init -q; git config user.name A; git config user.email a@example.org; git config gc.auto 0; git add .; git commit -qm first; git gc -q`
 	return func(b *bench, dir string) ([]command, error) {
 		s, deep := forkSite{bench: b, dir: dir, files: 10_000}, "deep0"
 		b.later(s.box("gc"))
-		b.later(s.box("rm", "-f", "plain", "deep0", "deep1"))
+		b.later(s.box("rm", "-f", "plain", "shallow", "deep0", "deep1"))
 		err := s.run(s.create("plain"), s.script("plain", project), s.create(deep), s.script(deep, project))
 		for i := 1; err == nil && i <= 50; i++ {
 			edit, next := fmt.Sprintf("echo '// %d' >> src/all.h; echo more >> data/%[1]d/1; git commit -qam edit", i), fmt.Sprint("deep", i%2)
 			err = s.run(s.script("plain", edit), s.script(deep, edit), s.box("snapshot", deep, "tag"), s.box("fork", deep, next, "--from", "tag"), s.box("rm", deep))
 			deep = next
 		}
+		if err == nil {
+			err = s.run(s.box("fork", "plain", "shallow"))
+		}
 		flushDisk(dir)
-		return []command{s.script(deep, script), s.script("plain", script).as("a plain box", 1.15)}, err
+		return []command{s.script(deep, script), s.script("plain", script).as("a plain box", 1.15), s.script("shallow", script).as("a fork with one layer", 0)}, err
 	}
 }

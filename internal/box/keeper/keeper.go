@@ -60,7 +60,7 @@ func Run(dir string) error {
 		return err
 	}
 	starter.Close()
-	k.trimTimer = time.AfterFunc(0, trimMemory)
+	k.trimTimer = time.AfterFunc(firstTrimDelay, trimMemory)
 	k.life = newLifecycle(k.dir.Name, *k.currentPolicy(), k.record.Expires, k)
 	if k.sandbox == nil {
 		k.life.awaitExpiry()

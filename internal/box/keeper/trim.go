@@ -10,8 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// trimDelay is how long after its last request a keeper calls trimMemory.
-const trimDelay = time.Second
+const (
+	// trimDelay is how long after its last request a keeper calls trimMemory.
+	trimDelay = time.Second
+	// firstTrimDelay is longer, since a new box is about to be used, and many forks that start together compete for the processors.
+	firstTrimDelay = 5 * time.Second
+)
 
 // trimMemory gives back what an idle keeper does not need: its free heap, and its mappings of the
 // binary's unchanged pages, which stay in the page cache.
