@@ -169,9 +169,13 @@ func TestSnapshot(t *testing.T) {
 		h.prints("later\n", "box", "read", box, "note")
 
 		h.lockrun("box", "snapshot", box, "second", "--delete")
-		for _, tag := range []string{"first", "today"} {
-			h.lockrun("box", "rollback", box, tag)
-			readFiles().MustEqual(h, "after a rollback to "+tag, first)
-		}
+		h.lockrun("box", "rollback", box, "first")
+		readFiles().MustEqual(h, "after a rollback", first)
+
+		// Today's snapshot may be in shared layers, so it is compared as the box shows it.
+		patch := h.lockrun("box", "diff", box, "--patch")
+		h.lockrun("box", "rollback", box, "today")
+		h.prints(patch, "box", "diff", box, "--patch")
+		h.prints("work\n", "box", "read", box, "note")
 	})
 }

@@ -210,6 +210,7 @@ func TestBoxForksOnAFullDiskLoseNothing(t *testing.T) {
 // The kernel stacks no third overlay, so it refuses layers that are seen through two.
 func TestBoxGetsACopyOfItsLayersWhereOverlaysFail(t *testing.T) {
 	skipInGuest(t)
+	needRoot(t)
 	c, data := newLayeredCaller(t)
 	b := c.newBox()
 	b.exec(variedTree + "; echo x > gone").prints("")

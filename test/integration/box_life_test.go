@@ -207,9 +207,9 @@ func TestBoxRefusals(t *testing.T) {
 	b.do("create").isRefused("exists already")
 	c.box("create", "x").isRefused("too many boxes", "LOCKRUN_MAX_BOXES")
 	b.do("stop").exits(0)
-	c.outside(`sed -i 's/"version": 1/"version": 2/' ` + boxes + "/" + b.name + "/box.json").exits(0)
-	b.do("start").isRefused("format 2")
-	b.do("rm").isRefused("format 2", "-f")
+	c.outside(`sed -i 's/"version": 1/"version": 3/' ` + boxes + "/" + b.name + "/box.json").exits(0)
+	b.do("start").isRefused("format 3")
+	b.do("rm").isRefused("format 3", "-f")
 }
 
 func TestKilledBoxCalls(t *testing.T) {
