@@ -51,12 +51,13 @@ func (b *Box) Fork(names []string, options ForkOptions, events event.Sink) (fork
 	}
 	origin.close()
 	lease.Release()
-	hasFailed, inUse := err != nil, stack.Set(nil)
+	hasFailed := err != nil
+	var inUse stack.Set
+	if !hasFailed {
+		inUse, _ = store.ReadStacks(drafts[0].filesDir()) // they all have the same
+	}
 	for _, d := range drafts {
-		if forks = append(forks, d.Box); !hasFailed && inUse == nil {
-			inUse, _ = store.ReadStacks(d.filesDir())
-		}
-		err = errors.Join(err, d.finish(hasFailed))
+		forks, err = append(forks, d.Box), errors.Join(err, d.finish(hasFailed))
 	}
 	b.release(lease.Others(inUse))
 	if err = errors.Join(err, b.reclaim()); err != nil {
@@ -120,7 +121,7 @@ func (b *Box) fillForks(forks []*draft, tag string, r *boxdir.Record, lease *sta
 	return snapshot.RestoreForks(saved, dests)
 }
 
-// launchAll starts several boxes at a time, since a start mostly waits. They would all say the same, so only the first is heard.
+// launchAll starts several boxes at a time. Their notices would all be the same, so only the first one's are printed.
 func launchAll(drafts []*draft, origin blueprint, events event.Sink) (failure error) {
 	var mutex sync.Mutex
 	var running sync.WaitGroup

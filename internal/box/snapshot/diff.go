@@ -85,9 +85,9 @@ func (d *differ) diffTop(now, old side, name string, e fstree.Entry) error {
 // enter begins a directory, which is emitted only once something in it is. [differ.diffDir] ends it.
 func (d *differ) enter(dir *record) {
 	if d.layer.enter(dir); d.linked != d.layer {
-		unmarked := *dir
-		unmarked.xattrs = maps.Clone(dir.xattrs)
-		d.linked.enter(&unmarked)
+		own := *dir // the layer's record may yet be marked opaque
+		own.xattrs = maps.Clone(dir.xattrs)
+		d.linked.enter(&own)
 	}
 }
 
@@ -101,7 +101,6 @@ func (d *differ) diffDir(dir dirPair) error {
 		return err
 	}
 	for _, name := range fstree.MergeNames(slices.Sorted(maps.Keys(now)), slices.Collect(maps.Keys(old))) {
-		var e fstree.Entry
 		var holder, oldHolder *fstree.Dir
 		var sources fingerprints
 		if layer, found := now[name]; found {
@@ -112,7 +111,7 @@ func (d *differ) diffDir(dir dirPair) error {
 				sources = d.sources[layer]
 			}
 		}
-		e, err = holder.Lstat(name)
+		e, err := holder.Lstat(name)
 		switch err = cmp.Or(err, d.paths.Add(dir.pathLength+len(name))); {
 		case err != nil:
 		case !e.Exists() || e.IsWhiteout():
