@@ -125,6 +125,8 @@ func (c *remoteCommand) follow() (ended protocol.Message, err error) {
 	}
 	if c.isScript { // the keeper holds the shell's pipes open too
 		attachment.OnWriteError = func() { c.Signal(unix.SIGPIPE) }
+	} else if c.request.Terminal {
+		attachment.OnWriteError = func() { c.Signal(unix.SIGHUP) }
 	}
 	if err := c.streams.Attach(attachment); err != nil {
 		return reply, err

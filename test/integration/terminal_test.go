@@ -204,6 +204,27 @@ func TestHangUpEndsTheRun(t *testing.T) {
 	c.wait(process).exits(128 + int(unix.SIGHUP))
 }
 
+func TestHangUpEndsAReadThatOutlastsTheSignal(t *testing.T) {
+	skipInGuests(t)
+	onOverlayAndCopy(t, "", func(c cowCaller) {
+		b := c.newBox(c.options[0])
+		for _, prefix := range [][]string{{c.options[0]}, {"box", "exec", b.name, "--tty"}} {
+			term := testbed.NewTerminal(c.t)
+			process := term.Start(c.lockrun(append(prefix, "--", "sh", "-c", "trap '' HUP; echo ready; read line; exit 7")...))
+			term.Expect("ready")
+			term.HangUp()
+			c.wait(process).exits(7)
+		}
+	})
+}
+
+func TestTerminalInABoxWhoseReaderIsGone(t *testing.T) {
+	skipInGuests(t)
+	c := newCaller(t)
+	b := c.newBox()
+	c.outside(`{ $LOCKRUN box exec ` + b.name + ` --tty -- yes; echo $? >status; } | head -1; cat status`).hasStdout("y\r\n129\n")
+}
+
 func TestInputCannotBePushedIntoTheTerminal(t *testing.T) {
 	c := newCaller(t)
 	term := testbed.NewTerminal(t)

@@ -16,8 +16,8 @@ type Attachment struct {
 	Input bool
 	// MaxOutput is as in [Options].
 	MaxOutput int64
-	// OnWriteError, if set, is called when output cannot be passed on. It is for pipes that another process
-	// also holds open, since closing those does not tell the command that its reader is gone.
+	// OnWriteError, if set, is called when output cannot be passed on. It is for a pty, and for pipes that another
+	// process also holds open, since closing those does not tell the command that its reader is gone.
 	OnWriteError func()
 }
 
@@ -36,6 +36,10 @@ func (s *Streams) Attach(a Attachment) error {
 	case a.Pty && IsTerminal(0):
 		s.Terminal = NewTerminal([]int{0}, IsTerminal(1))
 		s.Terminal.setMaster(Duplicate(fds[0])) // keys may still be written after the output has been closed
+		pty := s.outputs.list[0]
+		if pty.hungUp = s.Terminal.hungUp; IsTerminal(1) {
+			pty.To = ignoringErrors(pty.To)
+		}
 		s.Terminal.Start()
 	case a.Pty:
 		return typeInto(s.outputs.list[0], a.Input)

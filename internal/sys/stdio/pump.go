@@ -24,6 +24,8 @@ type Output struct {
 	// number is 1 if To leads to lockrun's stdout, and 2 if to its stderr.
 	number  int
 	onError func()
+	// hungUp is set if FD is a pty's master. It is the [Terminal]'s eventfd of that name.
+	hungUp int
 }
 
 // OpenFDs returns the descriptors of the outputs that have not ended.
@@ -72,23 +74,47 @@ func pump(outputs []*Output, order *Order, control int, ended func() bool) {
 }
 
 func copyUntil(outputs []*Output, buffer []byte, control int, ended func() bool) {
-	watched := make([]unix.PollFd, len(outputs)+1)
+	var watched []unix.PollFd
 	for {
-		watched[0] = unix.PollFd{Fd: int32(control), Events: unix.POLLIN}
-		for i, out := range outputs {
-			watched[i+1] = unix.PollFd{Fd: int32(out.FD), Events: unix.POLLIN}
+		watched = append(watched[:0], unix.PollFd{Fd: int32(control), Events: unix.POLLIN})
+		for _, out := range outputs {
+			watched = append(watched, out.watched()...)
 		}
 		if _, err := unix.Poll(watched, -1); err != nil {
 			continue
 		}
 		for i, out := range outputs {
-			if watched[i+1].Revents != 0 {
-				out.copyOnce(buffer)
-			}
+			out.follow(watched[1+2*i:], buffer)
 		}
 		if watched[0].Revents != 0 && ended() {
 			return
 		}
+	}
+}
+
+// copyUntilHangUp copies a pty's output until it ends or the caller's terminal hangs up.
+func (o *Output) copyUntilHangUp() {
+	for buffer := make([]byte, copySize); o.FD >= 0; {
+		watched := o.watched()
+		_, _ = unix.Poll(watched, -1)
+		o.follow(watched, buffer)
+	}
+}
+
+// watched returns the two descriptors to poll for [Output.follow].
+func (o *Output) watched() []unix.PollFd {
+	hungUp := o.hungUp
+	if hungUp == 0 || o.FD < 0 {
+		hungUp = -1
+	}
+	return []unix.PollFd{{Fd: int32(o.FD), Events: unix.POLLIN}, {Fd: int32(hungUp), Events: unix.POLLIN}}
+}
+
+func (o *Output) follow(polled []unix.PollFd, buffer []byte) {
+	if polled[1].Revents != 0 {
+		o.close()
+	} else if polled[0].Revents != 0 {
+		o.copyOnce(buffer)
 	}
 }
 

@@ -68,6 +68,9 @@ func (s *Streams) Forward(number unix.Signal, to Command) {
 		if s.Terminal != nil {
 			s.Terminal.makeRaw()
 		}
+	case number == unix.SIGHUP && s.Terminal != nil:
+		to.SignalGroup(number)
+		s.Terminal.PassOnHangUp()
 	case number == unix.SIGINT, number == unix.SIGQUIT, number == unix.SIGHUP, number == unix.SIGWINCH:
 		to.SignalGroup(number)
 	default:

@@ -25,6 +25,8 @@ type Terminal struct {
 	wantsRaw     bool
 	master, peer int
 	drained      chan struct{}
+	// hungUp is an eventfd that tells the relay of the output to let go of the master.
+	hungUp int
 
 	mutex sync.Mutex
 	// saved has the modes to restore. It is set while lockrun has the terminal in raw mode.
@@ -53,16 +55,33 @@ func (t *Terminal) Open(master int) error {
 	t.setMaster(master)
 	go func() {
 		defer close(t.drained)
-		if _, err := io.Copy(File(t.out), File(master)); err != nil {
-			_, _ = io.Copy(io.Discard, File(master)) // a command must not block on a terminal that is gone
-		}
+		out := Output{FD: Duplicate(master), To: ignoringErrors(File(t.out)), hungUp: t.hungUp}
+		out.copyUntilHangUp()
 	}()
 	return nil
+}
+
+// ignoringErrors is for writing to a terminal. A command must not block on one that is gone.
+func ignoringErrors(terminal io.Writer) io.Writer {
+	return writerFunc(func(data []byte) (int, error) {
+		_, _ = terminal.Write(data)
+		return len(data), nil
+	})
+}
+
+// PassOnHangUp hangs up the pty if the caller's terminal has hung up. SIGHUP alone would leave a
+// command that survives it waiting for input for ever, as bash does when the signal comes just before its read.
+func (t *Terminal) PassOnHangUp() {
+	if t.master >= 0 && File(t.fd).Poll(0, 0)&unix.POLLHUP != 0 {
+		_ = unix.Dup3(t.fd, t.master, unix.O_CLOEXEC) // closes the master, but keeps its number, which is still in use
+		Notify(t.hungUp)
+	}
 }
 
 // setMaster takes a pty's master without relaying its output.
 func (t *Terminal) setMaster(master int) {
 	t.master = master
+	t.hungUp, _ = unix.Eventfd(0, unix.EFD_CLOEXEC) // poll ignores the -1 of a failure
 	t.copyModes()
 	t.Resize()
 }
