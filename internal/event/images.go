@@ -1,6 +1,9 @@
 package event
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // PullingImage says that a command waits for a download, because the store lacks its image.
 type PullingImage struct{ Name string }
@@ -11,6 +14,16 @@ func (e PullingImage) Message() string { return "pulling " + e.Name }
 type WaitingForPull struct{ Name string }
 
 func (e WaitingForPull) Message() string { return "waiting for another pull of " + e.Name }
+
+// WaitingForRegistry says that a request to a registry has failed, and will be tried again.
+type WaitingForRegistry struct {
+	Reason string
+	Pause  time.Duration
+}
+
+func (e WaitingForRegistry) Message() string {
+	return fmt.Sprintf("%s; trying again in %v", e.Reason, e.Pause)
+}
 
 // PulledOtherPlatform says that a registry has an image only for another platform than the one asked for.
 type PulledOtherPlatform struct{ Name, Platform string }

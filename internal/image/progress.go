@@ -58,6 +58,16 @@ func (p *progress) unpacked(layers int) {
 	p.update(func() { p.done, p.drawn = p.done+layers, time.Time{} })
 }
 
+// interrupt clears the line for a message that print writes. The next update draws it again.
+func (p *progress) interrupt(print func()) {
+	if p != nil {
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		p.finish()
+	}
+	print()
+}
+
 // finish clears the line. Call it once nothing updates the line.
 func (p *progress) finish() {
 	if p != nil && !p.drawn.IsZero() {

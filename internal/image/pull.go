@@ -62,7 +62,7 @@ func (p pullOptions) pull(ref string) (image *Image, name nameRecord, err error)
 			return image, name, err
 		}
 	}
-	repository, err := registry.Connect(a.ctx, parsed)
+	repository, err := registry.Connect(a.ctx, parsed, func(e event.Event) { a.progress.interrupt(func() { a.events.Emit(e) }) })
 	if err != nil {
 		return nil, name, err
 	}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -107,11 +108,68 @@ func TestPullRetries(t *testing.T) {
 	}
 }
 
+func TestPullWaitsForABusyRegistry(t *testing.T) {
+	u, r := newUser(t), startRegistry(t, false)
+	r.push(saved(t, "greeting text=hello"), "app")
+	var failures atomic.Int32
+	outage := u.run("image", "pull", r.behind(func(w http.ResponseWriter, request *http.Request, _ http.Handler) bool {
+		down := strings.Contains(request.URL.Path, "/manifests/") && failures.Add(1) <= 5 // the pauses after these take 6 s
+		if down {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		return down
+	})+"/app")
+	if outage.Code != 0 || !strings.Contains(outage.Stderr, "answered 503: Service Unavailable; trying again in 3s\n") {
+		t.Errorf("want a pull that waits and says so\n%v", outage)
+	}
+
+	for _, retryAfter := range []string{"60", time.Now().Add(4 * time.Minute).UTC().Format(http.TimeFormat)} {
+		term := testbed.NewTerminal(t)
+		term.Start(u.lockrun("image", "pull", r.behind(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) bool {
+			w.Header().Set("Retry-After", retryAfter)
+			w.WriteHeader(http.StatusTooManyRequests)
+			return true
+		})+"/app"))
+		term.Expect("answered 429: Too Many Requests; trying again in ")
+		if pause, err := time.ParseDuration(term.Expect("\r\n")); err != nil || pause < 30*time.Second {
+			t.Errorf("Retry-After: %s gave a pause of %v (%v)", retryAfter, pause, err)
+		}
+	}
+}
+
+func TestPullOfAForeignLayer(t *testing.T) {
+	u, r := newUser(t), startRegistry(t, false)
+	r.push(testbed.SavedImage(t, "{}", testbed.Layer(t, "a")), "app")
+	digest, present := r.layerDigests("app")[0], atomic.Bool{}
+	manifest := strings.Replace(r.rawManifest("app"), `"`+digest+`"`, `"`+digest+`","urls":["https://layers.test/a"]`, 1)
+	name := r.behind(func(w http.ResponseWriter, request *http.Request, _ http.Handler) bool {
+		switch {
+		case strings.Contains(request.URL.Path, "/manifests/"):
+			fmt.Fprint(w, manifest)
+		case strings.HasSuffix(request.URL.Path, digest) && !present.Load():
+			w.WriteHeader(http.StatusNotFound)
+		default:
+			return false
+		}
+		return true
+	}) + "/app"
+	u.refused("pull "+name, "layer "+digest, "foreign layer", "https://layers.test/a")
+	present.Store(true)
+	u.image("pull", name)
+}
+
 func TestPullGivesUp(t *testing.T) {
 	u := newUser(t)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	var retryAfter atomic.Value
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", retryAfter.Load().(string))
+		w.WriteHeader(http.StatusBadGateway)
+	}))
 	defer server.Close()
-	u.refused("pull "+server.Listener.Addr().String()+"/app", "502", "tried 5 times")
+	retryAfter.Store("0")
+	u.refused("pull "+server.Listener.Addr().String()+"/app", "502", "tried 9 times")
+	retryAfter.Store("7200")
+	u.refused("pull "+server.Listener.Addr().String()+"/app", "502", "asks you to try again in ")
 
 	deaf, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	testbed.Must(t, err)

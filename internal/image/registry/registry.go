@@ -1,6 +1,6 @@
 // Package registry reads from a registry's repository.
 //
-// go-containerregistry finds the credentials and logs in. The requests are made here and not by its
+// go-containerregistry logs in. The requests are made here and not by its
 // remote package, so that every document has a size limit and a broken download resumes where it stopped.
 package registry
 
@@ -13,11 +13,14 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
 )
@@ -29,10 +32,13 @@ type Repository struct {
 	ref       reference.Reference
 	url       string
 	anonymous bool
+	events    event.Sink
+	// retryAfter is the time that the latest Retry-After header named, or nil if the latest failure had none.
+	retryAfter atomic.Pointer[time.Time]
 }
 
 // Connect logs in, with Docker's or Podman's stored credentials if there are any. ctx ends the session.
-func Connect(ctx context.Context, ref reference.Reference) (*Repository, error) {
+func Connect(ctx context.Context, ref reference.Reference, events event.Sink) (*Repository, error) {
 	var options []name.Option
 	if isLoopback(ref.Registry) {
 		options = append(options, name.Insecure)
@@ -42,13 +48,13 @@ func Connect(ctx context.Context, ref reference.Reference) (*Repository, error) 
 		return nil, err
 	}
 	repository := host.Repo(ref.Repository)
-	credentials, err := authn.Resolve(ctx, authn.DefaultKeychain, repository)
+	credentials, err := findCredentials(ref)
 	if err != nil {
 		return nil, fmt.Errorf("find the credentials for %s: %w", ref.Registry, err)
 	}
-	r := &Repository{ctx: ctx, ref: ref, anonymous: credentials == authn.Anonymous}
+	r := &Repository{ctx: ctx, ref: ref, events: events, anonymous: credentials == authn.Anonymous}
 	r.url = "https://" + host.RegistryStr() + "/v2/" + ref.Repository // the login finds out the true scheme
-	base := newTransport(ref.Registry)
+	base := newTransport(ref.Registry, r.noteRetryAfter)
 	return r, r.retry(func() error {
 		loggedIn, err := transport.NewWithContext(ctx, host, credentials, base, []string{repository.Scope(transport.PullScope)})
 		r.client = &http.Client{Transport: loggedIn}
@@ -106,7 +112,7 @@ func (r *Repository) get(path string, header http.Header) (*http.Response, error
 	}
 	if err := transport.CheckError(response, http.StatusOK, http.StatusPartialContent); err != nil {
 		_ = response.Body.Close()
-		return nil, withDelay(err, response.Header.Get("Retry-After"))
+		return nil, err
 	}
 	return response, nil
 }

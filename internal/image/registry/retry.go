@@ -15,28 +15,34 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/image/source"
 )
 
 const (
-	attempts     = 5
-	firstPause   = 200 * time.Millisecond
-	longestPause = 30 * time.Second
+	attempts = 5
+	// attemptsWhenAnswered is for a registry that answers with an error. Its pauses add up to the 50 s that Docker waits.
+	attemptsWhenAnswered = 9
+	firstPause           = 200 * time.Millisecond
+	longestPause         = 5 * time.Minute
+	// noticeablePause is the shortest that the user is told of.
+	noticeablePause = time.Second
 )
 
 // permanentError is an error that is not worth a retry.
 type permanentError struct{ error }
 
-// retryAfterError is an error for which the registry sent a Retry-After header.
-type retryAfterError struct {
-	error
-	pause time.Duration
-}
-
-func (d retryAfterError) Unwrap() error { return d.error }
-
-func withDelay(err error, retryAfter string) error {
-	seconds, _ := strconv.ParseUint(retryAfter, 10, 31)
-	return retryAfterError{err, time.Duration(seconds) * time.Second}
+// noteRetryAfter reads that header, which has a number of seconds or a date.
+func (r *Repository) noteRetryAfter(header http.Header) {
+	text := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(text, 10, 31); err == nil {
+		r.retryAfter.Store(new(time.Now().Add(time.Duration(seconds) * time.Second)))
+	} else if date, err := http.ParseTime(text); err == nil {
+		r.retryAfter.Store(&date)
+	} else {
+		r.retryAfter.Store(nil)
+	}
 }
 
 func isRefused(err error) bool {
@@ -62,15 +68,25 @@ func (r *Repository) retry(try func() error) error {
 		if err == nil {
 			return nil
 		}
-		asked, _ := errors.AsType[retryAfterError](err)
+		limit, pause := attempts, firstPause<<(attempt-1)
+		if _, answered := errors.AsType[*transport.Error](err); answered {
+			limit = attemptsWhenAnswered
+			if asked := r.retryAfter.Load(); asked != nil {
+				pause = max(firstPause, time.Until(*asked))
+			}
+		}
 		switch {
-		case !isTemporary(err) || asked.pause > longestPause:
-			return r.explain(err)
-		case attempt == attempts:
-			return fmt.Errorf("%w (tried %d times)", r.explain(err), attempts)
+		case !isTemporary(err) || r.ctx.Err() != nil:
+			return cmp.Or(context.Cause(r.ctx), r.explain(err))
+		case pause > longestPause:
+			return fmt.Errorf("%w; it asks you to try again in %v", r.explain(err), pause.Round(time.Second))
+		case attempt >= limit:
+			return fmt.Errorf("%w (tried %d times)", r.explain(err), attempt)
+		case pause.Round(time.Second) >= noticeablePause:
+			r.events.Emit(event.WaitingForRegistry{Reason: r.explain(err).Error(), Pause: pause.Round(time.Second)})
 		}
 		select {
-		case <-time.After(max(firstPause<<(attempt-1), asked.pause)):
+		case <-time.After(pause):
 		case <-r.ctx.Done():
 			return context.Cause(r.ctx)
 		}
@@ -91,7 +107,7 @@ func (r *Repository) explain(err error) error {
 		case denied:
 			text += "; check the name, and the credentials that you have stored for it"
 		case answer.StatusCode == http.StatusNotFound:
-			text += "; it was not found, so check the name and the tag"
+			return fmt.Errorf("%s; %w, so check the name and the tag", text, source.ErrNotFound)
 		}
 		return errors.New(text)
 	}

@@ -25,12 +25,14 @@ func isLoopback(hostPort string) bool {
 // checkedTransport checks every request, including those for tokens and those after a redirect.
 type checkedTransport struct {
 	registry string
-	inner    http.RoundTripper
+	// onFailure sees each answer with an error status. The login's own errors leave the headers out.
+	onFailure func(http.Header)
+	inner     http.RoundTripper
 }
 
-func newTransport(registry string) http.RoundTripper {
+func newTransport(registry string, onFailure func(http.Header)) http.RoundTripper {
 	dialer := &net.Dialer{Timeout: 30 * time.Second}
-	return checkedTransport{registry, &http.Transport{
+	return checkedTransport{registry, onFailure, &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DisableCompression: true, MaxIdleConnsPerHost: 4, TLSHandshakeTimeout: 30 * time.Second,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
@@ -52,7 +54,11 @@ func (g checkedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	case isLoopback(host) && !local, address.Unmap().IsLinkLocalUnicast(), address.Unmap().IsUnspecified():
 		return nil, permanentError{fmt.Errorf("%s sent lockrun on to %.200s, an address of this host or its link", g.registry, host)}
 	}
-	return g.inner.RoundTrip(request)
+	response, err := g.inner.RoundTrip(request)
+	if err == nil && response.StatusCode >= http.StatusBadRequest {
+		g.onFailure(response.Header)
+	}
+	return response, err
 }
 
 type impatient struct{ net.Conn }

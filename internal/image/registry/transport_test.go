@@ -31,7 +31,7 @@ func TestGuard(t *testing.T) {
 	} {
 		target, _ := url.Parse(test.url)
 		var network recorder
-		if _, err := (checkedTransport{test.registry, &network}).RoundTrip(&http.Request{URL: target}); network.reached != test.allowed {
+		if _, err := (checkedTransport{test.registry, func(http.Header) {}, &network}).RoundTrip(&http.Request{URL: target}); network.reached != test.allowed {
 			t.Errorf("%s to %s: %v", test.registry, test.url, err)
 		}
 	}

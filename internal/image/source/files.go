@@ -96,7 +96,7 @@ func (m Members) In(archive io.ReaderAt) Files {
 		for range 8 {
 			found, ok := m[name]
 			if !ok {
-				return nil, 0, errors.New("it is missing from the archive")
+				return nil, 0, fmt.Errorf("%w in the archive", ErrNotFound)
 			}
 			if name = found.link; name == "" {
 				return io.NopCloser(io.NewSectionReader(archive, found.offset, found.size)), found.size, nil

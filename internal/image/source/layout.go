@@ -93,7 +93,7 @@ func (f Files) fromLayout(choice Choice) (*Image, error) {
 	if err := json.Unmarshal(document, &index); err != nil {
 		return nil, fmt.Errorf("index.json is malformed: %w", err)
 	}
-	entries, err := pick(index.Manifests, choice, func(d Descriptor) []string {
+	entries, err := pick(slices.DeleteFunc(index.Manifests, isAttachment), choice, func(d Descriptor) []string {
 		return []string{d.Annotations[NameAnnotation], d.Annotations[TagAnnotation]}
 	}, func(a, b Descriptor) bool {
 		return a.Digest == b.Digest || a.Platform != nil && b.Platform != nil && *a.Platform != *b.Platform
@@ -111,6 +111,15 @@ func (f Files) fromLayout(choice Choice) (*Image, error) {
 		return nil, err
 	}
 	return Resolve(f, document, choice.Platform)
+}
+
+// isAttachment reports whether an entry is about an image and not one itself, as a signature or an attestation is.
+// Each clause is one tool's mark: containerd's and Docker's, BuildKit's, then cosign's two.
+func isAttachment(d Descriptor) bool {
+	return d.Annotations["io.containerd.manifest.subject"] != "" ||
+		d.Annotations["vnd.docker.reference.type"] != "" || d.Platform != nil && d.Platform.OS == "unknown" ||
+		slices.Contains([]string{"dev.cosignproject.cosign/sigs", "dev.cosignproject.cosign/atts"}, d.Annotations["kind"]) ||
+		strings.HasPrefix(d.Annotations[TagAnnotation], "sha256-") && slices.Contains([]string{".sig", ".att", ".sbom"}, path.Ext(d.Annotations[TagAnnotation]))
 }
 
 func (f Files) fromSaved(saved []Saved, choice Choice) (*Image, error) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -32,6 +33,9 @@ const (
 	dockerConfig   = "application/vnd.docker.container.image.v1+json"
 )
 
+// ErrNotFound is wrapped by the error for a manifest or a blob that a registry or an archive lacks.
+var ErrNotFound = errors.New("it was not found")
+
 // Descriptor points to a blob.
 type Descriptor struct {
 	MediaType   string            `json:"mediaType"`
@@ -39,6 +43,8 @@ type Descriptor struct {
 	Size        int64             `json:"size"`
 	Platform    *Platform         `json:"platform,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
+	// URLs are set for a foreign layer, which its registry need not have.
+	URLs []string `json:"urls,omitempty"`
 }
 
 // Manifest is an image's manifest, or an index of them.
@@ -179,9 +185,17 @@ func (d Descriptor) check() error {
 func (d Descriptor) open(open func(string) (io.ReadCloser, error)) (io.ReadCloser, error) {
 	stream, err := open(d.Digest)
 	if err != nil {
-		return nil, err
+		return nil, d.explainAbsence(err)
 	}
 	return &verifier{ReadCloser: stream, want: d, hash: sha256.New()}, nil
+}
+
+// explainAbsence words the error for a foreign layer. Fetching one would let an image make lockrun call any host.
+func (d Descriptor) explainAbsence(err error) error {
+	if len(d.URLs) > 0 && (errors.Is(err, ErrNotFound) || errors.Is(err, fs.ErrNotExist)) {
+		return fmt.Errorf("it is a foreign layer, which is kept at %.200q and not with the image; lockrun does not fetch those", d.URLs[0])
+	}
+	return err
 }
 
 func readDocument(kind string, d Descriptor, open func(string) (io.ReadCloser, error)) (document []byte, err error) {
@@ -231,5 +245,5 @@ func (v *verifier) Read(buffer []byte) (int, error) {
 	case errors.Is(err, io.EOF) && v.size < v.want.Size:
 		return 0, fmt.Errorf("wrong size: it has %d bytes, not the stated %d", v.size, v.want.Size)
 	}
-	return n, err
+	return n, v.want.explainAbsence(err)
 }

@@ -52,6 +52,22 @@ func (m memory) add(content string) string {
 	return fmt.Sprintf(`{"digest":%q,"size":%d}`, Digest([]byte(content)), len(content))
 }
 
+func TestSignaturesInALayoutAreNotImages(t *testing.T) {
+	m := memory{"oci-layout": "{}"}
+	image := m.add(`{"config":` + m.add(`{"os":"linux"}`) + `}`)
+	signature := strings.TrimSuffix(m.add(`{"config":{"mediaType":"application/vnd.oci.empty.v1+json"}}`), "}")
+	for _, mark := range []string{
+		`"annotations":{"io.containerd.manifest.subject":"sha256:0"}`, `"annotations":{"vnd.docker.reference.type":"attestation-manifest"}`,
+		`"platform":{"os":"unknown","architecture":"unknown"}`, `"annotations":{"kind":"dev.cosignproject.cosign/sigs"}`,
+		`"annotations":{"org.opencontainers.image.ref.name":"sha256-0.sig"}`,
+	} {
+		m["index.json"] = `{"manifests":[` + signature + `,` + mark + `},` + image + `]}`
+		if found, err := Files(m.open).Image(Choice{Platform: Host()}); err != nil || string(found.Configuration) != `{"os":"linux"}` {
+			t.Errorf("beside an entry with %s: got %v, %v", mark, found, err)
+		}
+	}
+}
+
 func TestBadManifestsAreRefused(t *testing.T) {
 	m := memory{}
 	nested := `{"config":` + m.add(`{}`) + `}`
