@@ -36,12 +36,13 @@ func FuzzConfig(f *testing.F) {
 
 func FuzzContainerPolicy(f *testing.F) {
 	f.Add("read = ['/']\nwrite = '/tmp'\nconnect-tcp = [443]\nbind-tcp = []", uint8(6))
+	f.Add("scope = 'signal'\nconnect-unix = ['/run']\nbest-effort = true", uint8(6))
 	f.Fuzz(func(t *testing.T, text string, abi uint8) {
-		r, err := policyRuleset([]byte(text), int(abi%12))
-		if err != nil {
+		r, err := policyRuleset([]byte(text), int(abi%12), nil)
+		if err != nil || r == nil {
 			return
 		}
-		if r.HandledFS&^landlock.Refer == 0 && r.HandledNet == 0 {
+		if r.HandledFS&^landlock.Refer == 0 && r.HandledNet == 0 && r.Scopes == 0 {
 			t.Fatal("a policy that restricts nothing was accepted")
 		}
 		for _, rule := range r.Paths {

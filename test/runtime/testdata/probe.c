@@ -37,10 +37,34 @@ static long fast_open(long port)
 	return sendto(socket(AF_INET, SOCK_STREAM, 0), "x", 1, MSG_FASTOPEN, (struct sockaddr *)&address, sizeof address);
 }
 
-static long local(const char *path, const char *datagram)
+// A path that starts with @ is an abstract name.
+static struct sockaddr_un local_address(const char *path)
 {
 	struct sockaddr_un address = {AF_UNIX};
 	strncpy(address.sun_path, path, sizeof address.sun_path - 1);
+	if (path[0] == '@')
+		address.sun_path[0] = 0;
+	return address;
+}
+
+// Leaves a child that listens.
+static long listen_local(const char *path)
+{
+	struct sockaddr_un address = local_address(path);
+	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+	if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 16) < 0)
+		return -1;
+	if (!fork()) {
+		close(1);
+		close(2);
+		pause();
+	}
+	return 0;
+}
+
+static long local(const char *path, const char *datagram)
+{
+	struct sockaddr_un address = local_address(path);
 	int fd = socket(AF_UNIX, datagram ? SOCK_DGRAM : SOCK_STREAM, 0);
 	if (connect(fd, (struct sockaddr *)&address, sizeof address) < 0)
 		return -1;
@@ -62,6 +86,8 @@ static long probe(const char *verb, char **args)
 		return fast_open(number(args[0]));
 	if (!strcmp(verb, "unix"))
 		return local(args[0], args[1]);
+	if (!strcmp(verb, "listen"))
+		return listen_local(args[0]);
 	if (!strcmp(verb, "type"))
 		return ioctl(0, TIOCSTI, "x");
 	if (!strcmp(verb, "mempolicy"))
