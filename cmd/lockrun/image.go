@@ -14,6 +14,7 @@ import (
 	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/internal/image"
 	"github.com/lockrun/lockrun/internal/sys/display"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/stdio"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
@@ -42,7 +43,7 @@ func pullImage(call *cli.Call) error {
 func importImage(call *cli.Call) (err error) {
 	from := os.Stdin
 	if call.Operands[0] != "-" {
-		if from, err = os.Open(call.Operands[0]); err != nil {
+		if from, err = procfd.OpenFile(call.Operands[0], os.O_RDONLY, 0); err != nil {
 			return fmt.Errorf("import %w", textfile.Plain(err))
 		}
 		defer from.Close()

@@ -95,10 +95,7 @@ func (d *draft) writeSettings(origin blueprint) error {
 			return err
 		}
 	}
-	r.Created, r.Expires = time.Now().UTC(), time.Time{}
-	if p.TTL > 0 {
-		r.Expires = r.Created.Add(p.TTL)
-	}
+	r.Created, r.Expires = time.Now().UTC(), boxdir.ExpiryAfter(p.TTL)
 	if err := d.dir.WritePolicy(p); err != nil {
 		return err
 	}

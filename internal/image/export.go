@@ -17,6 +17,7 @@ import (
 	"github.com/lockrun/lockrun/internal/fstree"
 	"github.com/lockrun/lockrun/internal/image/reference"
 	"github.com/lockrun/lockrun/internal/image/source"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -94,7 +95,7 @@ func ExportFile(ref, path string) error {
 	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
 		mode = info.Mode().Perm()
 	} else if err == nil {
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, mode)
+		file, err := procfd.OpenFile(path, os.O_WRONLY|os.O_CREATE, mode)
 		if err != nil {
 			return err
 		}

@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -38,10 +37,7 @@ func OpenFile(path string) (*File, error) {
 
 func openFile(path string) (*File, error) {
 	if hostpath.Within(path, "/proc") || hostpath.Within(path, "/dev") && !hostpath.Within(path, "/dev/shm") {
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-		if fd, _ := strconv.Atoi(filepath.Base(path)); fd > 2 && filepath.Base(filepath.Dir(path)) == "fd" {
-			unix.CloseOnExec(fd) // it is lockrun's now, so a command that names it too does not get it
-		}
+		file, err := procfd.TakeOutput(path)
 		return &File{file: file}, err
 	}
 	dir, err := filepath.EvalSymlinks(filepath.Dir(path))

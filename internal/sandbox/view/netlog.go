@@ -6,12 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/rootfs"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // addNetLog creates the file of --net-log, and makes it read-only wherever a share would let the command write to it.
@@ -65,10 +65,7 @@ func (v *View) OpenNetLog() (*os.File, error) {
 	if path == "" {
 		return nil, nil
 	} else if isStream(path) {
-		if fd, _ := strconv.Atoi(filepath.Base(path)); fd > 2 && filepath.Base(filepath.Dir(path)) == "fd" {
-			unix.CloseOnExec(fd) // it is lockrun's now, so a command that names it too does not get it
-		}
-		return os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		return procfd.TakeOutput(path)
 	}
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
 		Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_APPEND | unix.O_NONBLOCK | unix.O_CLOEXEC, Mode: 0o666, Resolve: unix.RESOLVE_NO_SYMLINKS,

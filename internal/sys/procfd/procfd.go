@@ -1,4 +1,4 @@
-// Package procfd names an open descriptor by a path, for the system calls that take no descriptor.
+// Package procfd names an open descriptor by a path, for the system calls that take no descriptor, and opens such paths.
 package procfd
 
 import "strconv"

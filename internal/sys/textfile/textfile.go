@@ -11,11 +11,13 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // Read returns a file's text as UTF-8 without a byte order mark. A file over limit bytes is an error.
 func Read(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path)
+	file, err := procfd.OpenFile(path, os.O_RDONLY, 0)
 	if err != nil {
 		return nil, Plain(err)
 	}

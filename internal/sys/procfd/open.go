@@ -1,0 +1,42 @@
+package procfd
+
+import (
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// number returns the descriptor that a path such as /dev/fd/3 or /dev/stdin names.
+func number(name string) (fd int, ok bool) {
+	if fd = slices.Index([]string{"/dev/stdin", "/dev/stdout", "/dev/stderr"}, name); fd >= 0 {
+		return fd, true
+	}
+	dir, digits := path.Split(name)
+	parsed, err := strconv.ParseUint(digits, 10, 31)
+	return int(parsed), err == nil && slices.Contains([]string{"/dev/fd", "/proc/self/fd", "/proc/thread-self/fd"}, path.Clean(dir))
+}
+
+// OpenFile is [os.OpenFile] for a path that the user gave, which may name a socket that lockrun inherited. The kernel
+// cannot open one of those again, and Node and systemd give their children sockets in place of pipes.
+func OpenFile(name string, flags int, mode os.FileMode) (*os.File, error) {
+	file, err := os.OpenFile(name, flags, mode)
+	if fd, ok := number(name); ok && errors.Is(err, unix.ENXIO) {
+		if copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			return os.NewFile(uintptr(copied), name), nil
+		}
+	}
+	return file, err
+}
+
+// TakeOutput opens a stream for lockrun to write to. If that is a descriptor above 2, it is then lockrun's alone, so a
+// command that names it too does not get it.
+func TakeOutput(name string) (*os.File, error) {
+	if fd, ok := number(name); ok && fd > 2 {
+		unix.CloseOnExec(fd)
+	}
+	return OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+}
