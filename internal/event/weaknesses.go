@@ -83,6 +83,8 @@ type RunsAsHostRoot struct {
 	// be id-mapped, or it is empty because lockrun itself is in a user namespace.
 	NoNamespaces     bool
 	UnmappableSource string
+	// UnmappableLayers is set instead if it is only overlayfs that refuses id-mapped mounts.
+	UnmappableLayers bool
 	// WithCapabilities is set for a box whose root may become other users.
 	WithCapabilities bool
 }
@@ -91,6 +93,8 @@ func (e RunsAsHostRoot) Message() string {
 	cause := "lockrun is in a user namespace, which cannot id-map mounts"
 	if e.UnmappableSource != "" {
 		cause = e.UnmappableSource + " cannot be id-mapped"
+	} else if e.UnmappableLayers {
+		cause = "overlayfs takes no id-mapped layers before Linux 5.19"
 	}
 	switch {
 	case e.NoNamespaces:
@@ -106,6 +110,20 @@ type NoLandlock struct{}
 
 func (NoLandlock) Message() string {
 	return "this kernel has no Landlock, so mounts alone protect the files"
+}
+
+// LandlockLeftOut is a sandbox with namespaces on Landlock ABI 1.
+type LandlockLeftOut struct{}
+
+func (LandlockLeftOut) Message() string {
+	return "before Linux 5.19 Landlock would refuse to rename or link a file between directories, so mounts alone protect the files"
+}
+
+// RenamesRefused is a Landlock ruleset that is enforced on ABI 1.
+type RenamesRefused struct{}
+
+func (RenamesRefused) Message() string {
+	return "before Linux 5.19 Landlock refuses to rename or link a file between directories, with EXDEV, which breaks programs such as rustc"
 }
 
 // HostAbstractSocketsOpen is --net host on a kernel whose Landlock has no scopes.
@@ -135,6 +153,14 @@ type CowIsACopy struct{ Source, Copy string }
 func (e CowIsACopy) Message() string {
 	return "without overlayfs the command works on a copy of " + e.Source + ", at " + e.Copy +
 		", which the host's later edits do not reach; the original's own path stays read-only"
+}
+
+// CowCopiedForOwner is a sandbox with namespaces whose --cow shares were copied, since one belongs to another user than root.
+// It is no weakness.
+type CowCopiedForOwner struct{}
+
+func (CowCopiedForOwner) Message() string {
+	return "before Linux 5.19 root's sandbox cannot write to another user's files through an overlay, so --cow works on a copy, which the host's later edits do not reach"
 }
 
 // OwnDirExposed is a directory of lockrun's own that lies in a share, where no mount can cover it.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/sys/display"
+	"github.com/lockrun/lockrun/internal/sys/kernel"
 	"github.com/lockrun/lockrun/internal/sys/textfile"
 )
 
@@ -17,6 +18,8 @@ func namespacesFix(t trial) string {
 	appArmor := appArmorFix(self)
 	label := textfile.Kernel("/proc/self/attr/apparmor/current")
 	switch {
+	case !kernel.IsAtLeast(5, 12): // it has no mount_setattr
+		return "boot Linux 5.13 or later"
 	case textfile.Kernel("/proc/sys/user/max_user_namespaces") == "0":
 		return "sudo sysctl -w user.max_user_namespaces=15000"
 	case os.Geteuid() != 0 && textfile.Kernel("/proc/sys/kernel/unprivileged_userns_clone") == "0":

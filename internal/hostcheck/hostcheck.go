@@ -81,6 +81,8 @@ func checkLandlock(abi int, t trial) Check {
 		return Check{"landlock", Missing, "the kernel does not offer it", "boot Linux 5.13 or later with landlock in its lsm= list; in a container, allow the landlock calls"}
 	case t.Failure != "":
 		return Check{"landlock", Degraded, "--isolation landlock cannot run: " + t.Failure, "run outside any other sandbox that holds a seccomp listener"}
+	case abi < landlock.ABIRefer:
+		return Check{"landlock", Degraded, "ABI 1 refuses renames between directories, so only --isolation landlock uses it, and rustc fails there", "boot Linux 5.19 or later"}
 	}
 	return Check{Name: "landlock", Status: OK, Detail: fmt.Sprintf("ABI %d; --isolation landlock works", abi)}
 }
@@ -115,6 +117,9 @@ func checkUsers(plain trial) Check {
 	if os.Geteuid() == 0 {
 		if plain.AsHostRoot != "" {
 			return Check{name, Degraded, plain.AsHostRoot, "run as an ordinary user, or from a filesystem with id-mapped mounts (ext4, xfs, btrfs)"}
+		}
+		if t := tryOverlay(); t.UnmappableLayers {
+			return Check{name, Degraded, "with --cow, --image or --rootfs, " + t.AsHostRoot, "run as an ordinary user, or boot Linux 5.19 or later"}
 		}
 		return Check{Name: name, Status: OK, Detail: "the command runs as a host id of its own"}
 	}

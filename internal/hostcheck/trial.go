@@ -34,7 +34,9 @@ type trial struct {
 	WeakLimits map[string]string
 	// AsHostRoot describes why the command ran as the host's root, if it did.
 	AsHostRoot string
-	stdout     string
+	// UnmappableLayers is set if overlayfs was the reason.
+	UnmappableLayers bool
+	stdout           string
 }
 
 // try runs a sandbox with these options. Its command is true, unless they name another.
@@ -57,6 +59,16 @@ func try(options ...string) (t trial) {
 	}
 	t.stdout = stdout.String()
 	return t
+}
+
+// tryOverlay runs a sandbox with an empty --cow share. That is in /var/tmp, which is seldom a tmpfs.
+func tryOverlay() trial {
+	dir, err := os.MkdirTemp("/var/tmp", "lockrun-check-")
+	if err != nil {
+		return trial{Failure: err.Error()}
+	}
+	defer func() { _ = os.Remove(dir) }()
+	return try("--cow", dir)
 }
 
 // RunTrial runs the sandbox that the arguments describe, and reports to the `lockrun check` that started it.
@@ -90,7 +102,7 @@ func summarize(r result.Result) trial {
 		case event.WeakLimit:
 			t.WeakLimits[weakness.Option] = weakness.Message()
 		case event.RunsAsHostRoot:
-			t.AsHostRoot = weakness.Message()
+			t.AsHostRoot, t.UnmappableLayers = weakness.Message(), weakness.UnmappableLayers
 		}
 	}
 	return t

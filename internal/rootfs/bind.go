@@ -66,12 +66,9 @@ func (b *Builder) sourceTree(m mount) (nsexec.Slot, error) {
 }
 
 // clearUnnamedFlags clears the flags that a mount does not name. It leaves those that a user namespace has
-// locked, and leaves the atime setting unless the mount names one.
+// locked or the kernel cannot change, and leaves the atime setting unless the mount names one.
 func (b *Builder) clearUnnamedFlags(mounted nsexec.Slot, named uintptr) {
-	clearing := func(bits uint64) nsexec.Step {
-		attr := nsexec.Value(b.plan, unix.MountAttr{Attr_clr: bits})
-		return b.plan.Call(unix.SYS_MOUNT_SETATTR, mounted, "", unix.AT_EMPTY_PATH, attr, unix.MOUNT_ATTR_SIZE_VER0)
-	}
+	clearing := func(bits uint64) nsexec.Step { return b.changeAttr(mounted, unix.MountAttr{Attr_clr: bits}, 0) }
 	if named&atimeFlags == 0 {
 		named |= unix.MS_NODIRATIME
 	}
@@ -79,10 +76,10 @@ func (b *Builder) clearUnnamedFlags(mounted nsexec.Slot, named uintptr) {
 	clearing(unnamed).Branch(nil, func() {
 		for _, a := range attributes {
 			if unnamed&a.attribute != 0 {
-				clearing(a.attribute).Tolerate(unix.EPERM)
+				clearing(a.attribute).Tolerate(unix.EPERM, unix.EINVAL)
 			}
 		}
-	}, unix.EPERM)
+	}, unix.EPERM, unix.EINVAL)
 }
 
 // cloneSource makes a detached copy of a path of the host.

@@ -204,8 +204,12 @@ func (b *Builder) cloneTree(dir any, path string, recursive bool) nsexec.Step {
 
 func (b *Builder) setAttr(mounted nsexec.Slot, attr unix.MountAttr, flags int) {
 	if attr != (unix.MountAttr{}) {
-		b.plan.Call(unix.SYS_MOUNT_SETATTR, mounted, "", unix.AT_EMPTY_PATH|flags, nsexec.Value(b.plan, attr), unix.MOUNT_ATTR_SIZE_VER0)
+		b.changeAttr(mounted, attr, flags)
 	}
+}
+
+func (b *Builder) changeAttr(mounted nsexec.Slot, attr unix.MountAttr, flags int) nsexec.Step {
+	return b.plan.Call(unix.SYS_MOUNT_SETATTR, mounted, "", unix.AT_EMPTY_PATH|flags, nsexec.Value(b.plan, attr), unix.MOUNT_ATTR_SIZE_VER0)
 }
 
 func (b *Builder) makeReadOnly(mounted nsexec.Slot) {
@@ -217,10 +221,26 @@ func (b *Builder) setFlags(mounted nsexec.Slot, m mount) {
 	if m.exact {
 		b.clearUnnamedFlags(mounted, m.flags.set)
 	}
-	b.setAttr(mounted, m.flags.attr(), 0)
-	b.setAttr(mounted, m.recursive.attr(), unix.AT_RECURSIVE)
+	b.applyFlags(mounted, m.Destination, m.flags, 0)
+	b.applyFlags(mounted, m.Destination, m.recursive, unix.AT_RECURSIVE)
 	for _, propagation := range m.propagation {
 		b.setPropagation(mounted, propagation)
+	}
+}
+
+// applyFlags changes nosymfollow in a step of its own, because mount_setattr knows it only from Linux 5.14.
+func (b *Builder) applyFlags(mounted nsexec.Slot, destination string, flags flagSet, recursion int) {
+	const noSymfollow = unix.MOUNT_ATTR_NOSYMFOLLOW
+	p, attr := b.plan, flags.attr()
+	b.setAttr(mounted, unix.MountAttr{Attr_set: attr.Attr_set &^ noSymfollow, Attr_clr: attr.Attr_clr &^ noSymfollow}, recursion)
+	switch {
+	case attr.Attr_clr&noSymfollow != 0:
+		b.changeAttr(mounted, unix.MountAttr{Attr_clr: noSymfollow}, recursion).Tolerate(unix.EINVAL)
+	case attr.Attr_set&noSymfollow != 0:
+		b.changeAttr(mounted, unix.MountAttr{Attr_set: noSymfollow}, recursion).Branch(nil, func() {
+			p.Doing("set nosymfollow on", destination, "(it needs Linux 5.14)")
+			p.Check(mounted, 0, 1, unix.EINVAL)
+		}, unix.EINVAL)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
+	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/identity"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
@@ -127,6 +128,10 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 
 	if s.Policy.Isolation != policy.IsolationLandlock {
 		err = try(namespaces.New)
+		if s.needsUnmappedLayers(err) {
+			s.User.StayRootForOverlays()
+			err = try(namespaces.New)
+		}
 		if idmap, ok := errors.AsType[*engine.IdmapError](err); ok {
 			s.User.StayRoot(idmap.Source)
 			err = try(namespaces.New)
@@ -153,6 +158,12 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 		return s.lacksNamespaces(err.Error() + ", and ")
 	}
 	return err
+}
+
+// needsUnmappedLayers reports whether an attempt failed as it does for root before Linux 5.19. The version is not asked,
+// since distributions backport. A box whose only overlays are a fork's keeps its spare ids, and gets a copy of the layers.
+func (s *sandbox) needsUnmappedLayers(err error) bool {
+	return errors.Is(err, rootfs.ErrOverlayMount) && errors.Is(err, syscall.EINVAL) && s.User.HasSpareIDs && (s.Root != nil || len(s.Policy.Cow) > 0)
 }
 
 func isSetupError(err error) bool {

@@ -90,6 +90,9 @@ func loadFlags(profile *specs.LinuxSeccomp) (int, error) {
 	if flags&unix.SECCOMP_FILTER_FLAG_NEW_LISTENER == 0 {
 		flags &^= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV // the kernel takes it only with a listener
 	}
+	if flags&unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV != 0 && !kernelSupports(unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+		return 0, fmt.Errorf("the flag %s needs Linux 5.19", specs.LinuxSeccompFlagWaitKillableRecv)
+	}
 	return flags, nil
 }
 

@@ -38,6 +38,8 @@ type User struct {
 	HasSpareIDs bool
 	// AsHostRoot says why a root caller's sandbox has none.
 	AsHostRoot *event.RunsAsHostRoot
+	// HasUnmappedLayers is set once overlayfs has refused the id-mapped layers that spare ids need.
+	HasUnmappedLayers bool
 
 	// wantsManyIDs is set if the sandbox has use for ids besides the command's.
 	wantsManyIDs bool
@@ -141,6 +143,17 @@ func (id *User) StayRoot(unmappableSource string) {
 		id.GIDs = asowner.Mapping(id.GID, id.CallerGID, user.SubID{})
 	}
 	id.AsHostRoot = &event.RunsAsHostRoot{UnmappableSource: unmappableSource}
+}
+
+// StayRootForOverlays is like [User.StayRoot], for a kernel that can id-map a share but not an overlay's layer.
+func (id *User) StayRootForOverlays() {
+	id.StayRoot("")
+	id.HasUnmappedLayers, id.AsHostRoot.UnmappableLayers = true, true
+}
+
+// MapsOwner reports whether a share that has this owner needs an id-mapped mount, and can have one.
+func (id User) MapsOwner(uid uint32) bool {
+	return id.HasSpareIDs || id.AsHostRoot != nil && id.AsHostRoot.UnmappableLayers && uid != id.UIDs.ToHost(id.UID)
 }
 
 // idsAfterRoot returns the ids from 1 up that lockrun's own user namespace has.

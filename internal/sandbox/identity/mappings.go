@@ -53,7 +53,11 @@ func (all Mappings) without(id uint32) (rest Mappings) {
 }
 
 // MappingFor makes the files of one owner the sandbox's own, and leaves every other id as it is.
+// A hostID that is not a spare one may own files too, and those become the owner's.
 func MappingFor(owner, hostID uint32) Mappings {
+	if hostID < spareIDs {
+		return Mappings{{Size: spareIDs}}.Exchange(owner, hostID)
+	}
 	all := Mappings{{ContainerID: owner, HostID: hostID, Size: 1}}
 	if below := min(owner, spareIDs); below > 0 {
 		all = append(all, mapping{Size: below})

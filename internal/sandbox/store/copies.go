@@ -2,12 +2,14 @@ package store
 
 import (
 	"cmp"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/changes"
+	"github.com/lockrun/lockrun/internal/sandbox/store/stack"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 	"github.com/lockrun/lockrun/internal/sys/asowner"
 )
@@ -27,6 +29,20 @@ func (s *Store) CopyShare(m view.Mount, leftOut []string) (err error) {
 		return err
 	}
 	return os.Rename(manifest+".new", manifest)
+}
+
+// HasCopies reports whether a box's store has a copy of a --cow share.
+func (s *Store) HasCopies() bool { return s.matches(CowDir + "/*/manifest") }
+
+// HasOverlaidChanges reports whether a box has written to a --cow share through an overlay.
+func (s *Store) HasOverlaidChanges() bool {
+	upper := CowDir + "/*/" + cowUpperName
+	return s.matches(upper+"/*") || s.matches(upper+stack.BaseSuffix)
+}
+
+func (s *Store) matches(pattern string) bool {
+	found, _ := fs.Glob(os.DirFS(s.Dir), pattern)
+	return len(found) > 0
 }
 
 // ExemptCopies keeps what a single run's store holds now from counting against --disk.

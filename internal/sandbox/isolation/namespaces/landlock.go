@@ -3,17 +3,36 @@ package namespaces
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
+
+// usesLandlock is false on ABI 1 too, where any ruleset would refuse every rename and link between directories.
+func usesLandlock() bool { return landlock.KernelABI() >= landlock.ABIRefer }
+
+func (s *sandbox) landlockWeaknesses() (found []event.Event) {
+	abi := landlock.KernelABI()
+	if abi == 0 {
+		return []event.Event{event.NoLandlock{}}
+	}
+	if !usesLandlock() {
+		found = append(found, event.LandlockLeftOut{})
+	}
+	if abi < landlock.ABIScopes && s.Policy.Net == policy.NetHost {
+		found = append(found, event.HostAbstractSocketsOpen{})
+	}
+	return found
+}
 
 // Rulesets repeats in Landlock what the mounts allow, as a second layer. It also covers what they cannot:
 // files reached through inherited descriptors, device nodes, and the host's sockets.
 func (s *sandbox) Rulesets() []*landlock.Ruleset {
-	abi := landlock.KernelABI()
-	if abi == 0 {
+	if !usesLandlock() {
 		return nil
 	}
+	abi := landlock.KernelABI()
 	rules := []landlock.PathRule{{Path: "/", Access: landlock.Read}}
 	for _, device := range append([]string{"/dev/pts"}, landlock.PlainDevices...) {
 		rules = append(rules, landlock.PathRule{Path: device, Access: landlock.WriteExisting})

@@ -4,6 +4,7 @@ import (
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
@@ -42,6 +43,13 @@ func (h *sandbox) Rulesets() []*landlock.Ruleset {
 	return []*landlock.Ruleset{{
 		HandledFS: landlock.AllAccess(abi), HandledNet: h.network.HandledNet, Scopes: landlock.AllScopes(abi), Paths: rules, Ports: h.network.Ports,
 	}}
+}
+
+func landlockWeaknesses() []event.Event {
+	if landlock.KernelABI() < landlock.ABIRefer {
+		return []event.Event{event.RenamesRefused{}}
+	}
+	return nil
 }
 
 // listingRules let a version manager list its installations, although not every file there is readable.
