@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"os"
 	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -82,13 +83,13 @@ func (b *Builder) makeScratchRoot() (err error) {
 	p, scratch := b.plan, b.Options.Scratch
 	p.Doing("mount the scratch filesystem")
 	// Inodes are not counted in the size, so they get a limit of their own. The extra pages are for Files.
-	const pageSize, spareInodes = 4096, 1 << 14
-	size := scratch.Size
+	const bytesPerInode, spareInodes = 4096, 1 << 14
+	size, pageSize := scratch.Size, os.Getpagesize()
 	for _, file := range scratch.Files {
-		size += int64((len(file.Content)+file.Insert.Size)/pageSize+1) * pageSize
+		size += int64(((len(file.Content)+file.Insert.Size)/pageSize + 1) * pageSize)
 	}
 	p.Call(unix.SYS_MOUNT, "scratch", scratchStage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV,
-		"size="+strconv.FormatInt(size, 10)+",nr_inodes="+strconv.FormatInt(size/pageSize+spareInodes, 10))
+		"size="+strconv.FormatInt(size, 10)+",nr_inodes="+strconv.FormatInt(size/bytesPerInode+spareInodes, 10))
 	b.scratch = p.Open(scratchStage, unix.O_PATH).Keep()
 	if scratch.Opened != nil {
 		p.FetchFile(b.scratch, scratch.Opened)
