@@ -28,6 +28,8 @@ require golang.org/x/text v0.37.0
 
 require github.com/bmatcuk/doublestar/v4 v4.10.7
 
+require github.com/goccy/go-yaml v1.19.2
+
 require (
 	github.com/google/jsonschema-go v0.4.3 // indirect
 	github.com/modelcontextprotocol/go-sdk v1.9.1

@@ -26,6 +26,9 @@ type Policy struct {
 	Protect []string `flag:"protect"`
 	Expose  []string `flag:"expose"`
 	Tmpfs   []string `flag:"tmpfs"`
+	// Device has paths of devices, or CDI names. GPU is "all", or numbers such as "0,1".
+	Device []string `flag:"device"`
+	GPU    string   `flag:"gpu"`
 	// Home keeps HOME between runs. It is "project" or a directory.
 	Home    string `flag:"home"`
 	Workdir string `flag:"workdir"`

@@ -34,8 +34,8 @@ func dockerAdvice(name string) string {
 		return "a sandbox cannot be given privileges; share what the command needs with -r or -w"
 	case "cap-drop", "read-only", "init":
 		return "leave it out, since a sandbox has an init, cannot change the host's system, and has no capabilities over it"
-	case "device", "gpus":
-		return "share a device with -w /dev/NAME"
+	case "gpus":
+		return "give GPUs with --gpu all or --gpu N[,N]"
 	case "security-opt":
 		return "give a seccomp profile with --seccomp FILE"
 	case "shm-size", "storage-opt":

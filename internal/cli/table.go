@@ -45,6 +45,8 @@ var sandboxOptions = []Option{
 	{"--protect PATTERN", "keep what matches read-only, and report any new match"},
 	{"--expose PATTERN", "make an exception to --hide and --protect"},
 	{"--tmpfs DIR", "put an empty private directory there"},
+	{"--device PATH[:DEST]", "give the command a device, those in a directory, or one that a CDI spec names"},
+	{"--gpu all|N[,N]", "give the command those GPUs and their driver"},
 	{"--home project|DIR", "keep HOME between runs, one for each project or in DIR"},
 	{"--pull missing|never|always", "when to fetch --image from its registry (default missing)"},
 	{"--rootfs DIR", "use a directory as /"},

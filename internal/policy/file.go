@@ -104,7 +104,13 @@ func suggest(key string, known []option) string {
 // A comment names the preset that gave a value. A value that would not be read back unchanged is an error.
 func (p Policy) TOML() (string, error) {
 	p.Explain, p.Result = false, ""
-	for _, share := range slices.Concat(p.Read, p.Write, p.ReadTry, p.WriteTry) {
+	shares := slices.Concat(p.Read, p.Write, p.ReadTry, p.WriteTry)
+	for _, device := range p.Devices {
+		if device.CDIName == "" {
+			shares = append(shares, device.Share)
+		}
+	}
+	for _, share := range shares {
 		if again, _ := parseShare(share.String()); again != share {
 			return "", fmt.Errorf("a policy file cannot name %s, which reads as PATH:DEST", share)
 		}

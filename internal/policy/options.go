@@ -109,6 +109,8 @@ func options() []option {
 		list("protect", func(p *Policy) *[]string { return &p.Protect }, parseRule),
 		list("expose", func(p *Policy) *[]string { return &p.exposed }, parsePattern),
 		parsedList("tmpfs", func(p *Policy) *[]Tmpfs { return &p.Tmpfs }, parseTmpfs),
+		parsedList("device", func(p *Policy) *[]Device { return &p.Devices }, parseDevice),
+		text("gpu", func(p *Policy) *string { return &p.GPU }, parseGPUs),
 		text("home", func(p *Policy) *string { return &p.Home }, parseHome),
 		text("rootfs", func(p *Policy) *string { return &p.Rootfs }, parsePath),
 		text("workdir", func(p *Policy) *string { return &p.Workdir }, expandBase),

@@ -68,6 +68,9 @@ type Policy struct {
 	// Hide and Protect hold paths and patterns. One that starts with [ExceptionMark] is an exception to those before it.
 	Hide, Protect []string
 	Tmpfs         []Tmpfs
+	Devices       []Device
+	// GPU is [AllGPUs], numbers with commas between them, or "" for none.
+	GPU string
 	// Home is [HomeOfProject], a directory, or "" for a HOME that is not kept.
 	Home       string
 	Image      string

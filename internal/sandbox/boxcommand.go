@@ -187,7 +187,7 @@ func (s *sandbox) switchUser(spec *specs.Process, name string) error {
 	if err := cmp.Or(s.isolation.CheckUserSwitch(), user.CheckMapped()); err != nil {
 		return err
 	}
-	spec.User = specs.User{UID: user.UID, GID: user.GID, AdditionalGids: user.KnownGroups()}
+	spec.User = specs.User{UID: user.UID, GID: user.GID, AdditionalGids: s.GroupsOf(*user)}
 	if user.UID != s.User.UID {
 		spec.Env = slices.Concat(spec.Env, []string{"HOME=" + user.Home}, user.Variables())
 	}

@@ -42,7 +42,7 @@ func Explain(p policy.Policy, command []string) (string, error) {
 			}
 		}
 	}
-	explainProject(&given, s)
+	explainMatches(&given, s)
 	for _, m := range s.View.Mounts {
 		if m.Kind == view.Cwd {
 			p.Read = append([]policy.Share{{Source: m.Source}}, p.Read...)
@@ -59,8 +59,8 @@ func Explain(p policy.Policy, command []string) (string, error) {
 	return fmt.Sprintf("# lockrun policy, version %d\n%s\n# Given by default:\n%s", policy.FormatVersion, text, &given), nil
 }
 
-// explainProject lists what --repo and the patterns come to in this tree.
-func explainProject(out io.Writer, s *sandbox) {
+// explainMatches lists what --repo, the patterns and the devices come to on this host.
+func explainMatches(out io.Writer, s *sandbox) {
 	if repo := s.project.repo; repo != nil {
 		for _, dir := range slices.Compact([]string{repo.Top, cmp.Or(repo.CommonDir, repo.Top)}) {
 			fmt.Fprintf(out, "#   %-21s %s\n", "shared by repo", policy.Quote(dir))
@@ -68,6 +68,8 @@ func explainProject(out io.Writer, s *sandbox) {
 	}
 	for _, m := range s.View.Mounts {
 		switch {
+		case m.ByDevice:
+			fmt.Fprintf(out, "#   %-21s %s\n", "device", policy.Quote(m.Dest))
 		case m.ForGit:
 			fmt.Fprintf(out, "#   %-21s %s\n", "protected by repo", policy.Quote(m.Dest))
 		case m.ByPattern && m.Kind == view.Hidden:

@@ -75,6 +75,8 @@ export interface Policy extends CommandOptions, Resources {
   preset?: Repeated | undefined;
   policy?: Repeated | undefined;
   repo?: string | undefined;
+  device?: Shares | undefined;
+  gpu?: string | number | readonly number[] | undefined;
   home?: string | undefined;
   envFile?: Repeated | undefined;
   image?: string | undefined;
@@ -160,7 +162,9 @@ function texts(name: string, value: unknown): string[] {
     if (name === "only" && value.length === 0) {
       throw new TypeError("only is empty; leave it out to apply every change");
     }
-    return value.map((item) => text(name, item));
+    const items = value.map((item) => text(name, item));
+    // A second --gpu would replace the first.
+    return name === "gpu" && items.length > 0 ? [items.join(",")] : items;
   }
   if (Object.prototype.toString.call(value) === "[object Object]") {
     return Object.entries(value).map(([key, item]) => pair(name, key, text(name, item)));

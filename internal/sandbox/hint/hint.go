@@ -57,6 +57,9 @@ func (c Command) ForStatus(status unix.WaitStatus, obstacle func() event.Event) 
 	case status.Signaled():
 		return nil
 	}
+	if hint := c.forDevice(); hint != nil {
+		return hint
+	}
 	for _, arg := range c.Args[min(1, len(c.Args)):] {
 		// The user has been told at the start about a working directory that holds HOME.
 		if path := c.unshared(arg); path != "" && (!v.CwdHoldsHome || !hostpath.Within(path, v.UnsharedCwd)) {
@@ -71,11 +74,7 @@ func (c Command) ForStatus(status unix.WaitStatus, obstacle func() event.Event) 
 
 // unshared returns the host's file that a word names, if the sandbox does not show it, or "".
 func (c Command) unshared(word string) string {
-	if c.Sandbox.Root != nil || word == "" || c.Sandbox.IsBox && !filepath.IsAbs(word) {
-		return ""
-	}
-	// These name the command's own descriptors, which are not this process's.
-	if hostpath.Within(word, "/dev/fd") || hostpath.Within(word, "/proc/self") || strings.HasPrefix(word, "/dev/std") {
+	if c.Sandbox.Root != nil || word == "" || c.Sandbox.IsBox && !filepath.IsAbs(word) || namesDescriptor(word) {
 		return ""
 	}
 	path, err := filepath.Abs(word)
@@ -86,4 +85,9 @@ func (c Command) unshared(word string) string {
 		return ""
 	}
 	return path
+}
+
+// namesDescriptor reports whether a word names one of the command's own descriptors, which are not this process's.
+func namesDescriptor(word string) bool {
+	return hostpath.WithinAny(word, "/dev/fd", "/proc/self") || strings.HasPrefix(word, "/dev/std")
 }

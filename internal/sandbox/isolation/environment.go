@@ -54,7 +54,7 @@ func (s *Setup) Environment(own, settings []string) []string {
 	if shell := view.PromptingShell(s.Args, s.Policy.Env); shell != "" {
 		own = slices.Concat(own, prompt.Variables(shell, prompt.Label))
 	}
-	rest := slices.Concat(ofImage, own, s.View.ToolchainEnv, settings, asked)
+	rest := slices.Concat(ofImage, s.View.Driver.Env, own, s.View.ToolchainEnv, settings, asked)
 	return slices.Concat(env, s.editorAndPager(engine.LookupEnv(slices.Concat(env, rest), "PATH")), rest)
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/network/intercept"
@@ -132,6 +133,15 @@ func (s *Setup) Process(env []string) *specs.Process {
 		User:            specs.User{UID: s.User.UID, GID: s.User.GID, AdditionalGids: s.User.KnownGroups(), Umask: &umask},
 		NoNewPrivileges: true, Rlimits: s.Limits.Rlimits(),
 	}
+}
+
+// GroupsOf returns a user's supplementary groups. The caller's cannot be mapped, so where one of them
+// opens a device, the command keeps them all, in place of the user's own.
+func (s *Setup) GroupsOf(user identity.User) []uint32 {
+	if user.CallerUID != 0 && s.View.Driver.NeedsGroups {
+		return []uint32{engine.KeepGroups}
+	}
+	return user.KnownGroups()
 }
 
 // umask is read before any goroutine can create a file, since reading it means setting it.

@@ -64,7 +64,7 @@ func (b *builder) addSettingsVariable(name string, paths ...string) {
 
 // addSettingsMount keeps the settings out of a root filesystem's layer, which may become an image.
 func (b *builder) addSettingsMount() {
-	if b.caller.Root != nil && (len(b.settings.files)+len(b.settings.git) > 0 || b.policy.ReadsHTTP()) {
+	if b.caller.Root != nil && (len(b.settings.files)+len(b.settings.git)+len(b.Driver.links) > 0 || b.policy.ReadsHTTP()) {
 		b.Mounts = append(b.Mounts, Mount{Kind: Private, Dest: SettingsDir, Mode: unix.S_IFDIR | 0o755})
 	}
 }

@@ -48,6 +48,8 @@ type Mount struct {
 	StandIn string
 	// IsPin is set for a directory of a writable share that is a mount only so that it cannot be renamed.
 	IsPin bool
+	// ByDevice is set for a node that --device or --gpu gives. Its kind is Write.
+	ByDevice bool
 	// Tmpfs is set for the private space of --tmpfs.
 	Tmpfs *policy.Tmpfs
 }
@@ -97,6 +99,9 @@ type View struct {
 
 	// PatternShares are those of a box in which a pattern can come to match more.
 	PatternShares []Mount
+
+	// Driver is what comes with the devices.
+	Driver Driver
 
 	settings       settings
 	patterns       patterns
@@ -180,6 +185,9 @@ func Build(p policy.Policy, caller Caller, home string) (*View, error) {
 	if caller.Root == nil {
 		b.addSystem()
 		b.addToolchains()
+	}
+	if err := b.addDevices(); err != nil {
+		return nil, err
 	}
 	if err := b.addNetworkFiles(); err != nil {
 		return nil, err

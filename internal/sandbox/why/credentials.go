@@ -32,6 +32,9 @@ var credentialPaths = []string{
 // warningFor returns what the user must know before adding some options, or "".
 func (s *sandbox) warningFor(options cure) string {
 	for _, o := range options {
+		if o.flag == event.OptionDevice || o.flag == event.OptionAllGPUs {
+			return event.WarnOfDevice()
+		}
 		if o.path == "" || o.flag == "--tmpfs" {
 			continue
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree/hostpath"
+	"github.com/lockrun/lockrun/internal/sandbox/device"
 	"github.com/lockrun/lockrun/internal/sys/display"
 )
 
@@ -75,8 +76,12 @@ func (s *sandbox) cureBySharing(found *finding, flag, inside string, right uint3
 		found.reason = event.ReasonCannotBeShared
 	case unix.Access(path, right) != nil:
 		found.reason = event.ReasonRefusedOnHost
+	case device.IsOfGPU(real) && s.Policy.GPU == "":
+		found.cure = literally(event.OptionAllGPUs)
+	case info.Mode()&os.ModeDevice != 0:
+		found.cure = cure{{flag: event.OptionDevice, path: path, dest: inside, isExact: true}}
 	default:
-		found.cure = cure{{flag: flag, path: path, dest: inside, isExact: info.Mode()&(os.ModeDevice|os.ModeSocket) != 0}}
+		found.cure = cure{{flag: flag, path: path, dest: inside, isExact: info.Mode()&os.ModeSocket != 0}}
 	}
 }
 

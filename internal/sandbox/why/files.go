@@ -127,6 +127,9 @@ func (s *sandbox) judge(p place, a access, c caller) (found *finding) {
 		return nil
 	case !s.onHost && (share != nil && share.Kind == view.Hidden || hostpath.WithinAny(p.path, s.View.Masked...)):
 		found = s.judgeHidden(p, a, share)
+	case !s.onHost && share != nil && !share.IsDevice() && p.isDevice() && (a == read || a == modify || a == createOrModify):
+		found = newFinding(a, p.path) // a shared directory's devices cannot be opened
+		s.cureByWriting(found, p.path)
 	case a.writes():
 		found = s.judgeWrite(p, a, c)
 	case a == connect:

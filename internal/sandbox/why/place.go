@@ -26,6 +26,8 @@ func (p place) hasParent() bool { return p.missing == "" || p.missing == p.path 
 
 func (p place) is(fileType uint32) bool { return p.mode&unix.S_IFMT == fileType }
 
+func (p place) isDevice() bool { return p.is(unix.S_IFCHR) || p.is(unix.S_IFBLK) }
+
 // root is a descriptor of a process's root directory.
 type root int
 

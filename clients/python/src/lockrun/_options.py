@@ -41,6 +41,8 @@ class Policy(CommandOptions, total=False):
     protect: Path | Sequence[Path] | None
     expose: Path | Sequence[Path] | None
     tmpfs: Path | Sequence[Path] | None
+    device: Shares | None
+    gpu: str | int | Sequence[int] | None
     home: Path | None
     env_file: Path | Sequence[Path] | None
     image: str | None
@@ -132,7 +134,8 @@ def _texts(name: str, value: object) -> list[str]:
     if isinstance(value, Mapping):
         return [_pair(name, _text(name, key), _text(name, item)) for key, item in value.items()]
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike):
-        return [_text(name, item) for item in value]
+        texts = [_text(name, item) for item in value]
+        return [",".join(texts)] if name == "gpu" and texts else texts  # a second --gpu would replace the first
     return [_text(name, value)]
 
 

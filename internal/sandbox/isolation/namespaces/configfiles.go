@@ -72,5 +72,6 @@ func (s *sandbox) environment(own []string) []string {
 			env = append(env, variable)
 		}
 	}
+	env = s.View.Driver.ExtendSearchPaths(env, view.SettingsDir)
 	return append(s.Secrets.Mask(env), s.Secrets.Variables()...)
 }

@@ -103,8 +103,13 @@ func (s *sandbox) Launch(streams *stdio.Streams) (*engine.Process, *specs.Proces
 		s.lookups.AddSetupSteps(process.Plan())
 	}
 	process.EnterRoot()
+	if err := s.replaceClosedDevices(process.Plan()); err != nil {
+		process.Abort()
+		return nil, nil, err
+	}
 	s.addOverlaysToMover(process.Plan())
 	s.Follower.AddSetupSteps(process.Plan(), mounts, s.InstallsPackages())
+	c.Spec.Process.User.AdditionalGids = s.GroupsOf(s.User) // only now, since no valid spec can keep the caller's
 	return process, c.Spec.Process, nil
 }
 

@@ -19,7 +19,8 @@ import (
 
 // scratch describes the private space: all that the sandbox can write, apart from its --write paths.
 func (s *sandbox) scratch() *rootfs.Scratch {
-	scratch := &rootfs.Scratch{Size: s.Policy.Disk, Links: s.View.Links, Files: s.configFiles(), Instance: s.IsBox}
+	links := slices.Concat(s.View.Links, s.View.Driver.Links(view.SettingsDir))
+	scratch := &rootfs.Scratch{Size: s.Policy.Disk, Links: links, Files: s.configFiles(), Instance: s.IsBox}
 	scratch.UID, scratch.GID, scratch.FixedLinks = s.User.UID, s.User.GID, s.linksToWritableFiles()
 	if scratch.OverlayMounted = s.Follower.AddOverlay; len(s.covers)+len(s.View.Masked) > 0 {
 		scratch.Placeholders, scratch.Covers = s.placeholders(), map[string]bool{}

@@ -77,6 +77,9 @@ func (h *sandbox) Prepare() (err error) {
 func (h *sandbox) checkShares() error {
 	for _, m := range h.View.Mounts {
 		option := map[view.Kind]string{view.Read: "--read ", view.Write: "--write ", view.Cow: "--cow "}[m.Kind]
+		if m.ByDevice {
+			option = "--device "
+		}
 		if (m.Kind == view.Read && !m.Protected || m.Kind == view.Write) && m.Dest != m.Source {
 			return isolation.NeedsNamespaces(option + m.Source + ":" + m.Dest + ", a path at another place,")
 		}
@@ -103,6 +106,9 @@ func (h *sandbox) Weaknesses() (found []event.Event) {
 		case m.Protected && (h.isInWritePath(m.Source) || m.Kind == view.Hidden):
 			found = append(found, event.OwnDirExposed{Dir: m.Source, Writable: h.isInWritePath(m.Source)})
 		}
+	}
+	if h.View.Driver.IsNVIDIA && h.hasNetwork() && landlock.KernelABI() < landlock.ABIUnixSocket {
+		found = append(found, event.SeqpacketSocketsOpen{})
 	}
 	return append(found, h.network.Degraded...)
 }
@@ -156,12 +162,17 @@ func (h *sandbox) Filter(profile *seccomp.Filter, command isolation.Command) (*s
 			config.Readable = append(config.Readable, m.Source)
 		}
 	}
-	rules := broker.Rules(landlock.KernelABI(), h.Policy.Net == policy.NetHost || h.UsesGate())
+	rules := broker.Rules(landlock.KernelABI(), h.hasNetwork())
+	if h.View.Driver.IsNVIDIA {
+		rules = broker.WithCUDARules(rules, landlock.KernelABI(), h.hasNetwork())
+	}
 	if h.UsesGate() {
 		rules = slices.Concat([]seccomp.Rule{broker.NetlinkRule()}, h.network.Rules, rules)
 	}
 	return profile.WithRules(rules), func(listener int) error { return h.brokers.Start(listener, config) }
 }
+
+func (h *sandbox) hasNetwork() bool { return h.Policy.Net == policy.NetHost || h.UsesGate() }
 
 func (h *sandbox) AfterCommand(events event.Sink) {
 	h.checkShareLinks(events)

@@ -58,7 +58,8 @@ func (h *sandbox) makePlaces() (_ *specs.Process, err error) {
 	// Zsh and tmux ignore TMPDIR, and git gives up on a system config that exists but cannot be read.
 	own := []string{"HOME=" + home, "TMPDIR=" + temp, "TMPPREFIX=" + temp + "/zsh", "TMUX_TMPDIR=" + temp, "GIT_CONFIG_NOSYSTEM=1"}
 	_, settings := h.settings()
-	process := h.Process(h.Environment(append(own, h.nodeHeapOption()...), settings))
+	env := h.Environment(append(own, h.nodeHeapOption()...), settings)
+	process := h.Process(h.View.Driver.ExtendSearchPaths(env, h.settingsDir()))
 	// A working directory that is too broad to share is the host's own, and no private one.
 	if mount := h.View.Covering(process.Cwd); mount != nil && (mount.Kind == view.Cow || h.Policy.Workdir != "" || h.IsBox) {
 		process.Cwd = h.Locate(process.Cwd)

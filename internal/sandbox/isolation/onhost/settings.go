@@ -81,7 +81,11 @@ func (h *sandbox) writeConfigFiles(home *os.Root) (err error) {
 		}
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(file.Path), 0o700), os.WriteFile(file.Path, []byte(file.Content), mode))
 	}
-	if len(files) > 0 {
+	links := h.View.Driver.Links(h.settingsDir())
+	for _, link := range links {
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(link.Path), 0o700), os.Symlink(link.Target, link.Path))
+	}
+	if len(files)+len(links) > 0 {
 		h.allowReading(h.settingsDir())
 	}
 	if h.View.UVPythonDir != "" {
