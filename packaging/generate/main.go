@@ -82,6 +82,7 @@ func writeRows(out io.Writer, command *cli.Command) {
 	}
 	for _, option := range options {
 		short, name, value := option.Split()
+		value = strings.Replace(value, "|N[,N]", "|none", 1) // the shells offer each choice as it is written
 		if short != "" {
 			row(path, "-"+short, value, option.Help)
 		}
