@@ -13,7 +13,6 @@ import (
 	"github.com/lockrun/lockrun/internal/cgroups"
 	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
-	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/network/gate"
 	"github.com/lockrun/lockrun/internal/network/rule"
 	"github.com/lockrun/lockrun/internal/nsexec"
@@ -68,9 +67,11 @@ func (s *sandbox) prepareStore() error {
 			return fmt.Errorf("the filesystem of %s cannot hold an overlay's files, which a box on an image needs; set LOCKRUN_HOME to a place on another", s.Store.Dir)
 		}
 	case !s.IsBox && (s.Root != nil || len(s.Policy.Cow) > 0):
-		return s.Store.CreateForOverlays(s.Lowers)
+		if err := s.Store.CreateForOverlays(s.Lowers); err != nil {
+			return err
+		}
 	}
-	return nil
+	return s.copyForeignCow()
 }
 
 // Launch has the engine make the namespaces while the view and the cgroup are still being built, and then completes the spec.
@@ -190,13 +191,7 @@ func (s *sandbox) Weaknesses() (found []event.Event) {
 		asRoot.WithCapabilities = s.InstallsPackages()
 		found = append(found, asRoot)
 	}
-	switch abi := landlock.KernelABI(); {
-	case abi == 0:
-		found = append(found, event.NoLandlock{})
-	case abi < landlock.ABIScopes && s.Policy.Net == policy.NetHost:
-		found = append(found, event.HostAbstractSocketsOpen{})
-	}
-	return found
+	return append(found, s.landlockWeaknesses()...)
 }
 
 func (s *sandbox) Notices() (notices []event.Event) {
@@ -214,7 +209,7 @@ func (s *sandbox) Notices() (notices []event.Event) {
 		}
 	}
 	if s.Store.CopiesCow && len(s.Policy.Cow) > 0 {
-		notices = append(notices, event.BoxCopiesCow{Dir: s.Store.Dir})
+		notices = append(notices, s.whyCowIsCopied())
 	}
 	return notices
 }

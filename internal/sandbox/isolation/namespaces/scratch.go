@@ -105,7 +105,8 @@ func (s *sandbox) linksToWritableFiles() (paths []string) {
 }
 
 func (s *sandbox) dirOwnedByUser(path string, mode uint32) rootfs.Dir {
-	return rootfs.Dir{Path: path, Mode: mode & 0o1777, UID: s.User.UID, GID: s.User.GID}
+	// The attempt that overlayfs refused may have made it, under other mappings.
+	return rootfs.Dir{Path: path, Mode: mode & 0o1777, UID: s.User.UID, GID: s.User.GID, ForceOwner: s.User.HasUnmappedLayers}
 }
 
 // storedSource names a directory whose files have, on disk, the ids that the sandbox is to see.
@@ -119,7 +120,7 @@ func (s *sandbox) storedSource(dir string) specs.Mount {
 
 func (s *sandbox) cowSource(m view.Mount) specs.Mount {
 	source := s.storedSource(m.Source)
-	if uid, gid, mapped := s.ownerToMap(m); mapped {
+	if uid, gid, mapped := s.ownerToMap(m); mapped && s.User.HasSpareIDs {
 		// The kernel copies up no file whose group the sandbox does not know.
 		source.UIDMappings, source.GIDMappings = identity.MappingFor(uid, s.User.UIDs.ToHost(s.User.UID)), s.User.GIDs.Exchange(gid, s.User.GID)
 	}

@@ -58,10 +58,10 @@ func baseSpec(id identity.User, net string) *specs.Spec {
 
 // addMounts completes the mounts of [baseSpec]. The paths in bare need none.
 func (s *sandbox) addMounts(mounts []specs.Mount, bare map[string]bool) []specs.Mount {
+	if !s.mayWriteProc() && (s.Root != nil || !usesLandlock()) { // Landlock's rule for a writable root covers /proc too
+		mounts[0].Options = append(mounts[0].Options, "ro")
+	}
 	if s.Root != nil {
-		if !s.mayWriteProc() { // Landlock's rule for a writable root covers /proc too
-			mounts[0].Options = append(mounts[0].Options, "ro")
-		}
 		mounts = slices.Insert(mounts, 0, specs.Mount{Destination: "/dev", Type: rootfs.ScratchType, Source: "755"})
 	}
 	mounts = append(mounts, s.cgroupMounts()...)
@@ -141,17 +141,17 @@ func (s *sandbox) tmpfsMount(m view.Mount) specs.Mount {
 	return mount
 }
 
-// ownerToMap says whose files in a mount are the sandbox's own, when it runs as a spare host id.
+// ownerToMap says whose files in a mount are the sandbox's own, when root has started it.
 // That is root, or the owner of a directory that root could use only by its capabilities.
 func (s *sandbox) ownerToMap(m view.Mount) (uid, gid uint32, mapped bool) {
 	const openToAll = unix.S_IROTH | unix.S_IXOTH
 	switch {
-	case !s.User.HasSpareIDs, m.Kind == view.System, m.IsDevice(), hostpath.Within(m.Source, "/sys"):
+	case m.Kind == view.System, m.IsDevice(), hostpath.Within(m.Source, "/sys"):
 		return 0, 0, false
 	case m.Kind == view.Toolchain && (m.Mode&openToAll == openToAll || !m.IsDir() && m.Mode&unix.S_IROTH != 0):
 		return 0, 0, false // root-only files in it stay so
 	case m.UID == 0 || m.Mode&unix.S_IWOTH != 0:
-		return 0, s.User.CallerGID, true
+		return 0, s.User.CallerGID, s.User.MapsOwner(0)
 	}
-	return m.UID, m.GID, true
+	return m.UID, m.GID, s.User.MapsOwner(m.UID)
 }

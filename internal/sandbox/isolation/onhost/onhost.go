@@ -110,7 +110,7 @@ func (h *sandbox) Weaknesses() (found []event.Event) {
 	if h.View.Driver.IsNVIDIA && h.hasNetwork() && landlock.KernelABI() < landlock.ABIUnixSocket {
 		found = append(found, event.SeqpacketSocketsOpen{})
 	}
-	return append(found, h.network.Degraded...)
+	return slices.Concat(found, landlockWeaknesses(), h.network.Degraded)
 }
 
 func (h *sandbox) Notices() []event.Event { return nil }
