@@ -25,8 +25,11 @@ var defaultDevices = []specs.LinuxDevice{
 
 func (b *Builder) populateDev() {
 	configured := b.Spec.Linux.Devices
-	for _, device := range defaultDevices {
-		if !slices.ContainsFunc(configured, func(d specs.LinuxDevice) bool { return cleanInside(d.Path) == device.Path }) {
+	defaults := slices.DeleteFunc(slices.Clone(defaultDevices), func(device specs.LinuxDevice) bool {
+		return slices.ContainsFunc(configured, func(d specs.LinuxDevice) bool { return cleanInside(d.Path) == device.Path })
+	})
+	if !b.bindPrivateNodes(defaults) {
+		for _, device := range defaults {
 			b.addDevice(device)
 		}
 	}
@@ -92,14 +95,28 @@ func idOrKeep(id *uint32) uint32 {
 	return *id
 }
 
-// bindDevice bind-mounts the host's device node. A read-only mount stops chmod and chown, but not reads and writes.
+// bindDevice bind-mounts the host's device node.
 func (b *Builder) bindDevice(device specs.LinuxDevice) {
 	p := b.plan
 	tree := b.cloneTree(unix.AT_FDCWD, device.Path, false).Result()
 	p.RequireDevice(tree, deviceKinds[device.Type], int(device.Major), int(device.Minor))
-	b.makeReadOnly(tree)
+	b.protectNode(tree)
 	b.BindFile(tree, device.Path)
 	p.Close(tree)
+}
+
+// protectNode keeps the container from changing the mode or owner of a host's node. A read-only mount does that
+// and still allows reads and writes. But it also fails touch, so it is left out where the node's owner has no id
+// in the user namespace, and nobody there can therefore act as the owner.
+func (b *Builder) protectNode(tree nsexec.Slot) {
+	const overflowUID = 65534
+	p, protect := b.plan, func() { b.makeReadOnly(tree) }
+	p.If(p.Stat(tree).UID, -1, overflowUID, func() {
+		// That id stands for an unmapped owner, but can be a real one too. Only an owner may set just one of the times.
+		times := nsexec.Value(p, [2]unix.Timespec{{Nsec: unix.UTIME_NOW}, {Nsec: unix.UTIME_OMIT}})
+		asOwner := p.Call(unix.SYS_UTIMENSAT, tree, "", times, unix.AT_EMPTY_PATH).TolerateAll().Result()
+		p.If(asOwner, -1, -int(unix.EPERM), nil, protect)
+	}, protect)
 }
 
 // BindFile mounts a detached file on a path in the root. It does not follow a link in the last component.

@@ -34,6 +34,9 @@ func (b *Builder) mountFilesystem(m mount) error {
 	}
 	p.DoingAs(kind, "mount", m.Source, "on", m.Destination, "as type", strconv.Quote(m.Type), "with the options", strconv.Quote(strings.Join(m.data, ",")))
 	b.mountOn(target, m.Source, m.Type, m.flags.set, m.data)
+	if m.Type == "mqueue" {
+		b.labelMountRoot(m.Destination)
+	}
 
 	m.flags = flagSet{}
 	if m.copyUp || m.recursive != (flagSet{}) || len(m.propagation) > 0 {
@@ -66,9 +69,7 @@ func (b *Builder) inheritMode(m *mount) error {
 
 // mountOn calls mount(2) on an open directory. Going through the working directory needs no procfs.
 func (b *Builder) mountOn(dir nsexec.Slot, source, fsType string, flags uintptr, data []string) nsexec.Step {
-	if label := b.Spec.Linux.MountLabel; label != "" && (fsType == "tmpfs" || fsType == "devpts") {
-		data = append(slices.Clip(data), `context="`+label+`"`)
-	}
+	data = withMountLabel(data, fsType, b.Spec.Linux.MountLabel)
 	b.plan.Call(unix.SYS_FCHDIR, dir)
 	return b.plan.Call(unix.SYS_MOUNT, source, ".", fsType, flags, strings.Join(data, ","))
 }
