@@ -112,9 +112,31 @@ func (r *runtimeCall) run(globals *cli.Call, word string, args []string) (err er
 	} else if err = cmp.Or(err, r.CheckOperands()); err != nil {
 		return err
 	}
-	if r.runtime, err = oci.NewRuntime(globals.Value("root"), globals.ValueOr("rootless", "auto"), globals.Bool("systemd-cgroup")); err != nil {
+	useSystemd, err := wantsSystemd(globals)
+	if err != nil {
+		return err
+	}
+	if r.runtime, err = oci.NewRuntime(globals.Value("root"), globals.ValueOr("rootless", "auto"), useSystemd); err != nil {
 		return err
 	}
 	r.runtime.Profile, r.runtime.Events = globals.Value("profile"), logWarning
+	r.runtime.LeaveAppArmorProfile(word)
 	return runtimeHandlers()[word](r)
+}
+
+// wantsSystemd reads --cgroup-manager and its older form, --systemd-cgroup.
+func wantsSystemd(globals *cli.Call) (bool, error) {
+	byOlderForm := globals.Bool("systemd-cgroup")
+	if !globals.Has("cgroup-manager") {
+		return byOlderForm, nil
+	}
+	switch manager := globals.Value("cgroup-manager"); {
+	case manager == "systemd":
+		return true, nil
+	case manager != "cgroupfs":
+		return false, fmt.Errorf("invalid --cgroup-manager value %q: want cgroupfs or systemd", manager)
+	case byOlderForm:
+		return false, errors.New("--systemd-cgroup conflicts with --cgroup-manager=cgroupfs")
+	}
+	return false, nil
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"text/tabwriter"
 	"time"
@@ -32,7 +31,7 @@ func listContainers(r *runtimeCall) error {
 		return err
 	}
 	states, err := r.runtime.List()
-	if err != nil && (!errors.Is(err, fs.ErrNotExist) || !r.runtime.RootIsDefault) {
+	if err != nil {
 		return err
 	}
 	quiet := r.Bool("quiet")

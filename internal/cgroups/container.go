@@ -3,7 +3,6 @@ package cgroups
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,9 @@ import (
 
 	"github.com/lockrun/lockrun/internal/event"
 )
+
+// errNoCgroup is usual for a rootless container.
+var errNoCgroup = errors.New("the container has no cgroup of its own")
 
 // Location is where an OCI container's cgroup is, and who manages it. It is part of the stored state.
 type Location struct {
@@ -60,10 +62,8 @@ func Locate(id string, spec *specs.Spec, driver Driver, events event.Sink) (*Con
 		Dirs: maps.Clone(m.GetPaths()), Systemd: driver.Systemd, Rootless: driver.Rootless,
 		Slice: config.Parent, Prefix: config.ScopePrefix, Name: config.Name,
 	}}
-	if m.Exists() {
-		if pids, _ := m.GetAllPids(); len(pids) > 0 {
-			return nil, fmt.Errorf("container's cgroup is not empty: %d process(es) found", len(pids))
-		}
+	if pids, _ := c.Pids(); len(pids) > 0 {
+		return nil, fmt.Errorf("container's cgroup is not empty: %d process(es) found", len(pids))
 	}
 	if c.Frozen() {
 		return nil, errors.New("container's cgroup unexpectedly frozen")
@@ -168,7 +168,7 @@ func (c *Container) Subgroups(sub map[string]string, initPid int) (map[string]st
 	// controllers for children can have no processes. In both cases the new process joins the first.
 	switch base := dirs[""]; {
 	case base == "" && len(sub) > 0:
-		return nil, errors.New("--cgroup: the container has no cgroup of its own")
+		return nil, fmt.Errorf("--cgroup: %w", errNoCgroup)
 	case base == "", len(sub) == 0 && read(base, "cgroup.subtree_control") != "":
 		paths, err := cgroups.ParseCgroupFile(fmt.Sprintf("/proc/%d/cgroup", initPid))
 		if err != nil {
@@ -207,11 +207,32 @@ func Enter(dirs map[string]string, pid int) error {
 	return nil
 }
 
-// Pids lists the processes in the cgroup and beneath it.
-func (c *Container) Pids() ([]int, error) { return c.manager.GetAllPids() }
+// Pids lists the processes in the cgroup and beneath it. On v1 it reads every hierarchy. The library's
+// manager reads only that of devices, which a container without a device filter does not join.
+func (c *Container) Pids() ([]int, error) {
+	dirs := c.existingDirs()
+	if len(dirs) == 0 {
+		return nil, errNoCgroup
+	}
+	var all []int
+	for _, dir := range dirs {
+		pids, err := cgroups.GetAllPids(dir)
+		if err != nil && exists(dir) { // systemd removes a cgroup as soon as it is empty
+			return nil, err
+		}
+		all = append(all, pids...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all), nil
+}
 
 // Stats returns the cgroup's counters.
-func (c *Container) Stats() (*cgroups.Stats, error) { return c.manager.GetStats() }
+func (c *Container) Stats() (*cgroups.Stats, error) {
+	if len(c.existingDirs()) == 0 {
+		return nil, errNoCgroup
+	}
+	return c.manager.GetStats()
+}
 
 // OOMKills counts the processes killed for memory.
 func (c *Container) OOMKills() uint64 {
@@ -228,6 +249,9 @@ func (c *Container) Frozen() bool {
 // Freeze pauses or resumes every process.
 func (c *Container) Freeze(frozen bool) error {
 	if frozen {
+		if len(c.existingDirs()) == 0 {
+			return errNoCgroup
+		}
 		return c.manager.Freeze(cgroups.Frozen)
 	}
 	// The container may exit at once, and systemd may remove the cgroup before the library reads the state back.
@@ -239,9 +263,6 @@ func (c *Container) Freeze(frozen bool) error {
 
 // SignalAll signals every process. They are frozen meanwhile, so that none can fork, or exit and have its pid reused.
 func (c *Container) SignalAll(signal unix.Signal) error {
-	if !c.manager.Exists() {
-		return nil
-	}
 	if signal == unix.SIGKILL && IsUnified() && write(c.Dirs[""], "cgroup.kill", 1) == nil {
 		return nil
 	}
@@ -255,7 +276,7 @@ func (c *Container) SignalAll(signal unix.Signal) error {
 			_ = unix.Kill(pid, signal)
 		}
 	}
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, errNoCgroup) {
 		return nil
 	}
 	return err

@@ -9,15 +9,12 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 )
 
-// Update writes the limits that are set in change, and leaves the rest alone. Some limits are written in
-// pairs, such as quota and period, and current supplies the missing half. It returns the next call's current.
+// Update writes the limits that are set in change, and leaves the rest and the device rules alone. Some limits are
+// written in pairs, such as quota and period, and current supplies the missing half. It returns the next call's current.
 func (c *Container) Update(current, change specs.LinuxResources, events event.Sink) (specs.LinuxResources, error) {
 	change = fillPairs(current, change)
 	reportIgnored(&change, events)
-	if len(change.Devices) > 0 {
-		events.Emit(event.DeviceRulesNotUpdated{})
-		change.Devices = nil
-	}
+	change.Devices = nil
 	config, err := specconv.CreateCgroupConfig(&specconv.CreateOpts{Spec: &specs.Spec{Linux: &specs.Linux{Resources: &change}}}, nil)
 	if err != nil {
 		return current, err

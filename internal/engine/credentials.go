@@ -92,7 +92,23 @@ func setNoNewPrivs(p *nsexec.Plan) {
 	p.Call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
 }
 
+// KeepGroups, as a user's only additional gid, leaves the process the groups that it has, mapped or not. It is no valid gid.
+const KeepGroups = ^uint32(0)
+
+func keepsGroups(user specs.User) bool {
+	return slices.Equal(user.AdditionalGids, []uint32{KeepGroups})
+}
+
 func takeUser(p *nsexec.Plan, user specs.User) {
+	if !keepsGroups(user) {
+		takeGroups(p, user)
+	}
+	p.Doing("become user", strconv.Itoa(int(user.UID))+":"+strconv.Itoa(int(user.GID)))
+	p.Call(unix.SYS_SETRESGID, user.GID, user.GID, user.GID)
+	p.Call(unix.SYS_SETRESUID, user.UID, user.UID, user.UID)
+}
+
+func takeGroups(p *nsexec.Plan, user specs.User) {
 	var groups []byte
 	for _, gid := range user.AdditionalGids {
 		groups = binary.NativeEndian.AppendUint32(groups, gid)
@@ -102,9 +118,6 @@ func takeUser(p *nsexec.Plan, user specs.User) {
 	if !slices.ContainsFunc(user.AdditionalGids, func(gid uint32) bool { return gid != user.GID }) {
 		setgroups.Tolerate(unix.EPERM) // an ordinary user's namespace cannot drop the user's groups
 	}
-	p.Doing("become user", strconv.Itoa(int(user.UID))+":"+strconv.Itoa(int(user.GID)))
-	p.Call(unix.SYS_SETRESGID, user.GID, user.GID, user.GID)
-	p.Call(unix.SYS_SETRESUID, user.UID, user.UID, user.UID)
 }
 
 func (c capabilities) set(p *nsexec.Plan) {

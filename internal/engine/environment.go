@@ -14,6 +14,9 @@ import (
 	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
+// DefaultPath is the PATH for a process that has none.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 const maxPasswdSize = 16 << 20
 
 // LookupEnv returns a variable's last value in a list of NAME=VALUE.

@@ -12,7 +12,7 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-// writeKernelSettings plans the sysctls, and the security labels for the next execve.
+// writeKernelSettings plans the sysctls, and the security labels for the next execve and the session keyring.
 // It must come while the process still sees the host's files.
 func writeKernelSettings(p *nsexec.Plan, sysctls map[string]string, process *specs.Process) {
 	if process == nil {
@@ -34,6 +34,8 @@ func writeKernelSettings(p *nsexec.Plan, sysctls map[string]string, process *spe
 	if process.SelinuxLabel != "" {
 		p.Doing("apply the SELinux label", process.SelinuxLabel)
 		writeProcfs(p, proc, "thread-self/attr/exec", process.SelinuxLabel)
+		p.Doing("apply the SELinux label", process.SelinuxLabel, "to new keyrings")
+		writeProcfs(p, proc, "thread-self/attr/keycreate", process.SelinuxLabel) // execve resets it
 	}
 	p.Close(proc)
 }

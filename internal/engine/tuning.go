@@ -158,7 +158,8 @@ func (p *Process) Tune(process *specs.Process, linux *specs.Linux, affinity *spe
 	}
 }
 
-// JoinKeyring plans a session keyring with this name, in place of the caller's.
+// JoinKeyring plans a session keyring with this name, in place of the caller's. For a new container it
+// comes after [Process.EnterRoot], which sets the keyring's SELinux label.
 func (p *Process) JoinKeyring(name string) {
 	const ownerMaySearch = 0x3f1b0000 // so that a later process can join it by name
 	plan := p.plan

@@ -136,7 +136,7 @@ func ValidateProcess(process *specs.Process) error {
 		return errors.New("process.args must not be empty")
 	case !path.IsAbs(process.Cwd):
 		return fmt.Errorf("process.cwd must be an absolute path, not %q", process.Cwd)
-	case user.UID == noID || user.GID == noID || slices.Contains(user.AdditionalGids, noID):
+	case user.UID == noID || user.GID == noID || slices.Contains(user.AdditionalGids, noID) && !keepsGroups(user):
 		return fmt.Errorf("%d is not a valid user or group id", noID)
 	case process.ApparmorProfile != "" && process.ApparmorProfile != "unconfined" && !apparmor.IsEnabled():
 		return errors.New("apparmor profile is specified in config, but AppArmor is disabled or not supported")

@@ -52,7 +52,7 @@ func (e AmbientCapabilityIgnored) Message() string {
 	return "can't raise ambient capability " + e.Name + ": it is not both permitted and inheritable"
 }
 
-// DeviceRulesNotUpdated reports device rules that were given to `update`.
+// DeviceRulesNotUpdated reports that `update` was given device rules other than the container's.
 type DeviceRulesNotUpdated struct{}
 
 func (DeviceRulesNotUpdated) Message() string {

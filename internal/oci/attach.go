@@ -33,6 +33,8 @@ type attached struct {
 	drained chan struct{}
 	// first is set for the container's first process.
 	first bool
+	// wrotePidFile is set once PidFile names the process.
+	wrotePidFile bool
 }
 
 func (a Attachment) attach(process *specs.Process, first bool) (*attached, error) {
@@ -116,8 +118,16 @@ func (a *attached) reportPid(pid int) error {
 		if err := fstree.WriteFile(a.PidFile, []byte(strconv.Itoa(pid)), fstree.WriteOptions{Mode: 0o666}); err != nil {
 			return fmt.Errorf("write --pid-file %w", err)
 		}
+		a.wrotePidFile = true
 	}
 	return nil
+}
+
+// removePidFile is for a process that failed to start. conmon takes the file as proof that it started.
+func (a *attached) removePidFile() {
+	if a.wrotePidFile {
+		_ = os.Remove(a.PidFile)
+	}
 }
 
 // wait forwards signals until the process ends, calls afterExit, and returns the exit status.

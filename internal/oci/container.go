@@ -6,7 +6,6 @@ package oci
 import (
 	"errors"
 	"fmt"
-	"os"
 	"os/user"
 	"strconv"
 	"time"
@@ -23,11 +22,13 @@ const statePaused specs.ContainerState = "paused"
 
 // Runtime is the settings that every command shares.
 type Runtime struct {
-	// Root is the directory of containers' state.
-	Root string
-	// RootIsDefault is set if the user did not choose Root. It is then no error if Root is missing.
-	RootIsDefault bool
-	Driver        cgroups.Driver
+	// root is the directory of containers' state.
+	root string
+	// rootIsDefault is set if the user did not choose root. It is then no error if root is missing.
+	rootIsDefault bool
+	// homeRoot, if set, is a second directory in which containers are looked for.
+	homeRoot string
+	Driver   cgroups.Driver
 	// Profile names a Landlock profile for every container that is created.
 	Profile string
 	// Events receives the warnings.
@@ -50,6 +51,8 @@ type record struct {
 	Poststop     []specs.Hook `json:"poststop,omitempty"`
 	// HostMount, for a container without a mount namespace, is the id of the mount that its root covers.
 	HostMount uint64 `json:"hostMount,omitempty"`
+	// CacheDir has the compiled seccomp filter. Podman gives `start` none of the variables that lead there.
+	CacheDir string `json:"cacheDir,omitempty"`
 }
 
 // Container is a container that exists.
@@ -63,7 +66,7 @@ type Container struct {
 
 // Load finds a container.
 func (r Runtime) Load(id string) (*Container, error) {
-	dir, err := openStateDir(r.Root, id)
+	dir, err := openStateDir(r.rootOf(id), id)
 	if err != nil {
 		return nil, err
 	}
@@ -163,16 +166,13 @@ func (c *Container) State() State {
 
 // List returns every container's state, by id.
 func (r Runtime) List() ([]State, error) {
-	entries, err := os.ReadDir(r.Root)
+	ids, err := r.storedIDs()
 	if err != nil {
 		return nil, err
 	}
 	var states []State
-	for _, entry := range entries {
-		if !entry.IsDir() {
-			continue
-		}
-		c, err := r.Load(entry.Name())
+	for _, id := range ids {
+		c, err := r.Load(id)
 		if err != nil {
 			if !errors.Is(err, ErrNotExist) {
 				r.Events.Emit(event.Failure{Err: err})

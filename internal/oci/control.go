@@ -1,11 +1,15 @@
 package oci
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/internal/event"
 )
 
 // Kill signals the container's first process, or with all, every process.
@@ -76,20 +80,22 @@ func (c *Container) Update(resources specs.LinuxResources) error {
 	if c.status() == specs.StateStopped {
 		return ErrNotRunning
 	}
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	configured := cmp.Or(config.Linux.Resources, &specs.LinuxResources{})
+	// Podman repeats the container's own rules in every update.
+	if len(resources.Devices) > 0 && !reflect.DeepEqual(resources.Devices, configured.Devices) {
+		c.events.Emit(event.DeviceRulesNotUpdated{})
+	}
 	var current specs.LinuxResources
 	if updated, err := c.dir.load(resourcesFile, &current); err != nil {
 		return err
 	} else if !updated {
-		config, err := c.config()
-		if err != nil {
-			return err
-		}
-		if config.Linux.Resources != nil {
-			current = *config.Linux.Resources
-		}
+		current = *configured
 	}
-	current, err := c.cgroup.Update(current, resources, c.events)
-	if err != nil {
+	if current, err = c.cgroup.Update(current, resources, c.events); err != nil {
 		return err
 	}
 	return c.dir.save(resourcesFile, current)

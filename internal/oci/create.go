@@ -37,6 +37,7 @@ type creation struct {
 	config     *config
 	configText []byte
 	rulesets   []*landlock.Ruleset
+	cacheDir   string
 	filter     func() (*seccomp.Filter, error)
 	attached   *attached
 
@@ -52,6 +53,7 @@ func (r Runtime) Create(options CreateOptions) error {
 		return err
 	}
 	if err := c.park(); err != nil {
+		c.attached.removePidFile()
 		return c.abandon(err)
 	}
 	return nil
@@ -59,11 +61,11 @@ func (r Runtime) Create(options CreateOptions) error {
 
 // create returns with the container's process confined, and its directory locked.
 func (r Runtime) create(options CreateOptions) (*creation, error) {
-	c := &creation{options: options}
+	c := &creation{options: options, cacheDir: datadir.Cache()}
 	if err := c.readBundle(r); err != nil {
 		return nil, err
 	}
-	dir, err := createStateDir(r.Root, options.ID)
+	dir, err := createStateDir(r.rootOf(options.ID), options.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +91,10 @@ func (c *creation) readBundle(r Runtime) (err error) {
 	if c.config, err = parseConfig(c.configText, c.options.Bundle, r.Events); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	c.filter = loadFilter(c.config.Linux.Seccomp)
+	if err := chooseGroups(&c.config.Process.User, c.config.Annotations); err != nil {
+		return err
+	}
+	c.filter = loadFilter(c.config.Linux.Seccomp, c.cacheDir)
 	if c.config.Root.Path, err = filepath.EvalSymlinks(c.config.Root.Path); err != nil {
 		return fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
 	}
@@ -105,12 +110,12 @@ func (c *creation) readBundle(r Runtime) (err error) {
 }
 
 // loadFilter returns a function that loads the profile on its first call. The profile may be nil.
-func loadFilter(profile *specs.LinuxSeccomp) func() (*seccomp.Filter, error) {
+func loadFilter(profile *specs.LinuxSeccomp, cacheDir string) func() (*seccomp.Filter, error) {
 	if profile == nil || profile.DefaultAction == "" && len(profile.Syscalls) == 0 {
 		return func() (*seccomp.Filter, error) { return nil, nil }
 	}
 	return sync.OnceValues(func() (*seccomp.Filter, error) {
-		return seccomp.Load(profile, seccomp.Options{CacheDir: datadir.Cache()})
+		return seccomp.Load(profile, seccomp.Options{CacheDir: cmp.Or(cacheDir, datadir.Cache())})
 	})
 }
 
@@ -124,7 +129,7 @@ func (c *creation) fillRecord(r Runtime) (err error) {
 		Version: stateVersion, OCIVersion: cmp.Or(spec.Version, specs.Version), ID: c.options.ID, Bundle: c.options.Bundle,
 		Rootfs: spec.Root.Path, Created: time.Now().UTC(), Annotations: spec.Annotations, Cgroup: c.cgroup.Location,
 		SharesPids:   !slices.Contains(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.PIDNamespace}),
-		NoNewKeyring: c.options.NoNewKeyring, Poststop: spec.Hooks.Poststop,
+		NoNewKeyring: c.options.NoNewKeyring, Poststop: spec.Hooks.Poststop, CacheDir: c.cacheDir,
 	}
 	if !engine.HasOwnNamespace(spec, specs.MountNamespace) {
 		c.record.HostMount = mountID(spec.Root.Path)
@@ -176,11 +181,12 @@ func (c *creation) setUp() (err error) {
 	if err := c.runCreateHooks(); err != nil {
 		return err
 	}
+	c.attached.openTerminal(c.first, spec.Process, true)
+	c.first.ChownOutputFiles(spec.Process.User.UID)
+	c.first.EnterRoot()
 	if !c.record.NoNewKeyring {
 		c.first.JoinKeyring(keyringName(c.record.ID))
 	}
-	c.attached.openTerminal(c.first, spec.Process, true)
-	c.first.EnterRoot()
 	c.first.Tune(spec.Process, spec.Linux, nil)
 	if c.program, err = c.first.Confine(spec.Process, c.rulesets); err != nil {
 		return fmt.Errorf("unable to start container process: %w", err)

@@ -8,11 +8,17 @@ import (
 
 	"github.com/moby/sys/userns"
 	"github.com/opencontainers/cgroups/systemd"
+
+	"github.com/lockrun/lockrun/internal/engine"
 )
 
 // NewRuntime returns the runtime for runc's --root, --rootless and --systemd-cgroup.
 // An empty root and a rootless of "auto" are decided by who the caller is.
 func NewRuntime(root, rootless string, useSystemd bool) (r Runtime, err error) {
+	// Podman calls `delete` without a PATH, and the way to a user's systemd leads through busctl.
+	if os.Getenv("PATH") == "" {
+		_ = os.Setenv("PATH", engine.DefaultPath)
+	}
 	r.Driver.Systemd = useSystemd
 	unprivileged := os.Geteuid() != 0 || userns.RunningInUserNS()
 	if rootless == "auto" {
@@ -25,20 +31,9 @@ func NewRuntime(root, rootless string, useSystemd bool) (r Runtime, err error) {
 		return r, fmt.Errorf("--rootless %q: want true, false or auto", rootless)
 	}
 	if root == "" {
-		r.Root, r.RootIsDefault = defaultRoot(unprivileged), true
+		r.useDefaultRoots(unprivileged)
 		return r, nil
 	}
-	r.Root, err = filepath.Abs(root)
+	r.root, err = filepath.Abs(root)
 	return r, err
-}
-
-func defaultRoot(unprivileged bool) string {
-	if home := os.Getenv("LOCKRUN_HOME"); home != "" {
-		root, _ := filepath.Abs(filepath.Join(home, "containers"))
-		return root
-	}
-	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" && unprivileged {
-		return filepath.Join(dir, "lockrun")
-	}
-	return "/run/lockrun"
 }

@@ -46,7 +46,7 @@ func (c *Container) killRemaining() {
 // Delete removes a container that has stopped or never started. With force it kills it first,
 // and also removes whatever an interrupted call left behind.
 func (r Runtime) Delete(id string, force bool) error {
-	dir, err := openStateDir(r.Root, id)
+	dir, err := openStateDir(r.rootOf(id), id)
 	if err == nil {
 		err = (&Container{dir: dir, events: r.Events}).delete(id, force)
 	}

@@ -49,10 +49,11 @@ func Features(version string) features.Features {
 		Annotations: map[string]string{
 			annotationPrefix + "version":                 version,
 			annotationPrefix + "landlock.abi":            strconv.Itoa(landlock.KernelABI()),
+			annotationPrefix + "landlock.keys":           enforceableKeys(landlock.KernelABI()),
 			annotationPrefix + "process.landlock":        "experimental",
 			"io.github.seccomp.libseccomp.version":       seccomp.LibraryVersion(),
 			"org.opencontainers.runc.checkpoint.enabled": "false",
 		},
-		PotentiallyUnsafeConfigAnnotations: []string{"org.systemd.property."},
+		PotentiallyUnsafeConfigAnnotations: []string{"org.systemd.property.", keepGroupsAnnotation},
 	}
 }

@@ -41,9 +41,12 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	filter := loadFilter(config.Linux.Seccomp)
+	filter := loadFilter(config.Linux.Seccomp, c.record.CacheDir)
 	spec, rulesets, err := c.execProcess(config, options)
 	if err != nil {
+		return 0, err
+	}
+	if err := chooseGroups(&spec.User, config.Annotations); err != nil {
 		return 0, err
 	}
 	attached, err := options.attach(spec, false)
@@ -62,6 +65,7 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 			process.JoinKeyring(keyringName(c.record.ID))
 		}
 		attached.openTerminal(process, spec, false)
+		process.ChownOutputFiles(spec.User.UID)
 		process.Tune(spec, config.Linux, spec.ExecCPUAffinity)
 		program, err := process.Confine(spec, rulesets)
 		if err != nil {
@@ -77,6 +81,7 @@ func (c *Container) Exec(options ExecOptions) (int, error) {
 		return process.Exec(program, guardPorts(loaded, rulesets), c.seccompAgent(config.Linux.Seccomp, specs.StateRunning, process.Pid))
 	}()
 	if err != nil {
+		attached.removePidFile()
 		process.Abort()
 		attached.close()
 		return 0, fmt.Errorf("unable to start container process: %w", err)

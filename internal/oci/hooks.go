@@ -14,6 +14,11 @@ import (
 
 var hookNames = []string{"prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"}
 
+// hookError is the failure of a hook.
+type hookError struct{ error }
+
+func (e hookError) Unwrap() error { return e.error }
+
 func prestartHooks(hooks *specs.Hooks) []specs.Hook {
 	return hooks.Prestart //nolint:staticcheck // Docker still sets up its network with it
 }
@@ -47,7 +52,7 @@ func (c *Container) runHooks(name string, hooks []specs.Hook, status specs.Conta
 			hook.Env = env
 		}
 		if err := run(hook, state); err != nil {
-			return fmt.Errorf("error running %s hook #%d: %w", name, i, err)
+			return hookError{fmt.Errorf("error running %s hook #%d: %w", name, i, err)}
 		}
 	}
 	return nil

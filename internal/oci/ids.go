@@ -3,8 +3,27 @@ package oci
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/lockrun/lockrun/internal/engine"
 )
+
+// keepGroupsAnnotation is crun's, and is how Podman and buildah pass --group-add keep-groups.
+const keepGroupsAnnotation = "run.oci.keep_original_groups"
+
+// chooseGroups gives a user the caller's groups in place of its own, if the container's annotations ask for that.
+func chooseGroups(user *specs.User, annotations map[string]string) error {
+	if slices.Contains(user.AdditionalGids, engine.KeepGroups) {
+		return fmt.Errorf("%d is not a valid user or group id", engine.KeepGroups)
+	}
+	if value, set := annotations[keepGroupsAnnotation]; set && value != "0" {
+		user.AdditionalGids = []uint32{engine.KeepGroups}
+	}
+	return nil
+}
 
 // rawID is an id as the file spells it.
 type rawID = json.RawMessage

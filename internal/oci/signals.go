@@ -57,6 +57,7 @@ func (r *signalRelay) forwardUntilExit(pid int, terminal *stdio.Terminal) unix.W
 }
 
 func (r *signalRelay) forward(pidfd int, terminal *stdio.Terminal) {
+	_ = leaveShippedProfile() // it matters only to a container with an AppArmor profile
 	for caught := range r.caught {
 		switch number := caught.(unix.Signal); {
 		case number == unix.SIGPIPE: // from lockrun's own writes
@@ -64,6 +65,9 @@ func (r *signalRelay) forward(pidfd int, terminal *stdio.Terminal) {
 			terminal.Resize()
 		default:
 			_ = unix.PidfdSendSignal(pidfd, number, nil, 0)
+			if number == unix.SIGHUP && terminal != nil {
+				terminal.PassOnHangUp()
+			}
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (c *Container) Start() error {
 	if err != nil {
 		return err
 	}
-	filter, err := loadFilter(config.Linux.Seccomp)()
+	filter, err := loadFilter(config.Linux.Seccomp, c.record.CacheDir)()
 	if err != nil {
 		return err
 	}
@@ -57,10 +57,21 @@ func (c *Container) Start() error {
 		err = c.launch(process, program, config, guardPorts(filter, rulesets))
 	}
 	if err != nil {
-		return errors.Join(err, c.stop())
+		return errors.Join(err, c.undoStart(err))
 	}
 	notifications.forward(c.process, c.process.Pid)
 	return nil
+}
+
+// undoStart stops a container that failed to start. If a hook is the cause, the specification has it destroyed too.
+func (c *Container) undoStart(cause error) error {
+	if err := c.stop(); err != nil || !errors.As(cause, &hookError{}) {
+		return err
+	}
+	if c.dir.lock() != nil {
+		return nil // someone has deleted it already
+	}
+	return c.destroy()
 }
 
 // launch runs the startContainer hooks, the program and the poststart hooks. It unlocks the container
@@ -105,6 +116,7 @@ func (r Runtime) Run(options RunOptions) (int, error) {
 		err = c.launch(c.first, c.program, c.config, guardPorts(filter, c.rulesets))
 	}
 	if err != nil {
+		c.attached.removePidFile()
 		if lockErr := c.dir.lock(); lockErr != nil {
 			return 0, err
 		}

@@ -55,6 +55,7 @@ func newHost(t *testing.T, fixtures string) host {
 	testbed.Must(t, unix.Unshare(unix.CLONE_NEWNS|unix.CLONE_NEWNET))
 	testbed.Must(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
 	testbed.Must(t, unix.Mount(binary, inside, "", unix.MS_BIND, ""))
+	testbed.Must(t, unix.Mount("tmpfs", "/run", "tmpfs", 0, "")) // hides the machine's own containers
 	testbed.Must(t, unix.Mount(dir, "/mnt", "", unix.MS_BIND|unix.MS_REC, ""))
 	t.Cleanup(func() {
 		for box := range strings.FieldsSeq(h.lockrun("box", "ls", "-q")) {

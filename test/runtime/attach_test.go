@@ -2,6 +2,7 @@ package runtime_test
 
 import (
 	"bufio"
+	"encoding/json"
 	"io"
 	"net"
 	"os"
@@ -72,6 +73,101 @@ func TestForegroundTerminal(t *testing.T) {
 	term.Expect("got keys")
 	outcome{run.Wait(), t}.exits(5)
 	equal(t, "the terminal's modes", term.Modes(), before)
+}
+
+func TestHangUpEndsAReadOnTheTerminal(t *testing.T) {
+	b := newBundle(t, "trap '' HUP; echo ready; read line; exit 7")
+	b.Process.Terminal = true
+	term := testbed.NewTerminal(t)
+	run := term.Start(b.command("run", b.id))
+	term.Expect("ready")
+	term.HangUp()
+	outcome{run.Wait(), t}.exits(7)
+}
+
+// conmon takes a pid file as proof that the program started.
+func TestFailureLeavesNoPidFile(t *testing.T) {
+	b := newBundle(t, idle).up()
+	testbed.WriteFile(t, b.rootfs+"/script", "#!/missing\n", 0o755)
+	testbed.WriteFile(t, b.rootfs+"/junk", "junk", 0o755)
+	failsWithout := func(b *bundle, words string, verb string, operands ...string) {
+		t.Helper()
+		b.detached(append([]string{verb, "--detach", "--pid-file", "pid", b.id}, operands...)...).fails(words)
+		equal(t, "a pid file after "+words, exists(b.dir+"/pid"), false)
+	}
+	failsWithout(b, "no such file or directory", "exec", "/script")
+	failsWithout(b, "exec format error", "exec", "/junk")
+	failsWithout(b, "executable file not found", "exec", "missing")
+
+	b = newBundle(t, idle)
+	b.addHook("poststart", "test -s pid && exit 9", nil)
+	failsWithout(b, "exit status 9", "run")
+	b.Process.Args = []string{"/script"}
+	testbed.WriteFile(t, b.rootfs+"/script", "#!/missing\n", 0o755)
+	failsWithout(b, "no such file or directory", "run")
+}
+
+// Podman parses the whole log of an exec as one object, and picks 127 or 126 by its words.
+func TestFailedExecLogsOneJSONObject(t *testing.T) {
+	b := newBundle(t, idle).up()
+	testbed.WriteFile(t, b.rootfs+"/script", "#!/missing\n", 0o755)
+	b.globals = []string{"--log", "log.json", "--log-format", "json"}
+	for program, words := range map[string]string{
+		"missing": "executable file not found in", "/script": "no such file or directory", "/etc": "permission denied",
+	} {
+		log := testbed.WriteFile(t, b.dir+"/log.json", "", 0o644)
+		b.lockrun("exec", "--detach", b.id, program).exits(255)
+		var entry struct{ Msg string }
+		testbed.Must(t, json.Unmarshal([]byte(testbed.ReadFile(t, log)), &entry))
+		equal(t, entry.Msg+" has "+words, strings.Contains(entry.Msg, words), true)
+	}
+}
+
+func TestAnotherUserCanReopenItsOutputFile(t *testing.T) {
+	needRoot(t)
+	const script = "echo out >>/dev/stdout && echo err >>/dev/stderr"
+	for _, test := range []struct {
+		mapped     bool
+		uid, owner uint32
+	}{{false, 0, 0}, {false, 1234, 1234}, {true, 0, 100000}, {true, 1234, 101234}} {
+		b := newBundle(t, script)
+		if b.Process.User.UID = test.uid; test.mapped {
+			b.mapUsers()
+		}
+		check := func(args ...string) {
+			t.Helper()
+			equal(t, "output", b.detached(args...).ok().Stderr, "out\nerr\n")
+			equal(t, "the file's owner", ownerOf(t, b.dir+"/output"), test.owner)
+			testbed.Must(t, os.Remove(b.dir+"/output"))
+		}
+		check("run", b.id)
+		b.script(idle).up()
+		testbed.Must(t, os.Remove(b.dir+"/output"))
+		check("exec", b.id, "sh", "-c", script)
+	}
+}
+
+func TestInputsAndDevicesKeepTheirOwner(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "! echo changed >/dev/stdin")
+	b.Process.User.UID = 1234
+	input, device := testbed.WriteFile(t, b.dir+"/input", "kept", 0o644), b.dir+"/zero"
+	testbed.Must(t, unix.Mknod(device, unix.S_IFCHR|0o600, int(unix.Mkdev(1, 5))))
+	output, err := os.OpenFile(device, os.O_WRONLY, 0)
+	if err != nil {
+		t.Skipf("the temporary directory allows no devices: %v", err)
+	}
+	defer output.Close()
+	cmd := b.command("run", b.id)
+	cmd.Stdin, cmd.Stdout = passing(t, input), output
+	finish(t, cmd).ok().says("Permission denied")
+	equal(t, "owners", []uint32{ownerOf(t, input), ownerOf(t, device)}, []uint32{0, 0})
+}
+
+func ownerOf(t *testing.T, path string) uint32 {
+	var stat unix.Stat_t
+	testbed.Must(t, unix.Stat(path, &stat))
+	return stat.Uid
 }
 
 func TestPidfdSocket(t *testing.T) {

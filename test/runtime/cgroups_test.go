@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -88,6 +89,60 @@ func TestResourcesAndUpdate(t *testing.T) {
 		b.lockrun("delete", "--force", b.id).ok()
 		for _, dir := range dirs {
 			equal(t, dir+" exists", exists(dir), false)
+		}
+	})
+}
+
+// Podman sends all of a container's resources with each update.
+func TestUpdateWarnsOnlyOfChangedDeviceRules(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, idle).up()
+	update := func() outcome {
+		testbed.WriteFile(t, b.dir+"/resources.json", toJSON(t, b.resources()), 0o644)
+		return b.lockrun("update", "--resources", "resources.json", b.id).ok()
+	}
+	equal(t, "device rules", len(b.resources().Devices), 1)
+	equal(t, "warnings of two updates", update().Stderr+update().Stderr, "")
+	b.resources().Devices[0].Allow = true
+	update().says("device rules cannot be updated")
+}
+
+// On v1, such a container is not in the hierarchy of devices.
+func TestContainerWithoutADeviceFilter(t *testing.T) {
+	needRoot(t)
+	for _, end := range [][]string{{"kill", "--all", "ID", "TERM"}, {"kill", "ID", "KILL"}, {"delete", "--force", "ID"}} {
+		b, other := newBundle(t, "sleep 1000 & echo ready; exec sleep 1000"), newBundle(t, "true")
+		b.dropNamespace(specs.PIDNamespace)
+		b.Linux.Resources, b.Linux.CgroupsPath = nil, b.id
+		var pids []int
+		b.up().lockrun("ps", "--format", "json", b.id).decode(&pids)
+		equal(t, "processes", len(pids), 2)
+		dirs := b.cgroupDirs()
+		other.Linux.CgroupsPath = b.id
+		other.run().fails("not empty")
+		b.lockrun("events", "--stats", b.id).shows(`"current":2`)
+		b.lockrun("pause", b.id).ok()
+		if end[0] == "kill" {
+			b.lockrun("resume", b.id).ok()
+		}
+		end[slices.Index(end, "ID")] = b.id
+		b.lockrun(end...).ok()
+		testbed.WaitFor(t, "both processes to end", func() bool { return !alive(pids[0]) && !alive(pids[1]) })
+		b.lockrun("delete", "--force", b.id).ok()
+		for _, dir := range dirs {
+			equal(t, dir+" exists", exists(dir), false)
+		}
+	}
+}
+
+func TestCgroupManagerOption(t *testing.T) {
+	finish(t, testbed.Lockrun(t, "--cgroup-manager", "other", "list")).fails("invalid --cgroup-manager")
+	finish(t, testbed.Lockrun(t, "--cgroup-manager=cgroupfs", "--systemd-cgroup", "list")).fails("conflicts")
+	eachDriver(t, func(t *testing.T, newBundle func(string) *bundle) {
+		b, manager := newBundle(idle), filepath.Base(t.Name())
+		b.globals = []string{"--cgroup-manager", manager}
+		for _, dir := range b.up().cgroupDirs() {
+			equal(t, dir+" is a scope", strings.HasSuffix(dir, ".scope"), manager == "systemd")
 		}
 	})
 }

@@ -2,8 +2,10 @@ package runtime_test
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -38,6 +40,24 @@ func TestExecAsAnotherUser(t *testing.T) {
 	b.mapUsers()
 	b.up().exec("id -u; id -G; echo $HOME >/dev/stdout", "--user", "1234:5", "--additional-gids", "6").prints("1234 5 6 /home/guest")
 	b.exec("awk '/CapEff|NoNewPrivs/ {print $2}' /proc/self/status", "--cap", "CAP_CHOWN", "--no-new-privs=false").prints("0000000020000421 0")
+}
+
+func TestCallersGroupsAreKeptOnlyByAnnotation(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "id -G")
+	asMember := func(args ...string) outcome {
+		cmd := b.command(args...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Groups: []uint32{4321}}}
+		return finish(t, cmd)
+	}
+	asMember("run", b.id).prints("0")
+	b.Process.User.AdditionalGids = []uint32{math.MaxUint32}
+	asMember("run", b.id).fails("not a valid user or group id")
+
+	b.Process.User.AdditionalGids, b.Annotations = nil, map[string]string{"run.oci.keep_original_groups": "1"}
+	asMember("run", b.id).prints("0 4321")
+	b.script(idle).up()
+	asMember("exec", b.id, "id", "-G").prints("0 4321")
 }
 
 func TestExecInACreatedContainer(t *testing.T) {

@@ -66,6 +66,30 @@ func TestFailingHookEndsTheContainer(t *testing.T) {
 	}
 }
 
+func TestHookThatFailsInStartDestroysTheContainer(t *testing.T) {
+	for _, name := range []string{"startContainer", "poststart"} {
+		b := newBundle(t, "sleep 1000")
+		b.addHook(name, "exit 9", nil)
+		b.addHook("poststop", "echo ran >>"+b.dir+"/poststop", nil)
+		b.create().ok()
+		pid := b.inspect().Pid
+		b.lockrun("start", b.id).fails(name+" hook", "exit status 9")
+		b.isGone()
+		equal(t, "alive after "+name, alive(pid), false)
+		b.lockrun("delete", "--force", b.id).ok() // as an engine does next
+		equal(t, "poststop after "+name, testbed.ReadFile(t, b.dir+"/poststop"), "ran\n")
+	}
+}
+
+func TestPoststartHookMayDeleteTheContainerAndFail(t *testing.T) {
+	b := newBundle(t, "sleep 1000")
+	b.addHook("poststart", testbed.Binary(t)+" --root state delete --force "+b.id+"; exit 9", nil)
+	b.addHook("poststop", "echo ran >>"+b.dir+"/poststop", nil)
+	b.create().ok()
+	b.lockrun("start", b.id).fails("exit status 9")
+	equal(t, "poststop", testbed.ReadFile(t, b.dir+"/poststop"), "ran\n")
+}
+
 func TestFailingPoststopHookOnlyWarns(t *testing.T) {
 	b := newBundle(t, "true")
 	b.addHook("poststop", "exit 9", nil)
