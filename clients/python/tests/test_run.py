@@ -83,6 +83,11 @@ def test_the_typed_keywords_are_lockruns_flags() -> None:
     assert keywords == flags - {"--", "--result", "--explain"}
 
 
+def test_a_list_of_gpus_is_one_flag() -> None:
+    with pytest.raises(lockrun.LockrunError, match="--gpu 900,901: "):
+        lockrun.run(["true"], gpu=[900, 901])
+
+
 def test_changes_are_listed_and_applied_only_on_request(project: Path) -> None:
     (project / "old").touch()
     script = r"rm old; touch $(printf 'caf\351')"

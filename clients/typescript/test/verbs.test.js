@@ -35,6 +35,7 @@ test("options become flags, and a mistake is named", async () => {
   await run(["sh", "-c", "echo $N > /results/n"], options);
   assert.equal(readFileSync("out/n", "utf8"), "1\n");
   assert.match(await explain([], options), /64M/);
+  await assert.rejects(run(["true"], { gpu: [900, 901] }), /--gpu 900,901: /);
   for (const bad of [
     { json: true },
     { write: { out: "results" } },
