@@ -9,8 +9,6 @@ import (
 	"github.com/lockrun/lockrun/internal/sandbox/view"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 // CallerVariable reads the environment of whoever asked for the sandbox.
 func (s *Setup) CallerVariable(name string) string { return engine.LookupEnv(s.CallerEnv, name) }
 
@@ -29,7 +27,7 @@ func DescribesTerminal(name string) bool {
 // Environment returns the command's, in which a later value wins. own are the variables that the
 // isolation sets, and settings those that lead to its copies of the caller's settings.
 func (s *Setup) Environment(own, settings []string) []string {
-	env := append([]string{"PATH=" + defaultPath, "HOME=" + s.View.Home}, s.User.Variables()...)
+	env := append([]string{"PATH=" + engine.DefaultPath, "HOME=" + s.View.Home}, s.User.Variables()...)
 	for _, variable := range s.CallerEnv {
 		if name, _, _ := strings.Cut(variable, "="); name == "PATH" && s.Root == nil || isAlwaysPassedOn(name) {
 			env = append(env, variable)
