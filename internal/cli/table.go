@@ -63,8 +63,8 @@ var sandboxOptions = []Option{
 	{"--max-output SIZE", "keep only the head and the tail of each stream"},
 	{"--isolation auto|namespaces|landlock", "how to confine the command; landlock needs no namespaces"},
 	{"--seccomp FILE", "use this seccomp profile, in Docker's format"},
-	{"--result FILE", "write the result there as JSON when the command ends"},
 	{"--strict", "refuse to run rather than enforce a protection by a weaker method"},
+	{"--result FILE", "write the result there as JSON when the command ends"},
 }
 
 // commonOptions is how many of sandboxOptions the one-screen help describes.

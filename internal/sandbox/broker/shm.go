@@ -35,6 +35,8 @@ func handleOpen(pathIndex int) handler {
 		switch {
 		case flags&unix.O_TMPFILE == unix.O_TMPFILE && slices.Contains(TempDirs, path) && !hostpath.WithinAny(path, b.Writable...):
 			name, openFlags = ".", openFlags|unix.O_TMPFILE|flags&unix.O_APPEND
+		case isThreadName(path):
+			return b.openThreadName(c, path, flags)
 		case name == "":
 			b.recordTempDirOpen(path, flags)
 			return 0, errContinue

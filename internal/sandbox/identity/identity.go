@@ -55,7 +55,7 @@ func Resolve(p policy.Policy, root *sysroot.Root, isBox bool) (User, error) {
 	id := User{
 		Account: Account{UID: uid, GID: gid, name: "root"}, CallerUID: uid, CallerGID: gid,
 		wantsManyIDs: root != nil || isBox || len(p.Cow) > 0 && uid == 0, keepsStoredIDs: p.Image != "" || root != nil && uid == 0,
-		writesShares: p.WritesToHost() || len(p.Cow) > 0,
+		writesShares: p.WritesToHost() || len(p.Cow) > 0 || p.HasDevices(),
 	}
 	if err := id.choose(p, root); err != nil {
 		return id, err

@@ -94,8 +94,8 @@ func (b *builder) addNode(node policy.Share) error {
 	if err != nil {
 		return err
 	}
-	// The sandbox has a /dev/pts of its own, in which nothing can be made.
-	if m.Dest == "/" || hostpath.WithinAny(m.Dest, "/proc", "/dev/pts", "/dev/ptmx") {
+	// With namespaces, the sandbox has a /dev/pts of its own, in which nothing can be made.
+	if b.policy.Isolation != policy.IsolationLandlock && (m.Dest == "/" || hostpath.WithinAny(m.Dest, "/proc", "/dev/pts", "/dev/ptmx")) {
 		return fmt.Errorf("the sandbox has its own %s; give the device another place, as in PATH:/dev/NAME", m.Dest)
 	}
 	for i, other := range b.Mounts {
