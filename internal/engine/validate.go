@@ -46,6 +46,8 @@ func validateIsolation(spec *specs.Spec, ns namespaces) error {
 		return errors.New("unable to set domainname without a private UTS namespace")
 	case len(linux.MaskedPaths)+len(linux.ReadonlyPaths) > 0 && !ns.has(unix.CLONE_NEWNS):
 		return errors.New("unable to mask paths or make them read-only without a private mount namespace")
+	case linux.RootfsPropagation != "" && !ns.has(unix.CLONE_NEWNS):
+		return errors.New("unable to set rootfs propagation without a private MNT namespace")
 	case len(linux.TimeOffsets) > 0 && !ns.creates(unix.CLONE_NEWTIME):
 		return errors.New("time namespace offsets specified, but the config creates no time namespace")
 	case len(linux.NetDevices) > 0 && !ns.has(unix.CLONE_NEWNET):

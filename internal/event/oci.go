@@ -59,6 +59,14 @@ func (DeviceRulesNotUpdated) Message() string {
 	return "device rules cannot be updated, and stay as they are"
 }
 
+// ProcessesUntracked reports a container whose processes, beyond the first, cannot be found. "Such" to "discouraged" are runc's words.
+type ProcessesUntracked struct{}
+
+func (ProcessesUntracked) Message() string {
+	return "the container has neither a pid namespace nor a cgroup of its own. " +
+		"Such configuration is strongly discouraged, because kill and delete reach only its first process"
+}
+
 // UseHierarchyIgnored reports a request to turn off hierarchical memory accounting.
 type UseHierarchyIgnored struct{}
 

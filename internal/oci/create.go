@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -98,6 +97,9 @@ func (c *creation) readBundle(r Runtime) (err error) {
 	if c.config.Root.Path, err = filepath.EvalSymlinks(c.config.Root.Path); err != nil {
 		return fmt.Errorf("invalid rootfs: %w", textfile.Plain(err))
 	}
+	if err := cmp.Or(c.checkRoot(), checkErrnos(c.config.Linux.Seccomp)); err != nil {
+		return err
+	}
 	if c.config.Linux.MountLabel != "" && !engine.SELinuxEnabled() {
 		r.Events.Emit(event.MountLabelIgnored{})
 		c.config.Linux.MountLabel = ""
@@ -109,14 +111,16 @@ func (c *creation) readBundle(r Runtime) (err error) {
 	return err
 }
 
-// loadFilter returns a function that loads the profile on its first call. The profile may be nil.
-func loadFilter(profile *specs.LinuxSeccomp, cacheDir string) func() (*seccomp.Filter, error) {
-	if profile == nil || profile.DefaultAction == "" && len(profile.Syscalls) == 0 {
-		return func() (*seccomp.Filter, error) { return nil, nil }
+// checkRoot refuses the ways to enter a root that need a mount namespace, if there is none.
+func (c *creation) checkRoot() error {
+	switch {
+	case engine.HasOwnNamespace(&c.config.Spec, specs.MountNamespace):
+	case c.config.Root.Path == "/": // the container's mounts would cover the host's
+		return errors.New("invalid rootfs: / is not allowed without a private MNT namespace")
+	case c.options.NoPivot:
+		return errors.New("unable to use no-pivot without a private MNT namespace")
 	}
-	return sync.OnceValues(func() (*seccomp.Filter, error) {
-		return seccomp.Load(profile, seccomp.Options{CacheDir: cmp.Or(cacheDir, datadir.Cache())})
-	})
+	return nil
 }
 
 // fillRecord collects what `delete` will need.
@@ -147,7 +151,7 @@ func (c *creation) makeCgroup() (map[string]string, error) {
 	}
 	dirs, err := c.cgroup.Create(-1)
 	if err == nil && c.record.SharesPids && len(dirs) == 0 {
-		err = errors.New("a container with neither a pid namespace nor a cgroup of its own could not be stopped")
+		c.events.Emit(event.ProcessesUntracked{})
 	}
 	return dirs, err
 }

@@ -29,7 +29,8 @@ func (a Attachment) catchSignals(subreaper bool) (*signalRelay, error) {
 	for number := unix.Signal(1); number <= sigcatch.Last; number++ {
 		switch number {
 		case unix.SIGCHLD, unix.SIGURG, unix.SIGPROF: // these concern lockrun itself
-		case unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU: // and so do these, until the process runs
+		case unix.SIGTTIN, unix.SIGTTOU: // these must stop it when it uses its terminal from the background
+		case unix.SIGTSTP: // this is passed on only once the process runs
 		default:
 			signals = append(signals, number)
 		}
@@ -39,7 +40,7 @@ func (a Attachment) catchSignals(subreaper bool) (*signalRelay, error) {
 }
 
 func (r *signalRelay) forwardUntilExit(pid int, terminal *stdio.Terminal) unix.WaitStatus {
-	_, _ = sigcatch.Catch(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU) // only a first call can fail
+	_, _ = sigcatch.Catch(unix.SIGTSTP) // only a first call can fail
 	// The relay uses a pidfd, because it keeps running after the pid is free for reuse.
 	if pidfd, err := unix.PidfdOpen(pid, 0); err == nil {
 		go r.forward(pidfd, terminal)

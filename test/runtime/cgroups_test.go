@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/types"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/test/testbed"
 )
@@ -132,6 +133,27 @@ func TestContainerWithoutADeviceFilter(t *testing.T) {
 		for _, dir := range dirs {
 			equal(t, dir+" exists", exists(dir), false)
 		}
+	}
+}
+
+// Read-only cgroups stand in for those of an ordinary user who has none delegated.
+func TestRootlessContainerWithNeitherCgroupNorPidNamespace(t *testing.T) {
+	needRoot(t)
+	testbed.Must(t, unix.Mount("/sys/fs/cgroup", "/sys/fs/cgroup", "", unix.MS_BIND|unix.MS_REC, ""))
+	t.Cleanup(func() { testbed.Must(t, unix.Unmount("/sys/fs/cgroup", unix.MNT_DETACH)) })
+	testbed.Must(t, unix.MountSetattr(unix.AT_FDCWD, "/sys/fs/cgroup", unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+	for _, end := range [][]string{{"kill", "--all"}, {"delete", "--force"}} {
+		b := newBundle(t, "echo ready; exec sleep 1000")
+		b.dropNamespace(specs.PIDNamespace)
+		b.Linux.Resources, b.globals = nil, []string{"--rootless", "true"}
+		b.detached("run", "--detach", b.id).ok().says("reach only its first process")
+		pid := b.inspect().Pid
+		b.exec("echo runs").prints("runs")
+		for _, verb := range []string{"ps", "pause", "events"} {
+			b.lockrun(verb, b.id).fails("no cgroup of its own")
+		}
+		equal(t, "warnings", b.lockrun(append(end, b.id)...).ok().Stderr, "")
+		testbed.WaitFor(t, "the process to end", func() bool { return !alive(pid) })
 	}
 }
 

@@ -73,6 +73,22 @@ func TestRunForwardsSignals(t *testing.T) {
 	b.isGone()
 }
 
+func TestTerminalSignalsStopRun(t *testing.T) {
+	b := newBundle(t, idle)
+	run := testbed.Start(t, b.command("run", b.id))
+	run.Await("ready")
+	var caught uint64
+	isCaught := func(signal unix.Signal) bool { return caught>>(signal-1)&1 != 0 }
+	testbed.WaitFor(t, "lockrun to pass signals on", func() bool {
+		_, mask, _ := strings.Cut(testbed.ReadFile(t, fmt.Sprintf("/proc/%d/status", run.Cmd.Process.Pid)), "SigCgt:")
+		caught, _ = strconv.ParseUint(strings.Fields(mask)[0], 16, 64)
+		return isCaught(unix.SIGTSTP)
+	})
+	equal(t, "SIGTTIN or SIGTTOU is caught", isCaught(unix.SIGTTIN) || isCaught(unix.SIGTTOU), false)
+	run.Signal(unix.SIGTERM)
+	outcome{run.Wait(), t}.exits(7)
+}
+
 func TestDeleteEndsACreatedContainer(t *testing.T) {
 	b := newBundle(t, "touch /ran")
 	b.create().ok()

@@ -25,14 +25,20 @@ func TestConfigIsRefusedByName(t *testing.T) {
 		"size=big": func() {
 			b.Mounts = append(b.Mounts, specs.Mount{Destination: "/a", Type: "tmpfs", Options: []string{"size=big"}})
 		},
-		"rootfs":           func() { b.Root.Path = "missing" },
-		"duplicated":       func() { b.Linux.Namespaces = append(b.Linux.Namespaces, b.Linux.Namespaces[0]) },
-		"hostname":         func() { b.dropNamespace(specs.UTSNamespace) },
-		"kernel.nope":      func() { b.Linux.Sysctl = map[string]string{"kernel.nope": "1"} },
-		"time namespace":   func() { b.Linux.TimeOffsets = map[string]specs.LinuxTimeOffset{"boottime": {}} },
-		"personality":      func() { b.Linux.Personality = &specs.LinuxPersonality{Domain: "NOPE"} },
-		"inside /proc":     func() { b.bind("rootfs/etc", "/proc/sys") },
-		"SCMP_ACT_NOPE":    func() { b.filter(specs.LinuxSyscall{Names: []string{"read"}, Action: "SCMP_ACT_NOPE"}) },
+		"rootfs":         func() { b.Root.Path = "missing" },
+		"duplicated":     func() { b.Linux.Namespaces = append(b.Linux.Namespaces, b.Linux.Namespaces[0]) },
+		"hostname":       func() { b.dropNamespace(specs.UTSNamespace) },
+		"kernel.nope":    func() { b.Linux.Sysctl = map[string]string{"kernel.nope": "1"} },
+		"time namespace": func() { b.Linux.TimeOffsets = map[string]specs.LinuxTimeOffset{"boottime": {}} },
+		"personality":    func() { b.Linux.Personality = &specs.LinuxPersonality{Domain: "NOPE"} },
+		"inside /proc":   func() { b.bind("rootfs/etc", "/proc/sys") },
+		"SCMP_ACT_NOPE":  func() { b.filter(specs.LinuxSyscall{Names: []string{"read"}, Action: "SCMP_ACT_NOPE"}) },
+		"defaultErrnoRet": func() {
+			b.Linux.Seccomp = &specs.LinuxSeccomp{DefaultAction: specs.ActAllow, DefaultErrnoRet: new(uint(1))}
+		},
+		"[sync]: errnoRet": func() {
+			b.filter(specs.LinuxSyscall{Names: []string{"sync"}, Action: specs.ActLog, ErrnoRet: new(uint(1))})
+		},
 		"run.lockrun.nope": func() { b.Annotations = map[string]string{"run.lockrun.nope": ""} },
 	} {
 		b.Spec = specs.Spec{}
@@ -42,6 +48,19 @@ func TestConfigIsRefusedByName(t *testing.T) {
 		b.isGone()
 	}
 	equal(t, "a program ran", exists(b.rootfs+"/ran"), false)
+}
+
+func TestWhatNeedsAMountNamespaceIsRefused(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "true")
+	b.dropNamespace(specs.MountNamespace)
+	b.Mounts, b.Linux.MaskedPaths, b.Linux.ReadonlyPaths = nil, nil, nil
+	b.run("--no-pivot").fails("no-pivot without a private MNT namespace")
+	b.Linux.RootfsPropagation = "private"
+	b.run().fails("propagation without a private MNT namespace")
+	b.Root.Path = "/" // the propagation stays, so that this can never run on the machine's root
+	b.run().fails("/ is not allowed")
+	b.isGone()
 }
 
 func TestSELinuxLabelIsNotIgnored(t *testing.T) {
