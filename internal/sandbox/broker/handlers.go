@@ -13,7 +13,7 @@ func handlers() map[string]handler {
 		"lchown":    changeFile(byPath(unix.AT_SYMLINK_NOFOLLOW), changeOwner(1)),
 		"fchown":    changeFile(byDescriptor(0), changeOwner(1)),
 		"fchownat":  changeFile(byDirAndPath(4), changeOwner(2)),
-		"utimensat": changeFile(byDirAndOptionalPath, changeTimes),
+		"utimensat": changeFileTimes,
 		"truncate":  changeFile(byPath(0), changeSize),
 		"fallocate": handleFallocate,
 

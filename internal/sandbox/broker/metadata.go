@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"unsafe"
@@ -132,6 +133,26 @@ func changeOwner(index int) func(*call, file) error {
 		}
 		return unix.Fchownat(f.fd, "", uid, gid, unix.AT_EMPTY_PATH)
 	}
+}
+
+// changeFileTimes lets touch succeed on the null device, which scripts name in place of a log file.
+// The host's node stays as it is.
+func changeFileTimes(b *Broker, c *call) (int, error) {
+	result, err := changeFile(byDirAndOptionalPath, changeTimes)(b, c)
+	if errors.Is(err, unix.EPERM) && c.args[2] == 0 && isNullDevice(byDirAndOptionalPath, c) {
+		return 0, nil
+	}
+	return result, err
+}
+
+func isNullDevice(open fileOpener, c *call) bool {
+	fd, err := open(c)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	return unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3)
 }
 
 func changeTimes(c *call, f file) error {
