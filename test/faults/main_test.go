@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -36,6 +37,22 @@ func TestMain(m *testing.M) {
 	}
 }
 
+var binaryCopy struct {
+	sync.Once
+	path string
+}
+
+// openBinary returns a copy of lockrun that every user can reach.
+func openBinary(t *testing.T) string {
+	binaryCopy.Do(func() {
+		path := testbed.SharedDir(t) + "/open-lockrun"
+		// Written by another process, or a test that forks meanwhile would hold it open for writing.
+		testbed.Must(t, exec.Command("install", testbed.Binary(t), path).Run())
+		binaryCopy.path = path
+	})
+	return binaryCopy.path
+}
+
 // site is a working directory and a data directory, for one test.
 type site struct {
 	t         *testing.T
@@ -57,7 +74,7 @@ func newSite(t *testing.T) *site {
 
 // command returns a command that runs lockrun. NAME in an argument is replaced by the site's name.
 func (s *site) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(testbed.Binary(s.t))
+	cmd := exec.Command(openBinary(s.t))
 	if s.shell != "" {
 		cmd, args = exec.Command("sh"), append([]string{"-c", s.shell, cmd.Path}, args...)
 	}
