@@ -11,6 +11,7 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/landlock"
+	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
@@ -64,6 +65,15 @@ func (s *sandbox) limitWrites(process *specs.Process, isFull bool) []*landlock.R
 	}
 	process.Rlimits = append(slices.Clip(process.Rlimits), specs.POSIXRlimit{Type: "RLIMIT_FSIZE", Soft: limit, Hard: limit})
 	return nil
+}
+
+// reportRefusedRenames is for Landlock ABI 1, where [sandbox.deleteOnly] is the one ruleset that a box with namespaces takes.
+func (e *Execution) reportRefusedRenames() {
+	s := e.sandbox
+	if e.canOnlyDelete && s.Policy.WritesToHost() && landlock.KernelABI() == 1 && s.isolation.Name() == policy.IsolationNamespaces {
+		e.weaknesses = append(e.weaknesses, event.RenamesRefused{})
+		e.events.Emit(event.Degraded{Weaknesses: []event.Event{event.RenamesRefused{}}})
+	}
 }
 
 // allocationCheck stands in for RLIMIT_FSIZE in a box with namespaces and a --write path, where one

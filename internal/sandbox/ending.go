@@ -33,6 +33,7 @@ func (e *Execution) findLimitsReached(status unix.WaitStatus, killedFor limits.S
 func (e *Execution) conclude(status unix.WaitStatus, reached limits.Set) {
 	e.result.SetEnding(status, reached)
 	e.sandbox.isolation.AfterCommand(e.events)
+	e.reportRefusedRenames()
 	e.collectDenials()
 	if e.result.ExitCode == 0 {
 		return
