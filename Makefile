@@ -25,12 +25,15 @@ BUILD_GENERATOR := go build $(STATIC) -o build/generate ./packaging/generate
 
 BINARY := bin/lockrun
 MCP_BINARY := bin/lockrun-mcp
+TEST_BINARIES := build/tests
+GUEST_SUITES := integration runtime engines
 ifneq ($(ARCH),$(HOST_ARCH))
 ifneq ($(ARCH),arm64)
 $(error ARCH=$(ARCH): the one cross-build is for arm64)
 endif
 BINARY := bin/lockrun-arm64
 MCP_BINARY := bin/lockrun-mcp-arm64
+TEST_BINARIES := build/tests-arm64
 CROSS_SETUP := arm64
 ARM64_LIBS := $(CURDIR)/build/arm64/usr/lib/aarch64-linux-gnu
 # Go's build cache keeps pkg-config's answer, which names the checkout that asked first. CGO_LDFLAGS is part of the cache's key.
@@ -38,7 +41,7 @@ CROSS := GOARCH=arm64 CC=aarch64-linux-gnu-gcc CGO_LDFLAGS=-L$(ARM64_LIBS) \
 	PKG_CONFIG_SYSROOT_DIR=$(CURDIR)/build/arm64 PKG_CONFIG_LIBDIR=$(ARM64_LIBS)/pkgconfig
 endif
 
-.PHONY: build install uninstall dist demo test test-go test-clients test-python test-typescript test-vm test-k8s test-binaries fuzz soak lint bench clean
+.PHONY: build install uninstall dist demo test test-go test-clients test-python test-typescript test-vm test-k8s test-arm64 test-binaries fuzz soak lint bench clean
 
 build:
 	@scripts/setup build $(CROSS_SETUP)
@@ -95,7 +98,7 @@ test-typescript: build
 	$(NPM) test
 
 test-binaries: build
-	go test -c $(STATIC) -ldflags '$(LDFLAGS)' -o build/tests/ $(wildcard ./test/integration ./test/runtime ./test/engines)
+	$(CROSS) go test -c $(STATIC) -ldflags '$(LDFLAGS)' -o $(TEST_BINARIES)/ $(GUEST_SUITES:%=./test/%)
 
 test-vm: test-binaries
 	@scripts/setup vm
@@ -104,6 +107,11 @@ test-vm: test-binaries
 test-k8s: test-binaries
 	@scripts/setup vm k8s
 	test/vm/run -k 6.12 -s k8s -r '^TestKubernetes' --copy build/kubernetes --copy examples/k8s-job
+
+test-arm64:
+	$(MAKE) ARCH=arm64 GUEST_SUITES='integration runtime' test-binaries
+	@scripts/setup vm vm-arm64
+	test/vm/run --arch arm64 --timeout 7200
 
 fuzz:
 	@scripts/setup build test
