@@ -119,7 +119,7 @@ fuzz:
 
 soak: build
 	@scripts/setup test
-	LOCKRUN_TEST_KILLS=$(KILLS) $(GO_TEST) -v -timeout 2h -run '^Test(Killed|FailedStep|BoxesMatch)' ./test/...
+	LOCKRUN_TEST_KILLS=$(KILLS) $(GO_TEST) -v -timeout 2h -run '^Test(Killed|FailedStep|BoxesMatch|OldKernel)' ./test/...
 
 lint:
 	@scripts/setup build lint
