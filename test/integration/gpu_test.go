@@ -114,7 +114,7 @@ func TestCUDAsSocketsDoNotReachTheHosts(t *testing.T) {
 	h := newNVIDIAHost(t)
 	listener, err := net.Listen("unixpacket", h.top+"/socket")
 	testbed.Must(t, err)
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	connect := fmt.Sprintf("import _socket as s; print(s.socket(s.AF_UNIX, s.SOCK_SEQPACKET).connect_ex(%q) == 0)", listener.Addr())
 	h.finish(h.program("python3", "-c", connect)).prints("True\n")
 	h.run(python(connect, onHost("--gpu", "0")...)...).prints("False\n")
