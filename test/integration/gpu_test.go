@@ -74,6 +74,15 @@ func newNVIDIAHost(t *testing.T) gpuHost {
 	return newGPUHost(t, "nvidiactl", "nvidia-uvm", "nvidia0", "nvidia1", "nvidia3")
 }
 
+// coverWith puts files in the place of a directory of /proc, /sys or /run. A sandbox cannot mount
+// a /proc of its own once part of the host's is covered, so that needs --isolation landlock.
+func (h gpuHost) coverWith(dir string, files map[string]string) {
+	for name, content := range files {
+		h.write(h.layer+dir+"/"+name, content)
+	}
+	h.wrapper = append(h.wrapper, "sh", "-ec", fmt.Sprintf(`mount --bind %s %s; exec "$@"`, h.layer+dir, dir), "sh")
+}
+
 // install lays the driver out as its packages do.
 func (h gpuHost) install(libDir, binDir, version string) {
 	h.t.Helper()
@@ -108,6 +117,22 @@ func TestGPUByTheDriversLayout(t *testing.T) {
 	h.inside("echo $LD_LIBRARY_PATH; ls ${LD_LIBRARY_PATH#*:}; echo >> /usr/bin/nvidia-smi", h.inRoot("--gpu", "1", "-e", "LD_LIBRARY_PATH=/own")...).
 		hasStdout("/own:/.lockrun/driver/lib\nlibcuda.so\nlibcuda.so.1\nlibcuda.so.570.1\nlibnvidia-ml.so.1\nlibnvidia-ml.so.570.1\n").fails("Read-only")
 	h.inside("true", "--gpu", "0,3").isRefused("no GPU 3, only 0, 1, 2")
+}
+
+func TestGPUAsTheKernelDescribesIt(t *testing.T) {
+	skipInGuest(t)
+	h := newNVIDIAHost(t)
+	h.installInUsr("999.1") // as the CUDA toolkit's own would be
+	h.install(h.top+"/lib", h.top+"/bin", "570.1")
+	h.outside(fmt.Sprintf("ldconfig -X -C %s/etc/ld.so.cache %s/lib", h.layer, h.top)).exits(0)
+	h.coverWith("/sys/module", map[string]string{"nvidia/version": "570.1\n"})
+	h.coverWith("/proc/driver", map[string]string{
+		"nvidia/gpus/0000:01:00.0/information": "Model: \t\t A\nDevice Minor: \t 3\n",
+		"nvidia/gpus/0000:02:00.0/information": "Device Minor: \t 2\n",
+		"nvidia/gpus/0000:03:00.0/information": "Device Minor: \t 1\n",
+		"nvidia/gpus/0000:0a:00.0/information": "Device Minor: \t 0\n",
+	})
+	h.inside("nvidia-smi; cat $LD_LIBRARY_PATH/libnvidia-ml.so.1", onHost("--gpu", "0,1")...).prints("1;3;570.1")
 }
 
 func TestCUDAsSocketsDoNotReachTheHosts(t *testing.T) {
@@ -199,6 +224,10 @@ func TestGPUByACDISpec(t *testing.T) {
 	h.wantNoFile(h.top + "/hook-ran")
 	testbed.Must(t, os.Remove(h.top+"/lib/libcuda.so.570.1"))
 	h.inside("true", "--gpu", "all").isRefused("nvidia.yaml", "libcuda.so.570.1", "generate the spec again")
+	h.coverWith("/var/run", map[string]string{
+		"cdi/new.json": `{"cdiVersion": "1.0.0", "kind": "nvidia.com/gpu", "devices": [{"name": "all", "containerEdits": {"env": ["FROM_SPEC=new"]}}]}`,
+	})
+	h.inside("echo $FROM_SPEC", "--gpu", "all").prints("new\n")
 }
 
 func TestCDISpecsThatCannotBeFollowed(t *testing.T) {
@@ -232,13 +261,14 @@ func TestCDISpecsThatCannotBeFollowed(t *testing.T) {
 func TestGPUsOfOtherKinds(t *testing.T) {
 	skipInGuest(t)
 	for name, test := range map[string]struct{ nodes, asked, want string }{
-		"AMD":   {"kfd dri/card0 dri/renderD128 dri/renderD129", "1", "/dev/dri/renderD129 /dev/kfd"},
+		"AMD":   {"kfd dri/card0 dri/renderD128 dri/renderD129", "0", "/dev/dri/renderD129 /dev/kfd"},
 		"Intel": {"dri/card0 dri/renderD128", "all", "/dev/dri/renderD128"},
 		"WSL":   {"dxg", "all", "/dev/dxg"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newGPUHost(t, strings.Fields(test.nodes)...)
 			h.install(h.layer+"/usr/lib/wsl/lib", h.layer+"/usr/lib/wsl/lib", "1.1")
+			h.coverWith("/sys/class", map[string]string{"drm/renderD128/device/vendor": "0x8086\n", "drm/renderD129/device/vendor": "0x1002\n"})
 			found := strings.Fields(h.inside("ls -d /dev/dri/* /dev/kfd /dev/dxg", "--gpu", test.asked).Stdout)
 			if !slices.Equal(found, strings.Fields(test.want)) {
 				t.Errorf("the sandbox has %q, want %s", found, test.want)
