@@ -20,7 +20,7 @@ func (b *Builder) bindPrivateNodes(devices []specs.LinuxDevice) bool {
 	if !b.InUserNamespace || !mapsRoot || os.Geteuid() != 0 || userns.RunningInUserNS() {
 		return false
 	}
-	fd, err := makeNodes(devices, b.Spec.Linux.MountLabel)
+	fd, err := MakeNodes(devices, b.Spec.Linux.MountLabel)
 	if err != nil {
 		return false
 	}
@@ -44,8 +44,8 @@ func (b *Builder) bindPrivateNodes(devices []specs.LinuxDevice) bool {
 	return true
 }
 
-// makeNodes returns a detached tmpfs with a node for each device, under its base name, that everyone may use.
-func makeNodes(devices []specs.LinuxDevice, label string) (int, error) {
+// MakeNodes returns a detached tmpfs with a node for each device, under its base name, that everyone may use.
+func MakeNodes(devices []specs.LinuxDevice, label string) (int, error) {
 	context, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return -1, err
@@ -63,7 +63,7 @@ func makeNodes(devices []specs.LinuxDevice, label string) (int, error) {
 	}
 	for _, device := range devices {
 		name, number := path.Base(device.Path), unix.Mkdev(uint32(device.Major), uint32(device.Minor))
-		if err := errors.Join(unix.Mknodat(dir, name, unix.S_IFCHR, int(number)), unix.Fchmodat(dir, name, 0o666, 0)); err != nil {
+		if err := errors.Join(unix.Mknodat(dir, name, uint32(deviceKinds[device.Type]), int(number)), unix.Fchmodat(dir, name, 0o666, 0)); err != nil {
 			unix.Close(dir)
 			return -1, err
 		}

@@ -87,6 +87,9 @@ func TestDeviceByOtherNames(t *testing.T) {
 	c.ioctlOn(c.top+"/link", "--device", c.top+"/link").prints("ok\n")
 	c.ioctlOn("/dev/other", "--device", node+":/dev/other:rwm").prints("ok\n")
 	c.ioctlOn("/dev/all/inner/node", "--device", c.top+"/nodes:/dev/all").prints("ok\n")
+	const unassigned = 240 // this node is never opened
+	testbed.Must(t, unix.Mknod(c.top+"/block", unix.S_IFBLK|0o600, int(unix.Mkdev(unassigned, 300))))
+	c.inside("stat -c '%F %t:%T %a' /dev/block", "--device", c.top+"/block:/dev/block").prints("block special file f0:12c 666\n")
 	c.inside("ls "+dir, "--device", dir).prints("node\n")
 	c.ioctlOn(node, "-w", dir).fails("Permission denied")
 	c.ioctlOn(node, "-w", dir, "--device", node).prints("ok\n")
