@@ -69,9 +69,8 @@ func launch(c *Container, ns namespaces) (*Process, error) {
 	if !ns.creates(unix.CLONE_NEWUSER) && !ns.creates(unix.CLONE_NEWTIME) {
 		makeNonDumpable(launcher.plan)
 	}
-	// These two come later. A cgroup namespace is rooted at its creator's cgroup, and a time namespace's offsets
-	// must be set before it is entered.
-	flags := ns.created &^ (unix.CLONE_NEWCGROUP | unix.CLONE_NEWTIME)
+	// A time namespace comes later too, because its offsets must be set before it is entered.
+	flags := ns.created &^ (lateNamespaces(c.Spec, ns) | unix.CLONE_NEWTIME)
 	err = joinNamespaces(launcher.plan, ns.paths)
 	if err == nil && c.Cgroup.Make != nil {
 		// The network namespace is by far the slowest. It is created while Go makes the cgroups,
@@ -95,6 +94,15 @@ func launch(c *Container, ns namespaces) (*Process, error) {
 	}
 	process.launcher = launcher
 	return process, nil
+}
+
+// lateNamespaces returns those that the process creates once it has its cgroup and its ids. A cgroup namespace is
+// rooted at its creator's cgroup. /dev/mqueue belongs to the IPC namespace's creator, and only its owner can label it.
+func lateNamespaces(spec *specs.Spec, ns namespaces) int {
+	if spec.Linux.MountLabel != "" {
+		return ns.created & (unix.CLONE_NEWCGROUP | unix.CLONE_NEWIPC)
+	}
+	return ns.created & unix.CLONE_NEWCGROUP
 }
 
 // build sets up the container, and kills the process if that fails.
@@ -131,9 +139,9 @@ func (p *Process) setUp(c Container, ns namespaces) (err error) {
 	}
 	makeNonDumpable(plan)
 	startSession(plan)
-	if ns.creates(unix.CLONE_NEWCGROUP) {
-		plan.Doing("create the cgroup namespace")
-		plan.Call(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	if late := lateNamespaces(spec, ns); late != 0 {
+		plan.Doing("create the cgroup or IPC namespace")
+		plan.Call(unix.SYS_UNSHARE, late)
 	}
 	if ns.creates(unix.CLONE_NEWNET) {
 		bringUpLoopback(plan)

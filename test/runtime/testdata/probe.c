@@ -94,6 +94,11 @@ static long probe(const char *verb, char **args)
 		return syscall(SYS_get_mempolicy, &mode, 0, 0, 0, 0) < 0 ? -1 : mode;
 	if (!strcmp(verb, "keyring"))
 		return syscall(SYS_keyctl, 0, -3, 0); // the id of the session's keyring
+	if (!strcmp(verb, "keylabel")) { // prints the SELinux label of the session's keyring instead
+		char label[256] = "";
+		syscall(SYS_keyctl, 17, -3, label, sizeof(label) - 1);
+		exit(puts(label) < 0);
+	}
 	if (!strcmp(verb, "hog"))
 		for (;;)
 			*(volatile char *)sbrk(4096) = 1;
