@@ -29,7 +29,12 @@ func writeKernelSettings(p *nsexec.Plan, sysctls map[string]string, process *spe
 	}
 	if hasProfile {
 		p.Doing("apply the AppArmor profile", process.ApparmorProfile)
-		writeProcfs(p, proc, "thread-self/attr/apparmor/exec", "exec "+process.ApparmorProfile)
+		file := openProcfsFile(p, proc, "thread-self/attr/apparmor/exec")
+		p.Write(file, "exec "+process.ApparmorProfile).Branch(nil, func() {
+			p.Doing("apply the apparmor profile", process.ApparmorProfile, "(profile not loaded)") // runc's words
+			p.Check(file, 0, 1, unix.ENOENT)
+		}, unix.ENOENT)
+		p.Close(file)
 	}
 	if process.SelinuxLabel != "" {
 		p.Doing("apply the SELinux label", process.SelinuxLabel)
@@ -59,8 +64,12 @@ func openPrivateProcfs(p *nsexec.Plan) nsexec.Slot {
 	return proc
 }
 
+func openProcfsFile(p *nsexec.Plan, proc nsexec.Slot, path string) nsexec.Slot {
+	return p.Openat2(proc, path, unix.O_WRONLY, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_XDEV|unix.RESOLVE_NO_MAGICLINKS).Result()
+}
+
 func writeProcfs(p *nsexec.Plan, proc nsexec.Slot, path, value string) {
-	file := p.Openat2(proc, path, unix.O_WRONLY, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_XDEV|unix.RESOLVE_NO_MAGICLINKS).Result()
+	file := openProcfsFile(p, proc, path)
 	p.Write(file, value)
 	p.Close(file)
 }

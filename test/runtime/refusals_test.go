@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/opencontainers/runc/libcontainer/apparmor"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/lockrun/lockrun/test/testbed"
@@ -69,6 +70,17 @@ func TestSELinuxLabelIsNotIgnored(t *testing.T) {
 	if result := b.run().fails(); !strings.Contains(strings.ToLower(result.Stderr), "selinux") {
 		t.Fatal(result.Outcome)
 	}
+}
+
+func TestMissingAppArmorProfileIsNamed(t *testing.T) {
+	b := newBundle(t, "true")
+	if b.Process.ApparmorProfile = "no-such-profile"; !apparmor.IsEnabled() {
+		b.run().fails("AppArmor is disabled")
+		return
+	}
+	b.run().fails("no-such-profile (profile not loaded)")
+	b.Process.ApparmorProfile = "unconfined"
+	b.run().ok()
 }
 
 func TestCommandIsRefusedByName(t *testing.T) {
