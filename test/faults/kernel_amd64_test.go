@@ -45,7 +45,7 @@ var features = []feature{
 	{519, "SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV", unix.EINVAL, hasFlag(unix.SYS_SECCOMP, 1, unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)},
 	{519, "memory.peak", unix.ENOENT, opens("memory.peak")},
 	{601, "MADV_COLLAPSE, in Go's runtime", unix.EINVAL, has(unix.SYS_MADVISE, 2, unix.MADV_COLLAPSE)},
-	{601, "pids.peak", unix.ENOENT, opens("pids.peak")},
+	{601, "pids.peak, in the cgroups library", unix.ENOENT, opens("pids.peak")},
 	{602, "Landlock's later rights to files", unix.EINVAL, handlesFiles(^uint64(ll.AccessFSTruncate - 1))},
 	{603, "MFD_EXEC", unix.EINVAL, hasFlag(unix.SYS_MEMFD_CREATE, 1, unix.MFD_EXEC|unix.MFD_NOEXEC_SEAL)},
 	{603, "id-mapped tmpfs", unix.EINVAL, idmaps(unix.TMPFS_MAGIC)},

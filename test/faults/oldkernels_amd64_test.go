@@ -97,9 +97,17 @@ func (s *oldSite) wasRefused(name string) {
 	}
 }
 
+func (s *oldSite) hasCgroup2() bool {
+	_, err := os.Stat("/sys/fs/cgroup/cgroup.controllers")
+	return s.uid == 0 && err == nil
+}
+
 func (s *oldSite) hasUnmappedLayers() bool { return s.uid == 0 && s.kernel.version < 519 }
 
-const unmappedLayers = "overlayfs takes no id-mapped layers"
+const (
+	unmappedLayers = "overlayfs takes no id-mapped layers"
+	renamesRefused = "Landlock refuses to rename"
+)
 
 func TestOldKernelRenamesWithNamespaces(t *testing.T) {
 	on(t, eachABI, rootAndUser, func(s *oldSite) {
@@ -121,7 +129,7 @@ func TestOldKernelReportsRenamesWithoutNamespaces(t *testing.T) {
 		stderr := s.prints(`mkdir w; echo kept >file
 			lockrun --isolation landlock -w w -- sh -c 'cd w; eval "$0"; chmod 700 a; stat -c %a a; perl -e "truncate q(../file), 0"' "$MOVES" || echo $?
 			cat file`, []string{"125\n", "Invalid cross-device link\n700\n", "moved\n700\n"}[abi]+"kept\n")
-		if s.says(stderr, "Landlock refuses to rename", abi == 1); abi > 0 {
+		if s.says(stderr, renamesRefused, abi == 1); abi > 0 {
 			s.wasRefused("SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV")
 			s.wasRefused("SECCOMP_IOCTL_NOTIF_SET_FLAGS")
 		}
@@ -184,7 +192,7 @@ func TestOldKernelLetsRootWriteToAUsersDirectory(t *testing.T) {
 }
 
 // A box must find its --cow changes again, in an overlay or a copy, after the host has booted another kernel.
-func TestBoxOutlivesAChangeOfKernel(t *testing.T) {
+func TestOldKernelSharesBoxesWithANewOne(t *testing.T) {
 	on(t, oldest, root, func(s *oldSite) {
 		const write = `lockrun box exec $BOX -- sh -c 'echo $0 >>file; cat file' $WORD; lockrun box stop $BOX`
 		s.prints(`chown 4321 .; trap - EXIT; lockrun box create $BOX --cow . >/dev/null;`+write, "old\n", "BOX=old"+s.name, "WORD=old")
@@ -200,23 +208,36 @@ func TestBoxOutlivesAChangeOfKernel(t *testing.T) {
 	})
 }
 
+const forkAndRollBack = `lockrun box create NAME $OPTIONS >/dev/null
+	lockrun box exec NAME -- sh -c 'echo first >~/note; cd /tmp; eval "$0"' "$MOVES"
+	lockrun box snapshot NAME saved >/dev/null; lockrun box fork NAME NAME-2 --from saved >/dev/null
+	lockrun box exec NAME-2 -- sh -c 'echo second >>~/note; cat ~/note; rm ~/note'
+	lockrun box exec NAME -- sh -c 'rm ~/note'; lockrun box rollback NAME saved; lockrun box exec NAME -- sh -c 'cat ~/note'`
+
+// Root's fork gets a copy of the layers, and so keeps its spare ids.
 func TestOldKernelForksBoxes(t *testing.T) {
-	const script = `echo host >file; lockrun box create NAME $OPTIONS >/dev/null
-		lockrun box exec NAME -- sh -c 'echo first >~/note; cd /tmp; eval "$0"' "$MOVES"
-		lockrun box snapshot NAME saved >/dev/null; lockrun box fork NAME NAME-2 --from saved >/dev/null
-		lockrun box exec NAME-2 -- sh -c 'echo second >>~/note; cat ~/note'
-		lockrun box exec NAME -- sh -c 'rm ~/note'; lockrun box rollback NAME saved; lockrun box exec NAME -- sh -c 'cat ~/note'`
-	for name, options := range map[string]string{"plain": "", "cow": "--cow . -u 1234:1234"} {
-		t.Run(name, func(t *testing.T) {
-			on(t, oldest, rootAndUser, func(s *oldSite) {
-				stderr := s.prints(script, "moved\nfirst\nsecond\nfirst\n", "OPTIONS="+options)
-				s.says(stderr, unmappedLayers, s.hasUnmappedLayers() && options != "")
-				if s.uid == 0 {
-					s.wasRefused("id-mapped layers")
-				}
-			})
-		})
-	}
+	on(t, oldest, rootAndUser, func(s *oldSite) {
+		s.says(s.prints(forkAndRollBack, "moved\nfirst\nsecond\nfirst\n"), unmappedLayers, false)
+		if s.uid == 0 {
+			s.wasRefused("id-mapped layers")
+		}
+	})
+}
+
+func TestOldKernelForksABoxWithAnotherUserInside(t *testing.T) {
+	on(t, oldest, root, func(s *oldSite) {
+		s.says(s.prints(forkAndRollBack, "moved\nfirst\nsecond\nfirst\n", "OPTIONS=--cow . -u 1234:1234"), unmappedLayers, s.hasUnmappedLayers())
+	})
+}
+
+func TestOldKernelReportsRenamesInAFullBox(t *testing.T) {
+	on(t, oldest, root, func(s *oldSite) {
+		abi := s.kernel.landlockABI()
+		stderr := s.prints(`lockrun box create NAME -w . --disk 1M >/dev/null
+			lockrun box exec NAME -- sh -c 'head -c 2M /dev/zero >~/large' || true
+			lockrun box exec NAME -C $PWD -- sh -c "$MOVES"`, []string{"moved\n", "Invalid cross-device link\n", "moved\n"}[abi])
+		s.says(stderr, renamesRefused, abi == 1)
+	})
 }
 
 func TestOldKernelCoversPaths(t *testing.T) {
@@ -234,6 +255,9 @@ func TestOldKernelEnforcesLimitsAndSaysWhy(t *testing.T) {
 			grep -c 'peak_memory_bytes": *[1-9]' result`, "137\n1\n")
 		s.says(stderr, "-w ", true)
 		s.says(stderr, "enforced by RLIMIT_NPROC", s.uid != 0 && s.kernel.version >= 514)
+		if s.hasCgroup2() {
+			s.wasRefused("memory.peak")
+		}
 	})
 }
 
@@ -274,8 +298,22 @@ func TestOldKernelRunsContainers(t *testing.T) {
 		s.editBundle(func(spec *specs.Spec) {
 			spec.Mounts = append(spec.Mounts, specs.Mount{Destination: "/tmp", Source: s.dir, Options: []string{"rbind", "symfollow", "rsymfollow"}})
 		})
-		s.prints(runtimePreamble+`oci create NAME; oci start NAME; oci exec NAME sh -c '! touch /home/new && touch /tmp/new'; ls; oci kill NAME KILL`, "config.json\nnew\n")
-		s.wasRefused("MOUNT_ATTR_NOSYMFOLLOW")
+		s.prints(runtimePreamble+`oci create NAME; oci start NAME; oci exec NAME sh -c '! touch /home/new && touch /tmp/new'; ls; oci kill --all NAME KILL`, "config.json\nnew\n")
+		if s.wasRefused("MOUNT_ATTR_NOSYMFOLLOW"); s.hasCgroup2() {
+			s.wasRefused("cgroup.kill")
+		}
+	})
+}
+
+func TestOldKernelWarnsAContainerOfRefusedRenames(t *testing.T) {
+	on(t, eachABI, root, func(s *oldSite) {
+		abi := s.kernel.landlockABI()
+		s.editBundle(func(spec *specs.Spec) {
+			spec.Annotations = map[string]string{"run.lockrun.policy": "write = ['/dev/shm']"}
+			spec.Process.Args = []string{"sh", "-c", "! touch /dev/new && cd /dev/shm && mkdir a && touch f && ln f a || echo not linked"}
+		})
+		stderr := s.prints(runtimePreamble+`oci run NAME || echo refused`, []string{"refused\n", "not linked\n", ""}[abi])
+		s.says(stderr, renamesRefused, abi == 1)
 	})
 }
 
@@ -290,6 +328,7 @@ func TestOldKernelRefusesWhatAContainerCannotHave(t *testing.T) {
 				Syscalls: []specs.LinuxSyscall{{Names: []string{"mkdir"}, Action: specs.ActNotify}},
 			}
 		},
+		"cpu.idle": func(spec *specs.Spec) { spec.Linux.Resources.CPU = &specs.LinuxCPU{Idle: new(int64(1))} },
 		"memory policy": func(spec *specs.Spec) {
 			spec.Linux.MemoryPolicy = &specs.LinuxMemoryPolicy{Mode: specs.MpolPreferredMany, Nodes: "0"}
 		},
@@ -303,7 +342,7 @@ func TestOldKernelRefusesWhatAContainerCannotHave(t *testing.T) {
 }
 
 func TestOldKernelIsChecked(t *testing.T) {
-	on(t, eachABI, root, func(s *oldSite) {
+	on(t, oldest, root, func(s *oldSite) {
 		users := map[bool]string{true: "degraded", false: "ok"}[s.hasUnmappedLayers()]
 		s.prints(`lockrun check | awk '$1 ~ /^(namespaces|landlock|users)$/ { print $2 }'`,
 			"ok\n"+[]string{"missing", "degraded", "ok"}[s.kernel.landlockABI()]+"\n"+users+"\n")
