@@ -130,7 +130,9 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 		err = try(namespaces.New)
 		if s.needsUnmappedLayers(err) {
 			s.User.StayRootForOverlays()
-			err = try(namespaces.New)
+			if err = try(namespaces.New); isUnsupported(err) {
+				return fmt.Errorf("%w, which root cannot use on another user's directory before Linux 5.19; run lockrun as that user", err)
+			}
 		}
 		if idmap, ok := errors.AsType[*engine.IdmapError](err); ok {
 			s.User.StayRoot(idmap.Source)
@@ -154,7 +156,7 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 	}
 	s.User.StayCaller()
 	err = try(onhost.New)
-	if _, unsupported := errors.AsType[isolation.UnsupportedError](err); unsupported && s.noNamespaces != nil {
+	if isUnsupported(err) && s.noNamespaces != nil {
 		return s.lacksNamespaces(err.Error() + ", and ")
 	}
 	return err
@@ -164,6 +166,11 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 // since distributions backport. A box whose only overlays are a fork's keeps its spare ids, and gets a copy of the layers.
 func (s *sandbox) needsUnmappedLayers(err error) bool {
 	return errors.Is(err, rootfs.ErrOverlayMount) && errors.Is(err, syscall.EINVAL) && s.User.HasSpareIDs && (s.Root != nil || len(s.Policy.Cow) > 0)
+}
+
+func isUnsupported(err error) bool {
+	_, is := errors.AsType[isolation.UnsupportedError](err)
+	return is
 }
 
 func isSetupError(err error) bool {

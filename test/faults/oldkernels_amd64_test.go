@@ -59,7 +59,7 @@ var (
 
 // preamble makes lockrun a command, and has it remove the boxes however the script ends.
 const preamble = `set -e; lockrun() { "$0" "$@"; }
-	trap '[ ! -d $LOCKRUN_HOME/data/boxes ] || lockrun box rm --force $(ls $LOCKRUN_HOME/data/boxes)' EXIT
+	trap '[ ! -d $LOCKRUN_HOME/data/boxes ] || lockrun box rm --force none $(ls $LOCKRUN_HOME/data/boxes)' EXIT
 	`
 
 // moves renames and links between directories. Unlike mv, Perl does not fall back on copying.
@@ -188,6 +188,7 @@ func TestOldKernelLetsRootWriteToAUsersDirectory(t *testing.T) {
 			lockrun box fork NAME NAME-2 >/dev/null; lockrun box exec NAME-2 -- cat file; cat file`,
 			"4321:4321\napplied\n4321\nboxed\napplied\n", "ROOT="+testbed.Busybox(s.t))
 		s.says(stderr, "works on a copy", s.hasUnmappedLayers())
+		s.says(s.prints(`lockrun --cow . --hide file -- cat file || true`, ""), "run lockrun as that user", s.hasUnmappedLayers())
 	})
 }
 
