@@ -11,7 +11,6 @@ import (
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/fstree/hostpath"
 	"github.com/lockrun/lockrun/internal/landlock"
-	"github.com/lockrun/lockrun/internal/policy"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
 	"github.com/lockrun/lockrun/internal/sandbox/view"
@@ -67,10 +66,10 @@ func (s *sandbox) limitWrites(process *specs.Process, isFull bool) []*landlock.R
 	return nil
 }
 
-// reportRefusedRenames is for Landlock ABI 1, where [sandbox.deleteOnly] is the one ruleset that a box with namespaces takes.
+// reportRefusedRenames is for Landlock ABI 1, where [sandbox.deleteOnly] may be the one ruleset that a command takes.
 func (e *Execution) reportRefusedRenames() {
 	s := e.sandbox
-	if e.canOnlyDelete && s.Policy.WritesToHost() && landlock.KernelABI() == 1 && s.isolation.Name() == policy.IsolationNamespaces {
+	if e.canOnlyDelete && s.Policy.WritesToHost() && landlock.KernelABI() == 1 && len(s.isolation.Rulesets()) == 0 {
 		e.weaknesses = append(e.weaknesses, event.RenamesRefused{})
 		e.events.Emit(event.Degraded{Weaknesses: []event.Event{event.RenamesRefused{}}})
 	}

@@ -11,11 +11,9 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/lockrun/lockrun/internal/engine"
 	"github.com/lockrun/lockrun/internal/event"
 	"github.com/lockrun/lockrun/internal/landlock"
 	"github.com/lockrun/lockrun/internal/policy"
-	"github.com/lockrun/lockrun/internal/rootfs"
 	"github.com/lockrun/lockrun/internal/sandbox/broker"
 	"github.com/lockrun/lockrun/internal/sandbox/identity"
 	"github.com/lockrun/lockrun/internal/sandbox/isolation"
@@ -127,17 +125,7 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 	s.awaitProfile = background.Start(s.loadProfile)
 
 	if s.Policy.Isolation != policy.IsolationLandlock {
-		err = try(namespaces.New)
-		if s.needsUnmappedLayers(err) {
-			s.User.StayRootForOverlays()
-			if err = try(namespaces.New); isUnsupported(err) {
-				return fmt.Errorf("%w, which root cannot use on another user's directory before Linux 5.19; run lockrun as that user", err)
-			}
-		}
-		if idmap, ok := errors.AsType[*engine.IdmapError](err); ok {
-			s.User.StayRoot(idmap.Source)
-			err = try(namespaces.New)
-		}
+		err = s.findIDs(func() error { return try(namespaces.New) })
 		// The kernel cannot mount a file that the host has replaced since it was opened.
 		for retries := 2; retries > 0 && isSetupError(err) && errors.Is(err, syscall.ENOENT); retries-- {
 			err = try(namespaces.New)
@@ -160,12 +148,6 @@ func (s *sandbox) isolate(attempt func() error) (err error) {
 		return s.lacksNamespaces(err.Error() + ", and ")
 	}
 	return err
-}
-
-// needsUnmappedLayers reports whether an attempt failed as it does for root before Linux 5.19. The version is not asked,
-// since distributions backport. A box whose only overlays are a fork's keeps its spare ids, and gets a copy of the layers.
-func (s *sandbox) needsUnmappedLayers(err error) bool {
-	return errors.Is(err, rootfs.ErrOverlayMount) && errors.Is(err, syscall.EINVAL) && s.User.HasSpareIDs && (s.Root != nil || len(s.Policy.Cow) > 0)
 }
 
 func isUnsupported(err error) bool {
@@ -201,6 +183,9 @@ func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error)
 func (s *sandbox) admit(processes processes) error {
 	s.processes, s.weaknesses = processes, nil
 	if err := s.isolation.Gate().AwaitReady(); err != nil {
+		return err
+	}
+	if err := s.recordIDs(); err != nil {
 		return err
 	}
 	if s.noNamespaces != nil {

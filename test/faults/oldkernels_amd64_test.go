@@ -209,6 +209,31 @@ func TestOldKernelSharesBoxesWithANewOne(t *testing.T) {
 	})
 }
 
+// Without id-mapped layers, a box's user and root swap ids on the disk.
+func TestOldKernelNeverSwapsTheOwnersOfABoxsFiles(t *testing.T) {
+	on(t, oldest, root, func(s *oldSite) {
+		const write = "mkdir -m 700 ~/dir; echo mine >~/dir/file"
+		options := []string{"--rootfs", testbed.Busybox(s.t), "-u", "guest", "-w", ".:/work"}
+		s.prints(`trap - EXIT; lockrun box create oldNAME $OPTIONS >/dev/null; lockrun box rollback oldNAME
+			lockrun box exec oldNAME -- sh -c "$WRITE"; lockrun box stop oldNAME`,
+			"", "OPTIONS="+strings.Join(options, " "), "WRITE="+write)
+		s.ok("box", "fork", "oldNAME", "forkNAME")
+		s.ok("box", "exec", "forkNAME", "--", "sh", "-c", "cat ~/dir/file")
+		s.ok(append([]string{"box", "create", "NAME"}, options...)...)
+		s.ok("box", "stop", "NAME")
+		s.says(s.prints(`lockrun box start NAME >/dev/null || true`, ""), "would have other owners", s.hasUnmappedLayers())
+	})
+}
+
+// No mount can keep a FIFO or a device from being written to.
+func TestOldKernelKeepsASharedFIFOReadOnly(t *testing.T) {
+	on(t, oldest, root, func(s *oldSite) {
+		abi := s.kernel.landlockABI()
+		stderr := s.prints(`mkfifo fifo; lockrun -r fifo:/fifo -- sh -c 'true <>/fifo' && echo written || true`, map[bool]string{true: "written\n"}[abi == 0])
+		s.says(stderr, renamesRefused, abi == 1)
+	})
+}
+
 const forkAndRollBack = `lockrun box create NAME $OPTIONS >/dev/null
 	lockrun box exec NAME -- sh -c 'echo first >~/note; cd /tmp; eval "$0"' "$MOVES"
 	lockrun box snapshot NAME saved >/dev/null; lockrun box fork NAME NAME-2 --from saved >/dev/null

@@ -151,6 +151,11 @@ func (id *User) StayRootForOverlays() {
 	id.HasUnmappedLayers, id.AsHostRoot.UnmappableLayers = true, true
 }
 
+// SwapsIDs reports whether the command of a sandbox without spare ids has another user or group on the host than inside.
+func (id User) SwapsIDs() bool {
+	return id.UIDs.ToHost(id.UID) != id.UID || id.GIDs.ToHost(id.GID) != id.GID
+}
+
 // MapsOwner reports whether a share that has this owner needs an id-mapped mount, and can have one.
 func (id User) MapsOwner(uid uint32) bool {
 	return id.HasSpareIDs || id.AsHostRoot != nil && id.AsHostRoot.UnmappableLayers && uid != id.UIDs.ToHost(id.UID)

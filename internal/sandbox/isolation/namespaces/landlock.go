@@ -1,6 +1,8 @@
 package namespaces
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
@@ -12,13 +14,22 @@ import (
 // usesLandlock is false on ABI 1 too, where any ruleset would refuse every rename and link between directories.
 func usesLandlock() bool { return landlock.KernelABI() >= landlock.ABIRefer }
 
+// takesRuleset makes an exception on ABI 1 for a device or a FIFO that is shared read-only, which no mount can enforce.
+func (s *sandbox) takesRuleset() bool {
+	return usesLandlock() || landlock.KernelABI() > 0 && slices.ContainsFunc(s.View.Mounts, func(m view.Mount) bool {
+		return m.Kind == view.Read && (m.IsDevice() || m.Mode&unix.S_IFMT == unix.S_IFIFO)
+	})
+}
+
 func (s *sandbox) landlockWeaknesses() (found []event.Event) {
 	abi := landlock.KernelABI()
 	if abi == 0 {
 		return []event.Event{event.NoLandlock{}}
 	}
-	if !usesLandlock() {
+	if !s.takesRuleset() {
 		found = append(found, event.LandlockLeftOut{})
+	} else if abi < landlock.ABIRefer {
+		found = append(found, event.RenamesRefused{})
 	}
 	if abi < landlock.ABIScopes && s.Policy.Net == policy.NetHost {
 		found = append(found, event.HostAbstractSocketsOpen{})
@@ -29,7 +40,7 @@ func (s *sandbox) landlockWeaknesses() (found []event.Event) {
 // Rulesets repeats in Landlock what the mounts allow, as a second layer. It also covers what they cannot:
 // files reached through inherited descriptors, device nodes, and the host's sockets.
 func (s *sandbox) Rulesets() []*landlock.Ruleset {
-	if !usesLandlock() {
+	if !s.takesRuleset() {
 		return nil
 	}
 	abi := landlock.KernelABI()
