@@ -27,6 +27,11 @@ func (GPUNotGiven) Message() string {
 	return "the sandbox has no GPU; give it the host's with " + OptionAllGPUs
 }
 
+// DeviceLeftOut is a device of a box that the host can no longer give.
+type DeviceLeftOut struct{ Err error }
+
+func (e DeviceLeftOut) Message() string { return "the box starts without " + e.Err.Error() }
+
 // CDISpecSkipped is a CDI spec that could not be read, and that the devices could do without.
 type CDISpecSkipped struct{ Err error }
 

@@ -162,7 +162,7 @@ func isSetupError(err error) bool {
 
 func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error) {
 	caller := view.Caller{
-		Getenv: getenv, Environ: s.CallerEnv, Command: s.Args, Box: s.IsBox, Pinned: s.pinnedPaths,
+		Getenv: getenv, Environ: s.CallerEnv, Command: s.Args, Box: s.IsBox, IsRestored: s.isRestored, Pinned: s.pinnedPaths,
 		HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket,
 	}
 	caller.Cwd, _ = syscall.Getwd() // if it is gone, there is nothing to share

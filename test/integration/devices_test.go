@@ -156,6 +156,10 @@ func TestDeviceInABox(t *testing.T) {
 		fork.exec(read).prints("3\n")
 	}
 	b.do("stop").exits(0)
+	testbed.Must(t, os.Remove(node))
+	b.do("start").exits(0).says("starts without --device " + link)
+	b.exec("test -c " + link).exits(1)
+	b.do("stop").exits(0)
 	c.outside("ln -sf " + other + " " + link).exits(0)
 	b.do("start").isRefused("--device", "when the box was made")
 }
@@ -180,6 +184,7 @@ func TestBadDevicesAreRefused(t *testing.T) {
 		"--device file":                       "it is not a device",
 		"--device .":                          "holds none",
 		"--device /dev":                       "holds too much",
+		"--device /dev/zero -r /dev/zero":     "give one of the two",
 		"--device /dev/missing":               "no such file",
 		"--device /dev/zero:r":                "always given for reading, writing and ioctls",
 		"--device /dev/zero:/proc/x":          "has its own",

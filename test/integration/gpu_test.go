@@ -166,6 +166,9 @@ func TestGPUInABoxOutlastsAnUpgradeOfTheDriver(t *testing.T) {
 		b.do("fork", fork.name).exits(0)
 		fork.exec("nvidia-smi; cat $LD_LIBRARY_PATH/libnvidia-ml.so.1").prints("1;580.2")
 	}
+	h.write(h.layer+"/etc/cdi/nvidia.json", "{")
+	boxes[0].do("start").exits(0).hasInStderr("starts without --gpu 1")
+	boxes[0].exec("test -e /dev/nvidiactl").exits(1)
 }
 
 const yamlSpec = `---

@@ -56,8 +56,9 @@ func (f *finder) addCDIGPUs(kind, asked string) error {
 func (f *finder) addCDIDevice(kind, name string) (err error) {
 	f.NeedsSysfs = true
 	s, own := f.registry().lookUp(kind, name)
-	if !s.isApplied {
-		s.isApplied, err = true, f.apply(s, s.Edits)
+	if !slices.Contains(f.applied, s) {
+		f.applied = append(f.applied, s)
+		err = f.apply(s, s.Edits)
 	}
 	switch err = cmp.Or(err, f.apply(s, own)); {
 	case errors.Is(err, fs.ErrNotExist):

@@ -23,10 +23,7 @@ const maxSpecSize = 4 << 20
 // spec has the fields of a CDI spec that lockrun acts on. The reference library, and the YAML parsers that it
 // uses, would slow down every start.
 type spec struct {
-	path string
-	// isApplied is set once Edits have been.
-	isApplied bool
-
+	path    string
 	Version string `json:"cdiVersion"`
 	Kind    string `json:"kind"`
 	Devices []struct {

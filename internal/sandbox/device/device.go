@@ -36,33 +36,35 @@ type Set struct {
 	// NeedsGroups is set if the caller may open a node only as a member of its group.
 	NeedsGroups bool
 	Warnings    []event.Event
+
+	// applied are the specs whose common edits are in the set.
+	applied []*spec
 }
 
 type finder struct {
 	Set
+	skipMissing bool
 	// specs are read on first use.
 	specs *registry
 	// links caches [finder.linksIn].
 	links map[string]map[string][]string
 }
 
-// Find returns what a policy's devices need.
-func Find(p policy.Policy) (Set, error) {
-	f := finder{links: map[string]map[string][]string{}}
+// Find returns what a policy's devices need. With skipMissing, one that cannot be given is a warning and not an error.
+func Find(p policy.Policy, skipMissing bool) (Set, error) {
+	f := finder{skipMissing: skipMissing, links: map[string]map[string][]string{}}
 	for _, device := range p.Devices {
-		var err error
+		add := func() error { return f.addPath(device.Share) }
 		if device.CDIName != "" {
-			err = f.addCDIName(device.CDIName)
-		} else {
-			err = f.addPath(device.Share)
+			add = func() error { return f.addCDIName(device.CDIName) }
 		}
-		if err != nil {
-			return Set{}, fmt.Errorf("%s %s: %w", p.Cite("device"), device, err)
+		if err := f.addOption(p.Cite("device")+" "+device.String(), add); err != nil {
+			return Set{}, err
 		}
 	}
 	if p.GPU != "" {
-		if err := f.addGPUs(p.GPU); err != nil {
-			return Set{}, fmt.Errorf("%s %s: %w", p.Cite("gpu"), p.GPU, err)
+		if err := f.addOption(p.Cite("gpu")+" "+p.GPU, func() error { return f.addGPUs(p.GPU) }); err != nil {
+			return Set{}, err
 		}
 	}
 	if f.specs != nil {
@@ -71,6 +73,21 @@ func Find(p policy.Policy) (Set, error) {
 		}
 	}
 	return f.Set, nil
+}
+
+// addOption adds all that one option gives, or nothing.
+func (f *finder) addOption(option string, add func() error) error {
+	before := f.Set
+	err := add()
+	if err == nil {
+		return nil
+	}
+	if err = fmt.Errorf("%s: %w", option, err); !f.skipMissing {
+		return err
+	}
+	f.Set = before
+	f.Warnings = append(f.Warnings, event.DeviceLeftOut{Err: err})
+	return nil
 }
 
 // addPath adds a node, or those beneath a directory.

@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -66,13 +67,16 @@ func (b *builder) addDevices() error {
 	}
 	for _, d := range b.policy.Devices {
 		// No command can change /dev, where a link such as those in by-id may rightly lead to another node by now.
-		if d.CDIName == "" && (!hostpath.Within(d.Source, "/dev") || hostpath.Within(d.Source, "/dev/shm")) {
-			if err := Pin(b.caller.Pinned, d.Source, b.ResolveMissing(d.Source)); err != nil {
+		if d.CDIName != "" || hostpath.Within(d.Source, "/dev") && !hostpath.Within(d.Source, "/dev/shm") {
+			continue
+		}
+		if real, _, err := b.Resolve(d.Source); err == nil {
+			if err := Pin(b.caller.Pinned, d.Source, real); err != nil {
 				return fmt.Errorf("--device %s: %w", d, err)
 			}
 		}
 	}
-	set, err := device.Find(b.policy)
+	set, err := device.Find(b.policy, b.caller.IsRestored) // a box must start for its files to be read
 	if err != nil {
 		return err
 	}
@@ -103,7 +107,9 @@ func (b *builder) addNode(node policy.Share) error {
 		case other.Dest != m.Dest || other.Kind < Write:
 		case other.Source != m.Source:
 			return fmt.Errorf("%s is shared at %s already", other.Source, m.Dest)
-		case other.Kind == Write:
+		case other.Kind == Read:
+			return errors.New("--read shares it too; give one of the two")
+		default:
 			b.Mounts[i].ByDevice = true
 		}
 	}

@@ -139,6 +139,8 @@ type Caller struct {
 	Root Root
 	// Box is set for a box, which has a workspace in place of the caller's working directory.
 	Box bool
+	// IsRestored is set for a box that has been made already.
+	IsRestored bool
 	// Pinned, if set, is where each path led when a box was created. See [Pin].
 	Pinned map[string]string
 	// HideSockets is set if Landlock cannot stop connections to sockets in the working directory.
