@@ -23,7 +23,8 @@ func (p *Process) ChownOutputFiles(uid uint32) {
 }
 
 // isRestrictedOutput reports whether fd writes to a file or named pipe that not everyone may write to.
-// An input or a device is never given away, since its owner could do more than the descriptor allows.
+// An input, a device and a file with private content are never given away, since their owner could read or
+// write what the descriptor does not let it.
 func isRestrictedOutput(fd int) bool {
 	var stat unix.Stat_t
 	var filesystem unix.Statfs_t
@@ -32,7 +33,10 @@ func isRestrictedOutput(fd int) bool {
 		return false
 	}
 	kind := stat.Mode & unix.S_IFMT
-	return kind == unix.S_IFREG || kind == unix.S_IFIFO && unix.Fstatfs(fd, &filesystem) == nil && filesystem.Type != unix.PIPEFS_MAGIC
+	if kind == unix.S_IFREG {
+		return stat.Size == 0 || stat.Mode&unix.S_IROTH != 0
+	}
+	return kind == unix.S_IFIFO && unix.Fstatfs(fd, &filesystem) == nil && filesystem.Type != unix.PIPEFS_MAGIC
 }
 
 // hostUID returns what one of the process's user ids is to lockrun, or -1 if it is not mapped.

@@ -19,7 +19,7 @@ func chooseGroups(user *specs.User, annotations map[string]string) error {
 	if slices.Contains(user.AdditionalGids, engine.KeepGroups) {
 		return fmt.Errorf("%d is not a valid user or group id", engine.KeepGroups)
 	}
-	if value, set := annotations[keepGroupsAnnotation]; set && value != "0" {
+	if annotations[keepGroupsAnnotation] == "1" {
 		user.AdditionalGids = []uint32{engine.KeepGroups}
 	}
 	return nil

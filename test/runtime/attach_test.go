@@ -164,6 +164,21 @@ func TestInputsAndDevicesKeepTheirOwner(t *testing.T) {
 	equal(t, "owners", []uint32{ownerOf(t, input), ownerOf(t, device)}, []uint32{0, 0})
 }
 
+func TestPrivateLogKeepsItsOwner(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "echo appended; ! chmod 666 /dev/stdout")
+	b.mapUsers()
+	path := testbed.WriteFile(t, b.dir+"/log", "earlier\n", 0o600)
+	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	testbed.Must(t, err)
+	defer log.Close()
+	cmd := b.command("run", b.id)
+	cmd.Stdout = log
+	finish(t, cmd).ok()
+	equal(t, "the log", testbed.ReadFile(t, path), "earlier\nappended\n")
+	equal(t, "its owner", ownerOf(t, path), 0)
+}
+
 func ownerOf(t *testing.T, path string) uint32 {
 	var stat unix.Stat_t
 	testbed.Must(t, unix.Stat(path, &stat))

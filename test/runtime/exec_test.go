@@ -51,6 +51,8 @@ func TestCallersGroupsAreKeptOnlyByAnnotation(t *testing.T) {
 		return finish(t, cmd)
 	}
 	asMember("run", b.id).prints("0")
+	b.Annotations = map[string]string{"run.oci.keep_original_groups": "false"}
+	asMember("run", b.id).prints("0")
 	b.Process.User.AdditionalGids = []uint32{math.MaxUint32}
 	asMember("run", b.id).fails("not a valid user or group id")
 
