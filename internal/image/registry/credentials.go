@@ -60,7 +60,11 @@ func readLogin(name string, ref reference.Reference) (authn.AuthConfig, error) {
 }
 
 // closestLogin tries Podman's keys, which are the repository and each shorter prefix of it, and then Docker's.
+// A credential helper, and Docker's variable for logins, win over the keys in the file.
 func closestLogin(logins *configfile.ConfigFile, ref reference.Reference) (types.AuthConfig, error) {
+	if login, err := new(configfile.ConfigFile).GetAuthConfig(ref.Registry); err != nil || login != (types.AuthConfig{}) {
+		return login, err // an empty file has only the variable's
+	}
 	if logins.CredentialsStore == "" && logins.CredentialHelpers[ref.Registry] == "" {
 		for key := ref.Registry + "/" + ref.Repository; key != "."; key = path.Dir(key) {
 			if login, ok := logins.AuthConfigs[key]; ok {

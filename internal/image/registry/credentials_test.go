@@ -51,4 +51,7 @@ func TestCredentialsOfDockerAndPodman(t *testing.T) {
 	want("c.test/app", "")
 	storeLogins(t, dir, ".docker/config.json", "https://index.docker.io/v1/")
 	want("alpine", ".docker/config.json https//index.docker.io/v1/")
+	t.Setenv("DOCKER_AUTH_CONFIG", `{"auths":{"a.test":{"auth":"`+base64.StdEncoding.EncodeToString([]byte("variable:secret"))+`"}}}`)
+	storeLogins(t, dir, ".docker/config.json", "a.test")
+	want("a.test/app", "variable")
 }

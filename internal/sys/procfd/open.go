@@ -24,7 +24,7 @@ func number(name string) (fd int, ok bool) {
 // cannot open one of those again, and Node and systemd give their children sockets in place of pipes.
 func OpenFile(name string, flags int, mode os.FileMode) (*os.File, error) {
 	file, err := os.OpenFile(name, flags, mode)
-	if fd, ok := number(name); ok && errors.Is(err, unix.ENXIO) {
+	if fd, ok := number(name); ok && errors.Is(err, unix.ENXIO) && IsInherited(fd) {
 		if copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
 			return os.NewFile(uintptr(copied), name), nil
 		}
@@ -35,8 +35,15 @@ func OpenFile(name string, flags int, mode os.FileMode) (*os.File, error) {
 // TakeOutput opens a stream for lockrun to write to. If that is a descriptor above 2, it is then lockrun's alone, so a
 // command that names it too does not get it.
 func TakeOutput(name string) (*os.File, error) {
+	file, err := OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
 	if fd, ok := number(name); ok && fd > 2 {
 		unix.CloseOnExec(fd)
 	}
-	return OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+	return file, err
+}
+
+// IsInherited tells the caller's descriptors from lockrun's own, which are all close-on-exec.
+func IsInherited(fd int) bool {
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+	return err == nil && flags&unix.FD_CLOEXEC == 0
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockrun/lockrun/internal/event"
+	"github.com/lockrun/lockrun/internal/sys/procfd"
 )
 
 // MaxNamed is how many descriptors one command line can name.
@@ -21,7 +22,7 @@ const MaxNamed = 200
 // It maps each one's number to the descriptor that the command is to get under that number. The command gets
 // only pipes: a file is relayed through one, so that it cannot be reopened with more rights.
 func (s *Streams) PassNamed(args []string) (pipes map[int]int, err error) {
-	numbers := slices.DeleteFunc(namedDescriptors(args), func(fd int) bool { return !isInherited(fd) })
+	numbers := slices.DeleteFunc(namedDescriptors(args), func(fd int) bool { return !procfd.IsInherited(fd) })
 	if len(numbers) > MaxNamed {
 		return nil, fmt.Errorf("the command line names %d descriptors; the limit is %d", len(numbers), MaxNamed)
 	}
@@ -58,12 +59,6 @@ func namedDescriptors(args []string) (numbers []int) {
 	}
 	slices.Sort(numbers)
 	return slices.Compact(numbers)
-}
-
-// isInherited tells the caller's descriptors from lockrun's own, which are all close-on-exec.
-func isInherited(fd int) bool {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
 // pipeFor returns the pipe that stands for a descriptor, or -1 if that cannot be passed.
