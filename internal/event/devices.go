@@ -64,3 +64,10 @@ type SeqpacketSocketsOpen struct{}
 func (SeqpacketSocketsOpen) Message() string {
 	return "CUDA needs Unix sockets of type SOCK_SEQPACKET, and this kernel's Landlock cannot keep them from the host's"
 }
+
+// ReadOnlyNodeIsWritable is a device or a FIFO that is shared read-only beneath a directory that the command may write to.
+type ReadOnlyNodeIsWritable struct{ Path string }
+
+func (e ReadOnlyNodeIsWritable) Message() string {
+	return e.Path + " is shared read-only, but the command can write to it: a device or a FIFO cannot be read-only in an image, a root filesystem or a writable directory"
+}

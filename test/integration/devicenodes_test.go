@@ -1,6 +1,12 @@
 package integration
 
-import "testing"
+import (
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockrun/lockrun/test/testbed"
+)
 
 func TestNullCanBeTouchedButNotChanged(t *testing.T) {
 	c := newCaller(t)
@@ -12,4 +18,16 @@ func TestNullCanBeTouchedButNotChanged(t *testing.T) {
 	for _, options := range modes {
 		c.inside(script, options...).hasStdout("touched\n").fails("Operation not permitted")
 	}
+}
+
+func TestReadOnlyNodeThatStaysWritableIsReported(t *testing.T) {
+	skipInGuests(t)
+	if lacksNamespaces() {
+		t.Skip("needs namespaces")
+	}
+	c := newCaller(t)
+	testbed.Must(t, unix.Mkfifo(c.path("fifo"), 0o666))
+	c.probeInside([]string{"--strict", "-r", "fifo:/fifo"}, "open-to-write", "/fifo").prints("EACCES\n")
+	c.probeInside([]string{"-r", "fifo:/tmp/fifo"}, "open-to-write", "/tmp/fifo").hasStdout("ok\n")
+	c.inside("true", "--strict", "-r", "fifo:/tmp/fifo").isRefused("/tmp/fifo is shared read-only, but the command can write to it")
 }

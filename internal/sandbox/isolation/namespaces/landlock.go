@@ -16,9 +16,7 @@ func usesLandlock() bool { return landlock.KernelABI() >= landlock.ABIRefer }
 
 // takesRuleset makes an exception on ABI 1 for a device or a FIFO that is shared read-only, which no mount can enforce.
 func (s *sandbox) takesRuleset() bool {
-	return usesLandlock() || landlock.KernelABI() > 0 && slices.ContainsFunc(s.View.Mounts, func(m view.Mount) bool {
-		return m.Kind == view.Read && (m.IsDevice() || m.Mode&unix.S_IFMT == unix.S_IFIFO)
-	})
+	return usesLandlock() || landlock.KernelABI() > 0 && slices.ContainsFunc(s.View.Mounts, isReadOnlyNode)
 }
 
 func (s *sandbox) landlockWeaknesses() (found []event.Event) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -191,7 +192,7 @@ func (s *sandbox) Weaknesses() (found []event.Event) {
 		asRoot.WithCapabilities = s.InstallsPackages()
 		found = append(found, asRoot)
 	}
-	return append(found, s.landlockWeaknesses()...)
+	return slices.Concat(found, s.landlockWeaknesses(), s.writableNodes())
 }
 
 func (s *sandbox) Notices() (notices []event.Event) {
