@@ -83,7 +83,7 @@ func ResolvePolicy(p policy.Policy, events event.Sink) (_ policy.Policy, pinned 
 func (p PinnedInputs) restore(s *sandbox) {
 	s.pinnedPaths = map[string]string{}
 	maps.Copy(s.pinnedPaths, p.Paths)
-	s.fileVariables, s.isRestored = p.FileVariables, true
+	s.fileVariables, s.isRestored, s.accepted = p.FileVariables, true, s.Policy
 	for _, variable := range p.Environment {
 		s.CallerEnv = append(s.CallerEnv, string(variable))
 	}

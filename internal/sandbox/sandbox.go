@@ -40,6 +40,8 @@ type sandbox struct {
 	fileVariables []safejson.Name
 	isRestored    bool
 	project       projectState
+	// accepted is the policy that a box was made with, or last updated to.
+	accepted policy.Policy
 	// willStart is false while a policy is only being resolved or explained.
 	willStart bool
 	// awaitProfile returns the seccomp filter, which is loaded in the background. profileTypos is set by then.
@@ -163,7 +165,7 @@ func isSetupError(err error) bool {
 func (s *sandbox) buildView(getenv func(name string) string) (*view.View, error) {
 	caller := view.Caller{
 		Getenv: getenv, Environ: s.CallerEnv, Command: s.Args, Box: s.IsBox, IsRestored: s.isRestored, Pinned: s.pinnedPaths,
-		HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket,
+		HideSockets: landlock.KernelABI() < landlock.ABIUnixSocket, Accepted: s.accepted,
 	}
 	caller.Cwd, _ = syscall.Getwd() // if it is gone, there is nothing to share
 	if s.Root != nil {

@@ -27,6 +27,7 @@ func (p PinnedInputs) Repin(old, changed policy.Policy, dir, isolation string) (
 	s := &sandbox{}
 	s.Policy, s.IsBox, s.Store.Dir = changed, true, dir
 	p.restore(s)
+	s.accepted = old
 	for _, path := range changed.HostPaths() {
 		if !slices.Contains(old.HostPaths(), path) && path != changed.Rootfs { // it may have a pin from before it was last removed
 			delete(s.pinnedPaths, path)

@@ -14,6 +14,9 @@ import (
 // restrict narrows the mounts: --read inside --write, --hide, and what lockrun keeps for itself.
 // Each applies at every place where the path is visible.
 func (b *builder) restrict() error {
+	if err := b.refuseUnenforced(); err != nil {
+		return err
+	}
 	for _, m := range slices.Clone(b.Mounts) {
 		if m.Kind == Read {
 			// A read-only alias of a whole writable path is only a second view of it.

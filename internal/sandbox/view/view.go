@@ -143,6 +143,8 @@ type Caller struct {
 	IsRestored bool
 	// Pinned, if set, is where each path led when a box was created. See [Pin].
 	Pinned map[string]string
+	// Accepted is the policy that a box already has. Its covers are not judged again, so that it starts whatever paths have come or gone.
+	Accepted policy.Policy
 	// HideSockets is set if Landlock cannot stop connections to sockets in the working directory.
 	HideSockets bool
 }
