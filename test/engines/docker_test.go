@@ -27,6 +27,7 @@ func TestDocker(t *testing.T) {
 		docker, dir := startDocker(t, containerd, "cgroupfs")
 		testDockerCgroups(t, docker, dir, "/docker/%s")
 		testDockerCommands(t, docker)
+		t.Run("AppArmor", func(t *testing.T) { testDockerUnderAppArmor(t, docker) })
 		t.Run("save and load", func(t *testing.T) { testSaveAndLoad(t, docker) })
 		t.Run("lockrun inside", func(t *testing.T) { testLockrunInside(t, docker) })
 		t.Run("committed box", func(t *testing.T) { testCommittedBox(t, docker) })
