@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/opencontainers/cgroups"
+
+	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
 // cpuPeriod is the scheduler's accounting period for a CPU limit, in microseconds.
@@ -41,10 +43,14 @@ type Group struct {
 	// Dirs are its directories, by controller; "" is the unified hierarchy. It is empty if no cgroup could be made.
 	Dirs     map[string]string
 	Enforced Enforced
+	// Undelegated is set if it is in one of systemd's own cgroups, for want of a better place.
+	Undelegated bool
 
 	name    string
 	freezes bool
 	cleanup cleanup
+	// scopeHolder, if set, is the process that keeps the group's systemd scope from being empty.
+	scopeHolder *nsexec.Janitor
 }
 
 // NewGroup makes a cgroup that stays within the caller's own limits, and enforces as many of the limits
@@ -65,7 +71,10 @@ func NewGroup(limits Limits) (*Group, error) {
 func IsUnified() bool { return cgroups.IsCgroup2UnifiedMode() }
 
 // Remove removes the group, whose processes must be gone.
-func (g *Group) Remove() error { return g.cleanup.run() }
+func (g *Group) Remove() error {
+	defer g.scopeHolder.Dismiss()
+	return g.cleanup.run()
+}
 
 // Method names the kind of cgroup, or returns "" if there is none.
 func (g *Group) Method() string {

@@ -57,11 +57,13 @@ func TestChooseParent(t *testing.T) {
 	self := strconv.Itoa(os.Getpid())
 	// By default, lockrun shares a cgroup with another process, and cannot write to the parent.
 	base := files{"own/cgroup.type": "domain", "own/cgroup.procs": "1\n" + self, "own/cgroup.controllers": "memory pids"}
+	inSlice, both := files{"cgroup.procs": "", "cgroup.subtree_control": "memory pids"}, []string{".", "own"}
 	for _, test := range []struct {
 		name         string
 		files        files
 		without      string
 		quick, scope bool
+		systemds     []string
 		want         string
 		preparation  preparation
 	}{
@@ -78,16 +80,26 @@ func TestChooseParent(t *testing.T) {
 		{name: "beside would escape a limit", files: files{"cgroup.procs": "", "cgroup.subtree_control": "memory pids", "own/memory.max": "4096"}},
 		{name: "beside without memory", files: files{"cgroup.procs": "", "cgroup.subtree_control": "pids"}, want: ".", preparation: enableControllers},
 		{name: "only a scope", scope: true, want: "scope", preparation: vacate},
+		{name: "in a slice", files: inSlice, systemds: both, scope: true, want: "scope", preparation: vacate},
+		{name: "in a slice, with no scope to be had", files: inSlice, systemds: both, want: "."},
+		{name: "alone in a unit", files: files{"own/cgroup.procs": self}, systemds: both, scope: true, want: "scope", preparation: vacate},
+		{name: "alone in a unit, with no scope to be had", files: files{"own/cgroup.procs": self}, systemds: both, want: "own", preparation: vacate},
+		{name: "alone in a delegated unit", files: files{"own/cgroup.procs": self}, systemds: []string{"."}, scope: true, want: "own", preparation: vacate},
+		{name: "systemd's root", without: "own/cgroup.type", systemds: both, scope: true, want: "scope", preparation: vacate},
+		{name: "systemd's root, in a hurry", without: "own/cgroup.type", systemds: both, quick: true, scope: true},
 	} {
 		tree := maps.Clone(base)
 		maps.Copy(tree, test.files)
 		delete(tree, test.without)
 		top := tree.create(t)
-		got, preparation := chooseParent(top+"/own", []string{"memory", "pids"}, !test.quick, func() string {
+		isSystemds := func(dir string) bool {
+			return slices.ContainsFunc(test.systemds, func(name string) bool { return filepath.Join(top, name) == dir })
+		}
+		got, preparation := chooseParent(top+"/own", []string{"memory", "pids"}, !test.quick, isSystemds, func() (string, preparation) {
 			if test.scope {
-				return top + "/scope"
+				return top + "/scope", vacate
 			}
-			return ""
+			return "", ready
 		})
 		if got, _ = filepath.Rel(top, got); got != test.want || preparation != test.preparation {
 			t.Errorf("%s: got %q with preparation %d", test.name, got, preparation)
@@ -137,6 +149,9 @@ func TestSliceFor(t *testing.T) {
 		{"/system.slice/a.service/b.slice", 0, "system.slice", "/system.slice"},
 		{"/user.slice/user-7.slice/session-1.scope", 7, "app.slice", "/user.slice/user-7.slice"},
 		{"/user.slice/user-7.slice/session-1.scope", 8, "app.slice", ""},
+		{"/user.slice/user-7.slice/user@7.service/a.slice/a-b.slice/c.scope", 7, "a-b.slice", "/user.slice/user-7.slice/user@7.service/a.slice/a-b.slice"},
+		{"/user.slice/user-7.slice/user@7.service/init.scope", 7, "-.slice", "/user.slice/user-7.slice/user@7.service"},
+		{"/user.slice/user-7.slice/user@7.service/a.slice/c.scope", 0, "user-7.slice", "/user.slice/user-7.slice"},
 	} {
 		if slice, anchor := sliceFor(mountPoint+test.own, test.uid); slice != test.slice || anchor != mountPoint+test.anchor {
 			t.Errorf("%+v: got %s in %s", test, slice, anchor)

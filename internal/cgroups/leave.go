@@ -2,14 +2,10 @@ package cgroups
 
 import (
 	"math"
-	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"unsafe"
 
-	"github.com/opencontainers/cgroups"
-	"github.com/opencontainers/cgroups/systemd"
 	"golang.org/x/sys/unix"
 )
 
@@ -71,46 +67,4 @@ func hasFilters(dir string) bool {
 		}
 	}
 	return false
-}
-
-// moveToScope asks systemd (for an ordinary user, the user's own) to put lockrun in a delegated scope
-// in the caller's slice. It returns the scope's directory, or "". systemd removes the scope once it is empty.
-func moveToScope(own, name string) string {
-	if !systemd.IsRunningSystemd() {
-		return ""
-	}
-	uid := os.Geteuid()
-	slice, anchor := sliceFor(own, uid)
-	if !mayLeave(own, anchor) {
-		return ""
-	}
-	manager, err := systemd.NewUnifiedManager(&cgroups.Cgroup{
-		Systemd: true, Rootless: uid != 0, Parent: slice, ScopePrefix: "run", Name: name,
-		Resources: &cgroups.Resources{SkipDevices: true},
-	}, "")
-	if err == nil {
-		err = manager.Apply(os.Getpid())
-	}
-	if err != nil || filepath.Join(mountPoint, ownPaths()[""]) != manager.Path("") {
-		return ""
-	}
-	return manager.Path("")
-}
-
-// sliceFor returns the systemd slice for a new scope, and the lowest cgroup that contains both that scope and own.
-func sliceFor(own string, uid int) (slice, anchor string) {
-	slice, anchor = "-.slice", mountPoint
-	for part := range strings.SplitSeq(strings.TrimPrefix(own, mountPoint+"/"), "/") {
-		if !strings.HasSuffix(part, ".slice") {
-			break
-		}
-		slice, anchor = part, filepath.Join(anchor, part)
-	}
-	if uid == 0 {
-		return slice, anchor
-	}
-	if slice != "user-"+strconv.Itoa(uid)+".slice" {
-		anchor = mountPoint
-	}
-	return "app.slice", anchor
 }

@@ -31,7 +31,9 @@ func (g *Group) createUnified(limits Limits) error {
 		return nil
 	}
 	needed := limits.controllers(own)
-	parent, preparation := chooseParent(own, needed, limits.AllowSlowSetup, func() string { return moveToScope(own, g.name) })
+	parent, preparation := chooseParent(own, needed, limits.AllowSlowSetup, belongsToSystemd, func() (string, preparation) {
+		return g.startScope(own, limits.controllers(mountPoint))
+	})
 	switch {
 	case parent == "":
 		return nil
@@ -42,7 +44,7 @@ func (g *Group) createUnified(limits Limits) error {
 			return err
 		}
 	}
-	g.Dirs[""] = filepath.Join(parent, g.name)
+	g.Dirs[""], g.Undelegated = filepath.Join(parent, g.name), filepath.Base(parent) != g.scopeName() && belongsToSystemd(parent)
 	if err := g.makeDirs([]string{g.Dirs[""]}); err != nil {
 		return err
 	}
@@ -91,40 +93,50 @@ const (
 //
 //   - the caller's cgroup, if it is the root, or if lockrun is its only process and can move out;
 //   - its parent, if that escapes none of the caller's limits;
-//   - a scope from systemd, into which newScope moves lockrun;
-//   - one of the first two with only some of the controllers.
-func chooseParent(own string, needed []string, allowSlow bool, newScope func() string) (string, preparation) {
-	ownsIt := isDelegated(own)
+//   - a scope from systemd, which comes before the first two where those are systemd's own;
+//   - one of the first two, even if it is systemd's or has only some of the controllers.
+func chooseParent(own string, needed []string, allowSlow bool, isSystemds func(dir string) bool, newScope func() (string, preparation)) (string, preparation) {
+	ownsIt := canManage(own)
+	isReady := ownsIt && lists(own, "cgroup.subtree_control", needed...) && !isThreadRoot(own)
+	isRoot := ownsIt && !exists(own+"/cgroup.type") // only the root has no type
 	switch {
-	case ownsIt && lists(own, "cgroup.subtree_control", needed...) && !isThreadRoot(own):
-		return own, ready
-	case ownsIt && !exists(own+"/cgroup.type"): // only the root has no type
-		return own, enableControllers
+	case (isReady || isRoot) && !isSystemds(own):
+		return own, enableUnless(isReady)
 	case !allowSlow:
 		return "", ready
 	}
 	alone := ownsIt && read(own, "cgroup.procs") == strconv.Itoa(os.Getpid())
-	if alone && lists(own, "cgroup.controllers", needed...) {
+	if alone && lists(own, "cgroup.controllers", needed...) && !isSystemds(own) {
 		return own, vacate
 	}
 	parent := filepath.Dir(own)
-	beside := own != mountPoint && isDelegated(parent) && mayLeave(own, parent)
-	if beside && lists(parent, "cgroup.subtree_control", needed...) {
+	beside := own != mountPoint && canManage(parent) && mayLeave(own, parent)
+	parentIsReady := beside && lists(parent, "cgroup.subtree_control", needed...)
+	if parentIsReady && !isSystemds(parent) {
 		return parent, ready
 	}
-	switch scope := newScope(); {
+	switch scope, preparation := newScope(); {
 	case scope != "":
-		return scope, vacate
+		return scope, preparation
+	case isReady || isRoot:
+		return own, enableUnless(isReady)
 	case alone:
 		return own, vacate
 	case beside:
-		return parent, enableControllers
+		return parent, enableUnless(parentIsReady)
 	}
 	return "", ready
 }
 
-// isDelegated reports whether the caller may create cgroups in dir and move processes between them.
-func isDelegated(dir string) bool { return writable(dir) && writable(dir+"/cgroup.procs") }
+func enableUnless(isReady bool) preparation {
+	if isReady {
+		return ready
+	}
+	return enableControllers
+}
+
+// canManage reports whether the caller may create cgroups in dir and move processes between them.
+func canManage(dir string) bool { return writable(dir) && writable(dir+"/cgroup.procs") }
 
 // lists reports whether a cgroup's file names all of the controllers.
 func lists(dir, file string, controllers ...string) bool {

@@ -28,7 +28,7 @@ func Messages(events []Event) []string {
 // Join words several events as one line.
 func Join(events []Event) string { return strings.Join(Messages(events), "; ") }
 
-// WeakLimit is a limit that neither a cgroup nor a filesystem's size enforces.
+// WeakLimit is a limit that neither a dependable cgroup nor a filesystem's size enforces.
 type WeakLimit struct {
 	// Option is the limit's long option, without dashes.
 	Option string
@@ -45,6 +45,7 @@ const (
 	SwapNotAccounted
 	CgroupShared
 	SpaceOnHostDisk
+	CgroupNotDelegated
 )
 
 func (e WeakLimit) Message() string {
@@ -58,6 +59,8 @@ func (e WeakLimit) Message() string {
 		return "a box's commands share a cgroup, so " + option + " is enforced for each by sampling"
 	case e.Cause == SpaceOnHostDisk:
 		return "the private space is on the host's disk, so " + option + " is enforced by sampling and can be overshot"
+	case e.Cause == CgroupNotDelegated:
+		return "systemd has not delegated the cgroup for " + option + ", and can lift that limit when it reloads; give lockrun's unit Delegate=yes"
 	case e.Option == "cpu-time":
 		return "no cgroup is available for " + option + ", so it is enforced by sampling"
 	}

@@ -216,6 +216,17 @@ func (l *Limits) Weaknesses() (found []event.Event) {
 	case l.pidsByRlimit() && l.pidsAsked():
 		add("pids", event.NoCgroupButRlimit)
 	}
+	if l.group.Undelegated {
+		enforced := l.enforced()
+		for _, limit := range []struct {
+			option string
+			atRisk bool
+		}{{"memory", enforced.Memory}, {"cpus", enforced.CPUs}, {"pids", enforced.Pids && l.pidsAsked()}} {
+			if limit.atRisk {
+				add(limit.option, event.CgroupNotDelegated)
+			}
+		}
+	}
 	return found
 }
 

@@ -1,0 +1,4 @@
+package nsexec
+
+// Pid returns the janitor's process id.
+func (j *Janitor) Pid() int { return j.pid }
