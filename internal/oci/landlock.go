@@ -58,6 +58,9 @@ func containerRulesets(runtimeProfile string, c *config, events event.Sink) (rul
 	}
 	ruleset, fieldErr := c.Process.ruleset(events)
 	add("config", ruleset, fieldErr)
+	if err == nil && len(rulesets) > 0 && landlock.KernelABI() < landlock.ABIRefer {
+		events.Emit(event.RenamesRefused{})
+	}
 	return rulesets, err
 }
 
