@@ -77,7 +77,7 @@ func TestLandlockUnixSocketPaths(t *testing.T) {
 	for _, name := range []string{"one", "two", "dir/three"} {
 		listener, err := net.Listen("unix", volume+"/"+name)
 		testbed.Must(t, err)
-		defer listener.Close()
+		t.Cleanup(func() { _ = listener.Close() })
 	}
 	const script = "for name in one two dir/three; do probe unix /volume/$name; done; probe listen /tmp/own; probe unix /tmp/own; mv /tmp/own /data"
 	b := landlockBundle(t, script).withProbe()
