@@ -65,7 +65,12 @@ func (p PinnedInputs) checkIDsStay(old policy.Policy, changed *sandbox) error {
 		return err
 	}
 	was, err := identity.Resolve(s.Policy, changed.Root, true)
-	if err == nil && (!slices.Equal(was.UIDs, changed.User.UIDs) || !slices.Equal(was.GIDs, changed.User.GIDs)) {
+	now := changed.User
+	if was.HasSpareIDs && changed.Store.HasSwappedIDs() { // as its next start will
+		was.StayRootForOverlays()
+		now.StayRootForOverlays()
+	}
+	if err == nil && (!slices.Equal(was.UIDs, now.UIDs) || !slices.Equal(was.GIDs, now.GIDs)) {
 		err = errors.New("this box's user is not root, so its first -w or --cow path cannot be added, nor its last one removed: " +
 			"that would swap the owners of its files; make a new box")
 	}

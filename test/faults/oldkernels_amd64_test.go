@@ -217,6 +217,7 @@ func TestOldKernelNeverSwapsTheOwnersOfABoxsFiles(t *testing.T) {
 		s.prints(`trap - EXIT; lockrun box create oldNAME $OPTIONS >/dev/null; lockrun box rollback oldNAME
 			lockrun box exec oldNAME -- sh -c "$WRITE"; lockrun box stop oldNAME`,
 			"", "OPTIONS="+strings.Join(options, " "), "WRITE="+write)
+		s.says(s.start(s.command("box", "update", "oldNAME", "--unshare", s.dir))().Stderr, "would swap the owners", s.hasUnmappedLayers())
 		s.ok("box", "fork", "oldNAME", "forkNAME")
 		s.ok("box", "exec", "forkNAME", "--", "sh", "-c", "cat ~/dir/file")
 		s.ok(append([]string{"box", "create", "NAME"}, options...)...)
