@@ -14,8 +14,12 @@ import (
 // Node gives its children sockets where other programs give pipes.
 func TestOptionsTakeASocketAsTheirFile(t *testing.T) {
 	skipInGuests(t)
+	if lacksNamespaces() {
+		t.Skip("--net-log needs namespaces")
+	}
 	c := newCaller(t)
-	cmd := c.lockrun("--policy", "/dev/fd/3", "--env-file", "/proc/self/fd/4", "--result", "/dev/fd/5", "--", "sh", "-c", "echo $A $B; exit 3")
+	cmd := c.lockrun("--policy", "/dev/fd/3", "--env-file", "/proc/self/fd/4", "--result", "/dev/fd/5",
+		"--allow-host", "127.0.0.1:9", "--net-log", "/dev/fd/5", "--", "sh", "-c", "echo $A $B; exit 3")
 	var ours []*os.File
 	for _, input := range []string{"env = [\"A=policy\"]\n", "B=file\n", ""} {
 		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)

@@ -6,9 +6,13 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
+
+// taken has the descriptors that [TakeOutput] has made close-on-exec. Two options, or two attempts at a set-up, may name one.
+var taken sync.Map
 
 // number returns the descriptor that a path such as /dev/fd/3 or /dev/stdin names.
 func number(name string) (fd int, ok bool) {
@@ -24,7 +28,8 @@ func number(name string) (fd int, ok bool) {
 // cannot open one of those again, and Node and systemd give their children sockets in place of pipes.
 func OpenFile(name string, flags int, mode os.FileMode) (*os.File, error) {
 	file, err := os.OpenFile(name, flags, mode)
-	if fd, ok := number(name); ok && errors.Is(err, unix.ENXIO) && IsInherited(fd) {
+	fd, ok := number(name)
+	if _, wasInherited := taken.Load(fd); ok && errors.Is(err, unix.ENXIO) && (wasInherited || IsInherited(fd)) {
 		if copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
 			return os.NewFile(uintptr(copied), name), nil
 		}
@@ -36,7 +41,8 @@ func OpenFile(name string, flags int, mode os.FileMode) (*os.File, error) {
 // command that names it too does not get it.
 func TakeOutput(name string) (*os.File, error) {
 	file, err := OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
-	if fd, ok := number(name); ok && fd > 2 {
+	if fd, ok := number(name); ok && fd > 2 && IsInherited(fd) {
+		taken.Store(fd, true)
 		unix.CloseOnExec(fd)
 	}
 	return file, err
