@@ -15,7 +15,7 @@ Vagrant.configure("2") do |config|
     cd /vagrant
     export DEBIAN_FRONTEND=noninteractive PATH=/vagrant/build/go/bin:$PATH
     apt-get -qq update
-    xargs apt-get -qq install --no-install-recommends <test/vm/packages
+    cat test/vm/packages test/vm/engine-packages | xargs apt-get -qq install --no-install-recommends
     scripts/setup build
     test/vm/provision
     systemctl stop docker.socket docker.service containerd.service
