@@ -29,7 +29,7 @@ int main(int argc, char **argv)
 }`
 
 func TestKernelWithoutLandlock(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	c.wrapper = []string{testbed.CompileC(t, withoutLandlock)}
 	o, r := c.runForResult("exit", shell("touch file")...)

@@ -27,7 +27,7 @@ func (c *caller) wantOutOfReach(number int, args string) {
 }
 
 func TestHostsSystemVMemoryIsOutOfReach(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	id, err := unix.SysvShmGet(unix.IPC_PRIVATE, 4096, 0o666)
 	testbed.Must(t, err)
@@ -36,7 +36,7 @@ func TestHostsSystemVMemoryIsOutOfReach(t *testing.T) {
 }
 
 func TestHostsKeysAreOutOfReach(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	runtime.LockOSThread() // the keyring is this thread's, and goes with it
 	key, err := unix.AddKey("user", "lockrun-test", []byte("secret"), unix.KEY_SPEC_THREAD_KEYRING)
@@ -55,7 +55,7 @@ func TestOtherProcessesCannotBeTraced(t *testing.T) {
 }
 
 func TestAttributesOfAReadOnlyFileCannotBeChanged(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	c.write("file", "")
 	c.wantOutOfReach(unix.SYS_SETXATTR, `b"file", b"user.test", out, 1, 0`)

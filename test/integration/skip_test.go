@@ -2,6 +2,7 @@ package integration
 
 import (
 	"os/exec"
+	"runtime"
 	"testing"
 
 	"github.com/lockrun/lockrun/test/testbed"
@@ -13,6 +14,14 @@ func skipIfShort(t *testing.T) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("does not depend on the kernel")
+	}
+}
+
+// skipIfShortOnAMD64 is for such a test that does depend on the architecture, so that the arm64 guests run it.
+func skipIfShortOnAMD64(t *testing.T) {
+	t.Helper()
+	if runtime.GOARCH == "amd64" {
+		skipIfShort(t)
 	}
 }
 

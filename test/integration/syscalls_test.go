@@ -59,7 +59,7 @@ func (c *caller) wantRefused(options []string, calls ...systemCall) {
 }
 
 func TestNoProfileAllowsTheGuardedCalls(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	c.write("file", "")
 	c.write("old", "")
@@ -74,14 +74,14 @@ func TestNoProfileAllowsTheGuardedCalls(t *testing.T) {
 
 // TIOCLINUX works only on a virtual console, so the test can show only whether it reaches the kernel.
 func TestConsoleSelectionCannotBePasted(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	c.probeOutside("paste-selection").prints("ENOTTY\n")
 	c.probeInside(c.allowAll(), "paste-selection").prints("EPERM\n")
 }
 
 func TestOnHostRefusesEachChangeOfMetadata(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	file := c.write("file", "")
 	for _, name := range []string{"user.a", "user.b", "user.c"} {
@@ -103,7 +103,7 @@ func TestOnHostRefusesEachChangeOfMetadata(t *testing.T) {
 
 // The broker has root's capabilities, and must not use them for the command.
 func TestOnHostRootCannotChangeAnotherUsersFile(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	needRoot(t)
 	c := newCaller(t)
 	testbed.Must(t, os.Chown(c.write("file", ""), 4321, 99))
@@ -115,7 +115,7 @@ func TestOnHostRootCannotChangeAnotherUsersFile(t *testing.T) {
 }
 
 func TestOnHostRefusesSystemVObjects(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	c := newCaller(t)
 	c.write("file", "")
 	key := 1 + rand.N[uintptr](1<<30)

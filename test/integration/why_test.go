@@ -108,7 +108,7 @@ func TestWhyCuresFiles(t *testing.T) {
 }
 
 func TestWhyFollowsLinksAndInterpreters(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	inEachIsolation(t, func(c *caller, isolation string) {
 		target := c.write(c.top+"/in/data", "data\n")
 		interpreter := c.writeProgram(c.top+"/tools/sh", testbed.ReadFile(c.t, "/bin/dash"))
@@ -177,7 +177,7 @@ func TestWhyWarnsOfCredentials(t *testing.T) {
 }
 
 func TestWhyIsQuietForOrdinaryCommands(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	inEachIsolation(t, func(c *caller, isolation string) {
 		for _, name := range []string{".gitconfig", ".bashrc", ".npmrc", ".cache/tool/entry"} {
 			c.write(c.home+"/"+name, "")
@@ -204,7 +204,7 @@ func TestWhyNamesSystemCalls(t *testing.T) {
 }
 
 func TestWhyChangesNoOutcome(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	inEachIsolation(t, func(c *caller, isolation string) {
 		c.write("file", "")
 		args := python(`
@@ -283,7 +283,7 @@ func TestWhyCuresRefusedHosts(t *testing.T) {
 }
 
 func TestWhyCuresUnixSockets(t *testing.T) {
-	skipIfShort(t)
+	skipIfShortOnAMD64(t)
 	inEachIsolation(t, func(c *caller, isolation string) {
 		if landlockABI() < 9 {
 			c.t.Skip("needs Landlock's rules for Unix sockets")
