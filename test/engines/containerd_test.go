@@ -1,7 +1,6 @@
 package engines_test
 
 import (
-	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -9,20 +8,21 @@ import (
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-const withoutCRI = `disabled_plugins = ["io.containerd.grpc.v1.cri"]`
+const withoutCRI = `version = 2
+disabled_plugins = ["io.containerd.grpc.v1.cri"]`
 
 // startContainerd returns the daemon's socket.
-func startContainerd(t *testing.T, settings string) string {
+func startContainerd(t *testing.T, config string) string {
 	dir := daemonDir(t)
-	config := testbed.WriteFile(t, dir+"/config.toml", fmt.Sprintf("version = 2\nroot = '%s/root'\nstate = '%[1]s/state'\n%s\n", dir, settings), 0o644)
-	startDaemon(t, "successfully booted", "containerd", "--config", config, "--address", dir+"/socket")
+	startDaemon(t, "successfully booted", "containerd", "--config", testbed.WriteFile(t, dir+"/config.toml", config, 0o644),
+		"--root", dir+"/root", "--state", dir+"/state", "--address", dir+"/socket")
 	return dir + "/socket"
 }
 
 func TestContainerd(t *testing.T) {
 	ctr := client{"ctr", "--address", startContainerd(t, withoutCRI)}
 	ctr.ok(t, "image", "import", imageArchive(t))
-	run := append(ctr[:len(ctr):len(ctr)], "run", "--runc-binary", testbed.Binary(t))
+	run := ctr.with("run", "--runc-binary", testbed.Binary(t))
 
 	t.Run("run", func(t *testing.T) {
 		contains(t, run.exits(t, 3, "--rm", "--seccomp", image, "plain", "sh", "-c", "grep Seccomp: /proc/1/status; exit 3").Stdout, "2")

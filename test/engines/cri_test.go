@@ -2,43 +2,57 @@ package engines_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
-const criSettings = `
+// guestSettings has what CRI needs in a guest besides the documented handler, by the version of the file's format.
+var guestSettings = map[int]string{
+	2: `
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = %q
 cni = {bin_dir = "/usr/lib/cni", conf_dir = %q}
+`,
+	3: `
+[plugins."io.containerd.cri.v1.images"]
+pinned_images = {sandbox = %q}
 
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-runtime_type = "io.containerd.runc.v2"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.lockrun]
-runtime_type = "io.containerd.runc.v2"
-pod_annotations = ["run.lockrun.*"]
-options = {BinaryName = %q, SystemdCgroup = %t}
-`
+[plugins."io.containerd.cri.v1.runtime"]
+cni = {bin_dirs = ["/usr/lib/cni"], conf_dir = %q}
+`,
+}
 
 // startCRI starts containerd with the handler lockrun and the test image, and returns its socket.
-func startCRI(t *testing.T, systemdCgroup bool) string {
+func startCRI(t *testing.T, configVersion int) string {
 	dir := daemonDir(t)
 	testbed.WriteFile(t, dir+"/cni/pods.conf",
 		`{"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": {"type": "host-local", "subnet": "192.0.2.0/24"}}`, 0o644)
-	socket := startContainerd(t, fmt.Sprintf(criSettings, image, dir+"/cni", testbed.Binary(t), systemdCgroup))
+	socket := startContainerd(t, documented(t, fmt.Sprint("version = ", configVersion))+fmt.Sprintf(guestSettings[configVersion], image, dir+"/cni"))
 	client{"ctr", "--address", socket, "--namespace", "k8s.io"}.ok(t, "image", "import", imageArchive(t))
 	return socket
 }
 
 func TestCRI(t *testing.T) {
-	dir, socket := daemonDir(t), startCRI(t, false)
+	needScenario(t, "engines")
+	t.Run("config version 2", func(t *testing.T) { testCRI(t, 2) })
+	t.Run("config version 3", func(t *testing.T) {
+		if !strings.Contains(client{"containerd"}.ok(t, "--version"), "containerd/v2 ") {
+			t.Skip("needs containerd 2")
+		}
+		testCRI(t, 3)
+	})
+}
+
+func testCRI(t *testing.T, configVersion int) {
+	dir, socket := daemonDir(t), startCRI(t, configVersion)
 	crictl := client{"crictl", "--runtime-endpoint", "unix://" + socket, "--timeout", testbed.Patience.String()}
 	testbed.WaitFor(t, "CRI to see the image", func() bool { return testbed.Run(t, crictl.command("inspecti", image)).Code == 0 })
 
 	podConfig := testbed.WriteFile(t, dir+"/pod.json", `{
 		"metadata": {"name": "pod", "namespace": "default", "uid": "1"}, "hostname": "pod", "log_directory": "`+dir+`",
-		"annotations": {"run.lockrun.policy": "read = ['/']\nwrite = ['/tmp', '/dev/shm']"}, "linux": {}
+		"annotations": {"run.lockrun.policy": "read = ['/']\nwrite = ['/tmp', '/dev/shm']"}, "linux": {"cgroup_parent": "system.slice"}
 	}`, 0o644)
 	pod := crictl.ok(t, "runp", "--runtime", "lockrun", podConfig)
 	ranOnLockrun(t, "/run/containerd/runc/k8s.io/"+pod)

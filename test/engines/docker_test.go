@@ -10,12 +10,10 @@ import (
 // startDocker returns a client for a daemon whose default runtime is lockrun, and the daemon's directory.
 func startDocker(t *testing.T, containerd, driver string) (client, string) {
 	dir := daemonDir(t)
-	config := testbed.WriteFile(t, dir+"/daemon.json", fmt.Sprintf(`{
-		"runtimes": {"lockrun": {"path": %q}, "lockrun-readonly": {"path": %[1]q, "runtimeArgs": ["--profile", "readonly"]}},
-		"default-runtime": "lockrun", "exec-opts": ["native.cgroupdriver=%s"], "iptables": false,
-		"data-root": "%s/data", "exec-root": "%[3]s/run", "pidfile": "%[3]s/pid", "hosts": ["unix://%[3]s/socket"]
-	}`, testbed.Binary(t), driver, dir), 0o644)
-	startDaemon(t, "API listen on", "dockerd", "--config-file", config, "--containerd", containerd)
+	config := testbed.WriteFile(t, dir+"/daemon.json", documented(t, `"runtimes"`), 0o644)
+	startDaemon(t, "API listen on", "dockerd", "--config-file", config, "--containerd", containerd,
+		"--default-runtime", "lockrun", "--exec-opt", "native.cgroupdriver="+driver, "--iptables=false", "--ip6tables=false",
+		"--data-root", dir+"/data", "--exec-root", dir+"/run", "--pidfile", dir+"/pid", "--host", "unix://"+dir+"/socket")
 	docker := client{"docker", "--host", "unix://" + dir + "/socket"}
 	docker.ok(t, "load", "--input", imageArchive(t))
 	return docker, dir
@@ -40,7 +38,7 @@ func TestDocker(t *testing.T) {
 
 // quickRun is `docker run` on the guest's own network, which saves seconds of set-up.
 func quickRun(docker client) client {
-	return append(docker[:len(docker):len(docker)], "run", "--network", "host")
+	return docker.with("run", "--network", "host")
 }
 
 func testDockerCgroups(t *testing.T, docker client, dir, cgroupFormat string) {
@@ -105,7 +103,7 @@ func testDockerCommands(t *testing.T, docker client) {
 func testSaveAndLoad(t *testing.T, docker client) {
 	dir := testbed.TempDir(t)
 	images := client{"env", "LOCKRUN_HOME=" + dir, testbed.Binary(t), "image"}
-	idOf := append(docker[:len(docker):len(docker)], "image", "inspect", "--format", "{{.Id}}")
+	idOf := docker.with("image", "inspect", "--format", "{{.Id}}")
 	docker.ok(t, "save", "--output", dir+"/saved.tar", image)
 	idOf.prints(t, images.ok(t, "import", "--quiet", dir+"/saved.tar", "saved"), image)
 

@@ -21,6 +21,7 @@ func imageArchive(t *testing.T) string {
 	}
 	root, parts, tar := testbed.Busybox(t), testbed.TempDir(t), client{"tar"}
 	testbed.WriteFile(t, root+"/pause", "#!/bin/sh\ntrap 'exit 7' TERM\nsleep 10000 &\nwait\n", 0o755)
+	testbed.WriteFile(t, root+"/no-interpreter", "#!/missing\n", 0o755)
 	testbed.Must(t, os.Chmod(root+"/tmp", 0o777))
 	tar.ok(t, "-C", root, "-cf", parts+"/layer.tar", ".")
 	testbed.WriteFile(t, parts+"/config.json", fmt.Sprintf(`{"architecture": %q, "os": "linux",

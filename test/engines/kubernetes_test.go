@@ -91,7 +91,7 @@ func startCluster(t *testing.T) {
 	t.Setenv("PATH", kubernetesPrograms+":"+os.Getenv("PATH"))
 	client{"ip"}.ok(t, "address", "add", nodeAddress+"/32", "dev", "lo")
 
-	socket := startCRI(t, true)
+	socket := startCRI(t, 2)
 	client{"ctr", "--address", socket, "--namespace", "k8s.io"}.ok(t, "image", "tag", image, "docker.io/library/busybox:1.36")
 	startDaemon(t, "serving insecure client requests", "etcd", "--data-dir", dir+"/etcd", "--unsafe-no-fsync")
 	startDaemon(t, "", "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--bind-address=127.0.0.1", "--advertise-address="+nodeAddress,
@@ -132,7 +132,7 @@ func TestKubernetesJob(t *testing.T) {
 		if cmd.ProcessState.ExitCode() != status {
 			t.Fatalf("want status %d, got %v\n%s", status, cmd.ProcessState, client{"kubectl"}.ok(t, "get", "events"))
 		}
-		return strings.Join(strings.Fields(string(output)), " ")
+		return words(string(output))
 	}
 	t.Run("the policy and the limits hold", func(t *testing.T) {
 		contains(t, submit(t, 0, "./try"), "writes /tmp /work 443 Connection refused 80 Permission denied memory 268435456 Seccomp: 2")

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,6 +24,9 @@ func (c client) command(args ...string) *exec.Cmd {
 	return exec.Command(c[0], slices.Concat(c[1:], args)...)
 }
 
+// with returns a client that has these arguments too.
+func (c client) with(args ...string) client { return slices.Concat(c, args) }
+
 // exits runs the client, and checks its exit status.
 func (c client) exits(t *testing.T, code int, args ...string) testbed.Outcome {
 	t.Helper()
@@ -36,8 +40,10 @@ func (c client) exits(t *testing.T, code int, args ...string) testbed.Outcome {
 // ok checks for success, and returns the output with one space between its words.
 func (c client) ok(t *testing.T, args ...string) string {
 	t.Helper()
-	return strings.Join(strings.Fields(c.exits(t, 0, args...).Stdout), " ")
+	return words(c.exits(t, 0, args...).Stdout)
 }
+
+func words(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 func (c client) prints(t *testing.T, want string, args ...string) {
 	t.Helper()
@@ -79,6 +85,25 @@ func ranOnLockrun(t *testing.T, statePattern string) {
 	}
 }
 
+func needScenario(t *testing.T, names ...string) {
+	t.Helper()
+	if !slices.Contains(names, testbed.Scenario()) {
+		t.Skipf("needs the %s scenario of make test-vm", names[0])
+	}
+}
+
+// documented returns the code block of docs/oci.md that contains text.
+func documented(t *testing.T, text string) string {
+	t.Helper()
+	for _, block := range regexp.MustCompile("(?ms)^```\\w+\n(.*?)^```$").FindAllStringSubmatch(testbed.ReadFile(t, "../../docs/oci.md"), -1) {
+		if strings.Contains(block[1], text) {
+			return block[1]
+		}
+	}
+	t.Fatalf("no code block of docs/oci.md contains %q", text)
+	return ""
+}
+
 // startDaemon runs a daemon for the length of a test, and returns once its log says that it is ready.
 func startDaemon(t *testing.T, ready string, args ...string) {
 	log, err := os.Create(testbed.TempDir(t) + "/log")
@@ -104,9 +129,7 @@ func startDaemon(t *testing.T, ready string, args ...string) {
 
 // daemonDir returns a directory for a daemon's data. It is left behind, with whatever is mounted in it.
 func daemonDir(t *testing.T) string {
-	if scenario := os.Getenv("LOCKRUN_TEST_SCENARIO"); scenario != "engines" && scenario != "k8s" {
-		t.Skip("needs the engines scenario of make test-vm")
-	}
+	needScenario(t, "engines", "k8s")
 	dir, err := os.MkdirTemp("", "engine")
 	testbed.Must(t, err)
 	testbed.Must(t, os.Chmod(dir, 0o755))
