@@ -1,7 +1,9 @@
 # Runs the tests of `make test-vm` on a Debian 12 box. See docs/testing.md.
 Vagrant.configure("2") do |config|
   config.vm.box = "debian/bookworm64"
-  config.vm.synced_folder ".", "/vagrant", type: "rsync", rsync__exclude: %w[.git/ /bin/ /build/]
+  # The default arguments follow links, and node_modules is a link into build/, which may be gone.
+  config.vm.synced_folder ".", "/vagrant", type: "rsync",
+    rsync__args: %w[--archive --delete], rsync__exclude: %w[.git/ /bin/ /build/]
 
   %w[virtualbox libvirt].each do |name|
     config.vm.provider name do |machine|
