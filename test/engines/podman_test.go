@@ -26,7 +26,7 @@ func newPodmanUser(t *testing.T, name string) *podmanUser {
 	testbed.Must(t, err)
 	u := &podmanUser{User: account}
 	// Podman passes LOCKRUN_HOME to some of its calls of the runtime, and not to others.
-	// Debian 12 defaults to the vfs driver, which copies the image for each container.
+	// With no storage.conf, it may pick the vfs driver, which copies the image for each container.
 	as := client{"env", "--chdir=/", "HOME=" + u.HomeDir, "USER=" + name, "LOCKRUN_HOME=" + u.HomeDir + "/lockrun", "STORAGE_DRIVER=overlay"}
 	if u.rootless() {
 		client{"loginctl"}.ok(t, "enable-linger", name)
@@ -145,8 +145,11 @@ func TestPodmanCommands(t *testing.T) {
 			}
 		})
 
-		id := u.run.ok(t, "--detach", "--init", "--user", "guest", "--memory", "64m", image)
+		id := u.podman.ok(t, "run", "--pull=never", "--detach", "--init", "--user", "guest", "--memory", "64m", image)
 		scope := scopeOf(t, id)
+		t.Run("the default network", func(t *testing.T) {
+			contains(t, u.podman.ok(t, "exec", id, "ip", "-4", "route"), "default via")
+		})
 		t.Run("exec of an unusable program", func(t *testing.T) {
 			u.podman.exits(t, 126, "exec", id, "/etc/passwd")
 			u.podman.exits(t, 127, "exec", id, "/no-interpreter")
