@@ -114,7 +114,7 @@ func (b *Builder) protectNode(tree nsexec.Slot) {
 	p.If(p.Stat(tree).UID, -1, overflowUID, func() {
 		// That id stands for an unmapped owner, but can be a real one too. Only an owner may set just one of the times.
 		times := nsexec.Value(p, [2]unix.Timespec{{Nsec: unix.UTIME_NOW}, {Nsec: unix.UTIME_OMIT}})
-		asOwner := p.Call(unix.SYS_UTIMENSAT, tree, "", times, unix.AT_EMPTY_PATH).TolerateAll().Result()
+		asOwner := p.Call(unix.SYS_UTIMENSAT, tree, "", times, unix.AT_EMPTY_PATH).Tolerate(unix.EPERM, unix.EACCES, unix.EROFS, unix.EOVERFLOW).Result()
 		p.If(asOwner, -1, -int(unix.EPERM), nil, protect)
 	}, protect)
 }
