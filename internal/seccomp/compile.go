@@ -79,7 +79,7 @@ func compile(profile *specs.LinuxSeccomp, options Options) ([]byte, error) {
 	if count > maxConditions {
 		return nil, fmt.Errorf("the profile has %d conditions on arguments; the limit is %d", count, maxConditions)
 	}
-	program, err := translate(profile, options)
+	program, err := translate(profile, options, true)
 	if err != nil {
 		return nil, err
 	}
@@ -89,8 +89,9 @@ func compile(profile *specs.LinuxSeccomp, options Options) ([]byte, error) {
 	return program.encode(), nil
 }
 
-// translate returns lockrun's prelude followed by libseccomp's program for the profile.
-func translate(profile *specs.LinuxSeccomp, options Options) (code, error) {
+// translate returns lockrun's prelude, its table, and libseccomp's program for the remaining rules.
+// Without useTable, libseccomp gets all of them.
+func translate(profile *specs.LinuxSeccomp, options Options, useTable bool) (code, error) {
 	fallback, err := newVerdict(profile.DefaultAction, profile.DefaultErrnoRet)
 	if err != nil {
 		return nil, fmt.Errorf("default action: %w", err)
@@ -109,8 +110,12 @@ func translate(profile *specs.LinuxSeccomp, options Options) (code, error) {
 			return nil, fmt.Errorf("architecture %q: %w", name, err)
 		}
 	}
+	plain := &table{}
+	if useTable {
+		plain = newTable(profile, fallback)
+	}
 	for _, rule := range profile.Syscalls {
-		if err := addRule(filter, rule, fallback); err != nil {
+		if err := addRule(filter, plain, rule, fallback); err != nil {
 			return nil, fmt.Errorf("rule for %s: %w", strings.Join(rule.Names[:min(len(rule.Names), 3)], ", "), err)
 		}
 	}
@@ -118,10 +123,10 @@ func translate(profile *specs.LinuxSeccomp, options Options) (code, error) {
 	if err != nil {
 		return nil, fmt.Errorf("export the program: %w", err)
 	}
-	return append(prelude(profile, fallback, options), decode(body)...), nil
+	return slices.Concat(prelude(profile, fallback, options), plain.code(), decode(body)), nil
 }
 
-func addRule(filter *libseccomp.ScmpFilter, rule specs.LinuxSyscall, fallback verdict) error {
+func addRule(filter *libseccomp.ScmpFilter, plain *table, rule specs.LinuxSyscall, fallback verdict) error {
 	action, err := newVerdict(rule.Action, rule.ErrnoRet)
 	if err != nil || action == fallback {
 		return err
@@ -131,6 +136,9 @@ func addRule(filter *libseccomp.ScmpFilter, rule specs.LinuxSyscall, fallback ve
 		return err
 	}
 	for _, name := range rule.Names {
+		if len(rule.Args) == 0 && plain.add(name, action) {
+			continue
+		}
 		call, err := libseccomp.GetSyscallFromName(name)
 		if err != nil {
 			// The prelude handles recent calls, but cannot test their arguments. Any other name does not exist on this machine.

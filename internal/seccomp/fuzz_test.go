@@ -20,11 +20,15 @@ func FuzzProfile(f *testing.F) {
 		if err != nil {
 			return
 		}
-		program, err := translate(profile, Options{Guard: true})
+		program, err := translate(profile, Options{Guard: true}, false)
 		if err != nil {
 			return
 		}
-		shrunk := shrink(program)
+		withTable, err := translate(profile, Options{Guard: true}, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		shrunk := shrink(withTable)
 		for _, arch := range []uint32{unix.AUDIT_ARCH_X86_64, unix.AUDIT_ARCH_I386, unix.AUDIT_ARCH_AARCH64} {
 			call := callData{number, arch, offsetArgs / 4: argument, offsetArgs/4 + 2: argument}
 			if want, got := program.evaluate(call), shrunk.evaluate(call); got != want {

@@ -66,10 +66,7 @@ func (a abi) onCalls(names []string, body ...code) (program code) {
 // libseccomp does not know, and ENOSYS for calls newer than the profile.
 func prelude(profile *specs.LinuxSeccomp, fallback verdict, options Options) code {
 	var program code
-	for i, abi := range machineABIs[runtime.GOARCH] {
-		if i > 0 && !slices.Contains(profile.Architectures, abi.name) {
-			continue // libseccomp's program kills a process that uses this ABI
-		}
+	for _, abi := range profileABIs(profile) {
 		section := load(offsetNumber)
 		if options.Guard {
 			section = append(section, guardCode(abi, options.AllowSetID)...)

@@ -37,11 +37,10 @@ type node struct {
 // the range by binary search. A program with anything else in it comes back as it is.
 func shrink(program code) code {
 	s := shrinker{program: program, nodes: map[node]*node{}, followed: map[position]*node{}, understood: true}
-	starts := s.rangeStarts()
 	// Architecture 0 fails every test of the architecture, so following it finds all of them.
-	root := s.forArch(0, starts)
+	root := s.forArch(0)
 	for _, arch := range slices.Backward(slices.Clone(s.arches)) {
-		root = s.test(opEqual, arch, whole(offsetArch), s.forArch(arch, starts), root)
+		root = s.test(opEqual, arch, whole(offsetArch), s.forArch(arch), root)
 	}
 	if !s.understood {
 		return program
@@ -58,6 +57,8 @@ type shrinker struct {
 	// The call being followed, and what is known of it so far.
 	arch, number uint32
 	followed     map[position]*node
+	// rangeEnd is the first higher number for which one of the tests so far could come out otherwise.
+	rangeEnd uint64
 }
 
 type position struct {
@@ -65,27 +66,15 @@ type position struct {
 	operand operand
 }
 
-// rangeStarts returns the first call number of each range. It treats every constant in a comparison
-// as a call number. That can only add ranges, which are merged again later.
-func (s *shrinker) rangeStarts() []uint32 {
-	starts := []uint32{0}
-	for _, instruction := range s.program {
-		if op := instruction.Code; op == opEqual || op == opAbove || op == opAtLeast {
-			starts = append(starts, instruction.K, instruction.K+1)
-		}
-	}
-	slices.Sort(starts)
-	return slices.Compact(starts)
-}
-
-func (s *shrinker) forArch(arch uint32, starts []uint32) *node {
+func (s *shrinker) forArch(arch uint32) *node {
+	const numbers = 1 << 32
 	var firsts []uint32
 	var outcomes []*node
-	for _, number := range starts {
-		s.arch, s.number = arch, number
+	for first := uint64(0); first < numbers; first = s.rangeEnd {
+		s.arch, s.number, s.rangeEnd = arch, uint32(first), numbers
 		clear(s.followed)
 		if outcome := s.follow(0, operand{}); len(outcomes) == 0 || outcome != outcomes[len(outcomes)-1] {
-			firsts, outcomes = append(firsts, number), append(outcomes, outcome)
+			firsts, outcomes = append(firsts, s.number), append(outcomes, outcome)
 		}
 	}
 	return s.search(firsts, outcomes)
@@ -124,6 +113,9 @@ func (s *shrinker) follow(pc int, loaded operand) *node {
 			}
 			pc += branch(instruction, s.arch == k)
 		case loaded == whole(offsetNumber) && (op == opEqual || op == opAbove || op == opAtLeast):
+			if s.number <= k {
+				s.rangeEnd = min(s.rangeEnd, max(uint64(k), uint64(s.number)+1))
+			}
 			pc += branch(instruction, s.number == k && op != opAbove || s.number > k && op != opEqual)
 		default:
 			s.understood = false
