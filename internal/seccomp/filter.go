@@ -96,6 +96,9 @@ func loadFlags(profile *specs.LinuxSeccomp) (int, error) {
 	return flags, nil
 }
 
+// Program returns the instructions of the filter that is loaded first, as the kernel takes them.
+func (f *Filter) Program() []byte { return f.program }
+
 // Install adds the step that loads the filter. If the profile notifies, listen gets the listener.
 func (f *Filter) Install(p *nsexec.Plan, listen func(fd int) error) {
 	type sockFprog struct{ length, program uint64 }

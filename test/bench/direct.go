@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,22 +14,15 @@ const nobody = 65534
 var directWorkloads = []workload{
 	{
 		name: "direct-caller", title: "`lockrun -- /usr/bin/true`, as " + callerName(), headline: true,
-		prepare: func(_ *bench, dir string) ([]command, error) { return prepareDirect(dir, nil) },
+		prepare: func(b *bench, dir string) ([]command, error) { return b.prepareDirect(dir, nil) },
 	},
 	{
 		name: "direct-nobody", title: "`lockrun -- /usr/bin/true`, as an ordinary user", needsRoot: true, headline: true,
-		prepare: func(_ *bench, dir string) ([]command, error) {
-			return prepareDirect(dir, &syscall.Credential{Uid: nobody, Gid: nobody})
+		prepare: func(b *bench, dir string) ([]command, error) {
+			return b.prepareDirect(dir, &syscall.Credential{Uid: nobody, Gid: nobody})
 		},
 	},
-	{
-		name: "direct-cold", title: "first `lockrun -- /usr/bin/true`, with an empty seccomp cache", runs: 20,
-		prepare: func(_ *bench, dir string) ([]command, error) {
-			c, err := plainRun(dir)
-			c.before = emptyCache
-			return []command{c}, err
-		},
-	},
+	{name: "direct-cold", title: "first `lockrun -- /usr/bin/true`, with no cache", runs: 100, prepare: prepareFirstRun},
 	{name: "direct-memory", title: "smallest `--memory` that runs busybox `echo`", needsRoot: true, report: reportSmallestLimit},
 }
 
@@ -50,8 +44,8 @@ func plainEnvironment(dir string) []string {
 	return []string{"HOME=" + filepath.Join(dir, "home"), "PATH=/usr/local/bin:/usr/bin:/bin"}
 }
 
-// prepareSingle runs as user, or as the caller if that is nil.
-func prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
+// prepareDirect runs as user, or as the caller if that is nil.
+func (b *bench) prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
 	own, err := plainRun(dir)
 	if err != nil {
 		return nil, err
@@ -62,15 +56,23 @@ func prepareDirect(dir string, user *syscall.Credential) ([]command, error) {
 	}
 	own.user, own.env = user, plainEnvironment(dir)
 	if user != nil {
-		err = os.Chown(home, int(user.Uid), int(user.Gid))
+		if err := os.Chown(home, int(user.Uid), int(user.Gid)); err != nil {
+			return nil, err
+		}
 	}
-	bwrap := own.as("bubblewrap", 1.3)
-	bwrap.program, bwrap.args = "bwrap", []string{
-		"--unshare-all", "--die-with-parent", "--ro-bind", "/usr", "/usr",
-		"--symlink", "usr/bin", "/bin", "--symlink", "usr/lib", "/lib", "--symlink", "usr/lib64", "/lib64",
-		"--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "/usr/bin/true",
+	equal, err := b.equalBubblewrap(dir, own)
+	return []command{own, equal.as("bubblewrap with the same mounts and filter", 0.8), bareBubblewrap(own).as("bare bubblewrap", 1.4)}, err
+}
+
+// prepareFirstRun gives the first run an empty HOME, as in a fresh CI container.
+func prepareFirstRun(_ *bench, dir string) ([]command, error) {
+	first, err := plainRun(dir)
+	warm, fresh := first, filepath.Join(dir, "fresh")
+	first.env, warm.env = plainEnvironment(fresh), plainEnvironment(dir)
+	first.before = func() error {
+		return errors.Join(os.RemoveAll(fresh), os.MkdirAll(filepath.Join(fresh, "home"), 0o755))
 	}
-	return []command{own, bwrap}, err
+	return []command{first, warm.as("a later run", 1.5)}, errors.Join(err, os.Mkdir(filepath.Join(dir, "home"), 0o755))
 }
 
 // reportSmallestLimit lowers the limit until one of ten runs fails. With --strict, a cgroup must enforce it.

@@ -20,6 +20,8 @@ type command struct {
 	dir     string
 	env     []string            // nil for the caller's
 	user    *syscall.Credential // nil for the caller
+	// extraFile, if set, is opened as descriptor 3.
+	extraFile string
 
 	// label names it in the report, if the program's name does not.
 	label string
@@ -131,11 +133,21 @@ func (b *bench) call(c command) (text string, took time.Duration, err error) {
 	defer os.Remove(output.Name())
 	defer output.Close()
 
+	var extraFiles []*os.File
+	if c.extraFile != "" {
+		file, err := os.Open(c.extraFile)
+		if err != nil {
+			return "", 0, err
+		}
+		defer file.Close()
+		extraFiles = append(extraFiles, file)
+	}
+
 	var cmd *exec.Cmd
 	start := time.Now()
 	for _, args := range append([][]string{c.args}, c.then...) {
 		cmd = exec.Command(b.programs[c.program], args...)
-		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = c.dir, c.env, output, output
+		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = c.dir, c.env, output, output, extraFiles
 		// In a session of its own, a run outlasts Ctrl-C and cleans up after itself.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: c.user, Setsid: true}
 		if err = runWithin(cmd, 2*time.Minute); err != nil {

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -21,6 +24,7 @@ const (
 var ociWorkloads = onCgroup2([]workload{
 	{name: "oci-seccomp", title: "`run` of a bundle, with Docker's seccomp profile", headline: true, prepare: prepareRun},
 	{name: "oci-plain", title: "`run` without seccomp", headline: true, prepare: preparePlainRun},
+	{name: "oci-busy", title: "`run` with seccomp, while other work keeps every core busy", prepare: prepareBusyRun},
 	{name: "oci-lifecycle", title: "`create`, `start` and `delete`, with seccomp", headline: true, runs: 100, prepare: prepareLifecycle},
 	{name: "oci-exec", title: "`exec` into a running container, with seccomp", headline: true, prepare: prepareExec},
 	{name: "oci-cold", title: "first `run`, with an empty seccomp cache", runs: 20, prepare: prepareColdRun},
@@ -60,18 +64,42 @@ func (b *bench) eachRuntime(dir string, ofCrun, ofRunc float64, way func(ociRunt
 
 func prepareRun(b *bench, dir string) ([]command, error) {
 	bundle, err := b.makeBundle(dir, "bundle")
-	commands := b.eachRuntime(dir, 0.7, 0.15, func(r ociRuntime) command { return r.run(bundle, 0) })
+	commands := b.eachRuntime(dir, 0.55, 0.15, func(r ociRuntime) command { return r.run(bundle, 0) })
 	return append(commands, command{program: "floor", args: []string{filepath.Join(bundle, "rootfs")}, target: 2.8}), err
 }
 
 func preparePlainRun(b *bench, dir string) ([]command, error) {
 	bundle, err := b.makeBundle(dir, "bundle", func(spec *specs.Spec) { spec.Linux.Seccomp = nil })
-	return b.eachRuntime(dir, 1.1, 0, func(r ociRuntime) command { return r.run(bundle, 0) }), err
+	return b.eachRuntime(dir, 0.95, 0, func(r ociRuntime) command { return r.run(bundle, 0) }), err
+}
+
+func prepareBusyRun(b *bench, dir string) ([]command, error) {
+	bundle, err := b.makeBundle(dir, "bundle")
+	for i := 0; i < runtime.NumCPU() && err == nil; i++ {
+		err = b.keepCoreBusy()
+	}
+	return b.eachRuntime(dir, 0.8, 0, func(r ociRuntime) command { return r.run(bundle, 0) }), err
+}
+
+// keepCoreBusy starts a loop that lasts until the workload ends. It has a session of its own, as each run has,
+// because the kernel may share the processors out by session.
+func (b *bench) keepCoreBusy() error {
+	loop := exec.Command(b.programs["sh"], "-c", "while :; do :; done")
+	loop.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	if err := loop.Start(); err != nil {
+		return err
+	}
+	b.cleanups = append(b.cleanups, func() error {
+		err := loop.Process.Kill()
+		_ = loop.Wait() // it reports the kill
+		return err
+	})
+	return nil
 }
 
 func prepareLifecycle(b *bench, dir string) ([]command, error) {
 	bundle, err := b.makeBundle(dir, "bundle")
-	return b.eachRuntime(dir, 1, 0, func(r ociRuntime) command {
+	return b.eachRuntime(dir, 0.8, 0, func(r ociRuntime) command {
 		c := r.call("create", "--bundle", bundle, r.id(0))
 		c.then = [][]string{r.call("start", r.id(0)).args, r.call("delete", "--force", r.id(0)).args}
 		return c
