@@ -20,7 +20,8 @@ func TempDir(t testing.TB) string {
 	dir, err := makeOpenDir()
 	Must(t, err)
 	t.Cleanup(func() {
-		if err := os.RemoveAll(dir); err != nil {
+		// lockrun may still be deleting a removed box in the background, in directories that only it can open.
+		if !eventually(func() bool { err = os.RemoveAll(dir); return err == nil }) {
 			t.Error(err)
 		}
 	})
