@@ -17,6 +17,7 @@ import (
 	dockerprofile "github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/lockrun/lockrun/internal/cli"
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
@@ -77,6 +78,8 @@ func (s *site) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(openBinary(s.t))
 	if s.shell != "" {
 		cmd, args = exec.Command("sh"), append([]string{"-c", s.shell, cmd.Path}, args...)
+	} else if cli.Runtime.Verb(args[0]) != nil || args[0] == "--log" {
+		cmd.Args = append(cmd.Args, "--root", s.home+"/containers") // by default, all tests would share one directory
 	}
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, strings.ReplaceAll(arg, "NAME", s.name))
