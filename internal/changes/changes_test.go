@@ -164,3 +164,12 @@ func TestChangeInJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeTreeIsCopiedWhole(t *testing.T) {
+	f := newCopy(t, `for d in {1..30}; do mkdir -p $d/sub; for n in {1..20}; do echo $d $n >$d/sub/$n; done; ln -s sub $d/link; chmod 555 $d/sub; done`)
+	const listing = `find . -mindepth 1 -printf '%p %y %m %l %T@\n' | sort; grep -r . . | sort`
+	f.same("the copy", f.inside(listing), f.onHost(listing))
+	f.wantList("")
+	f.inside("echo more >>30/sub/20")
+	f.wantList("M 30/sub/20")
+}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -26,16 +28,21 @@ func Copy(source, dest, manifest string, omit ...string) error {
 type treeCopier struct {
 	omit map[string]bool
 	// dest is left out too, in case it lies inside the source.
-	dest    fstree.FileID
+	dest fstree.FileID
+	crew *fstree.Crew
+
+	// mutex guards the rest.
+	mutex   sync.Mutex
 	header  manifest
 	entries []manifestEntry
 	budget  fstree.Budget
-	content fstree.Copier
 }
+
+var contentCopiers = sync.Pool{New: func() any { return &fstree.Copier{PadShrunken: true} }}
 
 func copyTree(source, dest, manifestPath string, omit []string) error {
 	c := treeCopier{omit: map[string]bool{}, header: manifest{Version: manifestVersion, Began: Now().UnixNano()}, budget: fstree.Budget{MaxEntries: maxEntries}}
-	c.content.PadShrunken = true
+	c.crew = fstree.NewCrew()
 	for _, path := range omit {
 		c.omit[path] = true
 	}
@@ -69,10 +76,25 @@ func copyTree(source, dest, manifestPath string, omit []string) error {
 	if unix.Fstatfs(to.FD(), &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC {
 		c.header.Settled = Now().UnixNano()
 	}
+	slices.Sort(c.header.LeftOut)
 	return writeManifest(manifestPath, c.header, c.entries)
 }
 
+func (c *treeCopier) spend(path string) error {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.budget.Spend(path)
+}
+
+func (c *treeCopier) record(path string, e fstree.Entry) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.entries = append(c.entries, manifestEntry{safejson.Name(path), e})
+}
+
 func (c *treeCopier) leaveOut(path string) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
 	c.header.LeftOut = append(c.header.LeftOut, safejson.Name(path))
 }
 
@@ -88,18 +110,13 @@ func (c *treeCopier) copyEntries(to, from *fstree.Dir, path string) error {
 	} else if errors.Is(err, unix.EACCES) {
 		c.leaveOut(path)
 	}
-	for _, name := range names {
-		if err := c.copyEntry(to, from, name, fstree.Join(path, name)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.crew.Each(to, names, func(name string) error { return c.copyEntry(to, from, name, fstree.Join(path, name)) })
 }
 
 func (c *treeCopier) copyEntry(to, from *fstree.Dir, name, path string) error {
 	e, err := from.Lstat(name)
 	if err == nil {
-		err = c.budget.Spend(path)
+		err = c.spend(path)
 	}
 	switch {
 	case err != nil:
@@ -130,7 +147,7 @@ func (c *treeCopier) copyEntry(to, from *fstree.Dir, name, path string) error {
 	if err == nil {
 		e, err = to.Lstat(name)
 	}
-	c.entries = append(c.entries, manifestEntry{safejson.Name(path), e})
+	c.record(path, e)
 	return fstree.ErrorAt(path, err)
 }
 
@@ -158,5 +175,7 @@ func (c *treeCopier) copyFile(to, from *fstree.Dir, name string, e fstree.Entry)
 	if err != nil {
 		return err
 	}
-	return errors.Join(c.content.Copy(made, original, e.Size), unix.Fchmod(made, safePerm(e)), unix.Close(made))
+	content := contentCopiers.Get().(*fstree.Copier)
+	defer contentCopiers.Put(content)
+	return errors.Join(content.Copy(made, original, e.Size), unix.Fchmod(made, safePerm(e)), unix.Close(made))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -54,8 +55,11 @@ type Dir struct {
 // tree is what the directories of one walk share.
 type tree struct {
 	Options
-	direntBuffer []byte
+	// crew, if set, does the visits of [Dir.visitAndClose].
+	crew *Crew
 }
+
+var direntBuffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
 
 const dirFlags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 
@@ -191,15 +195,14 @@ func (d *Dir) EachName(visit func(name string) error) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if d.tree.direntBuffer == nil {
-		d.tree.direntBuffer = make([]byte, 16<<10)
-	}
+	buffer := direntBuffers.Get().(*[16 << 10]byte)
+	defer direntBuffers.Put(buffer)
 	for {
-		length, err := ignoringEINTR(func() (int, error) { return unix.Getdents(fd, d.tree.direntBuffer) })
+		length, err := ignoringEINTR(func() (int, error) { return unix.Getdents(fd, buffer[:]) })
 		if err != nil || length == 0 {
 			return err
 		}
-		_, _, names := unix.ParseDirent(d.tree.direntBuffer[:length], -1, nil)
+		_, _, names := unix.ParseDirent(buffer[:length], -1, nil)
 		for _, name := range names {
 			if err := visit(name); err != nil {
 				return err
@@ -224,9 +227,8 @@ func (d *Dir) visitAndClose(visit func(d *Dir, name string) error) error {
 	if isGone(err) {
 		err = nil
 	}
-	err = d.ErrorAt("", err)
-	for i := 0; err == nil && i < len(names); i++ {
-		err = visit(d, names[i])
+	if err = d.ErrorAt("", err); err == nil {
+		err = d.tree.crew.Each(d, names, func(name string) error { return visit(d, name) })
 	}
 	if closeErr := d.Close(); err == nil {
 		return d.ErrorAt("", closeErr)

@@ -14,5 +14,5 @@
 // subordinate ids, package asowner runs the same work as their owner.
 //
 // Files are plain descriptors, since an os.File costs a system call and a finalizer for each of many small files.
-// Nothing here is safe for concurrent use.
+// Only a [Crew] may use a Dir on several threads. Nothing else here is safe for concurrent use.
 package fstree

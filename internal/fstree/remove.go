@@ -1,15 +1,15 @@
 package fstree
 
 import (
-	"cmp"
 	"errors"
 	"path/filepath"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
 
 // Remove removes a file or a whole tree, whatever its depth and the modes of its directories. It stops
-// at a mount point. It is no error if there is nothing to remove.
+// at a mount point. It is no error if there is nothing to remove. A [Crew] does the work.
 func Remove(path string) error {
 	if isDir, err := removeUnlessFull(unix.AT_FDCWD, path); !isDir {
 		return ErrorAt(path, err)
@@ -24,15 +24,18 @@ func Remove(path string) error {
 	}
 	defer unix.Close(d.fd)
 	d.name = filepath.Dir(parent)
-	return d.Remove(name)
+	return d.remove(name, NewCrew)
 }
 
-// Remove is [Remove] for an entry of this directory.
-func (d *Dir) Remove(name string) error {
+// Remove is [Remove] for an entry of this directory, on the caller's thread alone.
+func (d *Dir) Remove(name string) error { return d.remove(name, func() *Crew { return nil }) }
+
+func (d *Dir) remove(name string, newCrew func() *Crew) error {
 	parent := &Dir{tree: &tree{Options: Options{OneMount: true, UnlockDirs: ToModify}}, parent: d.parent, name: d.name, fd: d.fd}
 	for {
 		var r remover
-		if err := r.remove(parent, name); !r.movedUp || !errors.Is(err, unix.ENOTEMPTY) {
+		parent.tree.crew = newCrew()
+		if err := r.remove(parent, name); !r.movedUp.Load() || !errors.Is(err, unix.ENOTEMPTY) {
 			return err
 		}
 	}
@@ -40,8 +43,8 @@ func (d *Dir) Remove(name string) error {
 
 // remover makes one pass over a tree. It has no limit on depth, since it moves deep directories up to the top for the next pass.
 type remover struct {
-	top     *Dir
-	movedUp bool
+	top     atomic.Pointer[Dir]
+	movedUp atomic.Bool
 }
 
 func (r *remover) remove(parent *Dir, name string) error {
@@ -52,7 +55,7 @@ func (r *remover) remove(parent *Dir, name string) error {
 		return parent.ErrorAt(name, r.moveUp(parent, name))
 	}
 	err := parent.visitEntriesOf(name, func(d *Dir, name string) error {
-		r.top = cmp.Or(r.top, d)
+		r.top.CompareAndSwap(nil, d)
 		return r.remove(d, name)
 	})
 	if err != nil {
@@ -80,6 +83,6 @@ func (r *remover) moveUp(parent *Dir, name string) error {
 	if err != nil {
 		return err
 	}
-	r.movedUp = true
-	return errors.Join(unix.Renameat(parent.fd, name, r.top.fd, TemporaryName()), d.Close())
+	r.movedUp.Store(true)
+	return errors.Join(unix.Renameat(parent.fd, name, r.top.Load().fd, TemporaryName()), d.Close())
 }

@@ -2,6 +2,7 @@ package fstree
 
 import (
 	"errors"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,6 +18,7 @@ const (
 
 // DiskUsage returns the space that a tree takes, with hard links counted once. The tree may be changing.
 // With unlock, it unlocks the directories that the caller cannot list. After an error it returns what it had counted.
+// A [Crew] does the work.
 func DiskUsage(path string, unlock bool) (int64, error) {
 	top, err := lstatWithoutTarget(unix.AT_FDCWD, path)
 	if err == nil && !top.Exists() {
@@ -36,6 +38,7 @@ func DiskUsage(path string, unlock bool) (int64, error) {
 		if isGone(err) {
 			return u.total, nil
 		} else if err == nil {
+			d.tree.crew = NewCrew()
 			err = d.visitAndClose(u.visit)
 		}
 		if errors.Is(err, ErrTooDeep) {
@@ -82,6 +85,7 @@ func (u *usage) addUntil(size int64, d *Dir) error {
 }
 
 type usage struct {
+	mutex   sync.Mutex
 	total   int64
 	counted map[FileID]bool
 }
@@ -98,6 +102,8 @@ func (u *usage) visit(parent *Dir, name string) error {
 }
 
 func (u *usage) add(e Entry) {
+	u.mutex.Lock()
+	defer u.mutex.Unlock()
 	if !e.IsDir() && e.Links > 1 {
 		if u.counted[e.ID()] {
 			e.Blocks = 0
