@@ -10,7 +10,6 @@ import (
 	"errors"
 	"hash"
 	"io/fs"
-	"slices"
 )
 
 const (
@@ -30,9 +29,11 @@ var ErrUnknownVersion = errors.New("its version is unknown")
 
 // Index is a parsed index file.
 type Index struct {
-	newHash    func() hash.Hash
+	data       []byte
+	usesSHA256 bool
 	version    uint32
-	entries    []entry
+	// wanted has the entries that were asked for, by path. The others stay in data, since there can be millions.
+	wanted     map[string]entry
 	extensions []byte
 	isSplit    bool
 	// offsets has that of each entry, and of their end. isWhole says which entries store all of their path.
@@ -46,34 +47,30 @@ type entry struct {
 	flags, extended uint16
 	// storedName is as the file has it: in version 4, relative to the name before. It has no padding.
 	storedName []byte
-	// path is set only for an entry that was asked for.
-	path string
 }
+
+func (e entry) isMerged() bool { return e.flags&stageMask == 0 }
 
 // Parse reads an index, and finds the entries whose paths isWanted chooses.
 func Parse(data []byte, usesSHA256 bool, isWanted func(path []byte) bool) (*Index, error) {
-	var entries []entry
+	wanted := map[string]entry{}
 	index, err := scan(data, usesSHA256, func(e entry, path []byte) {
-		if e.flags&stageMask == 0 && isWanted(path) {
-			e.path = string(path)
+		if e.isMerged() && isWanted(path) {
+			wanted[string(path)] = e
 		}
-		entries = append(entries, e)
 	})
 	if err != nil {
 		return nil, err
 	} else if index.isSplit {
 		return nil, errors.New("it is split (core.splitIndex)")
 	}
-	index.entries = entries
+	index.wanted = wanted
 	return index, nil
 }
 
 // scan visits each entry, whose path is valid only during the call, and returns the rest of the index.
 func scan(data []byte, usesSHA256 bool, visit func(e entry, path []byte)) (*Index, error) {
-	index := &Index{newHash: sha1.New}
-	if usesSHA256 {
-		index.newHash = sha256.New
-	}
+	index := &Index{data: data, usesSHA256: usesSHA256}
 	hashSize := index.newHash().Size()
 	if len(data) < headerSize+hashSize || string(data[:4]) != "DIRC" {
 		return nil, errDamaged
@@ -96,6 +93,13 @@ func scan(data []byte, usesSHA256 bool, visit func(e entry, path []byte)) (*Inde
 	}
 	index.offsets = append(index.offsets, offset())
 	return index, index.readExtensions(rest)
+}
+
+func (x *Index) newHash() hash.Hash {
+	if x.usesSHA256 {
+		return sha256.New()
+	}
+	return sha1.New()
 }
 
 // cutEntry reads one entry, and returns what follows and its path. It returns nil if the data is damaged.
@@ -173,8 +177,7 @@ func (x *Index) startsEntriesAt(table []byte) bool {
 // IsStale reports whether an entry that was asked for has another size or time than its file, as a modified one does.
 func (x *Index) IsStale(path string, file fs.FileInfo) bool {
 	const mtimeOffset, sizeOffset = 8, 36
-	i := slices.IndexFunc(x.entries, func(e entry) bool { return e.path == path })
-	number := func(offset int) uint32 { return binary.BigEndian.Uint32(x.entries[i].head[offset:]) }
+	number := func(offset int) uint32 { return binary.BigEndian.Uint32(x.wanted[path].head[offset:]) }
 	return number(sizeOffset) != uint32(file.Size()) || number(mtimeOffset) != uint32(file.ModTime().Unix()) ||
 		number(mtimeOffset+4) != uint32(file.ModTime().Nanosecond())
 }
@@ -182,24 +185,22 @@ func (x *Index) IsStale(path string, file fs.FileInfo) bool {
 // Paths returns those of the entries that were asked for, and whether git skips each.
 func (x *Index) Paths() map[string]bool {
 	paths := map[string]bool{}
-	for _, e := range x.entries {
-		if e.path != "" {
-			paths[e.path] = e.extended&skipWorktreeFlag != 0
-		}
+	for path, e := range x.wanted {
+		paths[path] = e.extended&skipWorktreeFlag != 0
 	}
 	return paths
 }
 
 // Encode returns the file, in which git skips the entries that were asked for or, if skip is false, does not.
 func (x *Index) Encode(skip bool) []byte {
-	data, version := make([]byte, headerSize), x.version
+	data, version := append(make([]byte, 0, len(x.data)+8*len(x.wanted)), x.data[:headerSize]...), x.version
 	if version == 3 {
 		version = 2
 	}
-	for _, e := range x.entries {
-		if e.path != "" && skip {
+	_, _ = scan(x.data, x.usesSHA256, func(e entry, path []byte) { // Parse has found it sound
+		if _, isWanted := x.wanted[string(path)]; isWanted && e.isMerged() && skip {
 			e.extended |= skipWorktreeFlag
-		} else if e.path != "" {
+		} else if isWanted && e.isMerged() {
 			e.extended &^= skipWorktreeFlag
 		}
 		start := len(data)
@@ -211,10 +212,8 @@ func (x *Index) Encode(skip bool) []byte {
 		}
 		data = append(data, e.storedName...)
 		data = append(data, make([]byte, start+x.padded(len(data)-start)-len(data))...)
-	}
-	copy(data, "DIRC")
+	})
 	binary.BigEndian.PutUint32(data[4:], version)
-	binary.BigEndian.PutUint32(data[8:], uint32(len(x.entries)))
 	data = append(data, x.extensions...)
 	checksum := x.newHash()
 	checksum.Write(data)
