@@ -77,13 +77,6 @@ func (p pendingChanges) wantLeft(want string) {
 	}
 }
 
-func skipInGuests(t *testing.T) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("too slow for an emulated guest")
-	}
-}
-
 func TestApplyOnlyAndExcept(t *testing.T) {
 	const script = `echo A > a; mv b renamed; rm -r d; mkdir -p n/m; echo 1 > n/1; echo 2 > n/m/2; ln n/1 twin`
 	inKeptSetAndBox(t, cowProject, script, func(p pendingChanges) {
@@ -101,7 +94,7 @@ func TestApplyOnlyAndExcept(t *testing.T) {
 }
 
 func TestApplyRefusesABadSelection(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	inKeptSetAndBox(t, cowProject, `rm -r a d; mkdir a; echo f > a/f; echo file > d; echo e > empty/b`, func(p pendingChanges) {
 		before := p.survey()
 		p.apply("--only", "a", "--only", "b").isRefused("--only b matches no change")
@@ -123,7 +116,7 @@ func TestApplyRefusesABadSelection(t *testing.T) {
 }
 
 func TestConflictsCountOnlyInTheChosenPart(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	inKeptSetAndBox(t, cowProject, `echo A > a; echo B > b; rm -r d; echo n > n; rm link; echo z > z`, func(p pendingChanges) {
 		p.outside(`echo host > b; echo host > d/sub/mine`).exits(0)
 		p.apply("--only", "a", "--only", "b").isRefused("conflict: " + p.dir + "/b changed")
@@ -142,7 +135,7 @@ func TestConflictsCountOnlyInTheChosenPart(t *testing.T) {
 }
 
 func TestBoxWorksOnAfterAPartIsApplied(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	onOverlayAndCopy(t, cowProject, func(c cowCaller) {
 		p := c.leavePending(`echo A > a; echo B > b; rm -r d link; mkdir d; echo n > d/n; echo rest > rest`, true)
 		p.apply("--except", "rest").exits(0)
@@ -159,7 +152,7 @@ func TestBoxWorksOnAfterAPartIsApplied(t *testing.T) {
 }
 
 func TestKilledApplyOfAPartWritesNoMore(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	const script = `echo A > a; mkdir n; for i in $(seq 100); do echo $i > d/$i; echo $i > n/$i; done`
 	onOverlayAndCopy(t, cowProject, func(c cowCaller) {
 		want, p := c.directly(script), c.leavePending(script, false)
@@ -195,7 +188,7 @@ func (p pendingChanges) applyRandomPart(random *rand.Rand) (options []string) {
 
 func TestApplyingInPartsEqualsApplyingAtOnce(t *testing.T) {
 	const seeds = 5
-	skipInGuests(t)
+	skipIfShort(t)
 	t.Parallel()
 	for name, inBox := range map[string]bool{"kept": false, "box": true} {
 		t.Run(name, func(t *testing.T) {

@@ -40,7 +40,7 @@ func (c cowCaller) ask(term *testbed.Terminal, script string) *testbed.Process {
 }
 
 func TestApplyKeep(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	onOverlayAndCopy(t, cowProject, func(c cowCaller) {
 		c.change("true", "", "--apply=keep").exits(0).saysNothing()
 		c.wantNothingKept()
@@ -72,7 +72,7 @@ func TestApplyAsk(t *testing.T) {
 }
 
 func TestApplyAskLosesNothingWithoutAnAnswer(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	t.Parallel()
 	for name, end := range map[string]func(*testbed.Terminal, *testbed.Process){
 		"keep":    func(term *testbed.Terminal, _ *testbed.Process) { term.Type("k\n") },
@@ -112,7 +112,7 @@ func TestApplyAskLosesNothingWithoutAnAnswer(t *testing.T) {
 }
 
 func TestCommandCannotAnswerForTheUser(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	onOverlayAndCopy(t, cowProject, func(c cowCaller) {
 		term := testbed.NewTerminal(c.t)
 		process := c.ask(term, `echo A > a; echo y; echo y > /dev/tty || true; printf 'query\033[c'`)
@@ -133,7 +133,7 @@ const installPackages = `echo A > d/x; echo '{}' > .mcp.json; echo hook > .git/h
 	for p in 1 2 3; do mkdir -p node_modules/$p/.vscode; (cd node_modules/$p; touch .vscode/tasks.json $(seq 20)); done; cd d; touch $(seq 60)`
 
 func TestListFoldsAndMarks(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	const folded = "A .git/hooks/pre-push  (! runs on the host)\nA .mcp.json  (! runs on the host)\nA d/ (60 added)\nM d/x\nA node_modules/ (63 added)\n"
 	onOverlayAndCopy(t, cowProject+"; mkdir -p .git/hooks", func(c cowCaller) {
 		o := c.run(c.command(installPackages, "--apply=keep", "--result", c.top+"/result.json")...).exits(0)

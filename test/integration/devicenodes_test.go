@@ -21,7 +21,7 @@ func TestNullCanBeTouchedButNotChanged(t *testing.T) {
 }
 
 func TestReadOnlyNodeThatStaysWritableIsReported(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	if lacksNamespaces() {
 		t.Skip("needs namespaces")
 	}

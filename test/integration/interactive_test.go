@@ -23,7 +23,7 @@ func (c *caller) wantPrompt(prompt string, args ...string) {
 }
 
 func TestPromptShowsTheSandbox(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	onOverlayAndCopy(t, "", func(c cowCaller) {
 		isolation := c.options[0]
 		for _, name := range []string{".bashrc", ".zshrc", ".profile"} {
@@ -42,7 +42,7 @@ func TestPromptShowsTheSandbox(t *testing.T) {
 }
 
 func TestInteractiveShellInABox(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	onOverlayAndCopy(t, "", func(c cowCaller) {
 		b := c.newBox(c.options[0])
 		b.exec(`echo "PS1='mine> '" > ~/.bashrc`).exits(0)
@@ -66,7 +66,7 @@ func TestInteractiveShellInABox(t *testing.T) {
 }
 
 func TestInteractiveUseOfAnImage(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	if lacksNamespaces() {
 		t.Skip("an image needs namespaces")
 	}
@@ -86,7 +86,7 @@ func TestInteractiveUseOfAnImage(t *testing.T) {
 }
 
 func TestVariablesForInteractiveUse(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	onOverlayAndCopy(t, "git init -q", func(c cowCaller) {
 		isolation := c.options[0]
 		c.env = append(c.env, "USER=forged", "COLORTERM=truecolor", "NO_COLOR=1", "PAGER=cat -v")
@@ -115,7 +115,7 @@ func TestVariablesForInteractiveUse(t *testing.T) {
 }
 
 func TestRuntimesRunPointsToTheSandbox(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	o := newCaller(t).run("run", "--help").exits(0)
 	o.check(strings.Contains(o.Stdout, "lockrun -- CMD"), "the way to run a command")
 }

@@ -120,10 +120,9 @@ func TestOrdinaryCommandsGiveWhatTheyGiveOutside(t *testing.T) {
 }
 
 func TestDocsListEachDifferenceFromOutside(t *testing.T) {
+	skipIfShort(t)
 	pages, err := exec.Command("sh", "-c", "cat ../../docs/*.md").Output()
-	if err != nil {
-		t.Skip("needs the source tree")
-	}
+	testbed.Must(t, err)
 	docs := strings.Join(strings.Fields(string(pages)), " ")
 	for _, difference := range directive(ordinaryCommands, "differs") {
 		if _, words, _ := strings.Cut(difference, ": "); !strings.Contains(docs, words) {

@@ -13,7 +13,7 @@ import (
 
 // Node gives its children sockets where other programs give pipes.
 func TestOptionsTakeASocketAsTheirFile(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	if lacksNamespaces() {
 		t.Skip("--net-log needs namespaces")
 	}

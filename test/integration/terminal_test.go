@@ -205,7 +205,7 @@ func TestHangUpEndsTheRun(t *testing.T) {
 }
 
 func TestHangUpEndsAReadThatOutlastsTheSignal(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	onOverlayAndCopy(t, "", func(c cowCaller) {
 		b := c.newBox(c.options[0])
 		for _, prefix := range [][]string{{c.options[0]}, {"box", "exec", b.name, "--tty"}} {
@@ -219,7 +219,7 @@ func TestHangUpEndsAReadThatOutlastsTheSignal(t *testing.T) {
 }
 
 func TestTerminalInABoxWhoseReaderIsGone(t *testing.T) {
-	skipInGuests(t)
+	skipIfShort(t)
 	c := newCaller(t)
 	b := c.newBox()
 	c.outside(`{ $LOCKRUN box exec ` + b.name + ` --tty -- yes; echo $? >status; } | head -1; cat status`).hasStdout("y\r\n129\n")

@@ -87,7 +87,7 @@ func TestAppArmor(t *testing.T) {
 	b.run().prints("secret")
 
 	b.Process.ApparmorProfile = "lockrun-test"
-	b.run().fails("AppArmor profile lockrun-test")
+	b.run().fails("lockrun-test (profile not loaded)")
 	load := exec.Command("apparmor_parser", "--replace")
 	load.Stdin = strings.NewReader("profile lockrun-test flags=(attach_disconnected) { file, signal, deny /secret r, }")
 	finish(t, load).ok()
