@@ -73,13 +73,16 @@ func newSite(t *testing.T) *site {
 	return &site{t: t, dir: dir, home: testbed.TempDir(t), name: filepath.Base(dir)}
 }
 
+// containerRoot is the site's --root. By default, all tests would share one directory.
+func (s *site) containerRoot() string { return s.home + "/containers" }
+
 // command returns a command that runs lockrun. NAME in an argument is replaced by the site's name.
 func (s *site) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(openBinary(s.t))
 	if s.shell != "" {
 		cmd, args = exec.Command("sh"), append([]string{"-c", s.shell, cmd.Path}, args...)
 	} else if cli.Runtime.Verb(args[0]) != nil || args[0] == "--log" {
-		cmd.Args = append(cmd.Args, "--root", s.home+"/containers") // by default, all tests would share one directory
+		cmd.Args = append(cmd.Args, "--root", s.containerRoot())
 	}
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, strings.ReplaceAll(arg, "NAME", s.name))

@@ -63,6 +63,7 @@ func eachOperation(t *testing.T, test func(a attempt)) {
 			a := attempt{site: newSite(t), operation: op}
 			testbed.Must(t, unix.Mount("tmpfs", a.home, "tmpfs", 0, "mode=755,"+roomy))
 			t.Cleanup(func() { testbed.Must(t, unix.Unmount(a.home, unix.MNT_DETACH)) })
+			testbed.Must(t, unix.Mkdir(a.containerRoot(), 0o700)) // as in runc, list refuses a --root that is missing
 			if op.prepare != nil {
 				op.prepare(a.site)
 			}
