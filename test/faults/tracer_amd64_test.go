@@ -110,7 +110,8 @@ func (r *trace) follow() {
 	for {
 		var status unix.WaitStatus
 		r.mutex.Unlock()
-		pid, err := unix.Wait4(-1, &status, unix.WALL|unix.WNOTHREAD, nil)
+		// This thread may have started another test's command. WCLONE leaves that to its owner, and still reports every tracee.
+		pid, err := unix.Wait4(-1, &status, unix.WCLONE|unix.WNOTHREAD, nil)
 		r.mutex.Lock()
 		switch {
 		case errors.Is(err, unix.EINTR):

@@ -87,6 +87,9 @@ func (p *Process) Wait() Outcome {
 		p.t.Fatalf("still running after %v: %v", Patience, p.outcome())
 	}
 	if _, exited := errors.AsType[*exec.ExitError](p.err); p.err != nil && !exited {
+		if p.Cmd.ProcessState == nil {
+			p.t.Fatalf("%q: %v", p.Cmd.Args, p.err)
+		}
 		p.t.Fatalf("%v: %v", p.err, p.outcome())
 	}
 	return p.outcome()
