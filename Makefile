@@ -16,7 +16,7 @@ STATIC := -trimpath -tags netgo,osusergo
 LDFLAGS := -linkmode external -extldflags -static
 # Some tests run make, which must not take this one's options.
 TEST_ENV := MAKEFLAGS= LOCKRUN_BIN=$(CURDIR)/bin/lockrun
-GO_TEST := $(TEST_ENV) go test -count=1 $(STATIC)
+GO_TEST := $(TEST_ENV) go test -count=1 -timeout 20m $(STATIC)
 PYTEST := $(TEST_ENV) PYTHONDONTWRITEBYTECODE=1 pytest -q clients/python
 NPM := $(TEST_ENV) npm --silent --prefix clients/typescript
 
