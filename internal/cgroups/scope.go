@@ -16,7 +16,11 @@ import (
 	"github.com/lockrun/lockrun/internal/nsexec"
 )
 
-const systemdTimeout = 30 * time.Second
+const (
+	systemdTimeout = 30 * time.Second
+	// attachGrace is how long systemd gets to act on the request of a lockrun that has been killed.
+	attachGrace = 3 * time.Second
+)
 
 // belongsToSystemd reports whether a cgroup is one that systemd manages and has not delegated. Nothing else may
 // make a child there: systemd can take the child's controllers away at any time, and its limits with them.
@@ -69,16 +73,18 @@ func (g *Group) startScope(own string, controllers []string) (string, preparatio
 		return "", ready
 	}
 	unit := g.scopeName()
-	if !canManage(anchor) { // from a login session, lockrun can put the sandbox in the scope only once it is there itself
-		return moveToScope(os.Getpid(), unit, slice, controllers), vacate
-	}
-	// A scope needs a process. lockrun itself stays in the caller's unit, so that stopping that unit still ends the sandbox.
-	holder, err := nsexec.StartJanitor(func(*nsexec.Plan) {})
+	leaf := filepath.Join(anchor, unit, "holder")
+	holder, err := startHolder(leaf)
 	if err != nil {
 		return "", ready
 	}
-	scope := moveToScope(holder.Pid(), unit, slice, controllers)
-	if leaf := scope + "/holder"; filepath.Dir(scope) != anchor || unix.Mkdir(leaf, 0o755) != nil || write(leaf, "cgroup.procs", holder.Pid()) != nil {
+	if !canManage(anchor) { // from a login session, lockrun can put the sandbox in the scope only once it is there itself
+		defer holder.Dismiss()
+		return moveToScope(unit, slice, controllers, uint32(os.Getpid()), uint32(holder.Pid())), vacate
+	}
+	// lockrun itself stays in the caller's unit, so that stopping that unit still ends the sandbox.
+	scope := moveToScope(unit, slice, controllers, uint32(holder.Pid()))
+	if scope != filepath.Dir(leaf) || unix.Mkdir(leaf, 0o755) != nil || write(leaf, "cgroup.procs", holder.Pid()) != nil {
 		holder.Dismiss()
 		return "", ready
 	}
@@ -87,9 +93,19 @@ func (g *Group) startScope(own string, controllers []string) (string, preparatio
 	return scope, ready
 }
 
-// moveToScope starts a scope with one process, and returns its directory or "". The cgroups library
+// startHolder starts the idle process that a scope needs. If lockrun is killed before leaf exists, the holder lingers:
+// systemd never removes a scope whose processes were already dead when it attached them.
+func startHolder(leaf string) (*nsexec.Janitor, error) {
+	return nsexec.StartJanitor(func(p *nsexec.Plan) {
+		p.Call(unix.SYS_FACCESSAT, unix.AT_FDCWD, leaf, unix.F_OK).Branch(nil, func() {
+			p.Call(unix.SYS_NANOSLEEP, nsexec.Value(p, unix.NsecToTimespec(int64(attachGrace))), 0)
+		}, unix.ENOENT)
+	})
+}
+
+// moveToScope starts a scope with some processes, and returns its directory or "". The cgroups library
 // can start one too, but it then enables every controller in systemd's cgroups above the scope.
-func moveToScope(pid int, unit, slice string, controllers []string) string {
+func moveToScope(unit, slice string, controllers []string, pids ...uint32) string {
 	ctx, cancel := context.WithTimeout(context.Background(), systemdTimeout)
 	defer cancel()
 	conn, err := connectToSystemd(ctx)
@@ -99,7 +115,7 @@ func moveToScope(pid int, unit, slice string, controllers []string) string {
 	defer conn.Close()
 	done := make(chan string, 1)
 	if _, err := conn.StartTransientUnitContext(ctx, unit, "fail", []systemdbus.Property{
-		systemdbus.PropDescription("lockrun sandbox"), systemdbus.PropSlice(slice), systemdbus.PropPids(uint32(pid)),
+		systemdbus.PropDescription("lockrun sandbox"), systemdbus.PropSlice(slice), systemdbus.PropPids(pids...),
 		{Name: "DelegateControllers", Value: dbus.MakeVariant(controllers)},
 		{Name: "TasksMax", Value: dbus.MakeVariant(^uint64(0))}, // the default could be below the sandbox's own limit
 		{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)},
@@ -111,7 +127,7 @@ func moveToScope(pid int, unit, slice string, controllers []string) string {
 	case <-done:
 	case <-ctx.Done():
 	}
-	if path := parsePaths(read(fmt.Sprint("/proc/", pid), "cgroup"))[""]; filepath.Base(path) == unit {
+	if path := parsePaths(read(fmt.Sprint("/proc/", pids[0]), "cgroup"))[""]; filepath.Base(path) == unit {
 		return filepath.Join(mountPoint, path)
 	}
 	return ""
