@@ -198,10 +198,11 @@ func (x *Index) Encode(skip bool) []byte {
 		version = 2
 	}
 	_, _ = scan(x.data, x.usesSHA256, func(e entry, path []byte) { // Parse has found it sound
-		if _, isWanted := x.wanted[string(path)]; isWanted && e.isMerged() && skip {
-			e.extended |= skipWorktreeFlag
-		} else if isWanted && e.isMerged() {
+		if _, isWanted := x.wanted[string(path)]; isWanted && e.isMerged() {
 			e.extended &^= skipWorktreeFlag
+			if skip {
+				e.extended |= skipWorktreeFlag
+			}
 		}
 		start := len(data)
 		if data = append(data, e.head...); e.extended == 0 {
