@@ -87,18 +87,16 @@ func (p *Process) Wait() Outcome {
 		p.t.Fatalf("still running after %v: %v", Patience, p.outcome())
 	}
 	if _, exited := errors.AsType[*exec.ExitError](p.err); p.err != nil && !exited {
-		if p.Cmd.ProcessState == nil {
-			p.t.Fatalf("%q: %v", p.Cmd.Args, p.err)
-		}
 		p.t.Fatalf("%v: %v", p.err, p.outcome())
 	}
 	return p.outcome()
 }
 
 func (p *Process) outcome() Outcome {
-	code := p.Cmd.ProcessState.ExitCode()
-	if status := p.Cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
-		code = -int(status.Signal())
+	state := p.Cmd.ProcessState // it is nil if the wait itself failed
+	code := state.ExitCode()
+	if state != nil && !state.Exited() {
+		code = -int(state.Sys().(syscall.WaitStatus).Signal())
 	}
 	return Outcome{Args: p.Cmd.Args, Stdout: p.stdout.String(), Stderr: p.stderr.String(), Code: code}
 }
