@@ -49,15 +49,15 @@ type Running struct {
 	// Status is set by [Running.Wait].
 	Status     unix.WaitStatus
 	supervisor *engine.Supervisor
-	// rlimits are those that it started with.
-	rlimits map[int]uint64
+	// rlimitRaises is the sandbox's count when it started.
+	rlimitRaises int64
 	// runsScripts is set for a shell, whose state outlasts its process. An interpreter is not replaced just to raise its rlimits.
 	runsScripts bool
 }
 
 // Start runs a command. If that fails, it returns the result instead.
 func (i *Instance) Start(c Command) (*Running, *result.Result) {
-	r := &Running{Execution: i.sandbox.newBoxExecution(c), Master: -1, rlimits: i.sandbox.rlimits()}
+	r := &Running{Execution: i.sandbox.newBoxExecution(c), Master: -1, rlimitRaises: i.sandbox.rlimitRaises.Load()}
 	err := i.start(r, c)
 	if err == nil {
 		r.supervisor.OnLoss = func() { r.Blame(event.SupervisorLost{}) }

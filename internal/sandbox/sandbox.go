@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/lockrun/lockrun/internal/event"
@@ -59,6 +60,8 @@ type sandbox struct {
 	// clock times the commands. allocationBrokers answer fallocate for those that have no other broker.
 	clock             deadline.Clock
 	allocationBrokers broker.Group
+	// rlimitRaises counts a box's updates that raised an rlimit, which the processes that were running cannot follow.
+	rlimitRaises atomic.Int64
 
 	// mutex guards the rest.
 	mutex      sync.Mutex

@@ -107,7 +107,7 @@ func checkTmpfsIsCounted(p policy.Policy, l *limits.Limits) error {
 // those that it had. events is told of each weakness that is new. Only one call may run at a time.
 func (i *Instance) ChangeLimits(p policy.Policy, save func() error, events event.Sink) error {
 	s := i.sandbox
-	before := s.Limits.Weaknesses()
+	before, rlimitsBefore := s.Limits.Weaknesses(), s.rlimits()
 	err := s.watcher.Change(p, func(next *limits.Limits) error {
 		if err := cmp.Or(checkEnforcement(s.Policy, next), checkEnforcement(p, next)); err != nil {
 			return err
@@ -118,6 +118,9 @@ func (i *Instance) ChangeLimits(p policy.Policy, save func() error, events event
 		return err
 	}
 	i.lowerRlimits()
+	if s.hasRlimitAbove(rlimitsBefore) {
+		s.rlimitRaises.Add(1)
+	}
 	wasThere := func(weakness event.Event) bool { return slices.Contains(before, weakness) }
 	s.mutex.Lock()
 	s.weaknesses = append(slices.DeleteFunc(slices.Clone(s.weaknesses), wasThere), s.Limits.Weaknesses()...)
@@ -139,15 +142,17 @@ func (s *sandbox) rlimits() map[int]uint64 {
 	return found
 }
 
-// hasLowerRlimits reports whether the limits have been raised since the command started.
-func (r *Running) hasLowerRlimits() bool {
-	for resource, most := range r.sandbox.rlimits() {
-		if r.rlimits[resource] < most {
+func (s *sandbox) hasRlimitAbove(others map[int]uint64) bool {
+	for resource, most := range s.rlimits() {
+		if most > others[resource] {
 			return true
 		}
 	}
 	return false
 }
+
+// hasLowerRlimits reports whether an rlimit has been raised since the command started, if only back to what it started with.
+func (r *Running) hasLowerRlimits() bool { return r.rlimitRaises != r.sandbox.rlimitRaises.Load() }
 
 // lowerRlimits brings the running processes within the rlimits that a new command gets. Raising theirs would take the host's privileges.
 func (i *Instance) lowerRlimits() {

@@ -81,7 +81,9 @@ func TestBoxUpdateReachesRunningProcessesAndTheShell(t *testing.T) {
 	waited := b.do("wait", "1")
 	waited.check(waited.Code != 0, "the job to fail at the new --pids")
 	b.do("update", "--pids", "0").exits(0)
-	b.do("sh", forkMany).exits(0).check(strings.Contains(strings.Join(b.inspect().Degraded, ";"), "--disk"), "--disk among the weaknesses")
+	lifted := b.do("sh", forkMany).exits(0)
+	lifted.check(lifted.Stderr == "", "no fork to be refused") // bash retries one, and may still succeed
+	lifted.check(strings.Contains(strings.Join(b.inspect().Degraded, ";"), "--disk"), "--disk among the weaknesses")
 	b.exec("head -c 8M /dev/zero > large").hasInStderr("2M")
 }
 
