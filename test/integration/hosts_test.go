@@ -93,15 +93,26 @@ func rerunAsNobody(t *testing.T, scenario, pattern string, wrapper []string) {
 	cmd.Dir, cmd.Env = dir, []string{"PATH=" + path, "LOCKRUN_BIN=" + lockrun, testbed.ScenarioVariable + "=" + scenario}
 	output, err := cmd.CombinedOutput()
 
-	var details strings.Builder
-	for line := range strings.Lines(string(output)) {
-		if !strings.HasPrefix(line, "=== ") && !strings.Contains(line, "--- PASS") && !strings.Contains(line, "--- SKIP") {
-			details.WriteString("| " + line)
-		}
-	}
 	passed := strings.Count(string(output), "--- PASS")
 	if err != nil || passed == 0 {
-		t.Errorf("%v\n%s", err, &details)
+		t.Errorf("%v\n%s", err, withoutPassedTests(string(output)))
 	}
 	t.Logf("%d passed, %d skipped", passed, strings.Count(string(output), "--- SKIP"))
+}
+
+// withoutPassedTests returns the output of go test -v, less what belongs to the tests that passed or were skipped.
+func withoutPassedTests(output string) string {
+	var kept strings.Builder
+	isWanted := true
+	for line := range strings.Lines(output) {
+		switch fields := strings.Fields(line); {
+		case len(fields) == 3 && fields[0] == "===":
+			isWanted = !strings.Contains(output, "--- PASS: "+fields[2]+" ") && !strings.Contains(output, "--- SKIP: "+fields[2]+" ")
+		case len(fields) == 4 && fields[0] == "---" && fields[1] != "FAIL:":
+			isWanted = true // a panic or a timeout may follow
+		case isWanted || strings.Contains(line, "--- FAIL") || strings.HasPrefix(line, "panic:"):
+			kept.WriteString("| " + line)
+		}
+	}
+	return kept.String()
 }
