@@ -2,8 +2,6 @@ package seccomp
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -123,7 +121,7 @@ func translate(profile *specs.LinuxSeccomp, options Options, useTable bool) (cod
 	if err != nil {
 		return nil, fmt.Errorf("export the program: %w", err)
 	}
-	return slices.Concat(prelude(profile, fallback, options), plain.code(), decode(body)), nil
+	return slices.Concat(prelude(profile, fallback, options), plain.code(), withNumberLoaded(body, profileABIs(profile))), nil
 }
 
 func addRule(filter *libseccomp.ScmpFilter, plain *table, rule specs.LinuxSyscall, fallback verdict) error {
@@ -177,21 +175,4 @@ func conditions(args []specs.LinuxSeccompArg) ([][]libseccomp.ScmpCondition, err
 		return slices.Collect(slices.Chunk(all, 1)), nil
 	}
 	return [][]libseccomp.ScmpCondition{all}, nil
-}
-
-// export goes through a file because exporting to memory needs libseccomp 2.6.
-func export(filter *libseccomp.ScmpFilter) ([]byte, error) {
-	fd, err := unix.MemfdCreate("seccomp", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	file := os.NewFile(uintptr(fd), "seccomp")
-	defer file.Close()
-	if err := filter.ExportBPF(file); err != nil {
-		return nil, err
-	}
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return nil, err
-	}
-	return io.ReadAll(file)
 }
