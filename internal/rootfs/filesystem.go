@@ -21,7 +21,8 @@ func (b *Builder) mountFilesystem(m mount) error {
 		m.flags.set &^= unix.MS_RDONLY
 		b.readOnlyLater = append(b.readOnlyLater, m.Destination)
 	}
-	if m.Type == "tmpfs" && !m.has(unix.MS_REMOUNT) {
+	isNewTmpfs := m.Type == "tmpfs" && !m.has(unix.MS_REMOUNT)
+	if isNewTmpfs {
 		if err := b.inheritMode(&m); err != nil {
 			return err
 		}
@@ -33,7 +34,11 @@ func (b *Builder) mountFilesystem(m mount) error {
 		kind = ErrProcMount
 	}
 	p.DoingAs(kind, "mount", m.Source, "on", m.Destination, "as type", strconv.Quote(m.Type), "with the options", strconv.Quote(strings.Join(m.data, ",")))
-	b.mountOn(target, m.Source, m.Type, m.flags.set, m.data)
+	if isNewTmpfs {
+		b.mountTmpfsOn(target, m.Source, m.flags.set, m.data)
+	} else {
+		b.mountOn(target, m.Source, m.Type, m.flags.set, m.data)
+	}
 	if m.Type == "mqueue" {
 		b.labelMountRoot(m.Destination)
 	}

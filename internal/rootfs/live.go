@@ -25,7 +25,7 @@ func requireHidingDevice(p *nsexec.Plan, file nsexec.Slot) { p.RequireDevice(fil
 func Hide(p *nsexec.Plan, target nsexec.Slot) {
 	b := &Builder{plan: p, Spec: &specs.Spec{Linux: &specs.Linux{}}}
 	p.If(p.Stat(target).Mode, unix.S_IFMT, unix.S_IFDIR, func() {
-		b.mountOn(target, "hidden", "tmpfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, []string{HiddenDirMode})
+		b.mountTmpfsOn(target, "hidden", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, []string{HiddenDirMode})
 	}, func() {
 		device := p.Open(HidingDevice, unix.O_PATH).Result()
 		requireHidingDevice(p, device)

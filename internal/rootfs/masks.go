@@ -46,7 +46,7 @@ func (b *Builder) mask(paths []string) {
 			}
 			p.If(p.Stat(target).Mode, unix.S_IFMT, unix.S_IFDIR, func() {
 				p.If(empty, -1, 0, func() {
-					b.mountOn(target, "tmpfs", "tmpfs", unix.MS_RDONLY, []string{"nr_blocks=1", "nr_inodes=2"})
+					b.mountTmpfsOn(target, "tmpfs", unix.MS_RDONLY, []string{"nr_blocks=1", "nr_inodes=2"})
 					b.openExisting(inside).Into(empty)
 					p.Check(p.FilesystemType(empty), -1, unix.TMPFS_MAGIC, unix.EXDEV)
 				}, func() { cover(empty) })

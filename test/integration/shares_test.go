@@ -89,6 +89,17 @@ func TestHide(t *testing.T) {
 	c.inside("cat shortcut a/keys/key", "--hide", "shortcut").hasStdout("").fails("Permission denied")
 }
 
+// Docker leaves such directories in a project, as a database's volume.
+func TestHideADirectoryThatTheCallerCannotEnter(t *testing.T) {
+	needRoot(t)
+	needMounts(t)
+	c := newCaller(t)
+	c.outside("chown -R nobody " + c.top + " && mkdir -m 700 closed").exits(0)
+	c.wrapper = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
+	c.inside("stat -c %a closed", "-w", ".").prints("700\n")
+	c.inside("stat -c %a closed", "-w", ".", "--hide", "closed").prints("111\n")
+}
+
 func TestRestrictionsHoldAroundWhatIsSharedInsideThem(t *testing.T) {
 	c := newCaller(t)
 	c.write("a/b/open/file", "open")

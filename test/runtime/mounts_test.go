@@ -141,6 +141,20 @@ func TestMaskedAndReadonlyPaths(t *testing.T) {
 	b.run().prints("")
 }
 
+func TestTmpfsCoversADirectoryThatTheContainerCannotEnter(t *testing.T) {
+	needRoot(t)
+	b := newBundle(t, "stat -c %a /masked /covered; "+optionsOf("/covered")+writable("/masked /covered"))
+	b.mapUsers()
+	for _, dir := range []string{"/masked", "/covered"} {
+		b.file(dir+"/file", "")
+		testbed.Must(t, os.Chmod(b.rootfs+dir, 0o700))
+	}
+	b.run().prints("700 700")
+	b.Linux.MaskedPaths = []string{"/masked"}
+	b.Mounts = append(b.Mounts, specs.Mount{Destination: "/covered", Type: "tmpfs", Source: "tmpfs", Options: []string{"noexec", "noatime", "mode=751"}})
+	b.run().prints("1777 751 rw,noexec,noatime /covered")
+}
+
 func TestPathListedTwiceIsMaskedOnce(t *testing.T) {
 	b := newBundle(t, "grep -c ' /etc ' /proc/self/mountinfo")
 	b.Linux.MaskedPaths = []string{"/etc", "/etc"}
