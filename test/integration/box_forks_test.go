@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockrun/lockrun/internal/sys/kernel"
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
@@ -111,7 +112,10 @@ func TestBoxForkKeepsWhatAnOverlayWouldChange(t *testing.T) {
 	b.exec("cat b").prints("one\n")
 	fork.exec("tar -cf /dev/null clone; ln repo/x y; ! cp repo/x y 2>/dev/null; flock y flock -n repo/x echo locked twice; cat y; ls -A . repo").
 		prints("x\n.:\nb\nclone\nd\nrepo\ny\n\nrepo:\n.git\nx\n")
-	fork.do("exec", python(`import os; os.rename("d", "moved"); print(sorted(os.listdir("moved")), os.getxattr("moved", "user.overlay.opaque"))`)...).prints("['a', 'e'] b'y'\n")
+	fork.do("exec", python(`import os; os.rename("d", "moved"); print(sorted(os.listdir("moved")))`)...).prints("['a', 'e']\n")
+	if kernel.IsAtLeast(6, 7) {
+		fork.do("exec", python(`import os; print(os.getxattr("moved", "user.overlay.opaque"))`)...).prints("b'y'\n")
+	}
 }
 
 func TestCowGitClonesALocalRepository(t *testing.T) {

@@ -120,7 +120,9 @@ func TestOrdinaryCommandsGiveWhatTheyGiveOutside(t *testing.T) {
 }
 
 func TestDocsListEachDifferenceFromOutside(t *testing.T) {
-	skipIfShort(t)
+	if testing.Short() {
+		t.Skip("needs the checkout")
+	}
 	pages, err := exec.Command("sh", "-c", "cat ../../docs/*.md").Output()
 	testbed.Must(t, err)
 	docs := strings.Join(strings.Fields(string(pages)), " ")
