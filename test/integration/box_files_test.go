@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockrun/lockrun/internal/sys/kernel"
 	"github.com/lockrun/lockrun/test/testbed"
 )
 
@@ -192,7 +193,7 @@ func TestBoxFilesStayWithinTheDisk(t *testing.T) {
 
 func TestBoxFilesSurviveAKilledWrite(t *testing.T) {
 	skipInGuest(t)
-	forKindsOfBox(t, func(c *caller, _ string, options []string) {
+	forKindsOfBox(t, func(c *caller, kind string, options []string) {
 		b := c.newBox(options...)
 		b.feed("old", "write", "/tmp/dir/file").prints("")
 		writer, _ := b.beginWrite("/tmp/dir/file")
@@ -201,7 +202,10 @@ func TestBoxFilesSurviveAKilledWrite(t *testing.T) {
 		b.do("read", "/tmp/dir/file").prints("old")
 		writer.Signal(unix.SIGKILL)
 		writer.Wait()
-		b.exec(`cd "${TMPDIR:-/tmp}/dir"; ls -A; cat file`).prints("file\nold")
+		b.do("read", "/tmp/dir/file").prints("old")
+		if kernel.IsAtLeast(6, 10) || kind != onImage { // overlayfs needs that for O_TMPFILE
+			b.exec(`ls -A "${TMPDIR:-/tmp}/dir"`).prints("file\n")
+		}
 	})
 }
 

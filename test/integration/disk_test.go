@@ -108,7 +108,7 @@ print(len(os.read(events, 4096)) // 32 if select.select([events], [], [], 0)[0] 
 	o := c.finish(c.program(append(c.wrapper, "sh", "-c", `
 		box() { $LOCKRUN box "$@"; }
 		walks() { python3 count.py own/data/boxes/b/files/workspace/many "$1"; }
-		box create b --disk 16M >/dev/null; box exec b -- `+manyNames+`
+		box create b --disk 16M >/dev/null; box exec b -- `+manyNames+`; box stats b >/dev/null
 		head -c 4M /dev/zero | box write b old; box exec b -- false
 		walks 'for i in 1 2 3 4 5 6 7 8; do echo text | $LOCKRUN box write b small; done'
 		box exec b -- rm old; head -c 5M /dev/zero | box write b new && echo fits
@@ -124,6 +124,7 @@ func TestBoxWriteHasTheExactRoom(t *testing.T) {
 	skipIfShort(t)
 	b := newCaller(t).newBox("--disk", "22M")
 	b.exec(manyNames).exits(0)
+	b.stats() // only a walk finds the names, which take little of the disk
 	megabytes := func(count int) string { return strings.Repeat("x", count<<20) }
 	for range 2 {
 		b.feed(megabytes(4), "write", "old").exits(0)

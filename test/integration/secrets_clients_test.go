@@ -66,7 +66,7 @@ func TestSecretInAnImage(t *testing.T) {
 	skipInGuest(t)
 	n := newOnlineWithAPI(t)
 	// The host's curl runs from shares, and finds whom to trust in the image's own files.
-	tools := append(keyFor("site.test"), "--image", "app", "-r", "/usr", "-r", "/lib", "-r", "/lib64")
+	tools := append(keyFor("site.test"), "--image", "app", "-r", "/usr", "-r", "/lib", "--read-try", "/lib64")
 	const fetch = `/usr/bin/curl -sS -H "Authorization: Bearer $KEY" https://site.test`
 	n.importImage(`{"Env":["PATH=/bin","JAVA_HOME=/jdk","PIP_CERT=/own.pem"]}`, testbed.Layer(t,
 		"etc/pki/bundle.pem text=#%20of%20the%20system%0a", "etc/ssl/certs/ca-certificates.crt symlink=/etc/pki/bundle.pem",
@@ -79,7 +79,7 @@ func TestSecretInAnImage(t *testing.T) {
 	b.do("diff").prints("")
 	b.exec("echo new > /tmp/new && mv /tmp/new /etc/pki/bundle.pem").exits(0)
 
-	bare := append(keyFor("site.test"), "--rootfs", testbed.Busybox(t), "-r", "/usr", "-r", "/lib", "-r", "/lib64")
+	bare := append(keyFor("site.test"), "--rootfs", testbed.Busybox(t), "-r", "/usr", "-r", "/lib", "--read-try", "/lib64")
 	n.inside(fetch+"; env -i "+fetch, bare...).prints(lines(known, known))
 	n.inside("env -i "+fetch, append(bare, "-r", "/etc/ssl/certs")...).prints(lines(known))
 }
@@ -88,7 +88,7 @@ func TestSecretInAnImageWithNoPlaceForABundle(t *testing.T) {
 	skipInGuest(t)
 	n := newOnlineWithAPI(t)
 	n.importImage(`{"Env":["PATH=/bin"]}`, testbed.Layer(t, "etc/ssl symlink=/nowhere/ssl", "etc/pki text=file"))
-	options := append(keyFor("site.test"), "--image", "app", "-r", "/usr", "-r", "/lib", "-r", "/lib64")
+	options := append(keyFor("site.test"), "--image", "app", "-r", "/usr", "-r", "/lib", "--read-try", "/lib64")
 	n.inside(`/usr/bin/curl -sS -H "Authorization: Bearer $KEY" https://site.test`, options...).prints(lines(known))
 }
 
@@ -96,7 +96,7 @@ func TestHostsJavaUsesASecretOnARootWithoutStores(t *testing.T) {
 	skipInGuest(t)
 	needPrograms(t, "/usr/bin/java")
 	n := newOnlineWithAPI(t)
-	options := append(keyFor("site.test"), "--rootfs", testbed.Busybox(t), "-r", "/usr", "-r", "/lib", "-r", "/lib64", "-r", n.write("Client.java", javaClient)+":/Client.java")
+	options := append(keyFor("site.test"), "--rootfs", testbed.Busybox(t), "-r", "/usr", "-r", "/lib", "--read-try", "/lib64", "-r", n.write("Client.java", javaClient)+":/Client.java")
 	settings, _ := filepath.Glob("/etc/java-*")
 	for _, dir := range settings {
 		options = append(options, "-r", dir)
