@@ -111,7 +111,7 @@ test-k8s: test-binaries
 test-arm64:
 	$(MAKE) ARCH=arm64 GUEST_SUITES='integration runtime' test-binaries
 	@scripts/setup vm vm-arm64
-	test/vm/run --arch arm64 --timeout 10800
+	test/vm/run --arch arm64 --timeout 7200
 
 fuzz:
 	@scripts/setup build test

@@ -53,7 +53,11 @@ func TestBoxCommandStopsWithItsCaller(t *testing.T) {
 			caller.Signal(unix.SIGKILL)
 			awaitRunning(t, sleep, 0)
 
-			caller, _ = b.beginSuspended(sleep, verb, append([]string{"-t", "2"}, script...)...)
+			timeout := "2"
+			if testbed.InGuest() { // it must not run out before the command is stopped
+				timeout = "20"
+			}
+			caller, _ = b.beginSuspended(sleep, verb, append([]string{"-t", timeout}, script...)...)
 			awaitRunning(t, sleep, 0)
 			b.do("sh", "echo next").prints("next\n")
 			caller.Signal(unix.SIGCONT)
