@@ -100,7 +100,7 @@ func translate(profile *specs.LinuxSeccomp, options Options, useTable bool) (cod
 	}
 	defer filter.Release()
 	for _, name := range profile.Architectures {
-		arch, err := libseccomp.GetArchFromString(strings.TrimPrefix(string(name), "SCMP_ARCH_"))
+		arch, err := parseArch(name)
 		if err == nil {
 			err = filter.AddArch(arch)
 		}
@@ -122,6 +122,11 @@ func translate(profile *specs.LinuxSeccomp, options Options, useTable bool) (cod
 		return nil, fmt.Errorf("export the program: %w", err)
 	}
 	return slices.Concat(prelude(profile, fallback, options), plain.code(), withNumberLoaded(body, profileABIs(profile))), nil
+}
+
+// parseArch takes a name in any case, with or without its prefix.
+func parseArch(name specs.Arch) (libseccomp.ScmpArch, error) {
+	return libseccomp.GetArchFromString(strings.TrimPrefix(string(name), "SCMP_ARCH_"))
 }
 
 func addRule(filter *libseccomp.ScmpFilter, plain *table, rule specs.LinuxSyscall, fallback verdict) error {

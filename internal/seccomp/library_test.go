@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -32,6 +33,27 @@ func TestRuleForACallThatAnABILacksDisablesNoOtherRule(t *testing.T) {
 			for argument, want := range map[uint32]uint32{8: refused, 0: allowed} {
 				if got := decode(program).evaluate(callData{number, abi.audit, offsetArgs / 4: argument}); got != want {
 					t.Errorf("beside a rule for %v, personality(%d) on %s gets %#x, want %#x", lacked, argument, abi.name, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestArchitectureInAnySpellingGetsTheGuardAndTheRules(t *testing.T) {
+	for _, abi := range machineABIs[runtime.GOARCH] {
+		bare := strings.TrimPrefix(string(abi.name), "SCMP_ARCH_")
+		for _, name := range []string{string(abi.name), bare, strings.ToLower(bare), "SCMP_ARCH_" + strings.ToLower(bare)} {
+			program, err := compile(&specs.LinuxSeccomp{
+				DefaultAction: specs.ActAllow, Architectures: []specs.Arch{specs.Arch(name)},
+				Syscalls: []specs.LinuxSyscall{{Names: []string{"mkdirat"}, Action: specs.ActErrno}},
+			}, Options{Guard: true})
+			if err != nil {
+				t.Fatal(err)
+			}
+			for call, wantAllowed := range map[string]bool{"getpid": true, "mkdirat": false, "keyctl": false} {
+				number, _ := abi.number(call)
+				if got := decode(program).evaluate(callData{number, abi.audit}); (got == unix.SECCOMP_RET_ALLOW) != wantAllowed {
+					t.Errorf("%s on %s gets %#x", call, name, got)
 				}
 			}
 		}

@@ -34,7 +34,10 @@ const (
 // profileABIs returns those that a profile has rules for. libseccomp's program kills a process that uses another.
 func profileABIs(profile *specs.LinuxSeccomp) []abi {
 	return slices.DeleteFunc(slices.Clone(machineABIs[runtime.GOARCH]), func(a abi) bool {
-		return a != nativeABI() && !slices.Contains(profile.Architectures, a.name)
+		return a != nativeABI() && !slices.ContainsFunc(profile.Architectures, func(name specs.Arch) bool {
+			arch, _ := parseArch(name) // translate reports the error
+			return arch == a.arch
+		})
 	})
 }
 
