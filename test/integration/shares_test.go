@@ -98,6 +98,7 @@ func TestHideADirectoryThatTheCallerCannotEnter(t *testing.T) {
 	c.wrapper = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
 	c.inside("stat -c %a closed", "-w", ".").prints("700\n")
 	c.inside("stat -c %a closed", "-w", ".", "--hide", "closed").prints("111\n")
+	c.inside("echo text > closed/file; cat closed/file", "-w", ".", "--tmpfs", c.path("closed")+":size=1M").prints("text\n")
 }
 
 func TestRestrictionsHoldAroundWhatIsSharedInsideThem(t *testing.T) {
