@@ -208,7 +208,7 @@ func TestBoxStats(t *testing.T) {
 	if s := b.stats(); s.Processes != 0 || s.Disk < 3<<20 || s.Disk > 4<<20 || s.MemoryLimit != 256<<20 || s.CPUPercent != 0 {
 		t.Errorf("an idle box: %+v", s)
 	}
-	b.do("exec", "-d", "--", c.probePath(), "spin", "600").exits(0)
+	b.do("exec", "-d", "--", c.probePath(), "spin", "600000").exits(0)
 	testbed.WaitFor(t, "stats to show the job", func() bool {
 		s := b.stats()
 		return s.Processes == 1 && s.CPUPercent > 0 && s.CPUMillis >= 50

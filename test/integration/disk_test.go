@@ -68,7 +68,9 @@ func TestOnHostDiskHoldsForShortCommands(t *testing.T) {
 }
 
 func TestDiskSparesASandboxWhileOthersWrite(t *testing.T) {
-	skipIfShort(t)
+	if testing.Short() {
+		t.Skip("makes many files")
+	}
 	c := newCaller(t)
 	const work = manyNames + `; echo ready > %[1]s/ready; until [ -e %[1]s/done ]; do echo work > file; sleep 0.01; done; echo spared`
 	options := []string{"--disk", "16M", "-w", c.dir}
@@ -85,7 +87,9 @@ func TestDiskSparesASandboxWhileOthersWrite(t *testing.T) {
 }
 
 func TestDiskStopsAWriterAmongManyFiles(t *testing.T) {
-	skipIfShort(t)
+	if testing.Short() {
+		t.Skip("makes many files")
+	}
 	c := newCaller(t)
 	const fill = manyNames + "; for i in $(seq 400); do head -c 1M /dev/zero > $i; sleep 0.01; done"
 	c.newBox("--disk", "16M").exec(fill).exits(137).says("--disk")

@@ -136,7 +136,7 @@ func (c *caller) readNetLog(name string) (entries []string) {
 func TestNetLog(t *testing.T) {
 	skipIfShort(t)
 	n := newOnlineWithAPI(t)
-	n.inside(withKey+"get 'https://site.test/me?token=x' https://site.test/admin https://other.test; get https://wild.test; get -4 http://other.test; true",
+	n.inside(withKey+"get -4 'https://site.test/me?token=x' https://site.test/admin https://other.test; get https://wild.test; get -4 http://other.test; true",
 		slices.Concat(keyFor("site.test"), allowing("other.test:443"), []string{"--allow-http", "GET site.test/me", "--net-log", "log"})...).exits(0)
 	n.startBox("--net-log", "log", "--allow-host", "six.test", "-p", "8001")
 	n.run(inWork(visiting(nil, "six.test:80"))...).exits(0)
