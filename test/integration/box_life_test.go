@@ -173,7 +173,7 @@ func TestBoxTTL(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCaller(t)
 			boxes := c.ownBoxes()
-			b := c.newBox("--ttl", "3")
+			b := c.newBox("--ttl", secondsToAct(3))
 			pid := b.inspect().Pid
 			meanwhile(b)
 			testbed.WaitFor(t, "the box to go", func() bool {

@@ -53,11 +53,7 @@ func TestBoxCommandStopsWithItsCaller(t *testing.T) {
 			caller.Signal(unix.SIGKILL)
 			awaitRunning(t, sleep, 0)
 
-			timeout := "2"
-			if testbed.InGuest() { // it must not run out before the command is stopped
-				timeout = "20"
-			}
-			caller, _ = b.beginSuspended(sleep, verb, append([]string{"-t", timeout}, script...)...)
+			caller, _ = b.beginSuspended(sleep, verb, append([]string{"-t", secondsToAct(2)}, script...)...)
 			awaitRunning(t, sleep, 0)
 			b.do("sh", "echo next").prints("next\n")
 			caller.Signal(unix.SIGCONT)

@@ -32,6 +32,14 @@ func asRootInside() []string {
 	return []string{"-u", "0"}
 }
 
+// secondsToAct returns a time limit that must not run out before the test's next steps, which take far longer in a guest.
+func secondsToAct(onAHost int) string {
+	if testbed.InGuest() {
+		return fmt.Sprint(10 * onAHost)
+	}
+	return fmt.Sprint(onAHost)
+}
+
 // commonCases and toolchainCases are what users hit most, and must be right on every host. The second are slow in an emulated guest.
 const (
 	commonCases = "RenameAcrossDirectories|ShellTools|GitCommit$|Timeout$|BackgroundProcess|ExitStatus|" +

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -14,7 +15,12 @@ import (
 )
 
 // Patience is how long a test waits for any one command or condition. It allows for a busy, emulated guest.
-const Patience = 2 * time.Minute
+var Patience = func() time.Duration {
+	if runtime.GOARCH != "amd64" { // those guests also run the long tests
+		return 10 * time.Minute
+	}
+	return 2 * time.Minute
+}()
 
 // shared is the directory for what is built once for all the tests.
 var shared string
